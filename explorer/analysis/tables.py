@@ -1,0 +1,190 @@
+"""The tables of one or more stores, each computed when it is first asked for."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import polars as pl
+
+from explorer.analysis import measures, points, scaling
+from explorer.analysis.settings import LABELS, NAMES, Settings, latest_revisions, with_labels
+from explorer.analysis.sql import filter_rows
+from explorer.errors import InputError, suggest
+from explorer.space.trial import digest
+from explorer.store import Manifest, Store
+
+_IDS = ("curve_id", "landscape_id")
+_COUNTS = ("completed", "diverged", "failed")
+
+
+class Tables:
+    """`trials`, `history`, `points`, `sensitivity` and `scaling`, as docs/querying.md has them.
+
+    Args:
+        stores: where the trials are. A trial that is in several counts once.
+        sweep: keep only the trials of this manifest's grid.
+        where: keep only the trials that meet this SQL condition.
+        target: the loss that counts as learned, in place of each task's own.
+        against: the numeric column that a landscape runs along.
+        all_revisions: keep trials of components that have since been revised.
+    """
+
+    def __init__(
+        self,
+        stores: Sequence[Store],
+        *,
+        sweep: Manifest | None = None,
+        where: str | None = None,
+        target: float | None = None,
+        against: str = "memory",
+        all_revisions: bool = False,
+    ) -> None:
+        if target is not None and not math.isfinite(target):
+            raise InputError(f"--target is {target}. Give the loss that counts as learned.")
+        self.stores, self.axis, self.target, self.where = stores, against, target, where
+        self._sweep, self._all_revisions = sweep, all_revisions
+
+    def builders(self) -> dict[str, Callable[[], pl.LazyFrame]]:
+        return {
+            "trials": lambda: self.trials,
+            "history": lambda: self.history,
+            "points": lambda: self.points.lazy(),
+            "sensitivity": lambda: self.sensitivity.lazy(),
+            "scaling": lambda: self.scaling.lazy(),
+        }
+
+    @cached_property
+    def manifests(self) -> list[Manifest]:
+        """The sweeps that planned these trials, oldest first."""
+        if self._sweep:
+            return [self._sweep]
+        found = (manifest for store in self.stores for manifest in store.manifests)
+        ordered = sorted(found, key=lambda manifest: manifest.written_at)
+        return list({manifest.sweep_id: manifest for manifest in ordered}.values())
+
+    @cached_property
+    def trials(self) -> pl.LazyFrame:
+        resolved = self._settings.resolved().drop("landscape_id", *NAMES, "memory")
+        described = self._keys.select(*_IDS, *LABELS).join(resolved, on="curve_id")
+        rows = self._rows.drop("landscape_id", "options", "resolved", "format").join(
+            described.lazy(), on="curve_id", maintain_order="left"
+        )
+        if self.target is not None:
+            rows = self._with_target(rows, self.target)
+        if self.where is not None:
+            rows = filter_rows(rows, self.where).lazy()
+        return rows.select("trial_id", *_IDS, pl.exclude("trial_id", *_IDS))
+
+    @cached_property
+    def history(self) -> pl.LazyFrame:
+        return self._history_of(self.trials).drop("written_at", "format")
+
+    @cached_property
+    def points(self) -> pl.DataFrame:
+        """One row for each lr of each curve."""
+        basin = self.sensitivity.select("curve_id", "basin_low", "basin_high")
+        inside = pl.col("lr").is_between("basin_low", "basin_high") & pl.col("loss").is_not_null()
+        values = (
+            self._points.join(basin, on="curve_id", maintain_order="left")
+            .with_columns(in_basin=inside.fill_null(False))
+            .drop("basin_low", "basin_high", "parameters", "seeds")
+        )
+        return self._keyed(self._keys, values, "curve_id")
+
+    @cached_property
+    def sensitivity(self) -> pl.DataFrame:
+        """One row for each curve."""
+        by_lr = self._points.lazy()
+        totals = by_lr.group_by("curve_id").agg(
+            pl.col("initial_loss", "baseline_loss", "target_loss", "parameters", "seeds").first(),
+            pl.len().cast(pl.Int64).alias("lrs"),
+            pl.col(*_COUNTS).sum(),
+        )
+        values = measures.measures(by_lr).join(totals, on="curve_id", how="right")
+        return self._keyed(self._keys, values.collect(), "curve_id")
+
+    @cached_property
+    def scaling(self) -> pl.DataFrame:
+        """One row for each landscape."""
+        by_lr = self._points.join(self._keys.select(_IDS), on="curve_id")
+        curves = self.sensitivity.lazy()
+        if self.axis != "memory":
+            curves = curves.with_columns(pl.col(self.axis).cast(pl.Float64))
+        values = scaling.scaling(curves, by_lr.lazy(), self.axis).collect()
+        keys = self._keys.drop("curve_id", self.axis).unique("landscape_id", maintain_order=True)
+        return self._keyed(keys, values, "landscape_id")
+
+    @cached_property
+    def _rows(self) -> pl.LazyFrame:
+        rows = pl.concat([store.trials() for store in self.stores])
+        if len(self.stores) > 1:
+            rows = rows.sort(pl.col("status") == "failed", maintain_order=True)
+            rows = rows.unique("trial_id", keep="first", maintain_order=True)
+        return rows.filter(self._sweep.covers()) if self._sweep else rows
+
+    @cached_property
+    def _settings(self) -> Settings:
+        described = self._rows.select(*_IDS, *NAMES, "memory", "options", "resolved")
+        return Settings(described.unique("curve_id").collect(engine="streaming").sort("curve_id"))
+
+    @cached_property
+    def _keys(self) -> pl.DataFrame:
+        """One row for each curve, in the order that every table follows."""
+        keys = self._settings.keys()
+        if not self._all_revisions:
+            keys = latest_revisions(keys)
+        if self.axis != "memory":
+            self._check_axis(keys)
+        keys = with_labels(keys, self.manifests, self.axis)
+        if self.axis != "memory":
+            others = keys.drop(*_IDS, *LABELS, self.axis, "task_path", strict=False)
+            ids = [digest(row) for row in others.iter_rows()]
+            keys = keys.with_columns(pl.Series("landscape_id", ids, pl.String))
+        return keys.sort(pl.exclude(*_IDS, *LABELS, "memory", self.axis), "memory", self.axis)
+
+    @cached_property
+    def _points(self) -> pl.DataFrame:
+        losses = "loss", "accuracy", "initial_loss", "baseline_loss", "target_loss"
+        needed = self.trials.select("curve_id", "lr", "seed", "status", "role", "parameters", *losses)
+        trials = needed.collect().lazy()
+        return measures.with_excess(points.points(trials), points.references(trials)).collect()
+
+    def _keyed(self, keys: pl.DataFrame, values: pl.DataFrame, on: str) -> pl.DataFrame:
+        """Put the names first and the long list of options last."""
+        joined = keys.join(values, on=on, maintain_order="left_right")
+        leading = [name for name in (*_IDS, *NAMES, "memory") if name in keys.columns]
+        return joined.select(list(dict.fromkeys([*leading, *values.columns, *LABELS, *keys.columns])))
+
+    def _check_axis(self, keys: pl.DataFrame) -> None:
+        numeric = [
+            name
+            for name, dtype in keys.schema.items()
+            if dtype.is_numeric() and not name.endswith("_revision")
+        ]
+        if self.axis not in numeric:
+            raise InputError(
+                f"--against needs an option that is a number on every curve, and {self.axis!r} "
+                f"is not one. {suggest(self.axis, numeric)}"
+            )
+
+    def _history_of(self, trials: pl.LazyFrame) -> pl.LazyFrame:
+        """The rows that were written with these very trials, and not with a repeat of one."""
+        written = ["trial_id", "written_at"]
+        rows = pl.concat([store.scan("history") for store in self.stores])
+        rows = rows.join(trials.select(written), on=written, how="semi", maintain_order="left")
+        if len(self.stores) > 1:  # one store may be a copy of another
+            rows = rows.unique(["trial_id", "step"], maintain_order=True)
+        return rows
+
+    def _with_target(self, trials: pl.LazyFrame, target: float) -> pl.LazyFrame:
+        reached = (
+            self._history_of(trials)
+            .filter(pl.col("loss") <= target)
+            .group_by("trial_id")
+            .agg(reached=pl.col("step").min())
+        )
+        return (
+            trials.join(reached, on="trial_id", how="left", maintain_order="left")
+            .with_columns(target_loss=pl.lit(target, pl.Float64), steps_to_target="reached")
+            .drop("reached")
+        )

@@ -1,0 +1,74 @@
+"""What every catalog entry is: a name, a revision, typed options and where its code lives."""
+
+import importlib
+import typing
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from explorer.catalog.values import AUTO
+
+
+class SettingError(Exception):
+    """Options that are each valid cannot go together. The parser adds the file and the place."""
+
+    def __init__(self, option: str, message: str) -> None:
+        super().__init__(message)
+        self.option = option
+
+
+class Component(BaseModel):
+    """One setting of a task, an architecture, an optimizer or the training loop.
+
+    A default is part of every trial id that leaves it out, so it never changes. A change that
+    moves a component's numbers raises its `revision` instead.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    kind: ClassVar[str]
+    name: ClassVar[str]
+    code: ClassVar[str]
+    revision: ClassVar[int] = 1
+    # Options that change no result, and so stay out of trial ids.
+    cosmetic: ClassVar[frozenset[str]] = frozenset({"label"})
+    # Fields that the parser fills in, and users may not.
+    derived: ClassVar[frozenset[str]] = frozenset()
+
+    label: str | None = Field(None, max_length=200, description="The name shown in reports.")
+
+    @classmethod
+    def option_names(cls) -> list[str]:
+        return [name for name in cls.model_fields if name not in cls.derived]
+
+    @classmethod
+    def value_type(cls, option: str) -> type:
+        """Return bool, int, float, str or tuple: what the option holds when it is set."""
+        annotation: Any = cls.model_fields[option].annotation
+        while (origin := typing.get_origin(annotation)) not in (None, tuple):
+            first = typing.get_args(annotation)[0]
+            annotation = type(first) if origin is typing.Literal else first
+        return typing.cast(type, origin or annotation)
+
+    @classmethod
+    def implementation(cls) -> Any:
+        """Import the class that does the work. This is the first moment that torch is needed."""
+        module, _, attribute = cls.code.partition(":")
+        return getattr(importlib.import_module(module), attribute)
+
+    def identity(self) -> dict[str, Any]:
+        """Return what a trial id hashes. Defaults stay out, so a new option moves no id."""
+        options = {
+            name: value
+            for name, value in self
+            if name not in self.cosmetic and value != type(self).model_fields[name].default
+        }
+        return {"name": self.name, "revision": self.revision, "options": options}
+
+    def check(self) -> None:
+        """Raise `SettingError` if the options contradict each other."""
+
+    def _filled(self, **values: Any) -> Self:
+        """Return a copy in which each of these options, if it is `auto`, has the given value."""
+        automatic = {name: value for name, value in values.items() if getattr(self, name) == AUTO}
+        return self.model_copy(update=automatic) if automatic else self

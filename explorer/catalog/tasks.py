@@ -1,0 +1,168 @@
+"""The tasks' names and options."""
+
+import hashlib
+import math
+from pathlib import Path
+from typing import Annotated, ClassVar, Self
+
+from pydantic import Field
+
+from explorer.catalog.component import Component, SettingError
+from explorer.catalog.values import AUTO, Angle, Count, OrAuto, OrNone, Real, rounded
+
+MAX_MEMORY = 1_000_000
+MAX_FILE_BYTES = 250_000_000
+PI = rounded(math.pi)
+
+
+class Task(Component):
+    kind = "task"
+    shortest_memory: ClassVar[int] = 1
+    whole_memory: ClassVar[bool] = True
+    # Whether failing at a longer memory means that the model could not remember that far.
+    has_horizon: ClassVar[bool] = True
+    # Whether a linear map from inputs to outputs can reach the target.
+    linearly_solvable: ClassVar[bool] = True
+
+    target: Annotated[Real | None, OrNone] = Field(
+        None, description="The loss that counts as learned, in place of the task's own."
+    )
+    eval_size: Count = Field(256, le=1_000_000, description="Sequences in the held-out set.")
+
+    @property
+    def angle_range(self) -> float:
+        """The highest frequency that a model needs, in radians a step."""
+        return PI
+
+    def at(self, memory: float) -> Self:
+        """Return these options with `auto` replaced by its value at this memory."""
+        return self
+
+    def check_memory(self, memory: float) -> None:
+        """Raise `SettingError` if the task cannot be posed at this memory."""
+        if memory < self.shortest_memory or (self.whole_memory and memory != int(memory)):
+            number = "a whole number" if self.whole_memory else "a number"
+            raise SettingError(
+                "memory",
+                f"{self.name} cannot have a memory of {memory:g}. "
+                f"Use {number} of {self.shortest_memory} or more.",
+            )
+
+
+class FileTask(Task):
+    """A task made from a user's file. Its content names the trial; its path does not."""
+
+    cosmetic = Task.cosmetic | {"path", "size"}
+    derived = frozenset({"content", "size"})
+
+    path: str = Field(description="The data file, relative to the search space.")
+    content: str = Field("", description="A hash of the data.")
+    size: int = Field(0, description="Characters or sequences in the data.")
+
+    def load(self, folder: Path) -> tuple[Self, bytes]:
+        """Read the file, and return these options completed and the bytes that workers get."""
+        file = folder / Path(self.path).expanduser()
+        try:
+            if not file.is_file():
+                raise SettingError(
+                    "path", f"There is no file {file}. Paths are relative to {folder}."
+                )
+            if file.stat().st_size > MAX_FILE_BYTES:
+                raise SettingError(
+                    "path", f"{file} is over the limit of {MAX_FILE_BYTES:,} bytes. Use a part."
+                )
+            data, size = self.read(file)
+        except OSError as error:
+            raise SettingError("path", f"Cannot read {file}: {error.strerror}.") from None
+        content = hashlib.sha256(data).hexdigest()[:20]
+        return self.model_copy(update={"content": content, "size": size}), data
+
+    def read(self, file: Path) -> tuple[bytes, int]:
+        """Return the data in one canonical form, and its size."""
+        raise NotImplementedError
+
+
+class TeacherStudent(Task):
+    """Imitate a random linear system. Memory is 1/(1−ν), where ν bounds its decay from below."""
+
+    name = "teacher_student"
+    code = "explorer.tasks.teacher_student:TeacherStudent"
+    whole_memory = False
+
+    states: Count = Field(10, le=1024, description="The teacher's state size.")
+    max_angle: Angle = Field(PI, description="The teacher's highest frequency, in radians.")
+    length: Annotated[Count, Field(ge=2, le=3 * MAX_MEMORY), OrAuto] = Field(
+        AUTO, description="Steps in a sequence; auto is max(32, 3·memory)."
+    )
+    normalize: bool = Field(
+        True, description="Scale the output to unit mean square, and the losses to baseline 1."
+    )
+
+    @property
+    def angle_range(self) -> float:
+        return self.max_angle
+
+    def at(self, memory: float) -> Self:
+        return self._filled(length=max(32, round(3 * memory)))
+
+
+class Copy(Task):
+    """Repeat some symbols after a delay. Memory is the delay."""
+
+    name = "copy"
+    code = "explorer.tasks.copy:Copy"
+    shortest_memory = 0
+
+    symbols: Count = Field(8, ge=2, le=4096, description="Different symbols to remember.")
+    items: Count = Field(10, le=4096, description="Symbols in a sequence.")
+
+
+class Adding(Task):
+    """Add the two marked values of a sequence. Memory is the length."""
+
+    name = "adding"
+    code = "explorer.tasks.adding:Adding"
+    shortest_memory = 2
+    linearly_solvable = False
+
+
+class Text(FileTask):
+    """Predict the next character of a UTF-8 file. Memory is the window."""
+
+    name = "text"
+    code = "explorer.tasks.text:Text"
+    has_horizon = False
+
+    held_out: Real = Field(
+        0.1, gt=0, lt=1, description="The share of the file, at its end, kept out of training."
+    )
+    vocabulary: Count = Field(
+        256, ge=2, le=4096, description="The most symbols; rarer characters share the last."
+    )
+
+    @property
+    def training_size(self) -> int:
+        return self.size - int(self.size * self.held_out)
+
+    def read(self, file: Path) -> tuple[bytes, int]:
+        try:
+            text = file.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise SettingError(
+                "path", f"{file} is not UTF-8 (see byte {error.start}). Save it as UTF-8."
+            ) from None
+        return text.encode(), len(text)
+
+    def check_memory(self, memory: float) -> None:
+        super().check_memory(memory)
+        smaller_part = min(self.training_size, self.size - self.training_size)
+        if smaller_part <= memory:
+            raise SettingError(
+                "path",
+                f"{self.path} has {self.size:,} characters: with held_out {self.held_out:g}, one "
+                f"part has {smaller_part:,}, too few for a window of {memory:g}. "
+                "Use a longer file, a shorter memory or another held_out.",
+            )
+
+
+TASKS: tuple[type[Task], ...] = (TeacherStudent, Copy, Adding, Text)

@@ -1,0 +1,20 @@
+"""The errors that users are meant to see: each names the cause and the fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ExplorerError(Exception):
+    """Work could not be finished. The command line exits with status 1."""
+
+
+class InputError(ExplorerError, ValueError):
+    """The input was refused, and nothing was run or written. Exit status 2."""
+
+
+def suggest(word: str, valid: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest valid name, and lists them all."""
+    names = list(valid)
+    nearest = difflib.get_close_matches(word.lower(), names, n=1)
+    guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return f"{guess}Choose from: {', '.join(names)}."

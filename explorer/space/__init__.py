@@ -1,0 +1,7 @@
+"""Search spaces: reading them, expanding them into curves, and naming each trial."""
+
+from explorer.space.parse import load_space
+from explorer.space.search_space import SearchSpace
+from explorer.space.trial import Curve, Trial
+
+__all__ = ["Curve", "SearchSpace", "Trial", "load_space"]

@@ -1,0 +1,151 @@
+"""A search space as raw data that remembers where each value was written."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+
+from explorer.catalog.values import fold
+from explorer.errors import InputError, suggest
+
+MAX_BYTES = 1_000_000
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+Place = tuple[str | int, ...]
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text, for each option's type to read.
+
+    YAML's own guesses make `1e-3` a string, `010` eight and the label `no` false.
+    """
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        lines: dict[str, int] = {}
+        for key, _ in node.value:
+            name = fold(str(key.value))
+            if name in lines:
+                problem = f"The key {key.value!r} is already on line {lines[name]}. Keep one"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            lines[name] = key.start_mark.line + 1
+        return node
+
+
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"(?i)(~|null|)$"), None)
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"<<$"), ["<"])
+
+
+@dataclass
+class Document:
+    data: Any
+    origin: str
+    folder: Path
+    default_name: str
+    root: yaml.Node | None = None
+    overridden: dict[Place, str] = field(default_factory=dict)
+
+    def error(self, place: Place, message: str) -> InputError:
+        """Return the refusal for a value: `file:line: key: what is wrong, and the fix`."""
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
+        parts = (self._source(place), key.removeprefix("."), message)
+        return InputError(": ".join(part for part in parts if part))
+
+    def mapping(self, value: Any, place: Place, valid: Iterable[str], owner: str) -> dict[str, Any]:
+        """Return a mapping with its keys spelled the catalog's way, refusing unknown ones."""
+        names = list(valid)
+        if not isinstance(value, Mapping):
+            raise self.error(place, f"Write `key: value` pairs here, from: {', '.join(names)}.")
+        result: dict[str, Any] = {}
+        for key, item in value.items():
+            name = fold(str(key))
+            if name not in names:
+                hint = "Put a space after the colon." if ":" in name else suggest(name, names)
+                raise self.error((*place, name), f"{owner} has no {key!r}. {hint}")
+            if name in result:
+                raise self.error((*place, name), f"{key!r} is given twice. Keep one.")
+            result[name] = item
+        return result
+
+    def _source(self, place: Place) -> str:
+        for prefix, override in reversed(self.overridden.items()):
+            if place[: len(prefix)] == prefix:
+                return f"--set {override}"
+        if (node := self.root) is None:
+            return self.origin
+        line = node.start_mark.line
+        for part in place:
+            if isinstance(node, yaml.MappingNode):
+                found = [pair for pair in node.value if fold(str(pair[0].value)) == part]
+            elif isinstance(node, yaml.SequenceNode) and isinstance(part, int):
+                found = [(item, item) for item in node.value[part : part + 1]]
+            else:
+                break
+            if found:
+                key, node = found[-1]
+                line = key.start_mark.line
+        return f"{self.origin}:{line + 1}"
+
+
+def bundled_spaces() -> dict[str, Path]:
+    """The search spaces that ship with Explorer: inside a wheel, beside the package in a clone."""
+    inside = _PACKAGE / "search_spaces"
+    folder = inside if inside.is_dir() else _PACKAGE.parent / "search_spaces"
+    return {file.stem: file for file in sorted(folder.glob("*.yaml"))}
+
+
+def open_document(space: str | Path | Mapping[str, Any]) -> Document:
+    """Read a file, a bundled search space by its name, or a mapping."""
+    if isinstance(space, Mapping):
+        return Document(space, "search space", Path.cwd(), "sweep")
+    file = _locate(space)
+    try:
+        if file.stat().st_size > MAX_BYTES:
+            raise InputError(f"{file} is over {MAX_BYTES:,} bytes. Is it a search space?")
+        root, data = parse_yaml(file.read_bytes(), str(file))
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    name = re.sub(r"[^\w.+-]", "_", file.stem).lstrip(".+-")
+    return Document(data, str(file), file.absolute().parent, name, root)
+
+
+def parse_yaml(source: bytes | str, origin: str) -> tuple[yaml.Node | None, Any]:
+    """Return the node tree, which knows the lines, and the data."""
+    try:
+        loader = _TextLoader(source)
+        root = loader.get_single_node()
+        return root, None if root is None else loader.construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        if error.context is None and str(error.problem).startswith("The key"):
+            raise InputError(f"{origin}{line}: {error.problem}.") from None
+        begun = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
+        context = f" ({error.context}{begun})" if error.context else ""
+        raise InputError(
+            f"{origin}{line}: This is not valid YAML: {error.problem}{context}. "
+            "Indent with spaces, close each bracket, and quote text that holds a colon."
+        ) from None
+    except yaml.reader.ReaderError as error:
+        raise InputError(
+            f"{origin}: Position {error.position} is not UTF-8 text. Save the file as UTF-8."
+        ) from None
+    except RecursionError:
+        raise InputError(f"{origin}: The brackets nest too deeply for a search space.") from None
+
+
+def _locate(space: str | Path) -> Path:
+    file = Path(space).expanduser()
+    if file.is_file():
+        return file
+    bundled = bundled_spaces()
+    if fold(str(space)) in bundled:
+        return bundled[fold(str(space))]
+    raise InputError(
+        f"There is no search space {str(space)!r}. Give the path of a YAML file, or the name "
+        f"of a bundled one. {suggest(str(space), bundled)}"
+    )

@@ -1,0 +1,57 @@
+"""`--set KEY=VALUE`: change one value of a search space without editing its file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from explorer.catalog.values import fold
+from explorer.errors import InputError
+from explorer.space.document import Document, Place, parse_yaml
+
+_NAMED = (("task",), ("architecture",), ("optimizer",))
+
+
+def apply_override(document: Document, override: str) -> None:
+    """Apply `training.steps=100`, `architecture.hidden=[16, 32]` or `optimizer.sgd.clip=1`.
+
+    Below a list of components, a key reaches every entry unless a name or an index picks some.
+    """
+    key, equals, text = override.partition("=")
+    path = [fold(part) for part in key.split(".")]
+    if not equals or not all(path):
+        raise InputError(f"--set {override}: Write KEY=VALUE, as in --set training.steps=100.")
+    _, value = parse_yaml(text, f"--set {override}")
+
+    def assign(node: Any, place: Place, rest: list[str]) -> Any:
+        if not rest:
+            document.overridden[place] = override
+            return value
+        if place in _NAMED and not isinstance(node, list) and _is_called(node, rest[0]):
+            return assign(node, place, rest[1:])
+        if isinstance(node, list | tuple):
+            return assign_in_list(list(node), place, rest)
+        if isinstance(node, str) and place[:1] in _NAMED and len(place) <= 2:
+            node = {"name": node}
+        if node is not None and not isinstance(node, Mapping):
+            raise InputError(f"--set {override}: {place[-1]} has no parts. Set it as a whole.")
+        entries = {fold(name): item for name, item in (node or {}).items()}
+        return entries | {rest[0]: assign(entries.get(rest[0]), (*place, rest[0]), rest[1:])}
+
+    def assign_in_list(items: list[Any], place: Place, rest: list[str]) -> list[Any]:
+        picked = [i for i, item in enumerate(items) if rest[0] == str(i) or _is_called(item, rest[0])]
+        if not picked and (len(rest) > 1 or rest[0].isdigit()):
+            raise InputError(
+                f"--set {override}: {place[-1]} has no entry {rest[0]!r}. "
+                f"Use the name of one, or an index from 0 to {len(items) - 1}."
+            )
+        if not picked and place not in _NAMED:
+            raise InputError(f"--set {override}: {place[-1]} is a list here. Set it as a whole.")
+        for index in picked or range(len(items)):
+            items[index] = assign(items[index], (*place, index), rest[1:] if picked else rest)
+        return items
+
+    if isinstance(document.data, Mapping):  # anything else is refused by the parser
+        document.data = assign(document.data, (), path)
+
+
+def _is_called(entry: Any, name: str) -> bool:
+    return bool(fold(entry.get("name") if isinstance(entry, Mapping) else entry) == name)

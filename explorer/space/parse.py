@@ -1,0 +1,152 @@
+"""Turn a document into a search space, or refuse it before anything has run."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from explorer.catalog import CATALOG, FileTask, SettingError
+from explorer.space.axes import LogRange, read_lrs, read_memories, read_seeds
+from explorer.space.document import Document, Place, open_document
+from explorer.space.grids import Grid, read_grids
+from explorer.space.overrides import apply_override
+from explorer.space.search_space import SearchSpace
+from explorer.space.trial import digest
+
+MAX_TRIALS = 10_000_000
+_REQUIRED = {
+    "task": "task: copy",
+    "memory": "memory: [8, 32, 128]",
+    "lr": "lr: {min: 1e-5, max: 1, per_decade: 3}",
+    "architecture": "architecture: [lstm, lru]",
+    "optimizer": "optimizer: adam",
+}
+_KEYS = ("name", *_REQUIRED, "seeds", "training")
+
+
+def load_space(
+    space: str | Path | Mapping[str, Any], overrides: Iterable[str] = ()
+) -> SearchSpace:
+    """Read and check a search space. Raises `InputError` with the file, the place and the fix."""
+    document = open_document(space)
+    for override in overrides:
+        apply_override(document, override)
+    top = document.mapping(document.data, (), _KEYS, "A search space")
+    for key, example in _REQUIRED.items():
+        if top.get(key) is None:
+            place = (key,) if key in top else ()
+            raise document.error(place, f"No {key} is given. Add one, as in `{example}`.")
+
+    name = _read_name(document, top.get("name") or document.default_name)
+    lrs = read_lrs(document, top["lr"])
+    memories = read_memories(document, top["memory"])
+    seeds = read_seeds(document, top.get("seeds", 3))
+    grids = {kind: read_grids(document, kind, top.get(kind)) for kind in CATALOG}
+    sizes = {kind: sum(grid.size for grid in entries) for kind, entries in grids.items()}
+    _check_size(document, sizes | {"memory": len(memories), "lr": len(lrs), "seeds": len(seeds)})
+
+    files: dict[str, bytes] = {}
+    declared = {"name": name, **_declared_axes(memories, lrs, seeds)}
+    settings = {}
+    for kind, entries in grids.items():
+        settings[kind], declared[kind] = _expand(document, entries, files)
+    _check_combinations(document, settings, memories)
+    return SearchSpace(
+        name=name,
+        tasks=tuple(settings["task"]),
+        memories=tuple(memories),
+        architectures=tuple(settings["architecture"]),
+        optimizers=tuple(settings["optimizer"]),
+        trainings=tuple(settings["training"]),
+        lrs=tuple(dict.fromkeys(lrs)),
+        seeds=tuple(seeds),
+        declared={key: declared[key] for key in _KEYS},
+        files=files,
+    )
+
+
+def _read_name(document: Document, name: Any) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w .+-]{0,99}", name):
+        raise document.error(
+            ("name",),
+            "The name becomes a folder and a file: use up to 100 letters, digits, spaces "
+            "and `_.+-`, starting with a letter or digit.",
+        )
+    return name
+
+
+def _check_size(document: Document, sizes: dict[str, int]) -> None:
+    trials = math.prod(sizes.values())
+    if trials > MAX_TRIALS:
+        product = " × ".join(f"{size:,} {axis}" for axis, size in sizes.items() if size > 1)
+        raise document.error(
+            (max(sizes, key=sizes.__getitem__),),
+            f"The grid has {trials:,} trials ({product}), over the limit of {MAX_TRIALS:,}. "
+            "Shorten an axis, or split the search space.",
+        )
+
+
+def _declared_axes(
+    memories: Sequence[float], lrs: Sequence[float], seeds: Sequence[int]
+) -> dict[str, Any]:
+    def plain(value: float) -> float:
+        return int(value) if value.is_integer() else value
+
+    lr: Any = lrs
+    if isinstance(lrs, LogRange):
+        lr = {"min": lrs.low, "max": lrs.high, "per_decade": plain(lrs.per_decade)}
+    return {
+        "memory": [plain(memory) for memory in memories],
+        "lr": lr,
+        "seeds": len(seeds) if isinstance(seeds, range) else seeds,
+    }
+
+
+def _expand(
+    document: Document, grids: list[Grid], files: dict[str, bytes]
+) -> tuple[dict[Any, Place], Any]:
+    """Return the distinct settings of one kind with their places, and the entries as declared."""
+    places: dict[Any, Place] = {}
+    labels: dict[str, str | None] = {}
+    declared = []
+    for grid in grids:
+        settings = list(grid.expand(document))
+        declared.append(grid.declared(settings))
+        for setting in settings:
+            if isinstance(setting, FileTask):
+                with _refusing(document, grid.place):
+                    setting, data = setting.load(document.folder)
+                files[setting.content] = data
+            identity = digest(setting.identity())
+            if identity not in labels:
+                labels[identity], places[setting] = setting.label, grid.place
+            elif labels[identity] != setting.label:
+                raise document.error(
+                    grid.place,
+                    f"The same {setting.name} appears twice, under different labels. A label "
+                    "changes no result: remove one entry, or change an option.",
+                )
+    return places, declared if len(declared) > 1 else declared[0]
+
+
+def _check_combinations(
+    document: Document, settings: dict[str, dict[Any, Place]], memories: Sequence[float]
+) -> None:
+    for (task, place), memory in itertools.product(settings["task"].items(), memories):
+        with _refusing(document, place):
+            task.check_memory(memory)
+        for architecture, architecture_place in settings["architecture"].items():
+            with _refusing(document, architecture_place, f"At memory {memory:g}, "):
+                architecture.at(memory, task).check()
+
+
+@contextmanager
+def _refusing(document: Document, place: Place, prefix: str = "") -> Iterator[None]:
+    try:
+        yield
+    except SettingError as error:
+        at = ("memory",) if error.option == "memory" else (*place, error.option)
+        raise document.error(at, f"{prefix}{error}") from None

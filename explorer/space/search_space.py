@@ -1,0 +1,44 @@
+"""A checked search space: the axes whose product is the trials to run."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from explorer.catalog import Architecture, Component, Optimizer, Task, Training
+from explorer.space.trial import Curve
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    name: str
+    tasks: tuple[Task, ...]
+    memories: tuple[float, ...]
+    architectures: tuple[Architecture, ...]
+    optimizers: tuple[Optimizer, ...]
+    trainings: tuple[Training, ...]
+    lrs: tuple[float, ...]
+    seeds: tuple[int, ...]
+    # The search space as plain data, overrides applied: enough to run it again.
+    declared: dict[str, Any]
+    # The users' data files by content hash. They travel to workers through Ray.
+    files: dict[str, bytes] = field(default_factory=dict, repr=False)
+
+    def curves(self) -> Iterator[Curve]:
+        axes = self.tasks, self.memories, self.architectures, self.optimizers, self.trainings
+        return itertools.starmap(Curve, itertools.product(*axes))
+
+    @property
+    def components(self) -> tuple[Component, ...]:
+        return *self.tasks, *self.architectures, *self.optimizers, *self.trainings
+
+    def notes(self) -> list[str]:
+        """Return warnings about trials that are valid but will not show what the user expects."""
+        linear = sorted({entry.name for entry in self.architectures if entry.is_linear})
+        hard = sorted({task.name for task in self.tasks if not task.linearly_solvable})
+        if not (linear and hard):
+            return []
+        return [
+            f"One layer of {', '.join(linear)} is a linear map, which cannot solve "
+            f"{', '.join(hard)} at any lr. Set layers: 2 for a model that can."
+        ]
