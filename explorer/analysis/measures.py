@@ -31,7 +31,9 @@ MEASURES = (
 def with_excess(points: pl.LazyFrame, references: pl.LazyFrame) -> pl.LazyFrame:
     """Add the reference losses, and excess = min(ℓ, ℓ0) − min(ℓ*, ℓ0), to each point."""
     loss, initial = pl.col("loss"), pl.col("initial_loss")
-    capped = pl.when(loss.is_not_null() & initial.is_finite()).then(pl.min_horizontal(loss, initial))
+    capped = pl.when(loss.is_not_null() & initial.is_finite()).then(
+        pl.min_horizontal(loss, initial)
+    )
     return (
         points.join(references, on="curve_id", how="left", maintain_order="left")
         .with_columns(excess=capped)

@@ -49,7 +49,9 @@ class Settings:
             dict.fromkeys(name for row in rows for name in row),
             key=lambda name: order.get(name.partition("_")[0], len(order)),
         )
-        return self._identity.hstack([_column(name, [row.get(name) for row in rows]) for name in names])
+        return self._identity.hstack(
+            [_column(name, [row.get(name) for row in rows]) for name in names]
+        )
 
 
 def options_of(kind: str, columns: Iterable[str]) -> list[str]:
@@ -81,8 +83,12 @@ def with_labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.
         stems = {row: row[0] for row in rows}
         for row, landscape_id in zip(rows, keys["landscape_id"], strict=True):
             stems[row] = getattr(given.get(landscape_id), kind, None) or stems[row]
-        labels = _distinct_labels(stems, [kind, *(name.removeprefix(f"{kind}_") for name in columns)])
-        keys = keys.with_columns(pl.Series(f"{kind}_label", [labels[row] for row in rows], pl.String))
+        labels = _distinct_labels(
+            stems, [kind, *(name.removeprefix(f"{kind}_") for name in columns)]
+        )
+        keys = keys.with_columns(
+            pl.Series(f"{kind}_label", [labels[row] for row in rows], pl.String)
+        )
     return keys
 
 
@@ -102,7 +108,9 @@ def _distinct_labels(stems: dict[tuple[Any, ...], str], names: list[str]) -> dic
 @cache
 def _defaults(*names: str) -> dict[str, Any]:
     """Rows written before an option existed had the behaviour that is now its default."""
-    entries = (CATALOG[kind].get(name) for kind, name in zip(CATALOG, (*names, "training"), strict=True))
+    entries = (
+        CATALOG[kind].get(name) for kind, name in zip(CATALOG, (*names, "training"), strict=True)
+    )
     return {
         f"{entry.kind}_{option}": field.default
         for entry in entries
@@ -125,7 +133,9 @@ def _declared_types() -> dict[str, type]:
 def _column(name: str, values: list[Any]) -> pl.Series:
     declared = _declared_types().get(name)
     if declared is tuple or AUTO in values:
-        return pl.Series(name, [None if value is None else _text(value) for value in values], pl.String)
+        return pl.Series(
+            name, [None if value is None else _text(value) for value in values], pl.String
+        )
     return pl.Series(name, values, _DTYPES.get(declared) if declared else None, strict=False)
 
 

@@ -145,7 +145,9 @@ class Tables:
     @cached_property
     def _points(self) -> pl.DataFrame:
         losses = "loss", "accuracy", "initial_loss", "baseline_loss", "target_loss"
-        needed = self.trials.select("curve_id", "lr", "seed", "status", "role", "parameters", *losses)
+        needed = self.trials.select(
+            "curve_id", "lr", "seed", "status", "role", "parameters", *losses
+        )
         trials = needed.collect().lazy()
         return measures.with_excess(points.points(trials), points.references(trials)).collect()
 
@@ -153,7 +155,9 @@ class Tables:
         """Put the names first and the long list of options last."""
         joined = keys.join(values, on=on, maintain_order="left_right")
         leading = [name for name in (*_IDS, *NAMES, "memory") if name in keys.columns]
-        return joined.select(list(dict.fromkeys([*leading, *values.columns, *LABELS, *keys.columns])))
+        return joined.select(
+            list(dict.fromkeys([*leading, *values.columns, *LABELS, *keys.columns]))
+        )
 
     def _check_axis(self, keys: pl.DataFrame) -> None:
         numeric = [

@@ -42,7 +42,9 @@ OrAuto = WrapValidator(_or_auto)
 OrNone = BeforeValidator(_or_none)
 
 Whole = Annotated[int, BeforeValidator(_number)]
-Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number), AfterValidator(rounded)]
+Real = Annotated[
+    float, Field(allow_inf_nan=False), BeforeValidator(_number), AfterValidator(rounded)
+]
 Count = Annotated[Whole, Field(ge=1)]
 Positive = Annotated[Real, Field(gt=0)]
 NonNegative = Annotated[Real, Field(ge=0)]

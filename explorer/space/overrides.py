@@ -37,7 +37,9 @@ def apply_override(document: Document, override: str) -> None:
         return entries | {rest[0]: assign(entries.get(rest[0]), (*place, rest[0]), rest[1:])}
 
     def assign_in_list(items: list[Any], place: Place, rest: list[str]) -> list[Any]:
-        picked = [i for i, item in enumerate(items) if rest[0] == str(i) or _is_called(item, rest[0])]
+        picked = [
+            i for i, item in enumerate(items) if rest[0] == str(i) or _is_called(item, rest[0])
+        ]
         if not picked and (len(rest) > 1 or rest[0].isdigit()):
             raise InputError(
                 f"--set {override}: {place[-1]} has no entry {rest[0]!r}. "

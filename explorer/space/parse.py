@@ -27,9 +27,7 @@ _REQUIRED = {
 _KEYS = ("name", *_REQUIRED, "seeds", "training")
 
 
-def load_space(
-    space: str | Path | Mapping[str, Any], overrides: Iterable[str] = ()
-) -> SearchSpace:
+def load_space(space: str | Path | Mapping[str, Any], overrides: Iterable[str] = ()) -> SearchSpace:
     """Read and check a search space. Raises `InputError` with the file, the place and the fix."""
     document = open_document(space)
     for override in overrides:

@@ -58,7 +58,9 @@ class Store:
                 self.folder.write(table, name, _parquet(stamped, SCHEMAS[table]))
 
     def write_manifest(self, manifest: Manifest) -> None:
-        self.folder.write("sweeps", f"{manifest.sweep_id}.json", manifest.model_dump_json().encode())
+        self.folder.write(
+            "sweeps", f"{manifest.sweep_id}.json", manifest.model_dump_json().encode()
+        )
 
     @cached_property
     def _trial_files(self) -> list[str]:
