@@ -1,0 +1,99 @@
+"""The two log axes, lr and memory, and the edges of the cells that lie on them."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import altair as alt
+
+from explorer.reports import formats
+from explorer.reports.sections import Section
+
+# The ratio between neighbours that is assumed for a value that has none.
+LONE_STEP = 2.0
+MOST_TICKS = 8
+
+
+def cell_edges(values: Iterable[float]) -> dict[float, tuple[float, float]]:
+    """Bound each value by the geometric means with its neighbours, as basins and edges are."""
+    ordered = sorted(set(values))
+    below = ordered[1] / ordered[0] if len(ordered) > 1 else LONE_STEP
+    above = ordered[-1] / ordered[-2] if len(ordered) > 1 else LONE_STEP
+    padded = [ordered[0] / below, *ordered, ordered[-1] * above]
+    means = [math.sqrt(a) * math.sqrt(b) for a, b in itertools.pairwise(padded)]
+    return dict(zip(ordered, itertools.pairwise(means), strict=True))
+
+
+@dataclass(frozen=True)
+class LogAxis:
+    title: str
+    low: float
+    high: float
+    ticks: dict[float, str]
+
+    def x(self, field: str) -> alt.X:
+        return alt.X(f"{field}:Q", scale=self._scale(), axis=self._axis())
+
+    def y(self, field: str) -> alt.Y:
+        return alt.Y(f"{field}:Q", scale=self._scale(), axis=self._axis())
+
+    def _scale(self) -> alt.Scale:
+        return alt.Scale(type="log", domain=[self.low, self.high], nice=False)
+
+    def _axis(self) -> alt.Axis:
+        places, labels = json.dumps(list(self.ticks)), json.dumps(list(self.ticks.values()))
+        return alt.Axis(
+            title=self.title,
+            values=list(self.ticks),
+            labelExpr=f"{labels}[indexof({places}, datum.value)]",
+            labelOverlap="greedy",
+            labelSeparation=2,
+            labelFlush=False,
+        )
+
+
+def round_ticks(low: float, high: float) -> list[float]:
+    """Powers of ten, thinned if they are many and filled in if they are few."""
+    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    stride = math.ceil(math.log10(high / low) / MOST_TICKS) or 1
+    for mantissas in (1,), (1, 3), (1, 2, 5), (1, 1.5, 2, 3, 4, 5, 7):
+        values = [
+            float(f"{m}e{power}") for power in decades if power % stride == 0 for m in mantissas
+        ]
+        values = [value for value in values if low <= value <= high]
+        if len(values) >= 3:
+            break
+    return values
+
+
+def lr_axis(section: Section) -> LogAxis:
+    lrs = {point["lr"] for point in section.points}
+    edges = cell_edges(lrs)
+    low, high = edges[min(lrs)][0], edges[max(lrs)][1]
+    ticks = round_ticks(low, high)
+    if len(lrs) <= 3 or len(ticks) < 2:
+        ticks = list(edges)
+    return LogAxis("learning rate", low, high, {tick: formats.lr(tick, 3) for tick in ticks})
+
+
+def places(section: Section) -> dict[float | None, float]:
+    """Where each memory lies on a log axis, in order.
+
+    Zero has no place on one, so it stands a step below the rest, under its own label. So does a
+    negative or missing value of another axis.
+    """
+    values = {curve.at for curve in section.curves}
+    positive = sorted(value for value in values if value is not None and value > 0)
+    others = sorted(values - set(positive), key=lambda value: -math.inf if value is None else value)
+    first = positive[0] if positive else 1.0
+    step = positive[1] / first if len(positive) > 1 else LONE_STEP
+    found = {value: first / step ** (len(others) - i) for i, value in enumerate(others)}
+    return found | {value: float(value) for value in positive}
+
+
+def memory_axis(section: Section) -> LogAxis:
+    ticks = {place: formats.setting(value) for value, place in places(section).items()}
+    edges = cell_edges(ticks)
+    return LogAxis(section.axis, edges[min(ticks)][0], edges[max(ticks)][1], ticks)

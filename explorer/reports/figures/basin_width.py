@@ -1,0 +1,104 @@
+"""The headline measure: basin width against memory, with a line for each method."""
+
+import textwrap
+from collections.abc import Iterator
+
+import altair as alt
+
+from explorer.reports import formats
+from explorer.reports.figures import axes, style
+from explorer.reports.sections import Row, Section
+
+CLOSED = "both ends found"
+OPEN = "lower bound: the lr range ended first"
+NOT_LEARNED = "not learned"
+
+_SOLID_CROSS = "M0,-.3L.6,-.9L.9,-.6L.3,0L.9,.6L.6,.9L0,.3L-.6,.9L-.9,.6L-.3,0L-.9,-.6L-.6,-.9Z"
+_SHAPES = {CLOSED: "circle", OPEN: "triangle-up", NOT_LEARNED: _SOLID_CROSS}
+_WIDTH, _HEIGHT = 560, 300
+# Widths on one lr grid often tie, so methods are drawn this many pixels apart, within a limit.
+_DODGE, _MOST_DODGE = 4, 24
+_LEGEND_CHARACTERS = 70
+
+
+def draw(section: Section) -> alt.TopLevelMixin:
+    widest = max(section.distinct("basin_width"), default=0)
+    x = axes.memory_axis(section).x("x")
+    y = alt.Y(
+        "basin_width:Q",
+        scale=alt.Scale(domain=[0, max(1, 1.08 * widest)], nice=False),
+        axis=alt.Axis(title="basin width (decades of lr)", tickCount=5),
+    )
+    methods = [landscape.method for landscape in section.landscapes]
+    ranks = [landscape.rank for landscape in section.landscapes]
+    legend = alt.Legend(
+        title=None,
+        symbolType="stroke",
+        symbolSize=500,
+        symbolStrokeWidth=2.5,
+        labelExpr="legend_lines[indexof(domain('color'), datum.value)]",
+    )
+    colours = alt.Scale(domain=methods, range=[style.method_colour(rank) for rank in ranks])
+    dashes = alt.Scale(domain=methods, range=[style.method_dash(rank) for rank in ranks])
+    colour = alt.Color("method:N", scale=colours, legend=legend)
+    lines = (
+        alt.Chart()
+        .mark_line(aria=False, strokeWidth=2)
+        .encode(
+            x, y, color=colour, strokeDash=alt.StrokeDash("method:N", scale=dashes, legend=legend)
+        )
+    )
+    shape = alt.Shape(
+        "mark:N",
+        scale=alt.Scale(domain=list(_SHAPES), range=list(_SHAPES.values())),
+        legend=style.top_legend(symbolFillColor=style.MUTED, symbolSize=80),
+    )
+    tooltip = [
+        alt.Tooltip("method:N"),
+        alt.Tooltip("at:N", title=section.axis),
+        alt.Tooltip("text:N", title="basin width"),
+    ]
+    points = (
+        alt.Chart()
+        .mark_point(filled=True, opacity=1)
+        .encode(
+            x,
+            y,
+            color=colour,
+            shape=shape,
+            size=alt.condition(alt.datum.mark == CLOSED, alt.value(55), alt.value(130)),
+            tooltip=tooltip,
+        )
+    )
+    title = f"Basin width after {section.steps_text}" if section.steps_text else "Basin width"
+    layers = [lines, points]
+    if not section.distinct("basin_width"):
+        layers.append(style.all_failed(alt.Chart().transform_aggregate(curves="count()")))
+    wrapped = [textwrap.wrap(method, _LEGEND_CHARACTERS) for method in methods]
+    return style.styled(
+        alt.layer(*layers, data=style.inline(list(_rows(section))))
+        .properties(
+            width=_WIDTH,
+            height=_HEIGHT,
+            title=alt.Title(title, anchor="start", frame="group", fontSize=13, fontWeight=600),
+        )
+        .add_params(alt.param(name="legend_lines", value=wrapped))
+    )
+
+
+def _rows(section: Section) -> Iterator[Row]:
+    places, axis = axes.places(section), axes.memory_axis(section)
+    count = len(section.landscapes)
+    pixel = (axis.high / axis.low) ** (1 / _WIDTH)
+    for i, landscape in enumerate(section.landscapes):
+        shift = pixel ** ((i - (count - 1) / 2) * min(_DODGE, _MOST_DODGE / count))
+        for curve in landscape.curves:
+            learned = curve.measures["learned"]
+            yield {
+                "method": landscape.method,
+                "at": formats.setting(curve.at),
+                "x": places[curve.at] * shift,
+                "basin_width": curve.measures["basin_width"],
+                "text": curve.width_text(decimals=2),
+                "mark": OPEN if curve.is_open else CLOSED if learned else NOT_LEARNED,
+            }

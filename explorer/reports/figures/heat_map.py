@@ -1,0 +1,178 @@
+"""The landscapes: loss over lr and memory, with each curve's measures drawn on top."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import altair as alt
+
+from explorer.reports import formats
+from explorer.reports.figures import axes, panels
+from explorer.reports.figures.bands import NOT_RUN, Bands
+from explorer.reports.figures.style import CROSS, INK, MUTED, layer, styled, top_legend
+from explorer.reports.sections import Curve, Landscape, Row, Section
+
+BASIN = "basin"
+OPEN_LOW = "basin open below"
+OPEN_HIGH = "basin open above"
+BEST = "best lr"
+EDGE = "edge"
+SEED_DIVERGED = "a seed diverged"
+
+_SHAPES = {
+    BASIN: "M-1.6,-0.9H1.6V0.9H-1.6Z",
+    BEST: "circle",
+    EDGE: "diamond",
+    SEED_DIVERGED: CROSS,
+    OPEN_LOW: "triangle-left",
+    OPEN_HIGH: "triangle-right",
+}
+# Rows thin as they multiply, down to the height of the text beside them.
+_ROW_HEIGHT, _THINNEST_ROW, _TALL_PANEL = 40, 14, 280
+
+
+def draw(section: Section) -> alt.TopLevelMixin:
+    grid = _Grid(section)
+    count = len(grid.places)
+    height = max(min(_ROW_HEIGHT * count, _TALL_PANEL), _THINNEST_ROW * count)
+    return styled(panels.small_multiples(section, _layers(section, grid), grid.rows, height))
+
+
+class _Grid:
+    """Places the cells and the marks of a section's panels."""
+
+    def __init__(self, section: Section) -> None:
+        self.bands = Bands(section)
+        self.lr = axes.lr_axis(section)
+        self.places = axes.places(section)
+        self._row_edges = axes.cell_edges(self.places.values())
+        self._declared = {point["lr"] for point in section.points if point["declared"]}
+
+    def rows(self, landscape: Landscape) -> Iterator[Row]:
+        yield {"layer": "caption", "text": _caption(landscape)}
+        curves = {curve.at: curve for curve in landscape.curves}
+        for at, place in self.places.items():
+            y, y2 = self._row_edges[place]
+            if curve := curves.get(at):
+                for row in self._curve_rows(curve):
+                    is_box = "x2" in row
+                    yield row | ({"y": y, "y2": y2} if is_box else {"y": place})
+            else:
+                yield _not_run(at, self.lr.low, self.lr.high) | {"y": y, "y2": y2}
+
+    def _curve_rows(self, curve: Curve) -> Iterator[Row]:
+        points = {point["lr"]: point for point in curve.points}
+        # An lr that another curve has keeps its cell here, so that a gap is not painted over.
+        edges = {
+            lr: (max(x, self.lr.low), min(x2, self.lr.high))
+            for lr, (x, x2) in axes.cell_edges(self._declared | set(points)).items()
+        }
+        for lr, (x, x2) in edges.items():
+            if (point := points.get(lr)) is None:
+                yield _not_run(curve.at, x, x2) | {"lr": lr}
+                continue
+            band = self.bands.of(curve, point["loss"])
+            yield {"layer": "cell", "band": band, "x": x, "x2": x2} | panels.point_facts(
+                curve, point
+            )
+            if point["diverged"]:
+                yield {"layer": "cross", "x": lr, "faint": point["loss"] == math.inf}
+
+        measures = curve.measures
+        if measures["learned"]:
+            low, high = measures["basin_low"], measures["basin_high"]
+            # An open end is the last lr itself: the outline takes in that whole cell.
+            if measures["basin_low_open"]:
+                low = edges[low][0]
+                yield {"layer": "mark", "mark": OPEN_LOW, "x": low}
+            if measures["basin_high_open"]:
+                high = edges[high][1]
+                yield {"layer": "mark", "mark": OPEN_HIGH, "x": high}
+            yield {"layer": "basin", "x": low, "x2": high}
+        if measures["best_lr"] is not None:
+            yield {"layer": "mark", "mark": BEST, "x": measures["best_lr"]}
+        if measures["edge_lr"] is not None:
+            yield {"layer": "mark", "mark": EDGE, "x": measures["edge_lr"]}
+        # A null edge stays in, to break the line there.
+        yield {"layer": "edge", "x": measures["edge_lr"]}
+        yield {"layer": "width", "text": curve.width_text(decimals=1)}
+
+
+def _caption(landscape: Landscape) -> str:
+    exponent, horizon = landscape.measures["edge_exponent"], landscape.measures["horizon"]
+    parts = [
+        "" if exponent is None else f"edge exponent {formats.fixed(exponent)}",
+        "" if horizon is None else f"horizon {landscape.horizon_text}",
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def _not_run(at: float | None, x: float, x2: float) -> Row:
+    facts = {"at": formats.setting(at), "lr": None, "loss": formats.MISSING, "seeds": NOT_RUN}
+    return {"layer": "cell", "band": NOT_RUN, "x": x, "x2": x2} | facts
+
+
+def _layers(section: Section, grid: _Grid) -> alt.LayerChart:
+    x, y = grid.lr.x("x"), axes.memory_axis(section).y("y")
+    colours = grid.bands.colours
+    fill = alt.Fill(
+        "band:N",
+        scale=alt.Scale(domain=list(colours), range=list(colours.values())),
+        legend=top_legend(
+            "median loss",
+            titleOrient="left",
+            symbolType="square",
+            symbolSize=190,
+            symbolStrokeColor="#c9ced4",
+            symbolStrokeWidth=1,
+        ),
+    )
+    outline = alt.condition(alt.datum.band == NOT_RUN, alt.value(MUTED), alt.value("white"))
+    beside, above = alt.value("width"), alt.value(-4)
+    caption: dict[str, Any] = {"align": "left", "baseline": "bottom", "color": MUTED}
+    layers = [
+        layer("cell")
+        .mark_rect(strokeWidth=0.5, strokeOpacity=0.5)
+        .encode(
+            x,
+            y,
+            x2="x2:Q",
+            y2="y2:Q",
+            fill=fill,
+            stroke=outline,
+            tooltip=panels.point_tooltip(section),
+        ),
+        layer("cross")
+        .mark_point(aria=False, shape=CROSS, size=22, strokeWidth=1.1, opacity=1)
+        .encode(x, y, stroke=alt.condition("datum.faint", alt.value("#f9dfcb"), alt.value(INK))),
+        layer("basin")
+        .mark_rect(aria=False, fill=None, stroke=INK, strokeWidth=1.5)
+        .encode(x, y, x2="x2:Q", y2="y2:Q"),
+        layer("edge").mark_line(aria=False, color=INK, strokeWidth=1.5).encode(x, y, order="y:Q"),
+        _marks(section).encode(x, y),
+        layer("width")
+        .mark_text(align="left", dx=8, fontSize=12, fontWeight=600, color=INK)
+        .encode(y, x=beside, text="text:N"),
+        layer("caption").mark_text(**caption).encode(x=alt.value(0), y=above, text="text:N"),
+        layer("caption").mark_text(**caption, dx=8, text="width").encode(x=beside, y=above),
+    ]
+    return alt.LayerChart(layer=layers)
+
+
+def _marks(section: Section) -> alt.Chart:
+    """The point marks. Their legend explains the basin's outline and the crosses too."""
+    marks = [BASIN, BEST, EDGE, SEED_DIVERGED]
+    for mark, flag in (OPEN_LOW, "basin_low_open"), (OPEN_HIGH, "basin_high_open"):
+        if True in section.distinct(flag):
+            marks.append(mark)
+    legend = top_legend(symbolSize=80, columnPadding=16, labelOffset=6)
+    shapes = alt.Scale(domain=marks, range=[_SHAPES[mark] for mark in marks])
+    fills = alt.Scale(domain=marks, range=[INK if mark == EDGE else "white" for mark in marks])
+    return (
+        layer("mark")
+        .mark_point(aria=False, filled=True, stroke=INK, strokeWidth=1.2, size=55, opacity=1)
+        .encode(
+            shape=alt.Shape("mark:N", scale=shapes, legend=legend),
+            color=alt.Color("mark:N", scale=fills, legend=legend),
+        )
+    )

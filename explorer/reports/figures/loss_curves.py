@@ -1,0 +1,182 @@
+"""Loss against lr: a panel for each landscape, and a line for each memory."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import altair as alt
+
+from explorer.analysis.measures import BLOW_UP
+from explorer.reports import formats
+from explorer.reports.figures import axes, panels
+from explorer.reports.figures.style import CROSS, INK, MUTED, all_failed, layer, styled, top_legend
+from explorer.reports.sections import Curve, Landscape, Row, Section
+
+MEASURED = "median loss"
+ABOVE = "above the scale"
+BELOW = "below the scale"
+DIVERGED = "diverged"
+
+_SHAPES = {MEASURED: "circle", ABOVE: "triangle-up", BELOW: "triangle-down", DIVERGED: CROSS}
+_REFERENCES: dict[str, list[float]] = {"target": [6, 3], "baseline": [1.5, 2.5]}
+_HEIGHT = 210
+# The scale runs at most this far above and below the reference losses.
+_MOST_ABOVE, _MOST_BELOW = 10.0, 1e-6
+# Shares of the scale's height: the margin, and the strip on top that holds diverged points.
+_MARGIN, _STRIP = 0.05, 0.18
+
+
+@dataclass(frozen=True)
+class LossScale:
+    """The losses that are drawn where they lie. Others are clipped to its ends."""
+
+    floor: float
+    ceiling: float
+
+    @classmethod
+    def of(cls, section: Section) -> "LossScale":
+        losses = _finite([point["loss"] for point in section.points])
+        references = _finite(section.distinct("target_loss") + section.distinct("baseline_loss"))
+        shown = losses + references or [1.0]
+        floor, ceiling = min(shown), max(shown)
+        if references and (reference := max(references)) > 0:
+            start = max([reference, *section.distinct("initial_loss")])
+            limit = min(_MOST_ABOVE * reference, BLOW_UP * start)
+            ceiling = min(ceiling, limit)
+            if floor >= 0 and min(references) > 0:
+                lowest = min(value for value in shown if value > 0)
+                floor = max(lowest / 2 if floor == 0 else lowest, min(references) * _MOST_BELOW)
+        elif references:
+            ceiling = min(ceiling, max(references) + _MOST_ABOVE * (abs(floor) or 1))
+        return cls(floor, ceiling if ceiling > floor else floor + (abs(floor) or 1))
+
+    @property
+    def is_log(self) -> bool:
+        return self.floor > 0
+
+    def clipped(self, loss: float) -> float:
+        return min(max(loss, self.floor), self.ceiling)
+
+    def at(self, share: float) -> float:
+        """The loss at this share of the way from floor to ceiling, or beyond them."""
+        if self.is_log:
+            return self.floor * (self.ceiling / self.floor) ** share
+        return self.floor + (self.ceiling - self.floor) * share
+
+    def y(self, field: str) -> alt.Y:
+        low, high = self.at(-_MARGIN), self.at(1 + _MARGIN + _STRIP)
+        if self.is_log and len(ticks := axes.round_ticks(low, self.ceiling)) > 1:
+            labels = {tick: formats.number(tick) for tick in ticks}
+            return axes.LogAxis("loss", low, high, labels).y(field)
+        scale = alt.Scale(
+            type="log" if self.is_log else "linear", domain=[low, high], nice=False, zero=False
+        )
+        # Ticks stop at the ceiling: heights in the strip are no losses.
+        step = 10.0 ** math.floor(math.log10(self.ceiling - self.floor))
+        step *= next(m for m in (0.2, 0.5, 1, 2) if (self.ceiling - self.floor) / (m * step) <= 6)
+        values = [
+            i * step for i in range(math.ceil(low / step), math.floor(self.ceiling / step) + 1)
+        ]
+        return alt.Y(
+            f"{field}:Q", scale=scale, axis=alt.Axis(title="loss", values=values, format=".6~g")
+        )
+
+
+def draw(section: Section) -> alt.TopLevelMixin:
+    scale = LossScale.of(section)
+    memories = list(axes.places(section))
+    # Each memory has a lane of the strip, so that its crosses do not hide another's.
+    lanes = {
+        at: scale.at(1 + _MARGIN + _STRIP * (i + 1) / (len(memories) + 1))
+        for i, at in enumerate(memories)
+    }
+
+    def rows(landscape: Landscape) -> Iterator[Row]:
+        yield {"layer": "strip", "y": scale.at(1 + _MARGIN), "y2": scale.at(1 + _MARGIN + _STRIP)}
+        if all(curve.measures["best_loss"] is None for curve in landscape.curves):
+            yield {"layer": "all failed"}
+        yield from _reference_rows(landscape, scale)
+        for curve in landscape.curves:
+            yield from _point_rows(curve, scale, lanes[curve.at])
+
+    return styled(panels.small_multiples(section, _layers(section, scale), rows, _HEIGHT))
+
+
+def _point_rows(curve: Curve, scale: LossScale, lane: float) -> Iterator[Row]:
+    for point in curve.points:
+        loss, row = point["loss"], {"layer": "point"} | panels.point_facts(curve, point)
+        # Without `line`, the line breaks here.
+        if loss is None:
+            yield row
+        elif loss == math.inf:
+            yield row | {"mark": DIVERGED, "y": lane}
+        else:
+            y = scale.clipped(loss)
+            yield row | {
+                "mark": ABOVE if loss > y else BELOW if loss < y else MEASURED,
+                "y": y,
+                "line": y,
+                "low": scale.clipped(point["lowest_loss"]),
+                "high": scale.clipped(point["highest_loss"]),
+            }
+
+
+def _reference_rows(landscape: Landscape, scale: LossScale) -> Iterator[Row]:
+    """One rule if the curves agree on a reference loss; else one for each, in its colour."""
+    for name in _REFERENCES:
+        losses = {curve.at: curve.measures[f"{name}_loss"] for curve in landscape.curves}
+        known = {at: scale.clipped(loss) for at, loss in losses.items() if loss is not None}
+        if len(set(known.values())) == 1:
+            yield {"layer": "reference", "reference": name, "y": max(known.values())}
+            continue
+        for at, y in known.items():
+            yield {"layer": "own reference", "reference": name, "y": y, "at": formats.setting(at)}
+
+
+def _layers(section: Section, scale: LossScale) -> alt.LayerChart:
+    x, y = axes.lr_axis(section).x("lr"), scale.y("y")
+    memories = [formats.setting(at) for at in axes.places(section)]
+    colour = alt.Color(
+        "at:O",
+        scale=alt.Scale(domain=memories, scheme=alt.SchemeParams("plasma", extent=[0.95, -0.1])),
+        legend=top_legend(
+            section.axis,
+            titleOrient="left",
+            symbolType="stroke",
+            symbolStrokeWidth=3,
+            symbolOpacity=1,
+            columns=16,
+        ),
+    )
+    dash = alt.StrokeDash(
+        "reference:N",
+        scale=alt.Scale(domain=list(_REFERENCES), range=list(_REFERENCES.values())),
+        legend=top_legend(symbolStrokeColor=INK, symbolSize=400),
+    )
+    shape = alt.Shape(
+        "mark:N", scale=alt.Scale(domain=list(_SHAPES), range=list(_SHAPES.values())), legend=None
+    )
+    size = alt.condition(alt.datum.mark == MEASURED, alt.value(9), alt.value(30))
+    layers = [
+        layer("strip").mark_rect(fill="#fbeee6").encode(y, y2="y2:Q"),
+        layer("strip")
+        .mark_text(text=DIVERGED, align="left", baseline="bottom", dy=-10, color=MUTED)
+        .encode(y, x=alt.value(6)),
+        layer("point")
+        .mark_area(aria=False, opacity=0.13)
+        .encode(x, scale.y("low"), y2="high:Q", color=colour),
+        all_failed(layer("all failed")),
+        layer("reference").mark_rule(color=INK).encode(y, strokeDash=dash),
+        layer("own reference").mark_rule().encode(y, strokeDash=dash, color=colour),
+        layer("point")
+        .mark_line(aria=False, strokeWidth=1.7)
+        .encode(x, scale.y("line"), color=colour),
+        layer("point")
+        .mark_point(opacity=1, strokeWidth=1.4, fill="transparent")
+        .encode(x, y, color=colour, shape=shape, size=size, tooltip=panels.point_tooltip(section)),
+    ]
+    return alt.LayerChart(layer=layers)
+
+
+def _finite(values: list[float | None]) -> list[float]:
+    return [value for value in values if value is not None and math.isfinite(value)]

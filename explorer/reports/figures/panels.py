@@ -1,0 +1,96 @@
+"""Small multiples: one panel for each landscape of a section."""
+
+import textwrap
+from collections.abc import Callable, Iterable
+
+import altair as alt
+
+from explorer.reports import formats
+from explorer.reports.figures.style import INK, inline
+from explorer.reports.sections import Curve, Landscape, Row, Section
+
+# A panel's width, by the number of columns.
+_WIDTHS = {1: 560, 2: 470, 3: 298}
+_MOST_COLUMNS = max(_WIDTHS)
+_CHARACTER_WIDTH = 8
+_TITLE_LINES = 3
+
+
+def small_multiples(
+    section: Section,
+    layers: alt.LayerChart,
+    rows_of: Callable[[Landscape], Iterable[Row]],
+    height: int,
+) -> alt.FacetChart:
+    landscapes, columns = _arranged(section.landscapes)
+    width = _WIDTHS[columns]
+    titles = [_title_lines(landscape.method, width // _CHARACTER_WIDTH) for landscape in landscapes]
+    rows = [
+        {"panel": panel, **row}
+        for panel, landscape in enumerate(landscapes)
+        for row in rows_of(landscape)
+    ]
+    # Titles travel as data: in an expression, a label's quotes would be code.
+    header = alt.Header(
+        title=None,
+        labelExpr="titles[datum.value]",
+        labelAnchor="start",
+        labelColor=INK,
+        labelFontSize=13,
+        labelFontWeight=600,
+        labelPadding=3,
+    )
+    return (
+        layers.properties(width=width, height=height)
+        .facet(alt.Facet("panel:O", header=header), data=inline(rows), columns=columns, spacing=18)
+        .add_params(alt.param(name="titles", value=titles))
+        .resolve_axis(x="independent", y="independent")
+    )
+
+
+def point_facts(curve: Curve, point: Row) -> Row:
+    """What the tooltip of one lr says."""
+    outcomes = [
+        f"{point[name]} {name}" for name in ("completed", "diverged", "failed") if point[name]
+    ]
+    loss = formats.number(point["loss"])
+    if point["lowest_loss"] != point["highest_loss"]:
+        loss += (
+            f" ({formats.number(point['lowest_loss'])} to {formats.number(point['highest_loss'])})"
+        )
+    return {
+        "at": formats.setting(curve.at),
+        "lr": point["lr"],
+        "loss": loss,
+        "seeds": ", ".join(outcomes),
+    }
+
+
+def point_tooltip(section: Section) -> list[alt.Tooltip]:
+    return [
+        alt.Tooltip("at:N", title=section.axis),
+        alt.Tooltip("lr:Q", format=".3~g"),
+        alt.Tooltip("loss:N", title="median loss"),
+        alt.Tooltip("seeds:N"),
+    ]
+
+
+def _arranged(landscapes: list[Landscape]) -> tuple[list[Landscape], int]:
+    """Give each architecture a column if they fit, else each optimizer, else just wrap."""
+    for label in "architecture_label", "optimizer_label":
+        columns: dict[str, list[Landscape]] = {}
+        for landscape in landscapes:
+            columns.setdefault(landscape.measures[label], []).append(landscape)
+        is_grid = len({len(column) for column in columns.values()}) == 1
+        if is_grid and 1 < len(columns) <= _MOST_COLUMNS:
+            rows = zip(*columns.values(), strict=True)
+            return [landscape for row in rows for landscape in row], len(columns)
+    return landscapes, min(len(landscapes), _MOST_COLUMNS)
+
+
+def _title_lines(method: str, characters: int) -> list[str]:
+    lines = textwrap.wrap(method, characters)
+    if len(lines) <= _TITLE_LINES:
+        return lines
+    # Long names tend to differ at their ends, where the options and the optimizer are.
+    return [*lines[: _TITLE_LINES - 1], "…" + method[1 - characters :]]

@@ -1,0 +1,59 @@
+"""Numbers as the charts and the tables both show them."""
+
+import math
+from collections.abc import Iterable
+
+MISSING = "–"
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """Round to significant digits, with exponents as people type them: 2.15e-4."""
+    if value is None or math.isnan(value):
+        return MISSING
+    if math.isinf(value):
+        return "∞" if value > 0 else "−∞"
+    if value == 0 or 0.01 <= abs(value) < 1e5:
+        return _signed(f"{float(f'{value:.{digits}g}') + 0:.{max(digits, 6)}g}")
+    return _scientific(value, digits)
+
+
+def lr(value: float | None, digits: int = 2) -> str:
+    """Every lr below 1 takes an exponent, so that a column of them compares at a glance."""
+    return _scientific(value, digits) if value is not None and value < 1 else number(value, digits)
+
+
+def setting(value: float | None) -> str:
+    """A value that the user chose, such as a memory, which rounding could confuse with another."""
+    return MISSING if value is None else _signed(f"{value:.10g}")
+
+
+def fixed(value: float | None, decimals: int = 2) -> str:
+    if value is None or not math.isfinite(value):
+        return number(value)
+    # Adding zero turns −0.0 into 0.0.
+    return _signed(f"{round(value, decimals) + 0:.{decimals}f}")
+
+
+def at_least(text: str, is_open: bool | None) -> str:
+    return f"≥ {text}" if is_open else text
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def extent(counts: Iterable[int | None], noun: str) -> str:
+    """Return "300 steps" or "300 to 1,000 steps"; nothing if no count is known."""
+    known = sorted({count for count in counts if count is not None})
+    if not known:
+        return ""
+    return (f"{known[0]:,} to " if len(known) > 1 else "") + counted(known[-1], noun)
+
+
+def _scientific(value: float, digits: int) -> str:
+    mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
+    return _signed(f"{float(mantissa):.{digits}g}e{int(exponent)}")
+
+
+def _signed(text: str) -> str:
+    return "−" + text[1:] if text.startswith("-") else text
