@@ -1,0 +1,43 @@
+"""Explorer maps which learning rates work, and how that range moves as memory grows.
+
+The names here are the whole Python interface; everything else in the package may change.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from explorer.errors import ExplorerError, InputError
+from explorer.version import __version__
+
+if TYPE_CHECKING:
+    from explorer.api.listing import components
+    from explorer.api.reading import charts, query, report
+    from explorer.api.sweeping import DryRun, SweepResult, dry_run, sweep
+
+__all__ = [
+    "DryRun",
+    "ExplorerError",
+    "InputError",
+    "SweepResult",
+    "__version__",
+    "charts",
+    "components",
+    "dry_run",
+    "query",
+    "report",
+    "sweep",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that training needs no polars and `--help` is quick."""
+    if name in __all__:
+        for part in ("reading", "sweeping", "listing"):
+            module = importlib.import_module(f"explorer.api.{part}")
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'explorer' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

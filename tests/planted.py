@@ -6,23 +6,15 @@ import math
 import polars as pl
 
 from explorer.analysis import Tables
-from explorer.space import Trial, load_space
+from explorer.space import Trial
 from explorer.store import Manifest, Store
 from explorer.store.schema import TRIALS
-
-SPACE = {
-    "task": "teacher_student",
-    "memory": 8,
-    "lr": [1e-3],
-    "architecture": "lru",
-    "optimizer": "sgd",
-    "seeds": 1,
-}
+from tests.building import space_of
 
 
 def plant(folder, loss_of, *, initial=2.0, baseline=1.0, target=0.5, **space):
     """Write a store in which `loss_of(trial)` is each loss: NaN diverged, and None failed."""
-    space = load_space(SPACE | space)
+    space = space_of(**space)
     manifest = Manifest.of(space)
     rows = []
     for curve in space.curves():

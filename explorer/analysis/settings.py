@@ -100,7 +100,7 @@ def _distinct_labels(stems: dict[tuple[Any, ...], str], names: list[str]) -> dic
     for stem, family in families.items():
         differing = [i for i in range(len(names)) if len({setting[i] for setting in family}) > 1]
         for setting in family:
-            details = ", ".join(f"{names[i]}={_text(setting[i])}" for i in differing)
+            details = ", ".join(f"{names[i]}={as_text(setting[i])}" for i in differing)
             labels[setting] = f"{stem} ({details})" if stem and details else stem or details
     return labels
 
@@ -134,14 +134,14 @@ def _column(name: str, values: list[Any]) -> pl.Series:
     declared = _declared_types().get(name)
     if declared is tuple or AUTO in values:
         return pl.Series(
-            name, [None if value is None else _text(value) for value in values], pl.String
+            name, [None if value is None else as_text(value) for value in values], pl.String
         )
     return pl.Series(name, values, _DTYPES.get(declared) if declared else None, strict=False)
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_text, value))}]"
+        return f"[{', '.join(map(as_text, value))}]"
     if isinstance(value, float):
         return f"{value:.10g}"
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)

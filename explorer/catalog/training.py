@@ -14,7 +14,7 @@ class Training(Component):
     kind = "training"
     name = "training"
 
-    steps: Count = Field(300, le=10_000_000, description="Optimizer steps.")
+    steps: Count = Field(300, le=1_000_000, description="Optimizer steps.")
     batch_size: Count = Field(16, le=65_536, description="Sequences in a step.")
     schedule: Annotated[Literal["cosine", "linear", "constant"], Folded] = Field(
         "cosine", description="How the lr falls after warm-up: cosine, linear or constant."

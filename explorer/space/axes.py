@@ -3,6 +3,7 @@
 import math
 import reprlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -57,12 +58,12 @@ def explain(error: ErrorDetails) -> str:
     rule = rule.partition(", unable to parse")[0].partition(", got a number")[0]
     if given is None:
         return f"There is no value here. {rule}."
-    if isinstance(given, float) and given.is_integer() and abs(given) < 1e15:
-        given = int(given)
-    hint = ""
+    shown, hint = reprlib.repr(given), ""
+    with suppress(TypeError, ValueError, OverflowError):
+        shown = shown if isinstance(given, bool) else f"{float(given):.10g}"
     if isinstance(given, str) and "," in given:
         hint = " Write decimals with a point, and a list in brackets, as in [0.1, 2]."
-    return f"{reprlib.repr(given)} is not allowed. {rule}.{hint}"
+    return f"{shown} is not allowed. {rule}.{hint}"
 
 
 def read_lrs(document: Document, value: Any) -> Sequence[float]:
@@ -88,7 +89,7 @@ def read_memories(document: Document, value: Any) -> Sequence[float]:
 
 
 def read_seeds(document: Document, value: Any) -> Sequence[int]:
-    if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0):
+    if isinstance(value, list | tuple | range) or getattr(value, "ndim", False):
         return sorted(_numbers(document, _SEED, value, ("seeds",)))
     count = Annotated[Count, Field(lt=2**53)]
     return range(_number(document, TypeAdapter(count), value, ("seeds",)))

@@ -75,10 +75,10 @@ def _grid(document: Document, kind: str, value: Any, place: Place) -> Grid:
         if entry.value_type(name) is tuple and not all(
             isinstance(item, list | tuple) and len(item) == 2 for _, item in values
         ):
-            example = list(entry.model_fields[name].default)
+            pair = list(entry.model_fields[name].default)
             raise document.error(
                 (*place, name),
-                f"A list is an axis, so write each pair inside one, as in {name}: [{example}].",
+                f"A list is an axis, so write each pair inside one, as in {name}: [{pair}].",
             )
     return Grid(entry, place, axes)
 

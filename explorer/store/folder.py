@@ -13,6 +13,7 @@ class Folder:
             raise InputError("A store is a folder on this machine. Give its path, not a URI.")
         self.name = str(location)
         self._root = Path(location).expanduser().absolute()
+        self.title = self._root.resolve().name or "store"
 
     def files(self, part: str) -> list[str]:
         """Return the paths in one subfolder. Hidden files are unfinished, or the system's."""

@@ -1,0 +1,119 @@
+"""Querying and drawing what stores hold."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from explorer.analysis import Tables, run_sql
+from explorer.errors import ExplorerError, InputError
+from explorer.store import Store
+
+if TYPE_CHECKING:
+    import altair as alt
+
+Stores = str | Path | Sequence[str | Path]
+
+
+def query(
+    store: Stores,
+    sql: str,
+    *,
+    target: float | None = None,
+    against: str = "memory",
+    all_revisions: bool = False,
+) -> pl.DataFrame:
+    """Run SQL over `trials`, `history`, `points`, `sensitivity` and `scaling`.
+
+    Args:
+        store: a store, or several to read as one.
+        sql: one statement, in polars' dialect.
+        target: the loss that counts as learned, in place of each task's own.
+        against: the numeric option that landscapes run along, such as "architecture_hidden".
+        all_revisions: also show trials of components that have since been revised.
+    """
+    tables = Tables(_open(store), target=target, against=against, all_revisions=all_revisions)
+    return run_sql(tables.builders(), sql)
+
+
+def report(
+    store: Stores,
+    output: str | Path | None = None,
+    *,
+    where: str | None = None,
+    target: float | None = None,
+    against: str = "memory",
+    all_revisions: bool = False,
+) -> Path:
+    """Write one HTML file that opens with no network, by default reports/STORE.html.
+
+    `where` is an SQL condition on `trials`. The other arguments are as in `query`.
+    """
+    stores = _open(store)
+    title = "+".join(opened.folder.title for opened in stores)
+    page = check_output(output or Path("reports", f"{title}.html"))
+    tables = Tables(
+        stores, where=where, target=target, against=against, all_revisions=all_revisions
+    )
+    write_report(tables, title, page)
+    return page
+
+
+def charts(
+    store: Stores,
+    *,
+    where: str | None = None,
+    target: float | None = None,
+    against: str = "memory",
+    all_revisions: bool = False,
+) -> "dict[str, alt.TopLevelMixin]":
+    """Return the report's Altair charts by name. The arguments are as in `report`."""
+    stores = _open(store)
+    tables = Tables(
+        stores, where=where, target=target, against=against, all_revisions=all_revisions
+    )
+    _require_trials(tables)
+    from explorer import reports
+
+    return reports.charts(tables)
+
+
+def check_output(output: str | Path) -> Path:
+    """Refuse a file that cannot be written, before the work that would fill it."""
+    path = Path(output).expanduser()
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file to write.")
+    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
+        raise InputError(f"Cannot write {path}: {nearest} is in the way. Choose another place.")
+    return path
+
+
+def write_output(path: Path, data: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    except OSError as error:
+        raise ExplorerError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def write_report(tables: Tables, title: str, page: Path) -> None:
+    _require_trials(tables)
+    from explorer.reports import render_page
+
+    write_output(page, render_page(tables, title).encode())
+
+
+def _open(stores: Stores) -> list[Store]:
+    locations = [stores] if isinstance(stores, str | os.PathLike) else stores
+    if not locations:
+        raise InputError("No store is given. Name at least one.")
+    return [Store.existing(location) for location in locations]
+
+
+def _require_trials(tables: Tables) -> None:
+    if tables.sensitivity.is_empty():
+        cause = f"meets the condition {tables.where!r}" if tables.where else "has been stored yet"
+        raise InputError(f"There is nothing to draw: no trial {cause}.")

@@ -1,0 +1,183 @@
+"""Running a search space, or finding out what running it would take."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from explorer.analysis import Tables
+from explorer.api.reading import check_output, write_report
+from explorer.errors import ExplorerError, InputError
+from explorer.space import SearchSpace, load_space
+from explorer.store import Manifest, Store
+from explorer.sweeps.missing import Shape, missing_shapes
+from explorer.sweeps.progress import Tally
+from explorer.sweeps.resources import Resources, local_gpus
+
+Space = str | Path | Mapping[str, Any]
+
+_log = logging.getLogger("explorer")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepResult:
+    """What a sweep did, and the measures of its search space."""
+
+    store: str
+    report: Path | None
+    # Trials in the search space, and those that this call trained or tried to.
+    planned: int
+    ran: int
+    # How many trials failed with each error. The next run tries them again.
+    errors: dict[str, int]
+    sensitivity: pl.DataFrame = field(repr=False)
+    scaling: pl.DataFrame = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DryRun:
+    """What a sweep would do on this machine."""
+
+    store: str
+    planned: int
+    stored: int
+    missing: int
+    packs: int = 0
+    workers: int = 0
+    device: str | None = None
+    # Training alone, if no trial diverges.
+    seconds: float = 0.0
+
+
+def sweep(
+    space: Space,
+    *,
+    store: str | Path | None = None,
+    overrides: Iterable[str] = (),
+    device: str = "auto",
+    kernels: str = "auto",
+    workers: int | None = None,
+    gpus_per_worker: float = 1.0,
+    report: str | Path | bool = True,
+    progress: bool = True,
+) -> SweepResult:
+    """Train the trials of a search space that the store lacks, and write its report.
+
+    Args:
+        space: a YAML file, the name of a bundled search space, or the same data as a mapping.
+        store: where trials are kept; by default runs/NAME.
+        overrides: changes to the search space, such as "training.steps=100".
+        device: "cpu", "cuda", or "auto" for CUDA where there are GPUs.
+        kernels: "reference" selects plain torch loops in place of the compiled ones.
+        workers: the most packs to train at once; by default as many as fit.
+        gpus_per_worker: the share of a card that each worker takes.
+        report: a file, True for reports/NAME.html, or False for none.
+        progress: whether to show a progress bar on standard error.
+
+    Raises:
+        InputError: before anything has run or been written.
+    """
+    resources = Resources(device, kernels, workers, gpus_per_worker)
+    plan = _Plan.of(space, overrides, store)
+    page = None
+    if report:
+        page = check_output(
+            Path("reports", f"{plan.space.name}.html") if report is True else report
+        )
+    if plan.shapes and device == "cuda":
+        resources.choose_device(local_gpus())
+    try:
+        plan.store.write_manifest(plan.manifest)
+    except ExplorerError as error:
+        raise InputError(str(error)) from None
+    tally = Tally(plan.missing, progress)
+    if plan.shapes:
+        with tally:
+            _train(plan, resources, tally)
+    tables = Tables([Store(plan.store.folder.name)], sweep=plan.manifest)
+    if page:
+        write_report(tables, plan.space.name, page)
+    return SweepResult(
+        store=plan.store.folder.name,
+        report=page,
+        planned=plan.planned,
+        ran=tally.statuses.total(),
+        errors=dict(tally.errors.most_common()),
+        sensitivity=tables.sensitivity,
+        scaling=tables.scaling,
+    )
+
+
+def dry_run(
+    space: Space,
+    *,
+    store: str | Path | None = None,
+    overrides: Iterable[str] = (),
+    device: str = "auto",
+    kernels: str = "auto",
+    workers: int | None = None,
+    gpus_per_worker: float = 1.0,
+) -> DryRun:
+    """Count what `sweep` would train, and time a few steps. Starts no Ray, writes no store."""
+    resources = Resources(device, kernels, workers, gpus_per_worker)
+    plan = _Plan.of(space, overrides, store)
+    work: dict[str, Any] = {}
+    if plan.shapes:
+        from explorer.sweeps.forecast import forecast
+
+        packs, capacity, seconds = forecast(plan.shapes, resources)
+        work = {
+            "packs": packs,
+            "workers": capacity.workers,
+            "device": capacity.device,
+            "seconds": seconds,
+        }
+    return DryRun(
+        store=plan.store.folder.name,
+        planned=plan.planned,
+        stored=plan.planned - plan.missing,
+        missing=plan.missing,
+        **work,
+    )
+
+
+@dataclass(frozen=True)
+class _Plan:
+    space: SearchSpace
+    manifest: Manifest
+    store: Store
+    shapes: list[Shape]
+
+    @classmethod
+    def of(cls, source: Space, overrides: Iterable[str], location: str | Path | None) -> "_Plan":
+        space = load_space(source, [overrides] if isinstance(overrides, str) else overrides)
+        store = Store(location or Path("runs", space.name))
+        _ = store.manifests  # refuses a store of a newer format
+        manifest = Manifest.of(space)
+        shapes = missing_shapes(space, manifest, store)
+        for note in space.notes():
+            _log.warning(note)
+        return cls(space, manifest, store, shapes)
+
+    @property
+    def planned(self) -> int:
+        return len(self.manifest.curve_ids) * len(self.space.lrs) * len(self.space.seeds)
+
+    @property
+    def missing(self) -> int:
+        return sum(shape.missing for shape in self.shapes)
+
+
+def _train(plan: _Plan, resources: Resources, tally: Tally) -> None:
+    # Torch and Ray take seconds to import, which a refusal or a finished sweep should not pay.
+    from explorer.sweeps.dispatch import Dispatcher
+    from explorer.sweeps.local_ray import local_ray
+    from explorer.sweeps.planner import Planner
+    from explorer.sweeps.tuning import run_on_tune
+
+    dispatcher = Dispatcher(Planner(plan.shapes), plan.store, plan.manifest.sweep_id, tally)
+    with local_ray():
+        run_on_tune(dispatcher, resources, plan.space.files)

@@ -1,0 +1,86 @@
+"""Frames as text for people, or as files for programs."""
+
+import io
+from collections.abc import Container, Iterable, Sequence
+from typing import Any
+
+import polars as pl
+import polars.selectors as cs
+from rich.cells import cell_len
+
+from explorer.errors import InputError
+
+FORMATS = ("table", "csv", "json", "parquet")
+MAX_TABLE_ROWS = 1000
+
+
+def table_text(
+    header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Container[int]
+) -> str:
+    """Align columns, and never cut or wrap a value: a cut number is a wrong one."""
+    lines = [[_printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["─" * width for width in widths])
+
+    def aligned(index: int, cell: str) -> str:
+        gap = " " * (widths[index] - cell_len(cell))
+        return gap + cell if index in numeric else cell + gap
+
+    return "".join(
+        "  ".join(aligned(*cell) for cell in enumerate(line)).rstrip() + "\n" for line in lines
+    )
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Container[int] = ()
+) -> None:
+    print(table_text(header, rows, numeric), end="")
+
+
+def encode(frame: pl.DataFrame, form: str) -> bytes:
+    if form == "table":
+        return _as_table(frame).encode()
+    buffer = io.BytesIO()
+    try:
+        if form == "csv":
+            _defused(frame).write_csv(buffer)
+        elif form == "json":
+            frame.write_json(buffer)
+            buffer.write(b"\n")
+        else:
+            frame.write_parquet(buffer)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(
+            f"Cannot write this result as {form}: {error}. Use --format json."
+        ) from None
+    return buffer.getvalue()
+
+
+def _as_table(frame: pl.DataFrame) -> str:
+    numeric = [index for index, dtype in enumerate(frame.dtypes) if dtype.is_numeric()]
+    rows = ([_cell(value) for value in row] for row in frame.head(MAX_TABLE_ROWS).iter_rows())
+    text = table_text(frame.columns, rows, numeric)
+    if frame.height > MAX_TABLE_ROWS:
+        text += f"… {frame.height - MAX_TABLE_ROWS:,} more rows; --format csv gives them all.\n"
+    return text
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e9 else f"{value:.4g}"
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    return str(value)
+
+
+def _printable(text: str) -> str:
+    """Show control characters, so that a label cannot break a row or drive the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _defused(frame: pl.DataFrame) -> pl.DataFrame:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    formula = r"^([=+\-@\t\r])"
+    names = pl.Series(frame.columns, dtype=pl.String).str.replace(formula, "'$1")
+    safe = frame.with_columns(cs.string().str.replace(formula, "'$1"))
+    return safe.rename(dict(zip(frame.columns, names, strict=True)))

@@ -1,0 +1,107 @@
+"""`explorer sweep`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import explorer
+
+if TYPE_CHECKING:
+    from explorer import DryRun, SweepResult
+
+_SHOWN_ERRORS = 5
+
+
+def sweep(
+    space: Annotated[str, Argument(help="A YAML file, or the name of a bundled search space.")],
+    store: Annotated[
+        str | None, Option(help="Where trials are kept.", show_default="runs/NAME")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change one value, as in training.steps=100."),
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Count trials and packs, and estimate the time.")
+    ] = False,
+    device: Annotated[str, Option(help="cpu, cuda, or auto for CUDA if there are GPUs.")] = "auto",
+    workers: Annotated[
+        int | None, Option(help="The most packs to train at once.", show_default="all that fit")
+    ] = None,
+    gpus_per_worker: Annotated[float, Option(help="The share of a card for each worker.")] = 1.0,
+    kernels: Annotated[str, Option(help="auto, or reference for plain torch loops.")] = "auto",
+    report: Annotated[
+        Path | None, Option(help="The report's file.", show_default="reports/NAME.html")
+    ] = None,
+    no_report: Annotated[bool, Option("--no-report", help="Write no report.")] = False,
+) -> None:
+    """Train the trials of a search space that the store lacks, and write its report."""
+    if report and no_report:
+        raise explorer.InputError("--report and --no-report contradict each other. Keep one.")
+    options: dict[str, Any] = {
+        "store": store,
+        "overrides": overrides or (),
+        "device": device.lower(),
+        "kernels": kernels.lower(),
+        "workers": workers,
+        "gpus_per_worker": gpus_per_worker,
+    }
+    if dry_run:
+        _print_dry_run(explorer.dry_run(space, **options))
+        return
+    try:
+        result = explorer.sweep(space, report=report or not no_report, **options)
+    except KeyboardInterrupt:
+        print(
+            "Interrupted. Finished packs are in the store: run the same command to go on.",
+            file=sys.stderr,
+        )
+        raise typer.Exit(130) from None
+    _print_result(result)
+    if result.errors:
+        raise typer.Exit(1)
+
+
+def _print_dry_run(plan: "DryRun") -> None:
+    print(
+        f"{plan.planned:,} trials: {plan.stored:,} already in {plan.store}, {plan.missing:,} to run"
+    )
+    if plan.missing:
+        packs, workers = (
+            _counted(plan.packs, "pack"),
+            _counted(plan.workers, f"{plan.device} worker"),
+        )
+        print(f"{packs} on {workers} of this machine")
+        print(f"About {_duration(plan.seconds)} of training; less if trials diverge")
+
+
+def _print_result(result: "SweepResult") -> None:
+    from explorer.cli.findings import print_findings
+
+    if not result.ran:
+        print(f"All {result.planned:,} trials are already in {result.store}.", file=sys.stderr)
+    print_findings(result.sensitivity, result.scaling)
+    print(f"Store:  {result.store}")
+    if result.report:
+        print(f"Report: {result.report}")
+    for error, count in list(result.errors.items())[:_SHOWN_ERRORS]:
+        print(f"{_counted(count, 'trial')} failed: {error}", file=sys.stderr)
+    if result.errors:
+        print(
+            "The `error` column of `trials` has every cause. The same command tries them again.",
+            file=sys.stderr,
+        )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * size:
+            return _counted(round(seconds / size), unit)
+    return _counted(max(round(seconds), 1), "second")

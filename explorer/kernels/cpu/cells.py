@@ -1,0 +1,108 @@
+"""The element-wise part of one step of each dense recurrence, and its gradient.
+
+A row of `gates` has four slots of `width` lanes: i, f, g, o for the LSTM, and n, r, z, m for the
+GRU, where m is the state's share of the candidate. The forward step turns each slot into its
+activation, which the backward step reads. `delta` gets the gradient of each slot's input.
+"""
+
+from typing import Any
+
+from explorer.kernels.cpu.activations import sigmoid, tanh
+from explorer.kernels.cpu.compiling import helper
+from explorer.kernels.cpu.simd import LANES, load, store
+
+
+@helper
+def tanh_forward(state: Any, size: int) -> None:
+    for at in range(0, size, LANES):
+        store(state + at, tanh(load(state + at)))
+
+
+@helper
+def plain_backward(delta: Any, d_state: Any, state: Any, size: int, squashed: bool) -> None:
+    for at in range(0, size, LANES):
+        gradient = load(d_state + at)
+        if squashed:
+            value = load(state + at)
+            gradient = gradient * (1.0 - value * value)
+        store(delta + at, gradient)
+        store(d_state + at, 0.0)
+
+
+@helper
+def gru_forward(gates: Any, previous: Any, state: Any, batch: int, width: int) -> None:
+    # Two passes keep each chain of dependent instructions short enough to overlap the next.
+    for row in range(batch):
+        for at in range((4 * row + 1) * width, (4 * row + 3) * width, LANES):
+            store(gates + at, sigmoid(load(gates + at)))
+    for row in range(batch):
+        for unit in range(0, width, LANES):
+            slot, at = gates + (4 * row * width + unit), row * width + unit
+            candidate = tanh(load(slot) + load(slot + width) * load(slot + 3 * width))
+            store(slot, candidate)
+            store(
+                state + at, candidate + load(slot + 2 * width) * (load(previous + at) - candidate)
+            )
+
+
+@helper
+def gru_backward(
+    delta: Any, d_state: Any, gates: Any, previous: Any, batch: int, width: int
+) -> None:
+    for row in range(batch):
+        for unit in range(0, width, LANES):
+            first, at = 4 * row * width + unit, row * width + unit
+            slot, out = gates + first, delta + first
+            candidate, reset, update = load(slot), load(slot + width), load(slot + 2 * width)
+            gradient = load(d_state + at)
+            written = gradient * (1.0 - update)
+            d_candidate = written * (1.0 - candidate * candidate)
+            store(out, d_candidate)
+            store(out + width, d_candidate * load(slot + 3 * width) * reset * (1.0 - reset))
+            store(out + 2 * width, written * (load(previous + at) - candidate) * update)
+            store(out + 3 * width, d_candidate * reset)
+            store(d_state + at, gradient * update)
+
+
+@helper
+def lstm_forward(
+    gates: Any, previous: Any, memory: Any, state: Any, batch: int, width: int
+) -> None:
+    for row in range(batch):
+        for unit in range(0, width, LANES):
+            slot, at = gates + (4 * row * width + unit), row * width + unit
+            write, forget = sigmoid(load(slot)), sigmoid(load(slot + width))
+            candidate = tanh(load(slot + 2 * width))
+            store(slot, write)
+            store(slot + width, forget)
+            store(slot + 2 * width, candidate)
+            store(memory + at, forget * load(previous + at) + write * candidate)
+    for row in range(batch):
+        for unit in range(0, width, LANES):
+            slot, at = gates + ((4 * row + 3) * width + unit), row * width + unit
+            read = sigmoid(load(slot))
+            store(slot, read)
+            store(state + at, read * tanh(load(memory + at)))
+
+
+@helper
+def lstm_backward(
+    delta: Any, d_state: Any, d_memory: Any, gates: Any, previous: Any, batch: int, width: int
+) -> None:
+    """`previous` is the memory before this step, and the memory after it comes next."""
+    for row in range(batch):
+        for unit in range(0, width, LANES):
+            first, at = 4 * row * width + unit, row * width + unit
+            slot, out = gates + first, delta + first
+            write, forget = load(slot), load(slot + width)
+            candidate, read = load(slot + 2 * width), load(slot + 3 * width)
+            squashed = tanh(load(previous + (batch * width + at)))
+            shown = load(d_state + at) * read
+            gradient = load(d_memory + at) + shown * (1.0 - squashed * squashed)
+            written, kept = gradient * write, gradient * forget
+            store(out, written * candidate * (1.0 - write))
+            store(out + width, kept * load(previous + at) * (1.0 - forget))
+            store(out + 2 * width, written * (1.0 - candidate * candidate))
+            store(out + 3 * width, shown * squashed * (1.0 - read))
+            store(d_memory + at, kept)
+            store(d_state + at, 0.0)

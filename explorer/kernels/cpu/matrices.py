@@ -1,0 +1,140 @@
+"""Small matrix products, tiled into registers, and the padded layout that they work on.
+
+A BLAS call costs more than the whole product at the sizes inside one step of a recurrence.
+Every matrix is a pointer and the distance between its rows.
+"""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from explorer.kernels.cpu.compiling import helper, inlined
+from explorer.kernels.cpu.simd import (
+    LANES,
+    emit_load,
+    emit_splat,
+    emit_store,
+    load,
+    pointer,
+    store,
+)
+
+# Tiles, as rows and then widths in vectors, largest first. Their sums must fit in the registers.
+_TILES = {8: (2, 1), 4: (4, 2, 1), 2: (4, 2, 1), 1: (4, 2, 1)}
+if LANES < 16:
+    _TILES = {4: (2, 1), 2: (4, 2, 1), 1: (4, 2, 1)}
+
+
+def _emit_tile(builder: Any, operands: Any, row: Any, column: Any, height: int, width: int) -> None:
+    out, out_row, start, start_row, left, left_row, left_step, right, right_row = operands[:9]
+    depth, number = operands[-1], cgutils.intp_t
+
+    def at(matrix: Any, stride: Any, index: Any, offset: Any) -> Any:
+        return builder.gep(matrix, [builder.add(builder.mul(index, stride), offset)])
+
+    rows = [builder.add(row, number(i)) for i in range(height)]
+    columns = [builder.add(column, number(j * LANES)) for j in range(width)]
+    sums = {
+        (i, j): cgutils.alloca_once_value(builder, emit_load(builder, at(start, start_row, r, c)))
+        for i, r in enumerate(rows)
+        for j, c in enumerate(columns)
+    }
+    with cgutils.for_range(builder, depth) as loop:
+        vectors = [emit_load(builder, at(right, right_row, loop.index, c)) for c in columns]
+        for i, r in enumerate(rows):
+            scalar = builder.load(at(left, left_row, r, builder.mul(loop.index, left_step)))
+            factor = emit_splat(builder, scalar)
+            for j, vector in enumerate(vectors):
+                term = builder.fmul(factor, vector, flags=["contract"])
+                total = builder.fadd(builder.load(sums[i, j]), term, flags=["contract"])
+                builder.store(total, sums[i, j])
+    for (i, j), total in sums.items():
+        emit_store(builder, at(out, out_row, rows[i], columns[j]), builder.load(total))
+
+
+def _emit_cover(builder: Any, length: Any, sizes: list[int]) -> Any:
+    """Yield (start, size) inside one loop for each size; together they cover the length."""
+    begin = cgutils.intp_t(0)
+    for size in sizes:
+        step = cgutils.intp_t(size)
+        end = builder.sub(length, builder.srem(length, step))
+        with cgutils.for_range_slice(builder, begin, end, step) as (index, _):
+            yield index, size
+        begin = end
+
+
+@intrinsic
+def _product(typing_context: Any, operands: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = cgutils.unpack_tuple(builder, values[0])
+        rows, columns = operands[9:11]
+        for row, height in _emit_cover(builder, rows, list(_TILES)):
+            widths = [LANES * vectors for vectors in _TILES[height]]
+            for column, width in _emit_cover(builder, columns, widths):
+                _emit_tile(builder, operands, row, column, height, width // LANES)
+        return context.get_dummy_value()
+
+    return types.none(operands), emit
+
+
+@helper
+def _multiply(operands: Any) -> None:
+    _product(operands)
+
+
+@inlined
+def multiply(out: Any, start: Any, left: Any, right: Any, shape: Any) -> None:
+    """out = start + left·right, for shape (rows, columns, depth); columns are whole vectors.
+
+    A `start` whose rows are 0 apart is a bias.
+    """
+    _multiply((*out, *start, *left, 1, *right, *shape))
+
+
+@inlined
+def add_outer(out: Any, left: Any, right: Any, shape: Any) -> None:
+    """out += leftᵀ·right, for shape (rows, columns, depth): the gradient of a weight matrix."""
+    _multiply((*out, *out, left[0], 1, left[1], *right, *shape))
+
+
+@helper
+def clear(target: Any, size: int) -> None:
+    for index in range(0, size, LANES):
+        store(target + index, 0.0)
+
+
+@helper
+def move(target: Any, source: Any, size: int) -> None:
+    for index in range(0, size, LANES):
+        store(target + index, load(source + index))
+
+
+@helper
+def add(target: Any, source: Any, size: int) -> None:
+    for index in range(0, size, LANES):
+        store(target + index, load(target + index) + load(source + index))
+
+
+@helper
+def copy(target: Any, source: Any, shape: Any) -> None:
+    """Copy a (blocks, rows, columns) array; each side is (pointer, and those three strides)."""
+    for block in range(shape[0]):
+        for column in range(shape[2]):
+            to = target[0] + (block * target[1] + column * target[3])
+            of = source[0] + (block * source[1] + column * source[3])
+            for row in range(shape[1]):
+                to[row * target[2]] = of[row * source[2]]
+
+
+@inlined
+def step_of(array: Any, trial: int, step: int) -> Any:
+    """A step of a (trial, time, batch, feature) array. A short axis is reused, as a ring."""
+    trials, steps, batch, features = array.shape
+    return pointer(array) + ((trial % trials) * steps + step % steps) * batch * features
+
+
+def steps_in_cache(batch: int, row: int) -> int:
+    """How many steps to handle at once, so that their rows fill about half the fastest cache."""
+    return max(1, 4096 // (batch * row))

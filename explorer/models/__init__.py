@@ -1,0 +1,5 @@
+"""Architectures, batched over the trials of a pack."""
+
+from explorer.models.network import Network
+
+__all__ = ["Network"]

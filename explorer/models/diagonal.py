@@ -1,0 +1,81 @@
+"""Complex diagonal recurrences (Orvieto et al. 2023; Zucchet & Orvieto 2024, arXiv:2405.21064)."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from explorer.catalog import architectures
+from explorer.kernels.linear import linear
+from explorer.models.layer import Arrays, Call, Layer, Weights
+
+# The LRU takes logarithms of −ln|λ| and of the angle, so neither may be zero.
+_MARGIN = 1e-9
+
+
+class ComplexDiagonal(Layer):
+    """h_t = λ ⊙ h_{t−1} + γ ⊙ B x_t and y_t = Re(C h_t) + D x_t, learning Re λ and Im λ.
+
+    |λ|² starts uniform between the squares of the modulus range. γ is 1 unless `normalize`, when
+    it is learned from √(1−|λ|²). The parts of B have variance 1/(2·in), those of C 1/hidden, and
+    D is zero. Complex weights are real parts followed by imaginary ones, and C is held conjugated.
+    """
+
+    maps_to_output = True
+
+    def __init__(self, options: architectures.Diagonal, input_size: int, output_size: int) -> None:
+        self.options = options
+        self.activations = stacked = 2 * options.hidden
+        self.shapes = {
+            "decay": (stacked,),
+            "B": (stacked, input_size),
+            "C": (output_size, stacked),
+            "D": (output_size, input_size),
+        }
+        if options.normalize:
+            self.shapes["gamma"] = (options.hidden,)
+
+    def initialize(self, rng: np.random.Generator) -> Arrays:
+        options, shapes = self.options, self.shapes
+        squared = rng.uniform(options.min_modulus**2, options.max_modulus**2, options.hidden)
+        modulus = np.sqrt(squared).clip(_MARGIN, 1 - _MARGIN)
+        angle = rng.uniform(options.min_angle, options.max_angle, options.hidden) % (2 * np.pi)
+        weights = {
+            **self._encode(modulus, angle.clip(_MARGIN), np.sqrt(1 - modulus**2)),
+            "B": rng.normal(0, (2 * shapes["B"][1]) ** -0.5, shapes["B"]),
+            "C": rng.normal(0, options.hidden**-0.5, shapes["C"]),
+            "D": np.zeros(shapes["D"]),
+        }
+        return {name: weights[name] for name in shapes}
+
+    def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        driving = weights["B"]
+        if self.options.normalize:
+            driving = driving * self._gamma(weights["gamma"]).repeat(1, 2)[..., None]
+        decay = self._decay(weights["decay"])
+        outputs = call.kernels.diagonal(inputs, decay, driving, weights["C"], call.keep)
+        return outputs + linear(inputs[:, -call.keep :], weights["D"])
+
+    def _encode(self, modulus: np.ndarray, angle: np.ndarray, gamma: np.ndarray) -> Arrays:
+        parts = modulus * np.cos(angle), modulus * np.sin(angle)
+        return {"decay": np.concatenate(parts), "gamma": gamma}
+
+    def _decay(self, learned: Tensor) -> Tensor:
+        return learned
+
+    def _gamma(self, learned: Tensor) -> Tensor:
+        return learned
+
+
+class Lru(ComplexDiagonal):
+    """The same layer, learning logarithms: λ = exp(−exp ν + i·exp θ) and γ = exp g."""
+
+    def _encode(self, modulus: np.ndarray, angle: np.ndarray, gamma: np.ndarray) -> Arrays:
+        return {"decay": np.log(np.concatenate([-np.log(modulus), angle])), "gamma": np.log(gamma)}
+
+    def _decay(self, learned: Tensor) -> Tensor:
+        rate, angle = learned.exp().chunk(2, -1)
+        modulus = (-rate).exp()
+        return torch.cat([modulus * angle.cos(), modulus * angle.sin()], -1)
+
+    def _gamma(self, learned: Tensor) -> Tensor:
+        return learned.exp()

@@ -1,0 +1,26 @@
+"""Adam (Kingma & Ba 2015) and AdamW (Loshchilov & Hutter 2019)."""
+
+from torch import Tensor
+
+from explorer.optim.optimizer import Optimizer
+
+
+class Adam(Optimizer):
+    """w ← w − lr·m̂/(√v̂ + ε), where m̂ and v̂ are bias-corrected averages of g and g²."""
+
+    buffers = ("mean", "square")
+
+    def change(self, gradient: Tensor, lr: Tensor, step: Tensor) -> Tensor:
+        betas = self.exact("betas")
+        mean_rate, square_rate = (1 - betas).to(lr.dtype).split(1, 1)
+        mean_mass, square_mass = (1 - betas**step).to(lr.dtype).split(1, 1)
+        mean = self.state["mean"].lerp_(gradient, mean_rate)
+        square = self.state["square"].lerp_(gradient * gradient, square_rate)
+        scale = (square / square_mass).sqrt_().add_(self.setting("eps"))
+        return (mean / scale).mul_(lr / mean_mass)
+
+
+class AdamW(Adam):
+    """Adam, with w ← w − lr·weight_decay·w kept out of the averages."""
+
+    decoupled_decay = True

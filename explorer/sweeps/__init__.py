@@ -1,0 +1,1 @@
+"""Running a search space: planning its packs, and spreading them over Ray Tune's workers."""

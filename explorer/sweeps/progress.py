@@ -1,0 +1,62 @@
+"""The one progress bar of a sweep, on standard error."""
+
+import time
+from collections import Counter
+from datetime import timedelta
+from typing import Self
+
+import polars as pl
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+# Where no bar can be redrawn, as in a job's log, a line is printed this often.
+LOG_SECONDS = 30.0
+
+
+class Tally:
+    """Counts the trials that a sweep stores, and shows the count if asked to."""
+
+    def __init__(self, total: int, visible: bool) -> None:
+        self.total = total
+        self.statuses: Counter[str] = Counter()
+        self.errors: Counter[str] = Counter()
+        self.training_seconds = 0.0
+        self._started = self._logged = time.monotonic()
+        self._console = Console(stderr=True, quiet=not visible)
+        self._live = visible and (self._console.is_interactive or self._console.is_jupyter)
+        text = TextColumn("{task.description}")
+        self._bar = Progress(BarColumn(16), text, console=self._console, disable=not self._live)
+        self._task = self._bar.add_task(f"0/{total:,} trials · starting workers", total=total)
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def add(self, trials: pl.DataFrame, share_left: float) -> None:
+        """`share_left` is of the work, not of the trials: the slow ones run first."""
+        self.statuses.update(trials["status"])
+        if "error" in trials.columns:
+            self.errors.update(trials["error"].drop_nulls())
+        else:
+            self.training_seconds += float(trials["seconds"].sum())
+        done, now = self.statuses.total(), time.monotonic()
+        elapsed = now - self._started
+        left = elapsed * share_left / max(1 - share_left, 1e-9)
+        clock = f"{_clock(left)} left" if done < self.total else f"took {_clock(elapsed)}"
+        line = (
+            f"{done:,}/{self.total:,} trials · {self.statuses['diverged']:,} diverged · "
+            f"{self.statuses['failed']:,} failed · {done / elapsed:,.1f}/s · {clock}"
+        )
+        self._bar.update(self._task, completed=done, description=line)
+        if not self._live and (now - self._logged > LOG_SECONDS or done == self.total):
+            self._logged = now
+            self._console.print(line, highlight=False, soft_wrap=True)
+
+
+def _clock(seconds: float) -> timedelta:
+    return timedelta(seconds=round(min(seconds, 1e9)))

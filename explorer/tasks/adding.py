@@ -1,0 +1,33 @@
+"""Add the two marked values of a sequence (Hochreiter & Schmidhuber 1997)."""
+
+import numpy as np
+
+from explorer.catalog import tasks
+from explorer.tasks.objectives import SquaredError
+from explorer.tasks.task import Examples, Task
+
+
+class Adding(Task):
+    """Two channels: values from U(0, 1), and a mark in each half. The sum is due at the end."""
+
+    objective = SquaredError()
+    input_size, output_size, scored = 2, 1, 1
+
+    def __init__(self, options: tasks.Adding, memory: float, seed: int) -> None:
+        self.length = int(memory)
+
+    def sample(self, rng: np.random.Generator, count: int) -> Examples:
+        inputs = np.zeros((count, self.length, 2), np.float32)
+        inputs[..., 0] = rng.random((count, self.length), np.float32)
+        half, rows = self.length // 2, np.arange(count)[:, None]
+        marked = rng.integers((0, half), (half, self.length), (count, 2))
+        inputs[rows, marked, 1] = 1
+        return inputs, inputs[rows, marked, 0].sum(1).reshape(count, 1, 1)
+
+    @property
+    def baseline(self) -> float:
+        return 1 / 6  # the variance of the sum
+
+    @property
+    def target(self) -> float:
+        return 1 / 24  # half of the 1/12 that remembering only one value gives

@@ -1,0 +1,33 @@
+"""Repeat some symbols after a delay (Arjovsky et al. 2016, in the form that S4 uses)."""
+
+import math
+
+import numpy as np
+
+from explorer.catalog import tasks
+from explorer.tasks.objectives import CrossEntropy
+from explorer.tasks.task import Examples, Task
+
+
+class Copy(Task):
+    """`items` symbols, `memory` blanks, then `items` markers at which the symbols are due.
+
+    Token 0 is the blank, 1 to `symbols` are data, and the last is the marker.
+    """
+
+    objective = CrossEntropy()
+
+    def __init__(self, options: tasks.Copy, memory: float, seed: int) -> None:
+        self.input_size, self.output_size = options.symbols + 2, options.symbols
+        self.length, self.scored = int(memory) + 2 * options.items, options.items
+
+    def sample(self, rng: np.random.Generator, count: int) -> Examples:
+        answers = rng.integers(self.output_size, size=(count, self.scored))
+        tokens = np.zeros((count, self.length), np.int64)
+        tokens[:, : self.scored] = answers + 1
+        tokens[:, -self.scored :] = self.input_size - 1
+        return tokens, answers
+
+    @property
+    def baseline(self) -> float:
+        return math.log(self.output_size)

@@ -1,0 +1,45 @@
+"""Losses with one value for each trial. Outputs are (trial, time, batch, out)."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+
+class Objective(Protocol):
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
+
+    def accuracy(self, outputs: Tensor, targets: Tensor) -> Tensor | None: ...
+
+
+@dataclass(frozen=True)
+class SquaredError:
+    """`factor` times the mean squared error."""
+
+    factor: float = 1.0
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        errors = outputs - targets
+        return (errors * errors).flatten(1).mean(1) * self.factor
+
+    def accuracy(self, outputs: Tensor, targets: Tensor) -> None:
+        return None
+
+
+class CrossEntropy:
+    """In nats, over the positions whose class is not negative.
+
+    Every sequence of a task has equally many such positions, so means of batches can be averaged.
+    """
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        classes = targets.clamp(min=0).expand(outputs.shape[:-1])
+        surprise = -outputs.log_softmax(-1).gather(-1, classes[..., None])[..., 0]
+        return _mean_where(surprise, targets >= 0)
+
+    def accuracy(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return _mean_where((outputs.argmax(-1) == targets).to(outputs.dtype), targets >= 0)
+
+
+def _mean_where(values: Tensor, counted: Tensor) -> Tensor:
+    return (values * counted).flatten(1).sum(1) / counted.flatten(1).sum(1)

@@ -1,0 +1,77 @@
+"""What a pack of some shape should cost in memory and time, worked out without training it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import psutil
+import torch
+
+from explorer.models import Network
+from explorer.space import Curve
+from explorer.tasks import build_task
+from explorer.training.feed import BLOCK
+
+# Fitted to the compiled kernels on one CPU core. Packs are cut by the ratios alone, and
+# `--dry-run` scales the total by timing this machine.
+_SECONDS_PER_WEIGHT_AND_TOKEN = 0.06e-9
+_SECONDS_PER_TOKEN_AND_LAYER = 12e-9
+_SECONDS_PER_STEP_AND_LAYER = 0.2e-3
+# With the interpreter, torch and cached data, this keeps a CPU worker under 1.5 GB.
+CPU_PACK_BYTES = 400 << 20
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A pack of n trials takes `pack_seconds + n·trial_seconds`, and likewise for bytes."""
+
+    pack_seconds: float
+    trial_seconds: float
+    seed_bytes: int
+    trial_bytes: int
+
+    def seconds(self, trials: int) -> float:
+        return self.pack_seconds + trials * self.trial_seconds
+
+    def bytes(self, trials: int, seeds: int) -> int:
+        return seeds * self.seed_bytes + trials * self.trial_bytes
+
+    def trials_within(self, budget: int, trials_per_seed: int) -> int:
+        """The most trials that fit in so many bytes, and at least one."""
+        each = self.trial_bytes + self.seed_bytes / trials_per_seed
+        return max(1, int((budget - self.seed_bytes) / each))
+
+
+def estimate_cost(curve: Curve, files: Mapping[str, bytes]) -> Cost:
+    curve = curve.resolved()
+    training, layers = curve.training, curve.architecture.layers
+    task = build_task(curve.task, curve.memory, 0, files)
+    network = Network(curve.architecture, task.input_size, task.output_size)
+    tokens = training.batch_size * task.length
+    # An evaluation runs forward only, which is a third of the work.
+    evaluations = training.steps / training.eval_every + 1
+    passes = training.steps + evaluations * curve.task.eval_size / training.batch_size / 3
+    per_token = _SECONDS_PER_WEIGHT_AND_TOKEN * network.size + _SECONDS_PER_TOKEN_AND_LAYER * layers
+    # Activations and their gradients; inputs and outputs at the larger size of an evaluation.
+    ends = 4 * (task.input_size + 3 * task.output_size * task.scored / task.length)
+    floats = tokens * (2 * network.activations + ends) + 10 * network.size + 4 * training.steps
+    sequences = 3 * BLOCK * training.batch_size + 2 * curve.task.eval_size
+    return Cost(
+        pack_seconds=training.steps * _SECONDS_PER_STEP_AND_LAYER * (layers + 1),
+        trial_seconds=passes * tokens * per_token,
+        seed_bytes=sequences * task.sequence_bytes,
+        trial_bytes=int(4 * floats),
+    )
+
+
+def free_bytes(device: str) -> int:
+    """The memory that a pack could use now, counting what torch holds for reuse."""
+    if torch.device(device).type != "cuda":
+        return psutil.virtual_memory().available
+    return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
+
+
+def pack_budget(device: str, gpu_share: float) -> int:
+    """The memory to plan a pack for. Half a card leaves room for the estimate to be wrong."""
+    if device != "cuda":
+        return CPU_PACK_BYTES
+    return int(min(torch.cuda.mem_get_info()[1] * gpu_share, free_bytes(device)) / 2)

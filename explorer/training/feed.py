@@ -1,0 +1,113 @@
+"""A pack's data: made on the host once for each seed, and moved a block of steps at a time."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from explorer.optim import lr_factors
+from explorer.space import Curve
+from explorer.streams import stream
+from explorer.tasks import build_task
+from explorer.tasks.task import Examples
+
+# Steps drawn from one stream. It is part of what a seed means, so it never changes.
+BLOCK = 16
+# Evaluation keeps no activations, so this many batches at once need no more memory than training.
+EVAL_BATCHES = 4
+CACHE_BYTES = 256 << 20
+
+Batch = dict[str, Tensor]
+
+
+class _Cache:
+    """The latest data of this process. The next pack usually differs only in its model or lrs."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[Hashable, tuple[Tensor, ...]] = OrderedDict()
+        self._bytes = 0
+
+    def get(self, key: Hashable, make: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+        if key not in self._entries:
+            self._entries[key] = make()
+            self._bytes += sum(tensor.nbytes for tensor in self._entries[key])
+        self._entries.move_to_end(key)
+        entry = self._entries[key]
+        while self._bytes > CACHE_BYTES:
+            self._bytes -= sum(tensor.nbytes for tensor in self._entries.popitem(last=False)[1])
+        return entry
+
+
+_cache = _Cache()
+
+
+class Feed:
+    """Batches shaped (seed, time, batch, ...), for a curve whose options hold no `auto`."""
+
+    def __init__(
+        self, curve: Curve, seeds: Sequence[int], files: Mapping[str, bytes], device: torch.device
+    ) -> None:
+        self.tasks = {seed: build_task(curve.task, curve.memory, seed, files) for seed in seeds}
+        self._curve, self._device = curve, device
+        self._factors = torch.from_numpy(lr_factors(curve.training)).float()
+
+    def block(self, index: int) -> list[Batch]:
+        """The batches of steps index·BLOCK + 1 onwards, with each step's number and lr factor."""
+        factors = self._factors[index * BLOCK : (index + 1) * BLOCK]
+        if not len(factors):
+            return []
+        columns = self._for_each_seed(index, partial(self._draw_block, index)) | {
+            "lr_factor": self._moved(factors),
+            "step": self._moved(torch.arange(1, len(factors) + 1).double() + index * BLOCK),
+        }
+        steps = zip(*(column[: len(factors)] for column in columns.values()), strict=True)
+        return [dict(zip(columns, values, strict=True)) for values in steps]
+
+    def held_out(self) -> Iterator[tuple[float, Batch]]:
+        """The held-out set in pieces, each with its share of the whole."""
+        count, size = self._curve.task.eval_size, EVAL_BATCHES * self._curve.training.batch_size
+        for start in range(0, count, size):
+            piece = {
+                name: data[0, :, :, start : start + size] for name, data in self._held_out.items()
+            }
+            yield min(size, count - start) / count, piece
+
+    @cached_property
+    def _held_out(self) -> Batch:
+        count = self._curve.task.eval_size
+        return self._for_each_seed(
+            "held out", lambda seed: _time_major(self.tasks[seed].held_out(seed, count), 1)
+        )
+
+    def _draw_block(self, index: int, seed: int) -> tuple[Tensor, ...]:
+        count = BLOCK * self._curve.training.batch_size
+        return _time_major(self.tasks[seed].sample(stream(seed, "batches", index), count), BLOCK)
+
+    def _for_each_seed(self, part: Hashable, make: Callable[[int], tuple[Tensor, ...]]) -> Batch:
+        key = self._curve.task, self._curve.memory, self._curve.training.batch_size, part
+        drawn = [_cache.get((*key, seed), partial(make, seed)) for seed in self.tasks]
+        inputs, targets = (
+            self._moved(torch.stack(column, 1) if len(column) > 1 else column[0][:, None])
+            for column in zip(*drawn, strict=True)
+        )
+        return {"inputs": inputs, "targets": targets}
+
+    def _moved(self, tensor: Tensor) -> Tensor:
+        if self._device.type == "cuda":
+            tensor = tensor.pin_memory()  # or the copy would wait for the steps in flight
+        return tensor.to(self._device, non_blocking=True)
+
+
+def _time_major(examples: Examples, steps: int) -> tuple[Tensor, ...]:
+    """(steps·batch, time, ...) arrays as (steps, time, batch, ...) float32 or int64 tensors."""
+    return tuple(
+        torch.from_numpy(
+            array.reshape(steps, -1, *array.shape[1:])
+            .swapaxes(1, 2)
+            .astype(np.float32 if array.dtype.kind == "f" else np.int64, order="C")
+        )
+        for array in examples
+    )

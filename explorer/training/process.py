@@ -1,0 +1,18 @@
+"""Settings for a process that does nothing but train."""
+
+import ctypes
+import platform
+
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def dedicate_process() -> None:
+    """Use one thread, and keep freed memory. Both outlast the call, so it is for workers only."""
+    torch.set_num_threads(1)
+    if platform.libc_ver()[0] == "glibc":
+        # glibc would hand each step's buffers back to the system, and fault them in again.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)

@@ -1,0 +1,47 @@
+"""What a pack's training measured, on the host, in the units that the store keeps."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass
+class Record:
+    """Arrays have one column for each trial, and hold NaN once that trial has been dropped."""
+
+    baseline: np.ndarray
+    target: np.ndarray
+    # The objective is divided by this to give a stored loss.
+    unit: np.ndarray
+    # (steps, trial): the loss on each step's batch before its update, and its gradient's norm.
+    train_loss: np.ndarray
+    grad_norm: np.ndarray
+    parameters: int
+    device: str
+    kernels: str
+    # By the number of steps taken: the held-out loss and accuracy.
+    loss: dict[int, np.ndarray] = field(default_factory=dict)
+    accuracy: dict[int, np.ndarray] = field(default_factory=dict)
+    seconds: float = 0.0
+
+    def add_steps(self, first: int, columns: np.ndarray, figures: np.ndarray) -> None:
+        """Note (step, trial, 2) losses and norms, for the steps after the first `first`."""
+        steps = slice(first, first + len(figures))
+        self.train_loss[steps, columns] = figures[..., 0] / self.unit[columns]
+        self.grad_norm[steps, columns] = figures[..., 1]
+
+    def add_evaluation(self, step: int, columns: np.ndarray, figures: np.ndarray) -> None:
+        both = np.full((len(self.unit), 2), np.nan)
+        both[columns] = figures
+        self.loss[step], self.accuracy[step] = both[:, 0] / self.unit, both[:, 1]
+
+    @property
+    def final_loss(self) -> np.ndarray:
+        return self.loss.get(len(self.train_loss), np.full(len(self.unit), np.nan))
+
+    @property
+    def diverged_step(self) -> np.ndarray:
+        """The first step, from 1, at which something was not finite; 0 if there was none."""
+        broken = ~(np.isfinite(self.train_loss) & np.isfinite(self.grad_norm))
+        broken[-1] |= ~np.isfinite(self.final_loss)
+        return np.where(broken.any(0), broken.argmax(0) + 1, 0)

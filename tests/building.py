@@ -1,0 +1,59 @@
+"""Short ways to make trials and models from the words of a search space."""
+
+import torch
+
+from explorer.kernels import kernels_for
+from explorer.models import Network
+from explorer.models.layer import Call
+from explorer.space import Trial, load_space
+from explorer.training import train_pack
+
+SPACE = {
+    "task": "teacher_student",
+    "memory": 8,
+    "lr": [1e-3],
+    "architecture": "lru",
+    "optimizer": "sgd",
+    "seeds": 1,
+}
+
+
+def space_of(**changes):
+    return load_space(SPACE | changes)
+
+
+def trials_of(space):
+    return [
+        Trial(curve, lr, seed)
+        for curve in space.curves()
+        for seed in space.seeds
+        for lr in space.lrs
+    ]
+
+
+def curve_of(**changes):
+    return next(space_of(**changes).curves())
+
+
+def train(device="cpu", kernels="auto", **changes):
+    space = space_of(**changes)
+    return train_pack(trials_of(space), space.files, device, kernels)
+
+
+def network_of(architecture, input_size, output_size, seeds=(0,), **changes):
+    """Return a network, and float64 parameters with a row for each seed."""
+    options = curve_of(architecture=architecture, **changes).resolved().architecture
+    network = Network(options, input_size, output_size)
+    return network, torch.stack([torch.from_numpy(network.initialize(seed)) for seed in seeds])
+
+
+def outputs_of(network, parameters, inputs, kernels="reference", keep=None):
+    call = Call(kernels_for(inputs.device, kernels), keep or inputs.shape[1])
+    return network(network.unpack(parameters), inputs, call)
+
+
+def assert_near(actual, expected, tolerance):
+    """Compare against the largest value, since a sum's rounding does not shrink with the sum."""
+    assert actual.shape == expected.shape
+    scale = expected.abs().max().item() or 1.0
+    assert (actual.cpu().double() - expected.cpu().double()).abs().max().item() <= tolerance * scale

@@ -1,0 +1,60 @@
+"""The real command line, in a process of its own."""
+
+import os
+import subprocess
+import sys
+import time
+
+import psutil
+
+COMMAND = [sys.executable, "-m", "explorer"]
+
+
+def start(folder, *arguments, **environment):
+    return subprocess.Popen(
+        [*COMMAND, *map(str, arguments)],
+        cwd=folder,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        start_new_session=True,
+    )
+
+
+def finish(process):
+    try:
+        output, errors = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
+
+
+def run(folder, *arguments, **environment):
+    return finish(start(folder, *arguments, **environment))
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
+
+
+def descendants(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def forbidding(folder, *modules):
+    """An environment in which importing any of these modules is an error."""
+    for module in modules:
+        (folder / f"{module}.py").write_text(f"raise SystemExit('imported {module}')")
+    return {"PYTHONPATH": str(folder)}

@@ -1,0 +1,115 @@
+"""Each task's data, and its baseline against a memoryless predictor fitted to that data."""
+
+import math
+from collections import Counter
+from itertools import pairwise
+from pydoc_data.topics import topics
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+
+from explorer.tasks import build_task
+from explorer.tasks.teacher_student import shape_spectrum
+from tests.building import space_of, train
+
+
+def posed(task, memory, seed=0):
+    space = space_of(task=task, memory=memory)
+    return build_task(next(space.curves()).resolved().task, memory, seed, space.files)
+
+
+def drawn(task, count=20_000):
+    return task.sample(np.random.default_rng(0), count)
+
+
+def stored_loss(task, outputs, targets):
+    outputs, targets = (
+        torch.from_numpy(array.swapaxes(0, 1))[None] for array in (outputs, targets)
+    )
+    return task.objective.loss(outputs, targets).item() / task.loss_unit
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+@pytest.mark.parametrize(("memory", "seed"), [(1, 0), (2.5, 1), (30, 2)])
+def test_teacher_baseline_is_the_least_squares_fit_to_the_current_input(memory, seed, normalize):
+    task = posed({"name": "teacher_student", "normalize": normalize}, memory, seed)
+    inputs, targets = drawn(task)
+    gain = (inputs * targets).sum() / (inputs**2).sum()
+    assert stored_loss(task, gain * inputs, targets) == approx(task.baseline, rel=0.02)
+    assert task.length == max(32, 3 * memory)
+    if normalize:
+        assert (task.baseline, task.target, np.mean(targets**2)) == approx((1, 0.5, 1), rel=0.02)
+
+
+def test_teacher_output_is_the_causal_convolution_of_its_input():
+    task = posed("teacher_student", 20)
+    inputs, targets = drawn(task, 1)
+    np.testing.assert_allclose(targets.ravel(), np.convolve(inputs.ravel(), task.response)[:60])
+
+
+def test_teacher_spectrum():
+    shaped = shape_spectrum(np.diag([-0.5, 0.5]), 0.9, np.pi / 2)
+    assert np.diag(shaped) == approx([0, 0.946212], abs=1e-6)
+    shaped = shape_spectrum(np.random.default_rng(0).normal(0, 10**-0.5, (10, 10)), 0.9, np.pi)
+    assert np.abs(np.linalg.eigvals(shaped)).min() > 0.9
+
+
+def test_copy():
+    task = posed({"name": "copy", "items": 3, "symbols": 5}, 4)
+    tokens, answers = drawn(task)
+    assert tokens[0].tolist() == [*(answers[0] + 1), 0, 0, 0, 0, 6, 6, 6]
+    frequencies = np.bincount(answers.ravel()) / answers.size
+    guess = np.broadcast_to(np.log(frequencies), (*answers.shape, 5)).copy()
+    assert stored_loss(task, guess, answers) == approx(task.baseline, rel=1e-3)
+    assert (task.baseline, task.target) == approx((math.log(5), math.log(5) / 2))
+
+
+@pytest.mark.parametrize("length", [2, 31])
+def test_adding(length):
+    task = posed("adding", length)
+    inputs, sums = drawn(task)
+    marks, marked = inputs[..., 1], inputs.prod(-1)
+    assert (marks[:, : length // 2].sum(1) == 1).all() and (marks.sum(1) == 2).all()
+    np.testing.assert_allclose(marked.sum(1), sums.ravel())
+    assert stored_loss(task, np.ones_like(sums), sums) == approx(task.baseline, rel=0.03)
+    one_value = marked[:, length // 2 :].sum(1).reshape(sums.shape) + 0.5
+    assert stored_loss(task, one_value, sums) == approx(2 * task.target, rel=0.03)
+
+
+@pytest.fixture
+def manual(tmp_path):
+    """Real English that every Python has: its own reference manual."""
+    file = tmp_path / "manual.txt"
+    file.write_text("\n".join(topics[name] for name in sorted(topics))[:300_000], encoding="utf-8")
+    return file
+
+
+def test_text_baseline_is_a_bigram_models_loss(manual):
+    text = manual.read_text(encoding="utf-8")
+    seen, unseen = text[:270_000], text[270_000:]
+    pairs, firsts = Counter(pairwise(seen)), Counter(seen)
+    loss = np.mean([-math.log((pairs[p] + 0.01) / (firsts[p[0]] + 1)) for p in pairwise(unseen)])
+    task = posed({"name": "text", "path": str(manual), "eval_size": 1000}, 30)
+    assert (task.baseline, task.target) == approx((loss, 0.9 * loss), rel=0.01)
+
+
+def test_an_lstm_beats_the_bigram_on_real_text(manual):
+    record = train(
+        task={"name": "text", "path": str(manual)},
+        memory=32,
+        architecture="lstm",
+        optimizer="adam",
+        lr=[1e-2, 3e-2],
+    )
+    assert record.final_loss.min() < record.target[0]
+
+
+def test_text_never_trains_on_the_held_out_part(tmp_path):
+    (tmp_path / "a.txt").write_text("aab" * 30 + "é世" * 5, encoding="utf-8")
+    task = posed({"name": "text", "path": str(tmp_path / "a.txt")}, 5)
+    inputs, targets = drawn(task)
+    assert set(targets.ravel()) == {0, 1} and (inputs[:, 1:] == targets[:, :-1]).all()
+    assert set(np.ravel(task.held_out(0, 8))) == {2}
+    assert math.isfinite(task.baseline)
