@@ -50,5 +50,5 @@ class Kernels(Protocol):
 
 def kernels_for(device: torch.device, choice: str = "auto") -> Kernels:
     """Return the fastest kernels for a device, or the reference if `choice` asks for it."""
-    name = "cpu" if choice == "auto" and device.type == "cpu" else "reference"
+    name = device.type if choice == "auto" and device.type in ("cpu", "cuda") else "reference"
     return cast(Kernels, importlib.import_module(f"explorer.kernels.{name}"))

@@ -55,7 +55,8 @@ class Dispatcher:
             self._running[worker] = assignment
         return assignment.trials
 
-    def receive(self, worker: str, rows: list[Rows]) -> None:
+    def receive(self, worker: str, rows: list[Rows], notes: set[str]) -> None:
+        self._tally.show(notes)
         self._running.pop(worker, None)
         self._unsaved.extend(rows)
         self._lost_while_idle = 0

@@ -1,8 +1,10 @@
 """The one progress bar of a sweep, on standard error."""
 
+import logging
 import time
 from collections import Counter
-from datetime import timedelta
+from datetime import logging
+import timedelta
 from typing import Self
 
 import polars as pl
@@ -20,7 +22,7 @@ class Tally:
         self.total = total
         self.statuses: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
-        self.training_seconds = 0.0
+        self._notes: set[str] = set()
         self._started = self._logged = time.monotonic()
         self._console = Console(stderr=True, quiet=not visible)
         self._live = visible and (self._console.is_interactive or self._console.is_jupyter)
@@ -37,13 +39,17 @@ class Tally:
         if self._live:
             self._bar.stop()
 
+    def show(self, notes: set[str]) -> None:
+        """Pass on what workers have to say, once each."""
+        for note in sorted(notes - self._notes):
+            logging.getLogger("explorer").warning(note)
+        self._notes |= notes
+
     def add(self, trials: pl.DataFrame, share_left: float) -> None:
         """`share_left` is of the work, not of the trials: the slow ones run first."""
         self.statuses.update(trials["status"])
         if "error" in trials.columns:
             self.errors.update(trials["error"].drop_nulls())
-        else:
-            self.training_seconds += float(trials["seconds"].sum())
         done, now = self.statuses.total(), time.monotonic()
         elapsed = now - self._started
         left = elapsed * share_left / max(1 - share_left, 1e-9)

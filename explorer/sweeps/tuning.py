@@ -39,7 +39,7 @@ def run_on_tune(dispatcher: Dispatcher, resources: Resources, files: Mapping[str
     job = Job(device, resources.kernels, resources.gpus_per_worker, files)
     needs = {"cpu": 1, "gpu": resources.gpus_per_worker if device == "cuda" else 0}
     pool = _Pool(dispatcher, resources, device)
-    with _quiet(), tempfile.TemporaryDirectory(prefix="explorer-tune-") as scratch:
+    with quiet_tune(), tempfile.TemporaryDirectory(prefix="explorer-tune-") as scratch:
         tuner = tune.Tuner(
             tune.with_resources(tune.with_parameters(Worker, job=job), needs),
             tune_config=tune.TuneConfig(search_alg=_Recruiter(pool), num_samples=-1),
@@ -99,7 +99,7 @@ class _Pool(_Unsaved, tune.Callback):
         self.workers[trial.trial_id] = report.actor
         self._capacity = replace(self._capacity, pack_bytes=report.pack_bytes)
         with self._keeping_errors():
-            self.dispatcher.receive(trial.trial_id, report.rows)
+            self.dispatcher.receive(trial.trial_id, report.rows, report.notes)
             if not result["done"] and (
                 pack := self.dispatcher.assign(trial.trial_id, self._capacity)
             ):
@@ -168,7 +168,7 @@ class _WhenFinished(_Unsaved, tune.Stopper):
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet_tune() -> Iterator[None]:
     logger = logging.getLogger("ray")
     level = logger.level
     logger.setLevel(logging.CRITICAL)

@@ -40,6 +40,7 @@ class Report:
     actor: Any
     pack_bytes: int
     rows: "list[Rows]"
+    notes: set[str]
 
 
 class Worker(tune.Trainable):
@@ -64,14 +65,19 @@ class Worker(tune.Trainable):
         from explorer.sweeps.rows import rows_of
         from explorer.training.recovery import train_or_explain
 
-        pack, self._pack, job, rows = self._pack, (), self._job, []
+        pack, self._pack, job = self._pack, (), self._job
+        rows, notes = [], set()
         if pack:
-            outcomes = train_or_explain(pack, job.files, job.device, job.kernels)
-            rows = [rows_of(*outcome) for outcome in outcomes]
+            for trials, outcome in train_or_explain(pack, job.files, job.device, job.kernels):
+                rows.append(rows_of(trials, outcome))
+                if not isinstance(outcome, str) and outcome.note:
+                    notes.add(outcome.note)
             self._last_busy = time.monotonic()
         elif self.iteration:
             time.sleep(IDLE_POLL_SECONDS)
         return {
-            "report": Report(ray.get_runtime_context().current_actor, self._pack_bytes, rows),
+            "report": Report(
+                ray.get_runtime_context().current_actor, self._pack_bytes, rows, notes
+            ),
             "done": time.monotonic() - self._last_busy > IDLE_LIMIT_SECONDS,
         }

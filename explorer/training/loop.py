@@ -11,9 +11,15 @@ import torch
 from explorer.catalog import Training
 from explorer.kernels import kernels_for
 from explorer.space import Trial
-from explorer.training.feed import BLOCK, Feed
+from explorer.training.feed import BLOCK
+from explorer.training.graph import ReplayedStep
 from explorer.training.pack import Pack
 from explorer.training.record import Record
+from explorer.training.selfcheck import fault_in_fast_path
+
+REPLAYING_DEVICE = "cuda"
+# Trimming a replayed pack means recording its step again, so it waits for this share to be left.
+RECORD_AGAIN_BELOW = 0.75
 
 
 def train_pack(
@@ -25,9 +31,17 @@ def train_pack(
     """Train trials that differ only in lr, seed and their optimizer's numbers, as one program."""
     started = time.perf_counter()
     curve, place = trials[0].curve.resolved(), torch.device(device)
-    feed = Feed(curve, sorted({trial.seed for trial in trials}), files, place)
-    pack = Pack(trials, feed, kernels_for(place, kernels), place)
-    tasks = [feed.tasks[trial.seed] for trial in trials]
+    fast_card, note = place.type == REPLAYING_DEVICE and kernels == "auto", None
+    if fast_card and (
+        fault := fault_in_fast_path(curve.architecture, type(curve.optimizer), place)
+    ):
+        fast_card, kernels = False, "reference"
+        note = (
+            f"The CUDA path failed its check for {curve.architecture.name} ({fault}). "
+            "The reference ran in its place, which is right but much slower."
+        )
+    pack = Pack(trials, files, kernels_for(place, kernels), place)
+    tasks = [pack.feed.tasks[trial.seed] for trial in trials]
     record = Record(
         baseline=np.array([task.baseline for task in tasks]),
         target=np.array(
@@ -39,14 +53,17 @@ def train_pack(
         parameters=pack.network.size,
         device=torch.cuda.get_device_name(place) if place.type == "cuda" else device,
         kernels=pack.call.kernels.NAME,
+        note=note,
     )
     with _denormals_flushed():
-        _train(pack, curve.training, record)
+        _run_steps(pack, curve.training, record, replayed=fast_card)
     record.seconds = time.perf_counter() - started
     return record
 
 
-def _train(pack: Pack, training: Training, record: Record) -> None:
+def _run_steps(pack: Pack, training: Training, record: Record, replayed: bool) -> None:
+    """Train to the end, waiting for the device once for each block of steps."""
+    train = ReplayedStep(pack.step) if replayed else pack.step
     columns = np.arange(len(pack.lr))
     # All trials of a seed start alike, so one of them is evaluated for the rest.
     _, firsts, of_seed = np.unique(pack.seed_of.cpu(), return_index=True, return_inverse=True)
@@ -56,7 +73,7 @@ def _train(pack: Pack, training: Training, record: Record) -> None:
     for done in range(0, training.steps, BLOCK):
         figures, evaluations = [], {}
         for step, batch in enumerate(batches, done + 1):
-            figures.append(pack.step(batch))
+            figures.append(train(batch))
             if step % training.eval_every == 0 or step == training.steps:
                 evaluations[step] = pack.evaluate()
         batches = pack.feed.block(done // BLOCK + 1)  # while a GPU is still busy with this block
@@ -66,8 +83,9 @@ def _train(pack: Pack, training: Training, record: Record) -> None:
         rows = pack.alive[:, 0].nonzero()[:, 0]
         if not len(rows):
             return
-        if len(rows) < len(columns):
+        if len(rows) < len(columns) * (RECORD_AGAIN_BELOW if replayed else 1):
             pack.keep(rows)
+            train = ReplayedStep(pack.step) if replayed else pack.step
             columns = columns[rows.cpu().numpy()]
 
 

@@ -1,7 +1,7 @@
 """The trials of a pack on their device, and one step of training them all."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -19,9 +19,14 @@ class Pack:
     """Every tensor has the trial axis first, and no operation mixes its rows."""
 
     def __init__(
-        self, trials: Sequence[Trial], feed: Feed, kernels: Kernels, device: torch.device
+        self,
+        trials: Sequence[Trial],
+        files: Mapping[str, bytes],
+        kernels: Kernels,
+        device: torch.device,
     ) -> None:
         curve = trials[0].curve.resolved()
+        feed = Feed(curve, sorted({trial.seed for trial in trials}), files, device)
         self.feed, self.task = feed, feed.tasks[trials[0].seed]
         self.network = Network(curve.architecture, self.task.input_size, self.task.output_size)
         self.call = Call(kernels, self.task.scored)

@@ -23,6 +23,8 @@ class Record:
     loss: dict[int, np.ndarray] = field(default_factory=dict)
     accuracy: dict[int, np.ndarray] = field(default_factory=dict)
     seconds: float = 0.0
+    # Something that the user should be told, though the trials ran.
+    note: str | None = None
 
     def add_steps(self, first: int, columns: np.ndarray, figures: np.ndarray) -> None:
         """Note (step, trial, 2) losses and norms, for the steps after the first `first`."""

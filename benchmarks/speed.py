@@ -1,0 +1,89 @@
+"""Trials per second, for Explorer and for one-at-a-time torch.
+
+python -m benchmarks.speed                   # on Ray Tune, every core
+python -m benchmarks.speed --training-only   # one core, no Ray
+python -m benchmarks.speed --device cuda     # one card, no Ray
+"""
+
+import os
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy reads it on import
+
+import argparse
+import math
+import statistics
+from contextlib import nullcontext
+
+import torch
+
+from benchmarks import training_only
+from benchmarks.training_only import Rate
+from benchmarks.workload import LRS, Workload
+from explorer.training.process import dedicate_process
+
+# Hidden, batch and memory.
+SIZES = {"cpu": [(16, 16, 64), (32, 32, 128)], "cuda": [(64, 64, 256)]}
+GPU_TRIALS = 1024
+HEADER = """\
+| Hidden/batch/memory | Model | Ours, trials/s | Peer, trials/s | Ratio | Share of limit \
+| Peak MB, ours / peer | Seconds, ours / peer | Median loss, ours / peer |
+|---|---|--:|--:|--:|--:|--:|--:|--:|"""
+
+
+def measure(workload: Workload, device: str, seconds: float, cores: int) -> tuple[Rate, Rate]:
+    """With no `cores`, train in this process. With some, do so briefly to size the runs on Ray."""
+    fft = training_only.faster_lru_is_fft(workload, device)
+    alone = 1.0 if cores else seconds
+    trials = GPU_TRIALS if device == "cuda" else 2 * len(LRS)
+    ours = training_only.time_ours(workload, device, alone, trials if not cores else len(LRS))
+    peer = training_only.time_peer(workload, device, alone, fft)
+    if not cores:
+        return ours, peer
+    from benchmarks import on_ray
+
+    ours_trials, peer_trials = (
+        math.ceil(1.1 * seconds * cores * r.per_second) for r in (ours, peer)
+    )
+    return on_ray.time_ours(workload, ours_trials), on_ray.time_peer(workload, peer_trials, fft)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--device", choices=list(SIZES), default="cpu")
+    parser.add_argument("--training-only", action="store_true")
+    parser.add_argument("--seconds", type=float, default=20, help="for each side of each row")
+    parser.add_argument("--models", nargs="+", default=["rnn", "gru", "lstm", "lru"])
+    options = parser.parse_args()
+    dedicate_process()
+    cores, ray = 0, nullcontext()
+    if options.device == "cpu" and not options.training_only:
+        from explorer.sweeps.local_ray import local_ray
+        from explorer.sweeps.resources import local_cpus
+
+        cores, ray = local_cpus(), local_ray()
+    limit = training_only.peak_flops(options.device) * max(cores, 1)
+    name = torch.cuda.get_device_name() if options.device == "cuda" else f"{max(cores, 1)} core(s)"
+    print(f"{name}, torch {torch.__version__}, limit {limit / 1e9:,.0f} GFLOP/s\n\n{HEADER}")
+    with ray:
+        for size in SIZES[options.device]:
+            ratios = []
+            for model in options.models:
+                workload = Workload(model, *size)
+                ours, peer = measure(workload, options.device, options.seconds, cores)
+                ratios.append(ours.per_second / peer.per_second)
+                print(
+                    f"| {workload.size} | `{model}` | {ours.per_second:.1f} | {peer.per_second:.2f} "
+                    f"| {ratios[-1]:.1f}× | {ours.per_second * workload.flops / limit:.0%} "
+                    f"| {ours.peak_bytes / 1e6:.0f} / {peer.peak_bytes / 1e6:.0f} "
+                    f"| {ours.seconds:.0f} / {peer.seconds:.0f} "
+                    f"| {ours.median_loss:.3f} / {peer.median_loss:.3f} |",
+                    flush=True,
+                )
+            mean = statistics.geometric_mean(ratios)
+            print(f"| {workload.size} | Geometric mean | | | **{mean:.1f}×** | | | | |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

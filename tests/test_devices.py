@@ -1,0 +1,138 @@
+"""The CUDA path: what can be shown of it on a CPU, and, marked `gpu`, the rest."""
+
+import numpy as np
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from explorer.catalog import CATALOG
+from explorer.kernels import cpu, reference
+from explorer.training import graph, loop, selfcheck
+from explorer.training.pack import Pack
+from tests.building import curve_of, space_of, train, trials_of
+
+SMALL = {"lr": [1e-3, 3e-3], "seeds": 2, "training": {"steps": 20, "batch_size": 5}}
+EVERY_COMPONENT = [
+    *(
+        {"architecture": {"name": name, "layers": 2, "hidden": 20}}
+        for name in CATALOG["architecture"]
+    ),
+    *(
+        {"optimizer": {"name": name, "clip": [None, 1], "weight_decay": 0.1}}
+        for name in CATALOG["optimizer"]
+    ),
+    {"task": "copy"},
+    {"task": "adding"},
+]
+every_component = pytest.mark.parametrize("setting", EVERY_COMPONENT, ids=str)
+
+
+@every_component
+def test_a_step_stays_on_its_device_and_never_reads_a_value(setting):
+    """The meta device holds no data, so a stray CPU tensor or a wait for a result is an error."""
+    trials = trials_of(space_of(**SMALL | setting))
+    pack = Pack(trials, {}, reference, torch.device("meta"))
+    for figures in (pack.step(pack.feed.block(0)[0]), pack.evaluate()):
+        assert (figures.device.type, figures.shape) == ("meta", (len(trials), 2))
+
+
+@pytest.fixture
+def traced(monkeypatch):
+    """Stands in for a CUDA graph: torch's operations are recorded once and rerun with no Python."""
+    packs, build = [], Pack.__init__
+
+    def noting(pack, *arguments):
+        build(pack, *arguments)
+        packs.append(pack)
+
+    def capture(work):
+        pack = packs[-1]
+        state = [pack.parameters, pack.alive, *pack.optimizer.state.values()]
+        before = [tensor.clone() for tensor in state]
+        recording = make_fx(work)()
+        for tensor, value in zip(state, before, strict=True):
+            tensor.copy_(value)  # a real capture does none of the work
+        return torch.no_grad()(recording)
+
+    monkeypatch.setattr(Pack, "__init__", noting)
+    monkeypatch.setattr(graph, "capture", capture)
+    monkeypatch.setattr(graph, "warm_up", lambda work: work())
+
+
+@pytest.mark.parametrize("optimizer", CATALOG["optimizer"])
+def test_a_replayed_step_trains_as_the_plain_one_does(traced, monkeypatch, optimizer):
+    setting = {
+        "task": {"name": "teacher_student", "length": 4},
+        "architecture": {"name": "linear_rnn", "hidden": 3},
+        "optimizer": optimizer,
+        "lr": [1e-3, 1e-2, 1e20],
+        "training": {"steps": 40, "warmup": 5},
+    }
+    plain, run_steps = train(kernels="reference", **setting), loop._run_steps
+    monkeypatch.setattr(loop, "_run_steps", lambda *given, replayed: run_steps(*given, True))
+    replayed = train(kernels="reference", **setting)
+    assert plain.diverged_step[2] and np.isnan(replayed.train_loss[20:, 2]).all()
+    np.testing.assert_array_equal(replayed.train_loss, plain.train_loss)
+    np.testing.assert_array_equal(replayed.final_loss, plain.final_loss)
+
+
+def fault(device="cpu", **setting):
+    curve = curve_of(**setting).resolved()
+    check = selfcheck.fault_in_fast_path.__wrapped__
+    return check(curve.architecture, type(curve.optimizer), torch.device(device))
+
+
+@pytest.mark.parametrize(
+    ("broken", "expected"),
+    [
+        (None, None),
+        ("outputs", "its kernels disagree with the reference"),
+        ("gradients", "its kernels disagree with the reference"),
+        ("graph", "its graph disagrees with the step that it recorded"),
+        ("compiler", "RuntimeError: no compiler"),
+    ],
+)
+def test_the_workers_check_catches_each_kind_of_fault(monkeypatch, broken, expected):
+    right = cpu.dense
+
+    def dense(cell, inputs, driving, recurrent, *rest):
+        if broken == "compiler":
+            raise RuntimeError("no compiler")
+        if broken == "gradients":
+            recurrent = 0.5 * recurrent + 0.5 * recurrent.detach()
+        return right(cell, inputs, driving, recurrent, *rest) * (1.1 if broken == "outputs" else 1)
+
+    def capture(work):
+        result = work() if broken == "graph" else None
+        return work if result is None else lambda: result
+
+    monkeypatch.setattr(cpu, "dense", dense)
+    monkeypatch.setattr(graph, "capture", capture)
+    monkeypatch.setattr(graph, "warm_up", lambda work: work())
+    assert fault(architecture="gru", optimizer="adam") == expected
+
+
+@pytest.mark.gpu
+@every_component
+def test_a_card_gives_the_cpus_losses(setting):
+    on_card, on_cpu = train("cuda", **SMALL | setting), train("cpu", "reference", **SMALL | setting)
+    assert (on_card.kernels, on_card.note) == ("cuda", None)
+    np.testing.assert_allclose(on_card.train_loss, on_cpu.train_loss, rtol=1e-3)
+    np.testing.assert_allclose(on_card.final_loss, on_cpu.final_loss, rtol=1e-3)
+
+
+@pytest.mark.gpu
+def test_a_card_trims_diverged_trials_and_leaves_the_rest_alone():
+    setting = {"architecture": "linear_rnn", "training": {"steps": 50}}
+    packed, alone = train("cuda", lr=[1e-3, 1e10, 1e20], **setting), train("cuda", **setting)
+    assert packed.diverged_step.tolist() == [0, 2, 2]
+    np.testing.assert_allclose(packed.train_loss[:, :1], alone.train_loss, rtol=1e-4)
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu), "cpu"])
+def test_a_failed_check_is_reported_and_the_reference_runs(monkeypatch, device):
+    monkeypatch.setattr(loop, "fault_in_fast_path", lambda *_: "planted")
+    monkeypatch.setattr(loop, "REPLAYING_DEVICE", device)
+    record = train(device, training={"steps": 3})
+    assert record.kernels == "reference" and "planted" in record.note
+    assert np.isfinite(record.final_loss).all()
