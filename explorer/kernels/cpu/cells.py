@@ -8,8 +8,15 @@ activation, which the backward step reads. `delta` gets the gradient of each slo
 from typing import Any
 
 from explorer.kernels.cpu.activations import sigmoid, tanh
-from explorer.kernels.cpu.compiling import helper
-from explorer.kernels.cpu.simd import LANES, load, store
+from explorer.kernels.cpu.compiling import helper, inlined
+from explorer.kernels.cpu.simd import LANES, load, prefetch, store
+
+
+@inlined
+def _prefetch_slots(slot: Any, width: int) -> None:
+    """A pack's saved gates outgrow the cache. Fetching a step ahead hides the wait for them."""
+    for index in range(4):
+        prefetch(slot + index * width)
 
 
 @helper
@@ -38,6 +45,8 @@ def gru_forward(gates: Any, previous: Any, state: Any, batch: int, width: int) -
     for row in range(batch):
         for unit in range(0, width, LANES):
             slot, at = gates + (4 * row * width + unit), row * width + unit
+            _prefetch_slots(slot + 4 * batch * width, width)
+            prefetch(state + (batch * width + at))
             candidate = tanh(load(slot) + load(slot + width) * load(slot + 3 * width))
             store(slot, candidate)
             store(
@@ -53,6 +62,8 @@ def gru_backward(
         for unit in range(0, width, LANES):
             first, at = 4 * row * width + unit, row * width + unit
             slot, out = gates + first, delta + first
+            _prefetch_slots(slot + -4 * batch * width, width)
+            prefetch(previous + (at - batch * width))
             candidate, reset, update = load(slot), load(slot + width), load(slot + 2 * width)
             gradient = load(d_state + at)
             written = gradient * (1.0 - update)
@@ -71,6 +82,7 @@ def lstm_forward(
     for row in range(batch):
         for unit in range(0, width, LANES):
             slot, at = gates + (4 * row * width + unit), row * width + unit
+            _prefetch_slots(slot + 4 * batch * width, width)
             write, forget = sigmoid(load(slot)), sigmoid(load(slot + width))
             candidate = tanh(load(slot + 2 * width))
             store(slot, write)
@@ -80,6 +92,8 @@ def lstm_forward(
     for row in range(batch):
         for unit in range(0, width, LANES):
             slot, at = gates + ((4 * row + 3) * width + unit), row * width + unit
+            prefetch(memory + (batch * width + at))
+            prefetch(state + (batch * width + at))
             read = sigmoid(load(slot))
             store(slot, read)
             store(state + at, read * tanh(load(memory + at)))
@@ -94,6 +108,8 @@ def lstm_backward(
         for unit in range(0, width, LANES):
             first, at = 4 * row * width + unit, row * width + unit
             slot, out = gates + first, delta + first
+            _prefetch_slots(slot + -4 * batch * width, width)
+            prefetch(previous + (at - batch * width))
             write, forget = load(slot), load(slot + width)
             candidate, read = load(slot + 2 * width), load(slot + 3 * width)
             squashed = tanh(load(previous + (batch * width + at)))

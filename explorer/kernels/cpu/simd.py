@@ -128,6 +128,21 @@ def store(typing_context: Any, address: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing_context: Any, address: Any) -> Any:
+    """Start bringing an address into the second-level cache. It need not be a valid one."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        read, second_level, data = word(0), word(2), word(1)
+        builder.call(function, [builder.bitcast(values[0], cgutils.voidptr_t), read, second_level, data])
+        return context.get_dummy_value()
+
+    return types.none(POINTER), emit
+
+
+@intrinsic
 def clamp(typing_context: Any, value: Any, bound: Any) -> Any:
     """Limit each lane to ±bound. A NaN stays a NaN."""
 
