@@ -6,7 +6,17 @@ import torch
 from explorer.kernels import Cell, reference
 from tests.building import assert_near
 
-KERNELS = ["linear", "tanh", "gru", "lstm", "diagonal", "scan"]
+KERNELS = [
+    "linear",
+    "tanh",
+    "gru",
+    "lstm",
+    "tanh+mask",
+    "gru+mask",
+    "lstm+mask+gain",
+    "diagonal",
+    "scan",
+]
 # Of the largest value, against the reference in float64. Float32's own rounding is 6e-8.
 TOLERANCE = 1e-5
 
@@ -26,14 +36,23 @@ def case(kernel, trials, steps, batch, depth, hidden, keep, shared=False, seed=0
         weights = normal(trials, 2 * hidden, depth), normal(trials, 1 + seed * 5 % 19, 2 * hidden)
         decay = 0.7 * normal(trials, 2 * hidden).tanh()
         return lambda k, *tensors: k.diagonal(*tensors, keep), [inputs, decay, *weights]
-    cell = Cell[kernel.upper()]
+    name, *extras = kernel.split("+")
+    cell = Cell[name.upper()]
     stacked = cell.gates * hidden
     weights = (
         normal(trials, stacked, depth) / depth**0.5,
         normal(trials, stacked, hidden) / (3 * hidden**0.5),
     )
     biases = normal(trials, stacked), normal(trials, stacked)
-    return lambda k, *tensors: k.dense(cell, *tensors, keep), [inputs, *weights, *biases]
+    mask = 1.25 * (normal(trials, batch, hidden) > -0.8) if "mask" in extras else None
+    gain = [normal(trials, hidden)] if "gain" in extras else []
+
+    def dense(k, *tensors):
+        return k.dense(
+            cell, *tensors[:5], keep, None if mask is None else mask.to(tensors[0]), *tensors[5:]
+        )
+
+    return dense, [inputs, *weights, *biases, *gain]
 
 
 def results(function, kernels, tensors, device="cpu", dtype=torch.float32, constant_inputs=False):

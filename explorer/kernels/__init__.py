@@ -39,6 +39,8 @@ class Kernels(Protocol):
         input_bias: Tensor,
         state_bias: Tensor,
         keep: int,
+        mask: Tensor | None = None,
+        gain: Tensor | None = None,
     ) -> Tensor: ...
 
     def diagonal(

@@ -20,17 +20,22 @@ def dense(
     input_bias: Tensor,
     state_bias: Tensor,
     keep: int,
+    mask: Tensor | None = None,
+    gain: Tensor | None = None,
 ) -> Tensor:
     """Run h_t = cell(W_x x_t + b_x, W_h h_{t−1} + b_h), as torch.nn's RNN, GRU and LSTM do.
 
     W_x is (trial, gates·hidden, in) and W_h (trial, gates·hidden, hidden). Returns the last `keep`
     states, (trial, keep, batch, hidden).
+
+    A constant `mask`, (trial, batch, hidden), multiplies h_{t−1} where it meets W_h: recurrent
+    dropout. An LSTM's `gain`, (trial, hidden), makes its output o ⊙ tanh(gain ⊙ c).
     """
     trials, _, hidden = state_weight.shape
     state = memory = inputs.new_zeros(trials, inputs.shape[2], hidden)
     states = []
     for driven in linear(inputs, input_weight, input_bias).unbind(1):
-        recurrent = linear(state, state_weight, state_bias)
+        recurrent = linear(state if mask is None else state * mask, state_weight, state_bias)
         if cell == Cell.LINEAR:
             state = driven + recurrent
         elif cell == Cell.TANH:
@@ -43,7 +48,7 @@ def dense(
         else:
             write, forget, candidate, read = (driven + recurrent).chunk(4, -1)
             memory = forget.sigmoid() * memory + write.sigmoid() * candidate.tanh()
-            state = read.sigmoid() * memory.tanh()
+            state = read.sigmoid() * (memory if gain is None else gain[:, None] * memory).tanh()
         states.append(state)
     return torch.stack(states[-keep:], 1)
 

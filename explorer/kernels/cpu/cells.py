@@ -77,7 +77,7 @@ def gru_backward(
 
 @helper
 def lstm_forward(
-    gates: Any, previous: Any, memory: Any, state: Any, batch: int, width: int
+    gates: Any, previous: Any, memory: Any, state: Any, gain: Any, batch: int, width: int
 ) -> None:
     for row in range(batch):
         for unit in range(0, width, LANES):
@@ -96,14 +96,22 @@ def lstm_forward(
             prefetch(state + (batch * width + at))
             read = sigmoid(load(slot))
             store(slot, read)
-            store(state + at, read * tanh(load(memory + at)))
+            store(state + at, read * tanh(load(gain + unit) * load(memory + at)))
 
 
 @helper
 def lstm_backward(
-    delta: Any, d_state: Any, d_memory: Any, gates: Any, previous: Any, batch: int, width: int
+    delta: Any,
+    d_state: Any,
+    gates: Any,
+    previous: Any,
+    gain: Any,
+    d_gain: Any,
+    batch: int,
+    width: int,
 ) -> None:
-    """`previous` is the memory before this step, and the memory after it comes next."""
+    """The memory after this step follows `previous`, and its gradient follows `d_state`."""
+    memory, d_memory = previous + batch * width, d_state + batch * width
     for row in range(batch):
         for unit in range(0, width, LANES):
             first, at = 4 * row * width + unit, row * width + unit
@@ -112,9 +120,11 @@ def lstm_backward(
             prefetch(previous + (at - batch * width))
             write, forget = load(slot), load(slot + width)
             candidate, read = load(slot + 2 * width), load(slot + 3 * width)
-            squashed = tanh(load(previous + (batch * width + at)))
+            squashed = tanh(load(gain + unit) * load(memory + at))
             shown = load(d_state + at) * read
-            gradient = load(d_memory + at) + shown * (1.0 - squashed * squashed)
+            inner = shown * (1.0 - squashed * squashed)
+            store(d_gain + unit, load(d_gain + unit) + inner * load(memory + at))
+            gradient = load(d_memory + at) + inner * load(gain + unit)
             written, kept = gradient * write, gradient * forget
             store(out, written * candidate * (1.0 - write))
             store(out + width, kept * load(previous + at) * (1.0 - forget))

@@ -9,7 +9,7 @@ from typing import Any
 from explorer.kernels import Cell
 from explorer.kernels.cpu import cells
 from explorer.kernels.cpu.compiling import helper, kernel
-from explorer.kernels.cpu.matrices import add, add_outer, clear, copy, multiply, step_of
+from explorer.kernels.cpu.matrices import add, add_outer, clear, copy, multiply, scale, step_of
 from explorer.kernels.cpu.simd import pointer
 
 TANH, GRU, LSTM = int(Cell.TANH), int(Cell.GRU), int(Cell.LSTM)
@@ -36,14 +36,18 @@ def forward(
     state_weight: Any,
     input_bias: Any,
     state_bias: Any,
+    masks: Any,
+    gains: Any,
     states: Any,
     memories: Any,
     gates: Any,
     scratch: Any,
+    masked: Any,
 ) -> None:
     """Fill `states`, whose last row is the last step, and for gated cells the other two.
 
-    `scratch` is zeros, (in + hidden + 2, slots·width).
+    `masks` may be empty, and `gains` may be one row for all trials. `scratch` is zeros,
+    (in + hidden + 2, slots·width), and `masked` has room for one step's states.
     """
     _, steps, batch, depth = inputs.shape
     trials, stacked, hidden = state_weight.shape
@@ -73,15 +77,20 @@ def forward(
             sums = step_of(gates, trial, step) if cell >= GRU else state
             driving = step_of(inputs, trial, step), depth
             multiply((sums, row), (bias, 0), driving, (from_input, row), (batch, row, depth))
-            shared = sums + shift, row
-            multiply(shared, shared, (previous, width), (from_state, row), (batch, used, hidden))
+            shared, seen = (sums + shift, row), previous
+            if masks.size:
+                seen = pointer(masked)
+                scale(seen, previous, step_of(masks, trial, 0), size, False)
+            multiply(shared, shared, (seen, width), (from_state, row), (batch, used, hidden))
             if cell == TANH:
                 cells.tanh_forward(state, size)
             elif cell == GRU:
                 cells.gru_forward(sums, previous, state, batch, width)
             elif cell == LSTM:
                 before, after = step_of(memories, trial, step), step_of(memories, trial, step + 1)
-                cells.lstm_forward(sums, before, after, state, batch, width)
+                cells.lstm_forward(
+                    sums, before, after, state, step_of(gains, trial, 0), batch, width
+                )
 
 
 @kernel
@@ -90,6 +99,8 @@ def backward(
     inputs: Any,
     input_weight: Any,
     state_weight: Any,
+    masks: Any,
+    gains: Any,
     states: Any,
     memories: Any,
     gates: Any,
@@ -99,17 +110,20 @@ def backward(
     d_state_weight: Any,
     d_input_bias: Any,
     d_state_bias: Any,
+    d_gains: Any,
     to_input: Any,
     to_state: Any,
     sums: Any,
     carried: Any,
     deltas: Any,
+    masked: Any,
 ) -> None:
     """Fill the gradients from `d_states`, which covers the last steps. `d_inputs` may be empty.
 
     Scratch: `to_input` and `to_state` are zeros, (gates·width, padded in) and (gates·width, width);
     `sums` is (in + hidden + 2, slots·width); `carried` is (2, batch, width); and `deltas` holds the
-    few steps, (1, steps, batch, slots·width), whose weight gradients are added in one product.
+    few steps, (1, steps, batch, slots·width), whose weight gradients are added in one product,
+    and `masked` the states that they saw.
     """
     _, steps, batch, depth = inputs.shape
     trials, stacked, hidden = state_weight.shape
@@ -119,7 +133,7 @@ def backward(
     input_sums, state_sums = pointer(sums), pointer(sums) + depth * row
     bias_sums = state_sums + hidden * row
     one = bias_sums + row
-    d_state, d_memory = pointer(carried), pointer(carried) + size
+    d_state = pointer(carried)
     unscored, chunk, wide = steps - d_states.shape[1], deltas.shape[1], to_input.shape[1]
     for trial in range(trials):
         first = trial * stacked
@@ -131,6 +145,8 @@ def backward(
         _exchange(weight, pointer(to_state), around, (width * width, width, 1), 0, False)
         clear(pointer(sums), sums.size)
         clear(d_state, 2 * size)
+        gain, d_gain = step_of(gains, trial, 0), pointer(d_gains) + trial * width
+        clear(d_gain, width)
         one[0] = 1
         for step in range(steps - 1, -1, -1):
             if step >= unscored:
@@ -138,7 +154,7 @@ def backward(
             delta, previous = step_of(deltas, 0, step), step_of(states, trial, step)
             if cell == LSTM:
                 saved, before = step_of(gates, trial, step), step_of(memories, trial, step)
-                cells.lstm_backward(delta, d_state, d_memory, saved, before, batch, width)
+                cells.lstm_backward(delta, d_state, saved, before, gain, d_gain, batch, width)
             elif cell == GRU:
                 cells.gru_backward(
                     delta, d_state, step_of(gates, trial, step), previous, batch, width
@@ -146,12 +162,20 @@ def backward(
             else:
                 cells.plain_backward(delta, d_state, previous + size, size, cell == TANH)
             carry, shared = (d_state, width), (delta + shift, row)
-            multiply(carry, carry, shared, (pointer(to_state), width), (batch, width, used))
+            back, seen = (pointer(to_state), width), previous
+            if masks.size:
+                mask, seen = step_of(masks, trial, 0), step_of(masked, 0, step)
+                clear(seen, size)
+                multiply((seen, width), (seen, width), shared, back, (batch, width, used))
+                scale(d_state, seen, mask, size, True)
+                scale(seen, previous, mask, size, False)
+            else:
+                multiply(carry, carry, shared, back, (batch, width, used))
             if step % chunk == 0:
                 rows = min(chunk, steps - step) * batch
                 driving = step_of(inputs, trial, step), depth
                 add_outer((input_sums, row), driving, (delta, row), (depth, used, rows))
-                add_outer((state_sums, row), (previous, width), shared, (hidden, used, rows))
+                add_outer((state_sums, row), (seen, width), shared, (hidden, used, rows))
                 add_outer((bias_sums, row), (one, 0), (delta, row), (1, row, rows))
                 if d_inputs.size:
                     out = step_of(d_inputs, trial, step), wide

@@ -118,6 +118,14 @@ def add(target: Any, source: Any, size: int) -> None:
 
 
 @helper
+def scale(target: Any, source: Any, factors: Any, size: int, adding: bool) -> None:
+    """target = source ⊙ factors, or target += that."""
+    for index in range(0, size, LANES):
+        product = load(source + index) * load(factors + index)
+        store(target + index, load(target + index) + product if adding else product)
+
+
+@helper
 def copy(target: Any, source: Any, shape: Any) -> None:
     """Copy a (blocks, rows, columns) array; each side is (pointer, and those three strides)."""
     for block in range(shape[0]):

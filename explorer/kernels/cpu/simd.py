@@ -136,7 +136,9 @@ def prefetch(typing_context: Any, address: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         read, second_level, data = word(0), word(2), word(1)
-        builder.call(function, [builder.bitcast(values[0], cgutils.voidptr_t), read, second_level, data])
+        builder.call(
+            function, [builder.bitcast(values[0], cgutils.voidptr_t), read, second_level, data]
+        )
         return context.get_dummy_value()
 
     return types.none(POINTER), emit
