@@ -1,1 +1,1 @@
-"""Measurements behind docs/performance.md. Run them from the repository's root, on an idle machine."""
+"""Measurements behind docs/performance.md. Run them from the root, on an idle machine."""

@@ -31,7 +31,7 @@ HEADER = """\
 
 
 def measure(workload: Workload, device: str, seconds: float, cores: int) -> tuple[Rate, Rate]:
-    """With no `cores`, train in this process. With some, do so briefly to size the runs on Ray."""
+    """With no `cores`, train in this process. With some, do so briefly to size runs on Ray."""
     fft = training_only.faster_lru_is_fft(workload, device)
     alone = 1.0 if cores else seconds
     trials = GPU_TRIALS if device == "cuda" else 2 * len(LRS)
@@ -64,7 +64,7 @@ def main() -> None:
 
         cores, ray = local_cpus(), local_ray()
     limit = training_only.peak_flops(options.device) * max(cores, 1)
-    name = torch.cuda.get_device_name() if options.device == "cuda" else f"{max(cores, 1)} core(s)"
+    name = torch.cuda.get_device_name() if options.device == "cuda" else f"{cores or 1} core(s)"
     print(f"{name}, torch {torch.__version__}, limit {limit / 1e9:,.0f} GFLOP/s\n\n{HEADER}")
     with ray:
         for size in SIZES[options.device]:
@@ -74,7 +74,8 @@ def main() -> None:
                 ours, peer = measure(workload, options.device, options.seconds, cores)
                 ratios.append(ours.per_second / peer.per_second)
                 print(
-                    f"| {workload.size} | `{model}` | {ours.per_second:.1f} | {peer.per_second:.2f} "
+                    f"| {workload.size} | `{model}` | {ours.per_second:.1f} "
+                    f"| {peer.per_second:.2f} "
                     f"| {ratios[-1]:.1f}× | {ours.per_second * workload.flops / limit:.0%} "
                     f"| {ours.peak_bytes / 1e6:.0f} / {peer.peak_bytes / 1e6:.0f} "
                     f"| {ours.seconds:.0f} / {peer.seconds:.0f} "

@@ -214,6 +214,26 @@ def test_a_landscape_that_never_learned(tmp_path):
     assert_has(landscape(tmp_path, memory=10_000), horizon=None, transfer_regret=None)
 
 
+def test_the_horizon_stops_at_a_memory_with_no_result(tmp_path):
+    plant(
+        tmp_path,
+        lambda t: {4: 0.1, 8: None, 16: 0.1, 32: 1.0}[t.curve.memory],
+        memory=[4, 8, 16, 32],
+    )
+    assert_has(tables(tmp_path).scaling.row(0, named=True), horizon=4, horizon_open=True)
+
+
+def test_data_files_are_labelled_by_name(tmp_path):
+    paths = [tmp_path / name for name in ("a.txt", "b.txt", "old/b.txt")]
+    for path in paths:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(str(path) * 100)
+    plant(tmp_path / "store", lambda trial: 0.1, task={"name": "text", "path": paths})
+    labels = sorted(tables(tmp_path / "store").scaling["task_label"])
+    assert labels[0] == "text (content=a.txt)"
+    assert labels[1] != labels[2] and labels[2].startswith("text (content=b.txt#")
+
+
 def test_text_has_no_horizon(tmp_path):
     (tmp_path / "book.txt").write_text("abc" * 1000)
     task = {"name": "text", "path": str(tmp_path / "book.txt")}
@@ -257,7 +277,9 @@ def test_settings_are_never_pooled_and_their_labels_differ(tmp_path):
     ]
 
 
-def test_auto_stays_auto_in_keys_and_is_a_number_in_trials(tmp_path):
+def test_auto_options_are_numbers_that_split_no_landscape(tmp_path):
     found = tables(plant(tmp_path, lambda trial: 0.1, memory=[2, 100]))
-    assert found.scaling["task_length"].to_list() == ["auto"]
+    assert found.scaling["task_length"].to_list() == [None]
+    assert "task_length" in found.scaling["auto"].item()
+    assert found.sensitivity["task_length"].to_list() == [32, 300]
     assert found.trials.collect()["task_length"].to_list() == [32, 300]

@@ -1,6 +1,7 @@
 """Search spaces as people write them, and the ids that they give."""
 
 import numpy as np
+import polars as pl
 import pytest
 import yaml
 
@@ -60,6 +61,10 @@ def test_files_as_people_save_them_give_the_same_trials(tmp_path, text):
         ("memory", "memroy", ":3: memroy: .*Did you mean 'memory'"),
         ("hidden", "hiden", r":7: architecture\[1\].hiden: .*Did you mean 'hidden'"),
         ("- lstm", "- {name: lstm, normalize: true}", ":6: .*lstm has no 'normalize'"),
+        ("seeds: 2", "steps: 2", ":9: steps: .*set training.steps"),
+        ("[2, 8]", "[2, 1,000]", r":3: memory\[2\]: .*Write thousands with no comma"),
+        ("[2, 8]", "!!int 1e3", "Remove the tag"),
+        ("- lstm", "- {name: lstm, chrono_max: 9}", "no effect unless init is chrono"),
         ("hidden: 16", "hidden:16", ":7: .*Put a space after the colon"),
         ("seeds: 2", "seeds: 2\nlr: 1", ":10: The key 'lr' is already on line 4"),
         ("0.001", "0", r":4: lr\[0\]: 0 is not allowed. It should be greater than 0"),
@@ -136,6 +141,7 @@ def test_an_override_is_the_same_as_an_edit(tmp_path, override, old, new):
         "lr.max=1",
         "architecture.gru.hidden=1",
         "seeds.x=1",
+        "optimizer.sgd.clip=1",
         "memory=[1",
     ],
 )
@@ -143,6 +149,13 @@ def test_a_bad_override_is_blamed_and_not_the_file(tmp_path, override):
     with pytest.raises(InputError) as refusal:
         read(tmp_path, CLEAN, override)
     assert str(refusal.value).startswith(f"--set {override}")
+
+
+def test_python_values_are_taken_as_they_come():
+    space = load_space(SPACE | {"lr": pl.Series([0.1, 0.2])}, {"training.steps": 5, "seeds": [3]})
+    assert (space.lrs, space.seeds, space.trainings[0].steps) == ((0.1, 0.2), (3,), 5)
+    with pytest.raises(InputError, match="over the limit"):
+        space_of(seeds=range(10**12))
 
 
 def test_the_declared_form_runs_the_same_trials(tmp_path):

@@ -181,7 +181,14 @@ def test_all_workers_train_a_lost_pack_is_retried_and_ctrl_c_keeps_the_rest(tmp_
     assert result.returncode == 130
     assert result.stderr.startswith("Interrupted") and "same command" in result.stderr
     wait_for(lambda: not any(map(is_running, children)), 10)
-    kept, before = trials(tmp_path), parts()
+    kept = trials(tmp_path)
+
+    process = start(tmp_path, "sweep", "space.yaml", "--device", "cpu")
+    wait_for(lambda: workers_of(process))
+    process.terminate()
+    stopped = finish(process)
+    assert (stopped.returncode, stopped.stderr) == (130, result.stderr)
+    before = parts()
 
     process = start(tmp_path, "sweep", "space.yaml", "--device", "cpu", "--no-report")
     wait_for(lambda: parts() > before and workers_of(process))[0].kill()

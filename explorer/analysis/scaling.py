@@ -25,7 +25,9 @@ def scaling(curves: pl.LazyFrame, points: pl.LazyFrame, axis: str) -> pl.LazyFra
     x, learned = pl.col(axis).cast(pl.Float64), pl.col("learned")
     closed = learned & ~pl.col("basin_low_open") & ~pl.col("basin_high_open")
     first_miss = x.filter(~learned).min()
-    horizon = x.filter(learned & (x < first_miss).fill_null(True)).max()
+    # A curve whose trials all failed is no miss, but nothing can be claimed beyond it either.
+    first_stop = x.filter(~learned.fill_null(False)).min()
+    horizon = x.filter(learned & (x < first_stop).fill_null(True)).max()
     # On a task that needs no long memory, a miss says nothing about how far a model remembers.
     exempt = [task.name for task in TASKS if not task.has_horizon and axis == "memory"]
     has_horizon = ~pl.col("task").first().is_in(exempt)
@@ -35,7 +37,9 @@ def scaling(curves: pl.LazyFrame, points: pl.LazyFrame, axis: str) -> pl.LazyFra
         edge_exponent=_slope(x, pl.col("edge_lr").log10(), pl.lit(True)),
         width_slope=_slope(x, pl.col("basin_width"), closed),
         horizon=pl.when(has_horizon).then(horizon),
-        horizon_open=has_horizon & horizon.is_not_null() & first_miss.is_null(),
+        horizon_open=has_horizon
+        & horizon.is_not_null()
+        & (first_stop < first_miss).fill_null(True),
         curves=pl.len().cast(pl.Int64),
         curves_learned=learned.sum().cast(pl.Int64),
     )

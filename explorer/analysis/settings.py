@@ -23,11 +23,7 @@ _DTYPES: dict[type, pl.DataType] = {
 
 
 class Settings:
-    """The options of a set of curves, in two forms with one row a curve.
-
-    In `keys`, an option that is `auto` on some curve is text, so that a landscape has one value
-    of it. In `resolved` it is the number that the curve's trials used.
-    """
+    """The options of a set of curves, one row a curve, with `auto` shown in three ways."""
 
     def __init__(self, curves: pl.DataFrame) -> None:
         self._identity = curves.select("curve_id", "landscape_id", *NAMES, "memory")
@@ -38,10 +34,23 @@ class Settings:
         self._automatic = [json.loads(values) for values in curves["resolved"]]
 
     def keys(self) -> pl.DataFrame:
+        """As text. This is what groups curves and labels them."""
         return self._frame(self._options)
 
-    def resolved(self) -> pl.DataFrame:
-        return self._frame([a | b for a, b in zip(self._options, self._automatic, strict=True)])
+    def typed(self, resolved: bool) -> pl.DataFrame:
+        """As the value that the trials used, or as null. The column `auto` names those options.
+
+        Users filter these columns, and SQL would silently compare text with a number.
+        """
+        rows, names = [], []
+        for options, values in zip(self._options, self._automatic, strict=True):
+            automatic = [name for name, value in options.items() if value == AUTO]
+            rows.append(
+                options | {name: values.get(name) if resolved else None for name in automatic}
+            )
+            names.append(", ".join(automatic))
+        options_only = self._frame(rows).drop("landscape_id", *NAMES, "memory")
+        return options_only.with_columns(pl.Series("auto", names, pl.String))
 
     def _frame(self, rows: list[dict[str, Any]]) -> pl.DataFrame:
         order = {kind: rank for rank, kind in enumerate(CATALOG)}
@@ -74,12 +83,12 @@ def with_labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.
     Two different settings never share a label, so a label is safe to group and colour by.
     """
     given = {key: labels for manifest in manifests for key, labels in manifest.labels.items()}
+    readable = _with_file_names(keys)
     for kind in CATALOG:
         columns = [name for name in options_of(kind, keys.columns) if name != axis]
-        # A data file's path is no part of its identity, and a content hash is a last resort.
         columns = [name for name in columns if name not in ("task_path", "task_size")]
         names = keys[kind] if kind in NAMES else [""] * keys.height
-        rows = keys.select(pl.Series("name", names, pl.String), *columns).rows()
+        rows = readable.select(pl.Series("name", names, pl.String), *columns).rows()
         stems = {row: row[0] for row in rows}
         for row, landscape_id in zip(rows, keys["landscape_id"], strict=True):
             stems[row] = getattr(given.get(landscape_id), kind, None) or stems[row]
@@ -90,6 +99,18 @@ def with_labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.
             pl.Series(f"{kind}_label", [labels[row] for row in rows], pl.String)
         )
     return keys
+
+
+def _with_file_names(keys: pl.DataFrame) -> pl.DataFrame:
+    """Show data by its file's name, with some of its hash only if two files share that name."""
+    if "task_content" not in keys.columns:
+        return keys
+    content = pl.col("task_content")
+    name = pl.col("task_path").str.extract(r"([^/\\]*)$").min().over(content)
+    named = keys.with_columns(file=name)
+    shared = content.n_unique().over("file") > 1
+    hashed = pl.format("{}#{}", "file", content.str.head(8))
+    return named.with_columns(task_content=pl.when(shared).then(hashed).otherwise("file"))
 
 
 def _distinct_labels(stems: dict[tuple[Any, ...], str], names: list[str]) -> dict[Any, str]:

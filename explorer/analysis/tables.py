@@ -64,8 +64,7 @@ class Tables:
 
     @cached_property
     def trials(self) -> pl.LazyFrame:
-        resolved = self._settings.resolved().drop("landscape_id", *NAMES, "memory")
-        described = self._keys.select(*_IDS, *LABELS).join(resolved, on="curve_id")
+        described = self._curves.drop(*NAMES, "memory")
         rows = self._rows.drop("landscape_id", "options", "resolved", "format").join(
             described.lazy(), on="curve_id", maintain_order="left"
         )
@@ -74,6 +73,15 @@ class Tables:
         if self.where is not None:
             rows = filter_rows(rows, self.where).lazy()
         return rows.select("trial_id", *_IDS, pl.exclude("trial_id", *_IDS))
+
+    @cached_property
+    def provenance(self) -> pl.DataFrame:
+        """How many trials ran with each set of versions on each device, and when."""
+        time = pl.col("written_at")
+        groups = self.trials.group_by("versions", "device")
+        return (
+            groups.agg(trials=pl.len(), first=time.min(), last=time.max()).sort("first").collect()
+        )
 
     @cached_property
     def history(self) -> pl.LazyFrame:
@@ -89,7 +97,7 @@ class Tables:
             .with_columns(in_basin=inside.fill_null(False))
             .drop("basin_low", "basin_high", "parameters", "seeds")
         )
-        return self._keyed(self._keys, values, "curve_id")
+        return self._keyed(self._curves, values, "curve_id")
 
     @cached_property
     def sensitivity(self) -> pl.DataFrame:
@@ -101,7 +109,7 @@ class Tables:
             pl.col(*_COUNTS).sum(),
         )
         values = measures.measures(by_lr).join(totals, on="curve_id", how="right")
-        return self._keyed(self._keys, values.collect(), "curve_id")
+        return self._keyed(self._curves, values.collect(), "curve_id")
 
     @cached_property
     def scaling(self) -> pl.DataFrame:
@@ -111,8 +119,8 @@ class Tables:
         if self.axis != "memory":
             curves = curves.with_columns(pl.col(self.axis).cast(pl.Float64))
         values = scaling.scaling(curves, by_lr.lazy(), self.axis).collect()
-        keys = self._keys.drop("curve_id", self.axis).unique("landscape_id", maintain_order=True)
-        return self._keyed(keys, values, "landscape_id")
+        keys = self._described(resolved=False).drop("curve_id", self.axis)
+        return self._keyed(keys.unique("landscape_id", maintain_order=True), values, "landscape_id")
 
     @cached_property
     def _rows(self) -> pl.LazyFrame:
@@ -143,6 +151,14 @@ class Tables:
         return keys.sort(pl.exclude(*_IDS, *LABELS, "memory", self.axis), "memory", self.axis)
 
     @cached_property
+    def _curves(self) -> pl.DataFrame:
+        return self._described(resolved=True)
+
+    def _described(self, resolved: bool) -> pl.DataFrame:
+        names = self._keys.select(*_IDS, *NAMES, "memory", *LABELS)
+        return names.join(self._settings.typed(resolved), on="curve_id", maintain_order="left")
+
+    @cached_property
     def _points(self) -> pl.DataFrame:
         losses = "loss", "accuracy", "initial_loss", "baseline_loss", "target_loss"
         needed = self.trials.select(
@@ -163,11 +179,11 @@ class Tables:
         numeric = [
             name
             for name, dtype in keys.schema.items()
-            if dtype.is_numeric() and not name.endswith("_revision")
+            if dtype.is_numeric() and not name.endswith("_revision") and keys[name].count()
         ]
         if self.axis not in numeric:
             raise InputError(
-                f"--against needs an option that is a number on every curve, and {self.axis!r} "
+                f"--against needs an option that is set to numbers, and {self.axis!r} "
                 f"is not one. {suggest(self.axis, numeric)}"
             )
 

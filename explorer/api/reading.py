@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from explorer.analysis import Tables, run_sql
+from explorer.catalog.values import user_path
 from explorer.errors import ExplorerError, InputError
 from explorer.store import Store
 
@@ -82,7 +83,7 @@ def charts(
 
 def check_output(output: str | Path) -> Path:
     """Refuse a file that cannot be written, before the work that would fill it."""
-    path = Path(output).expanduser()
+    path = user_path(output)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file to write.")
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())

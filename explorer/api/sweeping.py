@@ -1,7 +1,7 @@
 """Running a search space, or finding out what running it would take."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from explorer.analysis import Tables
 from explorer.api.reading import check_output, write_report
 from explorer.errors import ExplorerError, InputError
 from explorer.space import SearchSpace, load_space
+from explorer.space.overrides import Overrides
 from explorer.store import Manifest, Store
 from explorer.sweeps.missing import Shape, missing_shapes
 from explorer.sweeps.progress import Tally
@@ -56,7 +57,7 @@ def sweep(
     space: Space,
     *,
     store: str | Path | None = None,
-    overrides: Iterable[str] = (),
+    overrides: Overrides = (),
     device: str = "auto",
     kernels: str = "auto",
     workers: int | None = None,
@@ -69,7 +70,7 @@ def sweep(
     Args:
         space: a YAML file, the name of a bundled search space, or the same data as a mapping.
         store: where trials are kept; by default runs/NAME.
-        overrides: changes to the search space, such as "training.steps=100".
+        overrides: changes to the search space, such as {"training.steps": 100}.
         device: "cpu", "cuda", or "auto" for CUDA where there are GPUs.
         kernels: "reference" selects plain torch loops in place of the compiled ones.
         workers: the most packs to train at once; by default as many as fit.
@@ -115,7 +116,7 @@ def dry_run(
     space: Space,
     *,
     store: str | Path | None = None,
-    overrides: Iterable[str] = (),
+    overrides: Overrides = (),
     device: str = "auto",
     kernels: str = "auto",
     workers: int | None = None,
@@ -152,8 +153,8 @@ class _Plan:
     shapes: list[Shape]
 
     @classmethod
-    def of(cls, source: Space, overrides: Iterable[str], location: str | Path | None) -> "_Plan":
-        space = load_space(source, [overrides] if isinstance(overrides, str) else overrides)
+    def of(cls, source: Space, overrides: Overrides, location: str | Path | None) -> "_Plan":
+        space = load_space(source, overrides)
         store = Store(location or Path("runs", space.name))
         _ = store.manifests  # refuses a store of a newer format
         manifest = Manifest.of(space)

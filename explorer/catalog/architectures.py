@@ -42,7 +42,10 @@ class Gated(Architecture):
     )
 
     def at(self, memory: float, task: Task) -> Self:
-        return self._filled(chrono_max=max(2.0, memory))
+        return self._filled(chrono_max=max(2.0, memory)) if self.init == "chrono" else self
+
+    def check(self) -> None:
+        self._require("chrono_max", "init", "chrono")
 
 
 class Gru(Gated):

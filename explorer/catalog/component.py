@@ -68,6 +68,15 @@ class Component(BaseModel):
     def check(self) -> None:
         """Raise `SettingError` if the options contradict each other."""
 
+    def _require(self, option: str, other: str, *values: Any) -> None:
+        """Refuse an option that does nothing here: it would train one setting under two ids."""
+        is_set = getattr(self, option) != type(self).model_fields[option].default
+        if is_set and getattr(self, other) not in values:
+            choices = " or ".join(str(value).lower() for value in values)
+            raise SettingError(
+                option, f"It has no effect unless {other} is {choices}. Set that, or remove it."
+            )
+
     def _filled(self, **values: Any) -> Self:
         """Return a copy in which each of these options, if it is `auto`, has the given value."""
         automatic = {name: value for name, value in values.items() if getattr(self, name) == AUTO}

@@ -37,7 +37,7 @@ class Adam(Optimizer):
     betas: tuple[Fraction, Fraction] = Field(
         (0.9, 0.999), description="The decays of the first and second moments."
     )
-    eps: Positive = Field(1e-8, description="Added to the root of the second moment.")
+    eps: Positive = Field(1e-8, ge=1e-30, description="Added to the root of the second moment.")
 
 
 class AdamW(Adam):

@@ -8,7 +8,17 @@ from typing import Annotated, ClassVar, Self
 from pydantic import Field
 
 from explorer.catalog.component import Component, SettingError
-from explorer.catalog.values import AUTO, Angle, Count, OrAuto, OrNone, Real, rounded
+from explorer.catalog.values import (
+    AUTO,
+    Angle,
+    Count,
+    OrAuto,
+    OrNone,
+    PathText,
+    Real,
+    rounded,
+    user_path,
+)
 
 MAX_MEMORY = 1_000_000
 MAX_FILE_BYTES = 250_000_000
@@ -55,13 +65,13 @@ class FileTask(Task):
     cosmetic = Task.cosmetic | {"path", "size"}
     derived = frozenset({"content", "size"})
 
-    path: str = Field(description="The data file, relative to the search space.")
+    path: PathText = Field(description="The data file, relative to the search space.")
     content: str = Field("", description="A hash of the data.")
     size: int = Field(0, description="Characters or sequences in the data.")
 
     def load(self, folder: Path) -> tuple[Self, bytes]:
         """Read the file, and return these options completed and the bytes that workers get."""
-        file = folder / Path(self.path).expanduser()
+        file = folder / user_path(self.path)
         try:
             if not file.is_file():
                 raise SettingError(

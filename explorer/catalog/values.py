@@ -1,6 +1,9 @@
 """The types of option values. They accept text, since YAML scalars reach them unparsed."""
 
+import os
+import re
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator
@@ -20,10 +23,21 @@ def fold(name: Any) -> Any:
     return name.strip().lower().replace("-", "_") if isinstance(name, str) else name
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Expand `~`. Path's own method raises where no such user exists, as for `~data/x`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def _as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("It should be a number")
     if isinstance(value, str):
+        if re.fullmatch(r"0\d\d", value):  # what is left of 1,000 in a list
+            raise ValueError("Write thousands with no comma, and numbers with no leading zero")
         with suppress(ValueError):
             return float(value)  # so that `1e3` is also a whole number
     return value
@@ -41,6 +55,7 @@ Folded = BeforeValidator(fold)
 OrAuto = WrapValidator(_or_auto)
 OrNone = BeforeValidator(_or_none)
 
+PathText = Annotated[str, BeforeValidator(_as_text)]
 Whole = Annotated[int, BeforeValidator(_number)]
 Real = Annotated[
     float, Field(allow_inf_nan=False), BeforeValidator(_number), AfterValidator(rounded)

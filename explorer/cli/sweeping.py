@@ -75,7 +75,10 @@ def _print_dry_run(plan: "DryRun") -> None:
             _counted(plan.workers, f"{plan.device} worker"),
         )
         print(f"{packs} on {workers} of this machine")
-        print(f"About {_duration(plan.seconds)} of training; less if trials diverge")
+        print(
+            f"About {_duration(plan.seconds)} of training, less if trials diverge, "
+            "and 10 to 30 seconds to start"
+        )
 
 
 def _print_result(result: "SweepResult") -> None:

@@ -1,5 +1,6 @@
 """The report as one HTML file that needs no network."""
 
+import json
 from functools import cache
 from typing import Any
 
@@ -28,6 +29,7 @@ def render_page(tables: Tables, title: str) -> str:
         target=None if tables.target is None else formats.setting(tables.target),
         tasks=[_task(section) for section in sections(tables)],
         manifests=tables.manifests,
+        runs=tables.provenance.rows(named=True),
         vega=_vega_bundle(),
     )
 
@@ -75,7 +77,7 @@ def _template() -> jinja2.Template:
         "ensure_ascii": False,
         "separators": (",", ":"),
     }
-    environment.filters |= {"yaml": _as_yaml, "counted": formats.counted}
+    environment.filters |= {"yaml": _as_yaml, "fromjson": json.loads, "counted": formats.counted}
     return environment.get_template("page.html")
 
 

@@ -42,8 +42,8 @@ class LogRange(Sequence[float]):
 
 def entries(document: Document, value: Any, place: Place) -> list[tuple[Place, Any]]:
     """Return the values of an axis, each with its place. A single value is an axis of one."""
-    if hasattr(value, "tolist"):  # numpy arrays and scalars, from Python
-        value = value.tolist()
+    if hasattr(value, "__array__"):  # arrays, series and their scalars, from Python
+        value = value.__array__().tolist()
     if not isinstance(value, list | tuple | range):
         return [(place, value)]
     if not value:
@@ -61,6 +61,8 @@ def explain(error: ErrorDetails) -> str:
     shown, hint = reprlib.repr(given), ""
     with suppress(TypeError, ValueError, OverflowError):
         shown = shown if isinstance(given, bool) else f"{float(given):.10g}"
+    if error["loc"] == ("warmup",):
+        hint = " It counts steps."
     if isinstance(given, str) and "," in given:
         hint = " Write decimals with a point, and a list in brackets, as in [0.1, 2]."
     return f"{shown} is not allowed. {rule}.{hint}"
@@ -89,7 +91,9 @@ def read_memories(document: Document, value: Any) -> Sequence[float]:
 
 
 def read_seeds(document: Document, value: Any) -> Sequence[int]:
-    if isinstance(value, list | tuple | range) or getattr(value, "ndim", False):
+    if isinstance(value, range) and 0 <= value.start < value.stop < 2**53 and value.step > 0:
+        return value  # so that it is counted before it is built
+    if isinstance(value, list | tuple | range) or bool(getattr(value, "shape", None)):
         return sorted(_numbers(document, _SEED, value, ("seeds",)))
     count = Annotated[Count, Field(lt=2**53)]
     return range(_number(document, TypeAdapter(count), value, ("seeds",)))

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
+from unicodedata import normalize
 
 import yaml
 
-from explorer.catalog.values import fold
+from explorer.catalog import CATALOG
+from explorer.catalog.values import fold, user_path
 from explorer.errors import InputError, suggest
 
 MAX_BYTES = 1_000_000
@@ -65,7 +67,7 @@ class Document:
         for key, item in value.items():
             name = fold(str(key))
             if name not in names:
-                hint = "Put a space after the colon." if ":" in name else suggest(name, names)
+                hint = _hint(name, names)
                 raise self.error((*place, name), f"{owner} has no {key!r}. {hint}")
             if name in result:
                 raise self.error((*place, name), f"{key!r} is given twice. Keep one.")
@@ -92,6 +94,24 @@ class Document:
         return f"{self.origin}:{line + 1}"
 
 
+def _hint(key: str, valid: list[str]) -> str:
+    """A key that belongs elsewhere is no typo: `steps` must not be answered with `seeds`."""
+    if ":" in key:
+        return "Put a space after the colon."
+    if key in ("lr", "learning_rate", "learning_rates"):
+        return "The learning rate is the top-level key `lr`."
+    owners = [
+        entry
+        for entries in CATALOG.values()
+        for entry in entries.values()
+        if key in entry.option_names()
+    ]
+    if not owners:
+        return suggest(key, valid)
+    names = ", ".join(entry.name for entry in owners)
+    return f"It is an option of {names}: set {owners[0].kind}.{key}. {suggest('', valid)}"
+
+
 def bundled_spaces() -> dict[str, Path]:
     """The search spaces that ship with Explorer: inside a wheel, beside the package in a clone."""
     inside = _PACKAGE / "search_spaces"
@@ -110,7 +130,7 @@ def open_document(space: str | Path | Mapping[str, Any]) -> Document:
         root, data = parse_yaml(file.read_bytes(), str(file))
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
-    name = re.sub(r"[^\w.+-]", "_", file.stem).lstrip(".+-")
+    name = re.sub(r"[^\w.+-]", "_", normalize("NFC", file.stem)).lstrip(".+-")
     return Document(data, str(file), file.absolute().parent, name, root)
 
 
@@ -134,12 +154,16 @@ def parse_yaml(source: bytes | str, origin: str) -> tuple[yaml.Node | None, Any]
         raise InputError(
             f"{origin}: Position {error.position} is not UTF-8 text. Save the file as UTF-8."
         ) from None
+    except (ValueError, KeyError) as error:
+        raise InputError(
+            f"{origin}: A value does not fit its !!tag ({error}). Remove the tag."
+        ) from None
     except RecursionError:
         raise InputError(f"{origin}: The brackets nest too deeply for a search space.") from None
 
 
 def _locate(space: str | Path) -> Path:
-    file = Path(space).expanduser()
+    file = user_path(space)
     if file.is_file():
         return file
     bundled = bundled_spaces()

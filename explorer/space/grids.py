@@ -29,18 +29,25 @@ class Grid:
         return math.prod(len(values) for values in self.axes.values())
 
     def expand(self, document: Document) -> Iterator[Component]:
+        # Each value is tried once first, so that a bad one is found without building the product.
+        firsts = {name: values[0] for name, values in self.axes.items()}
+        for name, values in self.axes.items():
+            for value in values[1:]:
+                self._build(document, firsts | {name: value})
         for choice in itertools.product(*self.axes.values()):
-            chosen = dict(zip(self.axes, choice, strict=True))
+            component = self._build(document, dict(zip(self.axes, choice, strict=True)))
             try:
-                component = self.entry(**{name: value for name, (_, value) in chosen.items()})
                 component.check()
-            except ValidationError as error:
-                detail = error.errors()[0]
-                place, _ = chosen[str(detail["loc"][0])]
-                raise document.error(place, explain(detail)) from None
             except SettingError as error:
                 raise document.error((*self.place, error.option), str(error)) from None
             yield component
+
+    def _build(self, document: Document, chosen: dict[str, tuple[Place, Any]]) -> Component:
+        try:
+            return self.entry(**{name: value for name, (_, value) in chosen.items()})
+        except ValidationError as error:
+            detail = error.errors()[0]
+            raise document.error(chosen[str(detail["loc"][0])][0], explain(detail)) from None
 
     def declared(self, settings: list[Component]) -> Any:
         """Return the entry as the user wrote it, but with typed values and catalog spelling."""

@@ -1,6 +1,7 @@
 """`--set KEY=VALUE`: change one value of a search space without editing its file."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from explorer.catalog.values import fold
@@ -8,6 +9,16 @@ from explorer.errors import InputError
 from explorer.space.document import Document, Place, parse_yaml
 
 _NAMED = (("task",), ("architecture",), ("optimizer",))
+
+
+Overrides = Iterable[str] | Mapping[str, Any]
+
+
+def as_assignments(overrides: Overrides) -> list[str]:
+    """Accept, from Python, a mapping or a single `KEY=VALUE` too."""
+    if isinstance(overrides, Mapping):
+        return [f"{key}={json.dumps(value, default=str)}" for key, value in overrides.items()]
+    return [overrides] if isinstance(overrides, str) else list(overrides)
 
 
 def apply_override(document: Document, override: str) -> None:
@@ -25,10 +36,15 @@ def apply_override(document: Document, override: str) -> None:
         if not rest:
             document.overridden[place] = override
             return value
-        if place in _NAMED and not isinstance(node, list) and _is_called(node, rest[0]):
-            return assign(node, place, rest[1:])
+        if place in _NAMED and not isinstance(node, list | tuple):
+            return assign_in_list([node], place, rest, indexed=False)[0]
         if isinstance(node, list | tuple):
             return assign_in_list(list(node), place, rest)
+        return assign_in_entry(node, place, rest)
+
+    def assign_in_entry(node: Any, place: Place, rest: list[str]) -> Any:
+        if not rest:
+            return assign(node, place, rest)
         if isinstance(node, str) and place[:1] in _NAMED and len(place) <= 2:
             node = {"name": node}
         if node is not None and not isinstance(node, Mapping):
@@ -36,7 +52,9 @@ def apply_override(document: Document, override: str) -> None:
         entries = {fold(name): item for name, item in (node or {}).items()}
         return entries | {rest[0]: assign(entries.get(rest[0]), (*place, rest[0]), rest[1:])}
 
-    def assign_in_list(items: list[Any], place: Place, rest: list[str]) -> list[Any]:
+    def assign_in_list(
+        items: list[Any], place: Place, rest: list[str], indexed: bool = True
+    ) -> list[Any]:
         picked = [
             i for i, item in enumerate(items) if rest[0] == str(i) or _is_called(item, rest[0])
         ]
@@ -48,7 +66,8 @@ def apply_override(document: Document, override: str) -> None:
         if not picked and place not in _NAMED:
             raise InputError(f"--set {override}: {place[-1]} is a list here. Set it as a whole.")
         for index in picked or range(len(items)):
-            items[index] = assign(items[index], (*place, index), rest[1:] if picked else rest)
+            at = (*place, index) if indexed else place
+            items[index] = assign_in_entry(items[index], at, rest[1:] if picked else rest)
         return items
 
     if isinstance(document.data, Mapping):  # anything else is refused by the parser

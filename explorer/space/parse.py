@@ -3,16 +3,17 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from explorer.catalog import CATALOG, FileTask, SettingError
 from explorer.space.axes import LogRange, read_lrs, read_memories, read_seeds
 from explorer.space.document import Document, Place, open_document
 from explorer.space.grids import Grid, read_grids
-from explorer.space.overrides import apply_override
+from explorer.space.overrides import Overrides, apply_override, as_assignments
 from explorer.space.search_space import SearchSpace
 from explorer.space.trial import digest
 
@@ -27,10 +28,10 @@ _REQUIRED = {
 _KEYS = ("name", *_REQUIRED, "seeds", "training")
 
 
-def load_space(space: str | Path | Mapping[str, Any], overrides: Iterable[str] = ()) -> SearchSpace:
+def load_space(space: str | Path | Mapping[str, Any], overrides: Overrides = ()) -> SearchSpace:
     """Read and check a search space. Raises `InputError` with the file, the place and the fix."""
     document = open_document(space)
-    for override in overrides:
+    for override in as_assignments(overrides):
         apply_override(document, override)
     top = document.mapping(document.data, (), _KEYS, "A search space")
     for key, example in _REQUIRED.items():
@@ -67,6 +68,7 @@ def load_space(space: str | Path | Mapping[str, Any], overrides: Iterable[str] =
 
 
 def _read_name(document: Document, name: Any) -> str:
+    name = normalize("NFC", name) if isinstance(name, str) else name
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w .+-]{0,99}", name):
         raise document.error(
             ("name",),
@@ -99,7 +101,7 @@ def _declared_axes(
     return {
         "memory": [plain(memory) for memory in memories],
         "lr": lr,
-        "seeds": len(seeds) if isinstance(seeds, range) else seeds,
+        "seeds": len(seeds) if seeds == range(len(seeds)) else list(seeds),
     }
 
 

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from explorer.catalog import Architecture, Component, Optimizer, Task, Training
-from explorer.catalog.values import AUTO
 
 
 def digest(value: Any) -> str:
@@ -55,7 +54,8 @@ class Curve:
     def automatic_options(self) -> dict[str, Any]:
         """Return the value that each `auto` option takes on this curve."""
         values = self.resolved().options()
-        return {name: values[name] for name, value in self.options().items() if value == AUTO}
+        declared = self.options()
+        return {name: value for name, value in values.items() if value != declared[name]}
 
 
 @dataclass(frozen=True)

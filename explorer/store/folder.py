@@ -4,6 +4,7 @@ import os
 import uuid
 from pathlib import Path
 
+from explorer.catalog.values import user_path
 from explorer.errors import ExplorerError, InputError
 
 
@@ -12,7 +13,7 @@ class Folder:
         if "://" in str(location):
             raise InputError("A store is a folder on this machine. Give its path, not a URI.")
         self.name = str(location)
-        self._root = Path(location).expanduser().absolute()
+        self._root = user_path(location).absolute()
         self.title = self._root.resolve().name or "store"
 
     def files(self, part: str) -> list[str]:
@@ -20,8 +21,10 @@ class Folder:
         folder = self._root / part
         try:
             names = os.listdir(folder)  # noqa: PTH208 (thousands of Path objects are slow)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError:
             return []
+        except NotADirectoryError:
+            raise InputError(f"{self.name} cannot be a store: a file is in the way.") from None
         except OSError as error:
             raise InputError(f"Cannot list {folder}: {error.strerror}.") from None
         return [f"{folder}/{name}" for name in sorted(names) if not name.startswith(".")]

@@ -3,7 +3,7 @@
 import io
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -38,10 +38,9 @@ class Store:
         found = [self._read_manifest(path) for path in self.folder.files("sweeps")]
         return sorted(found, key=lambda manifest: manifest.written_at)
 
-    def trials(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
+    def trials(self) -> pl.LazyFrame:
         """One row for each trial: its first result or, if it has none, its latest failure."""
-        rows = self.scan("trials").with_row_index("row").filter(self._is_current).drop("row")
-        return rows.select(columns) if columns else rows
+        return self.scan("trials").with_row_index("row").filter(self._is_current).drop("row")
 
     def scan(self, table: str) -> pl.LazyFrame:
         """Every row of a table as it was written, repeats included."""

@@ -1,6 +1,7 @@
 """How many packs a sweep will take, and how long, found by timing a few steps on this machine."""
 
 import itertools
+import logging
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from explorer.space import Trial
 from explorer.sweeps.missing import Shape
 from explorer.sweeps.planner import Capacity, Planner
 from explorer.sweeps.resources import Resources, local_cpus, local_gpus
-from explorer.training.cost import estimate_cost, pack_budget
+from explorer.training.cost import estimate_cost, free_bytes, pack_budget
 from explorer.training.recovery import train_or_explain
 
 SAMPLES = 3
@@ -27,6 +28,12 @@ def forecast(shapes: Sequence[Shape], resources: Resources) -> tuple[int, Capaci
     workers = resources.limited(resources.slots(device, local_cpus(), gpus))
     capacity = Capacity(workers, device, pack_budget(device, resources.gpus_per_worker))
     packs = list(Planner(shapes).forecast(capacity))
+    largest, free = max(cost.bytes(1, 1) for _, cost, _ in packs), free_bytes(device)
+    if largest > free:
+        logging.getLogger("explorer").warning(
+            f"The largest trials need about {largest / 1e9:,.0f} GB each, and would fail here, "
+            f"where {free / 1e9:,.0f} GB is free. Lower memory, hidden or batch_size."
+        )
     seconds = np.array([cost.seconds(size) for _, cost, size in packs])
     # Packs at evenly spaced points of the work stand for the rest.
     points = np.searchsorted(seconds.cumsum(), (np.arange(SAMPLES) + 0.5) / SAMPLES * seconds.sum())

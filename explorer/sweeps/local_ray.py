@@ -2,8 +2,10 @@
 
 import os
 import secrets
+import signal
 import site
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -24,6 +26,7 @@ def local_ray() -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    on_terminate = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
     with ExitStack() as stack:
         # Ray's sockets live here, and a socket's path has room for only about 100 characters.
         short = "/tmp" if len(tempfile.gettempdir()) > 15 and os.name == "posix" else None
@@ -48,6 +51,10 @@ def local_ray() -> Iterator[None]:
                 log_to_driver=False,
                 _temp_dir=scratch,
             )
+        if threading.current_thread() is threading.main_thread():
+            # Ray's handler prints a C++ stack. A scheduler's SIGTERM should act as Ctrl-C does.
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, on_terminate)
         yield
 
 

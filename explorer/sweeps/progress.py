@@ -3,8 +3,7 @@
 import logging
 import time
 from collections import Counter
-from datetime import logging
-import timedelta
+from datetime import timedelta
 from typing import Self
 
 import polars as pl

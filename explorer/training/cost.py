@@ -14,8 +14,9 @@ from explorer.training.feed import BLOCK
 # Fitted to the compiled kernels on one CPU core. Packs are cut by the ratios alone, and
 # `--dry-run` scales the total by timing this machine.
 _SECONDS_PER_WEIGHT_AND_TOKEN = 0.06e-9
-_SECONDS_PER_TOKEN_AND_LAYER = 12e-9
-_SECONDS_PER_STEP_AND_LAYER = 0.2e-3
+_SECONDS_PER_TOKEN_AND_LAYER = 15e-9
+_SECONDS_PER_OUTPUT = 4e-9
+_SECONDS_PER_STEP_AND_LAYER = 0.3e-3
 # With the interpreter, torch and cached data, this keeps a CPU worker under 1.5 GB.
 CPU_PACK_BYTES = 400 << 20
 
@@ -51,6 +52,7 @@ def estimate_cost(curve: Curve, files: Mapping[str, bytes]) -> Cost:
     evaluations = training.steps / training.eval_every + 1
     passes = training.steps + evaluations * curve.task.eval_size / training.batch_size / 3
     per_token = _SECONDS_PER_WEIGHT_AND_TOKEN * network.size + _SECONDS_PER_TOKEN_AND_LAYER * layers
+    per_token += _SECONDS_PER_OUTPUT * task.output_size * task.scored / task.length
     # Activations and their gradients; inputs and outputs at the larger size of an evaluation.
     ends = 4 * (task.input_size + 3 * task.output_size * task.scored / task.length)
     floats = tokens * (2 * network.activations + ends) + 10 * network.size + 4 * training.steps
