@@ -1,0 +1,13 @@
+"""The recurrences as Triton kernels for CUDA cards, in float32, with hand-written gradients.
+
+No kernel uses atomics, tunes itself or waits for the host, so results repeat exactly and calls can
+be captured in a CUDA graph. The first call with new sizes compiles, so make it before the capture.
+"""
+
+from explorer.kernels.cuda.dense import dense
+from explorer.kernels.cuda.diagonal import diagonal
+from explorer.kernels.cuda.scan import scan
+
+NAME = "cuda"
+
+__all__ = ["NAME", "dense", "diagonal", "scan"]

@@ -1,0 +1,37 @@
+"""What the launchers share."""
+
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+# Inputs with at most this many features are projected inside the time loop. That takes a few
+# multiplications, where reading their projection would take a trip to main memory.
+FUSED_DEPTH = 4
+
+# The elementwise recurrences give each program this many of a trial's independent lanes.
+LANES = 256
+LANE_WARPS = 4
+
+
+def launch(kernel: Any, programs: int, warps: int, *arguments: Any, **constants: Any) -> None:
+    """Run a kernel on the card that holds its first argument, which need not be the current one."""
+    with torch.cuda.device_of(arguments[0]):
+        # Only a grid's first axis goes past 65,535. More stages would buffer loads in shared
+        # memory, which the weights need.
+        kernel[(programs,)](
+            *arguments, **constants, num_warps=warps, num_stages=1, enable_fp_fusion=True
+        )
+
+
+def launch_lanes(kernel: Any, trials: int, lanes: int, *arguments: Any, **constants: Any) -> None:
+    """Run an elementwise recurrence that has `lanes` independent states in each trial."""
+    programs = trials * triton.cdiv(lanes, LANES)
+    launch(kernel, programs, LANE_WARPS, *arguments, **constants, LANES=LANES)
+
+
+def trial_stride(sequences: Tensor) -> int:
+    """The distance between the trials of contiguous sequences, counted in rows of features."""
+    trials, steps, batch, _ = sequences.shape
+    return steps * batch if trials > 1 else 0

@@ -1,0 +1,43 @@
+"""Device functions that find a program's share of the work, and move tiles of it.
+
+A tuple of tiles, one for each gate, stands for a row of gates: Triton cannot slice a tile.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def locate(count: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+    """This program's trial, and the first of its TILE items among that trial's `count`.
+
+    Both are int64, and so is every offset made from them: a pack can pass 2³¹ elements.
+    """
+    program = tl.program_id(0).to(tl.int64)
+    tiles = tl.cdiv(count, TILE)
+    return program // tiles, program % tiles * TILE
+
+
+@triton.jit
+def load_gates(
+    pointers: tl.tensor, mask: tl.tensor, GATES: tl.constexpr, STRIDE: tl.constexpr
+) -> tl.tuple:
+    """Load tiles that lie STRIDE apart, with zeros outside the mask."""
+    tiles: tl.tuple = (tl.load(pointers, mask, other=0.0),)
+    for gate in tl.static_range(1, GATES):
+        tiles += (tl.load(pointers + gate * STRIDE, mask, other=0.0),)
+    return tiles
+
+
+@triton.jit
+def store_gates(
+    pointers: tl.tensor, tiles: tl.tuple, mask: tl.tensor, STRIDE: tl.constexpr
+) -> None:
+    for gate in tl.static_range(len(tiles)):
+        tl.store(pointers + gate * STRIDE, tiles[gate], mask)
+
+
+@triton.jit
+def when(condition: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    """`condition & mask` for a scalar condition, which the interpreter would make an integer."""
+    return tl.where(condition, mask, False)
