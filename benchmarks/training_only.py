@@ -76,8 +76,8 @@ def time_ours(workload: Workload, device: str, seconds: float, trials: int) -> R
         for numbers in np.array_split(np.arange(trials) + len(losses), packs):
             pack = [Trial(curve, space.lrs[n % len(LRS)], int(n // len(LRS))) for n in numbers]
             record = train_pack(pack, device=device)
-            if record.note or record.diverged_step.any():
-                raise SystemExit(record.note or "A trial diverged, so the work is not the same.")
+            if record.notes or record.diverged_step.any():
+                raise SystemExit(record.notes or "A trial diverged, so the work is not the same.")
             losses += record.final_loss.tolist()
     return Rate(len(losses), time.perf_counter() - started, _peak(device), np.median(losses))
 

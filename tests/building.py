@@ -1,10 +1,11 @@
 """Short ways to make trials and models from the words of a search space."""
 
+from types import SimpleNamespace
+
 import torch
 
 from explorer.kernels import kernels_for
-from explorer.models import Network
-from explorer.models.layer import Call
+from explorer.models import Call, build_network
 from explorer.space import Trial, load_space
 from explorer.training import train_pack
 
@@ -40,16 +41,27 @@ def train(device="cpu", kernels="auto", **changes):
     return train_pack(trials_of(space), space.files, device, kernels)
 
 
-def network_of(architecture, input_size, output_size, seeds=(0,), **changes):
+def network_of(architecture, input_size, output_size, seeds=(0,), symbolic=False, **changes):
     """Return a network, and float64 parameters with a row for each seed."""
     options = curve_of(architecture=architecture, **changes).resolved().architecture
-    network = Network(options, input_size, output_size)
-    return network, torch.stack([torch.from_numpy(network.initialize(seed)) for seed in seeds])
+    ends = SimpleNamespace(input_size=input_size, output_size=output_size, symbolic=symbolic)
+    network = build_network(options, ends)
+    parameters, network.frozen_rows = (
+        torch.stack([torch.from_numpy(row) for row in rows])
+        for rows in zip(*map(network.initialize, seeds), strict=True)
+    )
+    return network, parameters
 
 
-def outputs_of(network, parameters, inputs, kernels="reference", keep=None):
-    call = Call(kernels_for(inputs.device, kernels), keep or inputs.shape[1])
-    return network(network.unpack(parameters), inputs, call)
+def weights_of(network, parameters):
+    return network.layout.unpack(parameters) | network.frozen.unpack(
+        network.frozen_rows.to(parameters)
+    )
+
+
+def outputs_of(network, parameters, inputs, kernels="reference", keep=None, **call):
+    call = Call(kernels_for(inputs.device, kernels), keep or inputs.shape[1], **call)
+    return network(weights_of(network, parameters), inputs, call)
 
 
 def assert_near(actual, expected, tolerance):

@@ -40,12 +40,11 @@ def plant(folder, loss_of, *, initial=2.0, baseline=1.0, target=0.5, **space):
                     "options": json.dumps(curve.options()),
                     "resolved": json.dumps(curve.automatic_options()),
                     "role": "grid",
-                    "sweep_id": manifest.sweep_id,
                 }
             )
     store = Store(folder)
     store.write_manifest(manifest)
-    store.append({"trials": pl.DataFrame(rows, schema=TRIALS)})
+    store.append({"trials": pl.DataFrame(rows, schema=TRIALS)}, manifest.sweep_id)
     return folder
 
 

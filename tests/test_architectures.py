@@ -7,11 +7,21 @@ import torch
 from explorer.catalog import CATALOG
 from tests.building import assert_near, network_of, outputs_of, train
 
+BLOCKS = {"layers": 2, "residual": True, "glu": True, "block_norm": "layer"}
 ARCHITECTURES = [
-    *({"name": name, "layers": layers} for name in CATALOG["architecture"] for layers in (1, 2)),
-    {"name": "lstm", "init": "chrono"},
+    *(
+        {"name": name} | stack
+        for name in CATALOG["architecture"]
+        for stack in ({}, {"layers": 2}, BLOCKS)
+    ),
+    *({"name": "lstm", "norm": norm, "init": "chrono"} for norm in ("weight", "layer", "batch")),
     {"name": "complex_diagonal", "normalize": True},
-    {"name": "lru", "normalize": False},
+    {"name": "lru", "normalize": False, "block_norm": "batch"},
+    {"name": "block_diagonal", "block_size": 3},
+    {"name": "rg_lru", "heads": 2, "init": "chrono"},
+    {"name": "attention", "heads": 3, "convolution": 2},
+    {"name": "mamba", "convolution": 0},
+    {"name": "mlp", "norm": "batch", "activation": "tanh", "layers": 3},
 ]
 every_architecture = pytest.mark.parametrize(
     "architecture",
@@ -28,7 +38,7 @@ def sequences(*shape):
 def test_is_causal(architecture):
     network, parameters = network_of(architecture, 3, 2)
     inputs = sequences(1, 9, 4, 3).float()
-    changed = torch.cat([inputs[:, :5], inputs[:, 5:] + 1], 1)
+    changed = torch.cat([inputs[:, :5], inputs[:, 5:].flip(2)], 1)
     before, after = (outputs_of(network, parameters.float(), x, "auto") for x in (inputs, changed))
     assert torch.equal(before[:, :5], after[:, :5])
     assert not torch.allclose(before[:, 5:], after[:, 5:])
@@ -57,28 +67,65 @@ def test_fast_kernels_and_a_short_readout_change_nothing(architecture):
 
 @every_architecture
 def test_a_trial_is_the_same_alone_in_a_pack_and_beside_a_divergence(architecture):
-    shared = {"architecture": architecture, "training": {"steps": 20, "batch_size": 4}}
-    alone = train(lr=1e-3, seeds=[1], optimizer={"name": "sgd", "clip": 0.5}, **shared)
-    packed = train(
-        lr=[1e-3, 1e30], seeds=[0, 1, 2], optimizer={"name": "sgd", "clip": [None, 0.5]}, **shared
-    )
+    shared = {
+        "task": {"name": "teacher_student", "length": 8, "eval_size": 32},
+        "architecture": architecture | {"dropout": 0.2},
+        "training": {"steps": 20, "batch_size": 8},
+    }
+    wanted, wild = {"name": "sgd", "clip": 0.5, "noise": 0.01}, {"name": "sgd", "noise": 1e38}
+    alone = train(lr=1e-3, seeds=[1], optimizer=wanted, **shared)
+    packed = train(lr=[1e-3, 1e30], seeds=[0, 1, 2], optimizer=[wild, wanted], **shared)
     assert packed.diverged_step[[1, 3, 5]].all()
     np.testing.assert_allclose(packed.train_loss[:, 8], alone.train_loss[:, 0], rtol=1e-4)
     np.testing.assert_allclose(packed.final_loss[8], alone.final_loss[0], rtol=1e-4)
     assert packed.final_loss[8] != packed.final_loss[6]
 
 
-@pytest.mark.parametrize("name", CATALOG["architecture"])
-def test_learns_an_easy_task(name):
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        *({"name": name} for name in CATALOG["architecture"] if name != "mlp"),
+        *({"name": "lstm", "norm": norm} for norm in ("weight", "layer", "batch")),
+    ],
+    ids=str,
+)
+def test_learns_an_easy_task(architecture):
     record = train(
-        architecture={"name": name, "hidden": 16},
+        architecture=architecture | {"hidden": 16},
         task={"name": "copy", "items": 1, "symbols": 4},
         memory=2,
-        lr=[3e-3, 1e-2, 3e-2],
+        lr=[1e-2, 3e-2],
         optimizer="adam",
         training={"steps": 150},
     )
     assert np.nanmin(record.final_loss) < record.target[0] / 2
+
+
+@pytest.mark.parametrize(
+    ("task", "memory"),
+    [
+        ("copy", 2),
+        ("selective_copy", 2),
+        ("associative_recall", 16),
+        ("adding", 50),
+        ({"name": "teacher_student", "correlation": 0.9, "growth": 5}, 8),
+    ],
+    ids=str,
+)
+def test_the_mlp_never_beats_a_memory_tasks_baseline(task, memory):
+    task = ({"name": task} if isinstance(task, str) else task) | {"eval_size": 8000}
+    training = {"steps": 200, "eval_every": 200, "batch_size": 64}
+    record = train(
+        task=task, memory=memory, architecture="mlp", optimizer="adam", lr=0.02, training=training
+    )
+    assert record.final_loss[0] == pytest.approx(record.baseline[0], rel=0.05)
+
+
+def test_the_mlp_learns_the_task_that_needs_no_memory():
+    record = train(
+        task="static", architecture="mlp", optimizer="adam", lr=0.02, training={"steps": 600}
+    )
+    assert record.final_loss[0] < record.target[0]
 
 
 @pytest.mark.parametrize("kernels", ["auto", "reference"])
@@ -93,45 +140,6 @@ def test_cells_match_torch_nn(name, layers, kernels):
     ours = parameters.float().requires_grad_()
     actual, expected = outputs_of(network, ours, inputs, kernels)[0], head(cell(inputs[0])[0])
     assert_near(actual, expected, 1e-5)
-    gradients = network.unpack(torch.autograd.grad(actual, ours, mix)[0]).values()
+    gradients = network.layout.unpack(torch.autograd.grad(actual, ours, mix)[0]).values()
     for gradient, truth in zip(gradients, torch.autograd.grad(expected, theirs, mix), strict=True):
         assert_near(gradient[0], truth, 1e-5)
-
-
-def initial(architecture, **changes):
-    network, parameters = network_of({"hidden": 500} | architecture, 1, 1, **changes)
-    return {name[2:]: value[0] for name, value in network.unpack(parameters).items()}
-
-
-@pytest.mark.parametrize(("name", "gates"), [("gru", 3), ("lstm", 4)])
-def test_chrono_spreads_time_scales_up_to_the_memory(name, gates):
-    weights = initial({"name": name, "init": "chrono"}, memory=100)
-    bias = (weights["bias_ih"] + weights["bias_hh"]).view(gates, -1)
-    times = 1 / (1 - bias[1].sigmoid())
-    assert 2 <= times.min() < 4 and 98 < times.max() <= 100
-    assert torch.equal(bias[0], -bias[1] if name == "lstm" else 0 * bias[1])
-    assert not bias[2:].any()
-
-
-def test_diagonal_eigenvalues_start_on_the_tasks_ring():
-    setting = {"memory": 20, "task": {"name": "teacher_student", "max_angle": 0.3}}
-    plain = initial({"name": "complex_diagonal", "normalize": True}, **setting)
-    decay = torch.complex(*plain["decay"].chunk(2))
-    assert 0.95 <= decay.abs().min() < 0.951 and 0.999 < decay.abs().max() < 1
-    assert 0 < decay.angle().min() < 0.01 and 0.29 < decay.angle().max() <= 0.3
-    torch.testing.assert_close(plain["gamma"] ** 2, 1 - decay.abs() ** 2)
-
-
-@pytest.mark.parametrize("name", ["complex_diagonal", "lru"])
-def test_both_diagonal_layers_start_as_the_same_function(name):
-    setting = {"hidden": 8, "normalize": True}
-    weights = initial({"name": "complex_diagonal"} | setting)
-    decay, driving, reading = (
-        torch.complex(*weights[key].flatten().chunk(2)) for key in ("decay", "B", "C")
-    )
-    response = (
-        reading.conj() * weights["gamma"] * driving * decay ** torch.arange(12)[:, None]
-    ).sum(1)
-    impulse = torch.eye(1, 12, dtype=torch.float64).view(1, 12, 1, 1)
-    outputs = outputs_of(*network_of({"name": name} | setting, 1, 1), impulse)
-    torch.testing.assert_close(outputs.flatten(), response.real)

@@ -21,7 +21,11 @@ EVERY_COMPONENT = [
         {"optimizer": {"name": name, "clip": [None, 1], "weight_decay": 0.1}}
         for name in CATALOG["optimizer"]
     ),
-    {"task": "copy"},
+    {"architecture": {"name": "lstm", "norm": "batch", "dropout": 0.1}, "memory": 2},
+    {"architecture": {"name": "normalized_lstm", "dropout": 0.1}, "task": "copy"},
+    {"architecture": {"name": "lru", "dropout": 0.1, "residual": True, "block_norm": "batch"}},
+    {"optimizer": {"name": "fromage", "bound": 1, "noise": 0.1, "recurrent_lr_factor": 0.5}},
+    {"task": "associative_recall", "memory": 16},
     {"task": "adding"},
 ]
 every_component = pytest.mark.parametrize("setting", EVERY_COMPONENT, ids=str)
@@ -116,7 +120,7 @@ def test_the_workers_check_catches_each_kind_of_fault(monkeypatch, broken, expec
 @every_component
 def test_a_card_gives_the_cpus_losses(setting):
     on_card, on_cpu = train("cuda", **SMALL | setting), train("cpu", "reference", **SMALL | setting)
-    assert (on_card.kernels, on_card.note) == ("cuda", None)
+    assert (on_card.kernels, on_card.notes) == ("cuda", [])
     np.testing.assert_allclose(on_card.train_loss, on_cpu.train_loss, rtol=1e-3)
     np.testing.assert_allclose(on_card.final_loss, on_cpu.final_loss, rtol=1e-3)
 
@@ -134,5 +138,5 @@ def test_a_failed_check_is_reported_and_the_reference_runs(monkeypatch, device):
     monkeypatch.setattr(loop, "fault_in_fast_path", lambda *_: "planted")
     monkeypatch.setattr(loop, "REPLAYING_DEVICE", device)
     record = train(device, training={"steps": 3})
-    assert record.kernels == "reference" and "planted" in record.note
+    assert record.kernels == "reference" and "planted" in record.notes[0]
     assert np.isfinite(record.final_loss).all()

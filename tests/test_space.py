@@ -61,6 +61,13 @@ def test_files_as_people_save_them_give_the_same_trials(tmp_path, text):
         ("memory", "memroy", ":3: memroy: .*Did you mean 'memory'"),
         ("hidden", "hiden", r":7: architecture\[1\].hiden: .*Did you mean 'hidden'"),
         ("- lstm", "- {name: lstm, normalize: true}", ":6: .*lstm has no 'normalize'"),
+        ("copy", "associative_recall", ":3: memory: 4 pairs .* Use a memory of 16 or more"),
+        ("copy", "{name: associative_recall, pairs: 32}", ":2: task.pairs: .*Raise values to 33"),
+        ("- lstm", "- {name: attention, heads: 3}", ":6: .*multiple of 6.*Try 36"),
+        ("- lstm", "- {name: block_diagonal, hidden: 5}", "Try 6"),
+        ("hidden: 16", "hidden: 16, parameters: 900", ":7: .*hidden, or parameters: not both"),
+        ("memory: [2, 8]\n", "", "No memory is given"),
+        ("seeds: 2", "probes: [sharpnes]", r":9: probes\[0\]: .*Did you mean 'sharpness'"),
         ("seeds: 2", "steps: 2", ":9: steps: .*set training.steps"),
         ("[2, 8]", "[2, 1,000]", r":3: memory\[2\]: .*Write thousands with no comma"),
         ("[2, 8]", "!!int 1e3", "Remove the tag"),
@@ -172,6 +179,21 @@ def test_a_text_file_is_known_by_its_content(tmp_path):
     assert curve_id("a.txt", b"one\ntwo\n") != curve_id("a.txt", b"one\nTwo\n")
     with pytest.raises(InputError, match="Save it as UTF-8"):
         curve_id("a.txt", "café\n".encode("latin-1"))
+
+
+@pytest.mark.parametrize(
+    "architecture", [{"name": "lstm", "norm": "batch"}, {"name": "lru", "block_norm": "batch"}]
+)
+def test_batch_norm_refuses_a_batch_of_one(architecture):
+    with pytest.raises(InputError, match=r"norm: .*Raise training\.batch_size"):
+        space_of(architecture=architecture, training={"batch_size": [1, 8]})
+
+
+def test_a_task_with_no_memory_runs_once():
+    assert [
+        curve.memory for curve in space_of(task=["static", "copy"], memory=[1, 2]).curves()
+    ] == [None, 1, 2]
+    assert ids(space_of(task="static", memory=None)) == ids(space_of(task="static", memory=[1, 2]))
 
 
 def test_a_linear_model_on_a_task_that_it_cannot_solve_is_pointed_out():

@@ -66,6 +66,55 @@ def test_copy():
     assert (task.baseline, task.target) == approx((math.log(5), math.log(5) / 2))
 
 
+@pytest.mark.parametrize(("correlation", "growth"), [(0.9, 1), (0, 10), (0.7, 0.1)])
+def test_correlated_and_growing_inputs(correlation, growth):
+    task = posed({"name": "teacher_student", "correlation": correlation, "growth": growth}, 10)
+    inputs, targets = drawn(task)
+    sizes = inputs.std(0).ravel()
+    assert (sizes[-1] / sizes[0], np.mean(inputs**2)) == approx((growth, 1), rel=0.03)
+    assert np.corrcoef(inputs[:, 3, 0], inputs[:, 5, 0])[0, 1] == approx(correlation**2, abs=0.02)
+    gains = (inputs * targets).sum(0) / (inputs**2).sum(0)
+    assert (stored_loss(task, gains * inputs, targets), np.mean(targets**2)) == approx(
+        (1, 1), rel=0.03
+    )
+
+
+def test_selective_copy():
+    task = posed({"name": "selective_copy", "items": 3, "symbols": 14}, 5)
+    tokens, answers = drawn(task)
+    scattered = tokens[:, :8]
+    assert (scattered[scattered > 0].reshape(-1, 3) == answers + 1).all() and (
+        tokens[:, 8:] == 15
+    ).all()
+    assert (scattered > 0).mean(0) == approx([3 / 8] * 8, abs=0.02)
+    assert task.baseline == approx(2.639057)
+
+
+@pytest.mark.parametrize("distractors", [False, True])
+def test_associative_recall(distractors):
+    task = posed(
+        {"name": "associative_recall", "pairs": 3, "values": 8, "distractors": distractors}, 17
+    )
+    tokens, answers = drawn(task)
+    for row, due in zip(tokens[:200], answers, strict=False):
+        values = dict(zip(row[0:6:2], row[1:6:2] - 8, strict=True))
+        assert len(set(values.values())) == 3 and set(values) <= set(range(1, 8))
+        assert dict(zip(row[6:][due >= 0], due[due >= 0], strict=True)) == values
+        assert distractors or not row[6:][due < 0].any()
+    assert (answers >= 0).mean(0) == approx([0.6, 0] * 5 + [0], abs=0.02)
+    assert stored_loss(task, np.zeros((*answers.shape, 8)), answers) == approx(task.baseline)
+    assert np.bincount(answers[answers >= 0]) / 60_000 == approx([1 / 8] * 8, abs=0.01)
+    assert (task.baseline, task.target) == approx((math.log(8), math.log(3) / 2))
+
+
+def test_static_baseline_is_the_best_constant_guess():
+    task = posed("static", 1)
+    _, labels = drawn(task)
+    guess = np.broadcast_to(np.log(np.bincount(labels.ravel()) / labels.size), (*labels.shape, 10))
+    assert stored_loss(task, guess.copy(), labels) == approx(task.baseline, rel=0.01)
+    assert (drawn(posed("static", 1, seed=1))[1] != labels).mean() > 0.5
+
+
 @pytest.mark.parametrize("length", [2, 31])
 def test_adding(length):
     task = posed("adding", length)

@@ -14,6 +14,8 @@ from explorer.store import Manifest
 
 NAMES = ("task", "architecture", "optimizer")
 LABELS = tuple(f"{kind}_label" for kind in CATALOG)
+# Columns that describe a setting but do not tell two apart.
+COSMETIC = frozenset(f"task_{name}" for task in CATALOG["task"].values() for name in task.cosmetic)
 _DTYPES: dict[type, pl.DataType] = {
     bool: pl.Boolean(),
     int: pl.Int64(),
@@ -86,7 +88,7 @@ def with_labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.
     readable = _with_file_names(keys)
     for kind in CATALOG:
         columns = [name for name in options_of(kind, keys.columns) if name != axis]
-        columns = [name for name in columns if name not in ("task_path", "task_size")]
+        columns = [name for name in columns if name not in COSMETIC]
         names = keys[kind] if kind in NAMES else [""] * keys.height
         rows = readable.select(pl.Series("name", names, pl.String), *columns).rows()
         stems = {row: row[0] for row in rows}

@@ -6,8 +6,15 @@ from functools import cached_property
 
 import polars as pl
 
-from explorer.analysis import measures, points, scaling
-from explorer.analysis.settings import LABELS, NAMES, Settings, latest_revisions, with_labels
+from explorer.analysis import measures, points, probes, scaling
+from explorer.analysis.settings import (
+    COSMETIC,
+    LABELS,
+    NAMES,
+    Settings,
+    latest_revisions,
+    with_labels,
+)
 from explorer.analysis.sql import filter_rows
 from explorer.errors import InputError, suggest
 from explorer.space.trial import digest
@@ -18,14 +25,14 @@ _COUNTS = ("completed", "diverged", "failed")
 
 
 class Tables:
-    """`trials`, `history`, `points`, `sensitivity` and `scaling`, as docs/querying.md has them.
+    """The tables that docs/querying.md describes.
 
     Args:
         stores: where the trials are. A trial that is in several counts once.
         sweep: keep only the trials of this manifest's grid.
         where: keep only the trials that meet this SQL condition.
         target: the loss that counts as learned, in place of each task's own.
-        against: the numeric column that a landscape runs along.
+        against: the numeric option that landscapes run along, in memory's place.
         all_revisions: keep trials of components that have since been revised.
     """
 
@@ -36,12 +43,12 @@ class Tables:
         sweep: Manifest | None = None,
         where: str | None = None,
         target: float | None = None,
-        against: str = "memory",
+        against: str | None = None,
         all_revisions: bool = False,
     ) -> None:
         if target is not None and not math.isfinite(target):
             raise InputError(f"--target is {target}. Give the loss that counts as learned.")
-        self.stores, self.axis, self.target, self.where = stores, against, target, where
+        self.stores, self._against, self.target, self.where = stores, against, target, where
         self._sweep, self._all_revisions = sweep, all_revisions
 
     def builders(self) -> dict[str, Callable[[], pl.LazyFrame]]:
@@ -51,7 +58,18 @@ class Tables:
             "points": lambda: self.points.lazy(),
             "sensitivity": lambda: self.sensitivity.lazy(),
             "scaling": lambda: self.scaling.lazy(),
+            "probes": lambda: self.probes,
+            "probe_curves": lambda: self.probe_curves.lazy(),
         }
+
+    @cached_property
+    def axis(self) -> str:
+        """What landscapes run along. Where no task has a memory, that is depth."""
+        if self._against is not None:
+            return self._against
+        keys = self._settings.keys()
+        has_depth_only = "architecture_layers" in keys.columns and not keys["memory"].count()
+        return "architecture_layers" if has_depth_only else "memory"
 
     @cached_property
     def manifests(self) -> list[Manifest]:
@@ -123,6 +141,22 @@ class Tables:
         return self._keyed(keys.unique("landscape_id", maintain_order=True), values, "landscape_id")
 
     @cached_property
+    def probes(self) -> pl.LazyFrame:
+        """One row for each value that a probe measured on a trial."""
+        rows = probes.current(pl.concat([store.scan("probes") for store in self.stores]))
+        trials = self.trials.select("trial_id", "curve_id", "lr", "seed", "status")
+        return rows.join(trials, on="trial_id").join(self._curves.lazy(), on="curve_id")
+
+    @cached_property
+    def probe_curves(self) -> pl.DataFrame:
+        """Those values for each curve: medians over seeds, at the lr with the lowest loss."""
+        medians = probes.at_lowest_loss(self.probes, self._points.lazy()).collect()
+        edges = self.sensitivity.select("curve_id", "edge_lr")
+        return self._keyed(
+            self._curves, medians.join(edges, on="curve_id", maintain_order="left"), "curve_id"
+        )
+
+    @cached_property
     def _rows(self) -> pl.LazyFrame:
         rows = pl.concat([store.trials() for store in self.stores])
         if len(self.stores) > 1:
@@ -145,7 +179,7 @@ class Tables:
             self._check_axis(keys)
         keys = with_labels(keys, self.manifests, self.axis)
         if self.axis != "memory":
-            others = keys.drop(*_IDS, *LABELS, self.axis, "task_path", strict=False)
+            others = keys.drop(*_IDS, *LABELS, self.axis, *COSMETIC - set(LABELS), strict=False)
             ids = [digest(row) for row in others.iter_rows()]
             keys = keys.with_columns(pl.Series("landscape_id", ids, pl.String))
         return keys.sort(pl.exclude(*_IDS, *LABELS, "memory", self.axis), "memory", self.axis)

@@ -6,15 +6,15 @@ import polars as pl
 from pydantic.fields import FieldInfo
 
 from explorer.analysis.settings import as_text
-from explorer.catalog import CATALOG
+from explorer.catalog import EVERYTHING
 
 _COLUMNS = ("kind", "name", "summary", "option", "default", "description")
 
 
 def components() -> pl.DataFrame:
-    """Return one row for each option of each task, architecture and optimizer, and of training."""
+    """Return one row for each option of each component."""
     rows = []
-    for kind, entries in CATALOG.items():
+    for kind, entries in EVERYTHING.items():
         for name, entry in entries.items():
             for option in entry.option_names():
                 field = entry.model_fields[option]

@@ -23,16 +23,16 @@ def query(
     sql: str,
     *,
     target: float | None = None,
-    against: str = "memory",
+    against: str | None = None,
     all_revisions: bool = False,
 ) -> pl.DataFrame:
-    """Run SQL over `trials`, `history`, `points`, `sensitivity` and `scaling`.
+    """Run SQL over a store's tables, such as `trials`, `sensitivity` and `scaling`.
 
     Args:
         store: a store, or several to read as one.
         sql: one statement, in polars' dialect.
         target: the loss that counts as learned, in place of each task's own.
-        against: the numeric option that landscapes run along, such as "architecture_hidden".
+        against: the numeric option to put in memory's place, such as "architecture_hidden".
         all_revisions: also show trials of components that have since been revised.
     """
     tables = Tables(_open(store), target=target, against=against, all_revisions=all_revisions)
@@ -45,7 +45,7 @@ def report(
     *,
     where: str | None = None,
     target: float | None = None,
-    against: str = "memory",
+    against: str | None = None,
     all_revisions: bool = False,
 ) -> Path:
     """Write one HTML file that opens with no network, by default reports/STORE.html.
@@ -67,7 +67,7 @@ def charts(
     *,
     where: str | None = None,
     target: float | None = None,
-    against: str = "memory",
+    against: str | None = None,
     all_revisions: bool = False,
 ) -> "dict[str, alt.TopLevelMixin]":
     """Return the report's Altair charts by name. The arguments are as in `report`."""

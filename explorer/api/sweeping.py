@@ -29,11 +29,13 @@ class SweepResult:
 
     store: str
     report: Path | None
-    # Trials in the search space, and those that this call trained or tried to.
+    # Trials in the search space, and those that this call trained, probed or tried to.
     planned: int
     ran: int
     # How many trials failed with each error. The next run tries them again.
     errors: dict[str, int]
+    # What its landscapes run along: memory or, where no task has one, depth.
+    against: str
     sensitivity: pl.DataFrame = field(repr=False)
     scaling: pl.DataFrame = field(repr=False)
 
@@ -46,6 +48,8 @@ class DryRun:
     planned: int
     stored: int
     missing: int
+    # Stored trials that lack a probe.
+    unprobed: int
     packs: int = 0
     workers: int = 0
     device: str | None = None
@@ -94,7 +98,7 @@ def sweep(
         plan.store.write_manifest(plan.manifest)
     except ExplorerError as error:
         raise InputError(str(error)) from None
-    tally = Tally(plan.missing, progress)
+    tally = Tally(plan.missing + plan.unprobed, progress)
     if plan.shapes:
         with tally:
             _train(plan, resources, tally)
@@ -107,6 +111,7 @@ def sweep(
         planned=plan.planned,
         ran=tally.statuses.total(),
         errors=dict(tally.errors.most_common()),
+        against=tables.axis,
         sensitivity=tables.sensitivity,
         scaling=tables.scaling,
     )
@@ -141,6 +146,7 @@ def dry_run(
         planned=plan.planned,
         stored=plan.planned - plan.missing,
         missing=plan.missing,
+        unprobed=plan.unprobed,
         **work,
     )
 
@@ -159,6 +165,11 @@ class _Plan:
         _ = store.manifests  # refuses a store of a newer format
         manifest = Manifest.of(space)
         shapes = missing_shapes(space, manifest, store)
+        for shape in shapes:
+            if shape.curves[0].architecture.parameters is not None:
+                from explorer.training.cost import estimate_cost
+
+                estimate_cost(shape.curves[0], space.files)  # refuses a size that cannot be met
         for note in space.notes():
             _log.warning(note)
         return cls(space, manifest, store, shapes)
@@ -169,7 +180,11 @@ class _Plan:
 
     @property
     def missing(self) -> int:
-        return sum(shape.missing for shape in self.shapes)
+        return sum(shape.missing for shape in self.shapes if not shape.errand.stored)
+
+    @property
+    def unprobed(self) -> int:
+        return sum(shape.missing for shape in self.shapes if shape.errand.stored)
 
 
 def _train(plan: _Plan, resources: Resources, tally: Tally) -> None:

@@ -1,23 +1,32 @@
 """Each component's name, typed options and revision, and where its code is. Imports no torch."""
 
-from explorer.catalog.architectures import ARCHITECTURES, Architecture
+from collections.abc import Mapping
+
+from explorer.catalog.architecture import Architecture
+from explorer.catalog.architectures import ARCHITECTURES
 from explorer.catalog.component import Component, SettingError
 from explorer.catalog.optimizers import OPTIMIZERS, Optimizer
+from explorer.catalog.probes import PROBES, Probe
 from explorer.catalog.tasks import TASKS, FileTask, Task
 from explorer.catalog.training import Training
 
+# The kinds whose settings make up a trial.
 CATALOG: dict[str, dict[str, type[Component]]] = {
     entries[0].kind: {entry.name: entry for entry in entries}
     for entries in (TASKS, ARCHITECTURES, OPTIMIZERS, (Training,))
 }
+EVERYTHING: dict[str, Mapping[str, type[Component]]] = {**CATALOG, "probe": PROBES}
 
 __all__ = [
     "CATALOG",
+    "EVERYTHING",
+    "PROBES",
     "TASKS",
     "Architecture",
     "Component",
     "FileTask",
     "Optimizer",
+    "Probe",
     "SettingError",
     "Task",
     "Training",

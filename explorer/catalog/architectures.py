@@ -1,29 +1,31 @@
-"""The architectures' names and options."""
+"""The architectures' names and their own options."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from explorer.catalog.component import Component, SettingError
+from explorer.catalog.architecture import Architecture, BlockNorm, Glu, Layers, Residual
 from explorer.catalog.tasks import Task
-from explorer.catalog.values import AUTO, Angle, Count, Folded, Fraction, OrAuto, Real, rounded
+from explorer.catalog.values import (
+    AUTO,
+    Angle,
+    Count,
+    Folded,
+    Fraction,
+    OrAuto,
+    Positive,
+    Real,
+    Whole,
+    rounded,
+)
 
-
-class Architecture(Component):
-    kind = "architecture"
-    # Whether a single layer is a linear map from inputs to outputs.
-    linear_layer: ClassVar[bool] = False
-
-    hidden: Count = Field(32, le=16_384, description="Units in each layer's state.")
-    layers: Count = Field(1, le=1024, description="Stacked layers.")
-
-    @property
-    def is_linear(self) -> bool:
-        return self.linear_layer and self.layers == 1
-
-    def at(self, memory: float, task: Task) -> Self:
-        """Return these options with `auto` replaced by its value for this memory and task."""
-        return self
+Normalize = Annotated[
+    bool, Field(description="Scale each state's input by a learned γ that starts at √(1−|λ|²).")
+]
+Convolution = Annotated[
+    Whole, Field(ge=0, le=64, description="The width of the short causal convolution; 0 for none.")
+]
+Heads = Annotated[Count, Field(description="Groups of units that are mixed apart.")]
 
 
 class Rnn(Architecture):
@@ -31,11 +33,15 @@ class Rnn(Architecture):
 
     name = "rnn"
     code = "explorer.models.cells:Rnn"
+    decays_recurrent = True
 
 
 class Gated(Architecture):
+    decays_recurrent = True
+
     init: Annotated[Literal["plain", "chrono"], Folded] = Field(
-        "plain", description="Biases as in torch.nn (plain), or spread over time scales (chrono)."
+        "plain",
+        description="Gates as the authors start them (plain), or over time scales (chrono).",
     )
     chrono_max: Annotated[Real, Field(ge=2), OrAuto] = Field(
         AUTO, description="Chrono's longest time scale; auto is the memory."
@@ -45,21 +51,77 @@ class Gated(Architecture):
         return self._filled(chrono_max=max(2.0, memory)) if self.init == "chrono" else self
 
     def check(self) -> None:
+        super().check()
         self._require("chrono_max", "init", "chrono")
 
 
-class Gru(Gated):
+class DenseGated(Gated):
+    recurrent_dropout: Annotated[Fraction, OrAuto] = Field(
+        AUTO, description="Dropout on the state as the gates see it; auto is dropout."
+    )
+
+    def at(self, memory: float, task: Task) -> Self:
+        return super().at(memory, task)._filled(recurrent_dropout=self.dropout)
+
+
+class Gru(DenseGated):
     """The gated recurrent unit of torch.nn.GRU."""
 
     name = "gru"
     code = "explorer.models.cells:Gru"
 
 
-class Lstm(Gated):
-    """The long short-term memory of torch.nn.LSTM."""
+class Lstm(DenseGated):
+    """The long short-term memory of torch.nn.LSTM, or with its gates normalised."""
 
     name = "lstm"
     code = "explorer.models.cells:Lstm"
+
+    norm: Annotated[Literal["none", "weight", "layer", "batch"], Folded] = Field(
+        "none", description="Normalisation inside the cell: none, weight, layer or batch."
+    )
+
+    def implementation(self) -> Any:
+        if self.norm == "none":
+            return super().implementation()
+        if self.norm == "weight":
+            return self._imported("explorer.models.normalized_lstm:WeightNormLstm")
+        return self._imported("explorer.models.standardized_lstm:StandardizedLstm")
+
+
+class NormalizedLstm(DenseGated):
+    """A weight-normalised LSTM, rescaled so that its state keeps unit variance."""
+
+    name = "normalized_lstm"
+    code = "explorer.models.normalized_lstm:NormalizedLstm"
+
+    gamma_x: Positive = Field(2.0, le=100, description="The initial gain of the input.")
+    gamma_h: Positive = Field(2.0, le=100, description="The initial gain of the state.")
+    gamma_c: Positive = Field(1.0, le=100, description="The initial gain of the cell.")
+    gate_spread: Annotated[Literal["root", "sum"], Folded] = Field(
+        "root", description="The gates' assumed deviation: √(γx²+γh²) (root) or γx+γh (sum)."
+    )
+
+
+class MinGru(Gated):
+    """A GRU whose gate and candidate see only the input."""
+
+    name = "min_gru"
+    code = "explorer.models.gated_scans:MinGru"
+
+
+class RgLru(Gated):
+    """Griffin's real-gated linear recurrent unit."""
+
+    name = "rg_lru"
+    code = "explorer.models.gated_scans:RgLru"
+    decays_recurrent = False
+
+    heads: Heads = 1
+
+    @property
+    def hidden_step(self) -> int:
+        return self.heads
 
 
 class LinearRnn(Architecture):
@@ -70,12 +132,28 @@ class LinearRnn(Architecture):
     linear_layer = True
 
 
-class Diagonal(Architecture):
+class BlockDiagonal(Architecture):
+    """A linear recurrence whose transition matrix is made of small real blocks."""
+
+    name = "block_diagonal"
+    code = "explorer.models.linear_rnn:BlockDiagonal"
     linear_layer = True
 
-    normalize: bool = Field(
-        False, description="Scale each state's input by a learned γ that starts at √(1−|λ|²)."
-    )
+    block_size: Count = Field(2, description="States in each block.")
+
+    @property
+    def hidden_step(self) -> int:
+        return self.block_size
+
+
+class ComplexDiagonal(Architecture):
+    """A linear recurrence with complex diagonal decay λ, learned as its two parts."""
+
+    name = "complex_diagonal"
+    code = "explorer.models.diagonal:ComplexDiagonal"
+    linear_layer = True
+
+    normalize: Normalize = False
     min_modulus: Annotated[Fraction, OrAuto] = Field(
         AUTO, description="The smallest initial |λ|; auto is 1 − 1/memory."
     )
@@ -90,30 +168,100 @@ class Diagonal(Architecture):
         return self._filled(min_modulus=slowest, max_angle=task.angle_range)
 
     def check(self) -> None:
-        for quantity in ("modulus", "angle"):
-            low, high = getattr(self, f"min_{quantity}"), getattr(self, f"max_{quantity}")
-            if AUTO not in (low, high) and low > high:
-                raise SettingError(
-                    f"max_{quantity}",
-                    f"min_{quantity} is {low:g}, above max_{quantity}, {high:g}. "
-                    "Set both, with the smaller one first.",
-                )
+        super().check()
+        self._check_range("modulus")
+        self._check_range("angle")
 
 
-class ComplexDiagonal(Diagonal):
-    """A linear recurrence with complex diagonal decay λ, learned as its two parts."""
-
-    name = "complex_diagonal"
-    code = "explorer.models.diagonal:ComplexDiagonal"
-
-
-class Lru(Diagonal):
+class Lru(ComplexDiagonal):
     """The linear recurrent unit: λ = exp(−exp ν + i·exp θ), which keeps |λ| below 1."""
 
     name = "lru"
     code = "explorer.models.diagonal:Lru"
 
-    normalize: bool = Field(True, description=Diagonal.model_fields["normalize"].description)
+    normalize: Normalize = True
 
 
-ARCHITECTURES: tuple[type[Architecture], ...] = (Rnn, Gru, Lstm, LinearRnn, ComplexDiagonal, Lru)
+class Discretized(Architecture):
+    min_step: Positive = Field(0.001, ge=1e-9, description="The smallest initial time step Δ.")
+    max_step: Positive = Field(0.1, le=100, description="The largest initial time step Δ.")
+
+    def check(self) -> None:
+        super().check()
+        self._check_range("step")
+
+
+class S4d(Discretized):
+    """A diagonal state-space system for each channel, followed by a GLU."""
+
+    name = "s4d"
+    code = "explorer.models.s4d:S4d"
+    linear_layer = True
+
+    glu: Glu = True
+    states: Count = Field(
+        64, multiple_of=2, le=4096, description="Real states in each channel: two to a mode."
+    )
+
+    @property
+    def is_linear(self) -> bool:
+        return False
+
+
+class Mamba(Discretized):
+    """Mamba's block: a short convolution, a selective recurrence and a gate."""
+
+    name = "mamba"
+    code = "explorer.models.mamba:Mamba"
+
+    residual: Residual = True
+    block_norm: BlockNorm = "rms"
+    states: Count = Field(16, le=4096, description="States in each channel.")
+    expand: Count = Field(2, le=16, description="Channels for each hidden unit.")
+    convolution: Convolution = 4
+
+
+class Attention(Architecture):
+    """A small causal transformer: the control that needs no state to remember."""
+
+    name = "attention"
+    code = "explorer.models.attention:Attention"
+
+    layers: Layers = 2
+    residual: Residual = True
+    block_norm: BlockNorm = "layer"
+    heads: Heads = 1
+    position: Annotated[Literal["rotary", "none"], Folded] = Field(
+        "rotary", description="How steps are told apart: rotary or none."
+    )
+    convolution: Convolution = 0
+
+    @property
+    def hidden_step(self) -> int:
+        return self.heads * (2 if self.position == "rotary" else 1)
+
+
+class Mlp(Architecture):
+    """A perceptron applied at each step: the control that has no memory."""
+
+    name = "mlp"
+    code = "explorer.models.mlp:Mlp"
+
+    activation: Annotated[Literal["relu", "tanh", "gelu", "selu", "linear"], Folded] = Field(
+        "relu", description="relu, tanh, gelu, selu or linear."
+    )
+    norm: Annotated[Literal["none", "layer", "batch"], Folded] = Field(
+        "none", description="Normalisation before each activation: none, layer or batch."
+    )
+    init: Annotated[Literal["he", "lecun", "orthogonal", "torch"], Folded] = Field(
+        "he", description="Variance 2/fan-in (he) or 1/fan-in (lecun); orthogonal; or torch's."
+    )
+    bias: bool = Field(True, description="Whether layers have biases.")
+
+
+ARCHITECTURES: tuple[type[Architecture], ...] = (
+    *(Rnn, Gru, Lstm, NormalizedLstm),
+    *(LinearRnn, BlockDiagonal, ComplexDiagonal, Lru),
+    *(S4d, MinGru, RgLru, Mamba),
+    *(Attention, Mlp),
+)

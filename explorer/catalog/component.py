@@ -50,10 +50,13 @@ class Component(BaseModel):
             annotation = type(first) if origin is typing.Literal else first
         return typing.cast(type, origin or annotation)
 
-    @classmethod
-    def implementation(cls) -> Any:
-        """Import the class that does the work. This is the first moment that torch is needed."""
-        module, _, attribute = cls.code.partition(":")
+    def implementation(self) -> Any:
+        """Import the code that does the work. This is the first moment that torch is needed."""
+        return self._imported(self.code)
+
+    @staticmethod
+    def _imported(code: str) -> Any:
+        module, _, attribute = code.partition(":")
         return getattr(importlib.import_module(module), attribute)
 
     def identity(self) -> dict[str, Any]:

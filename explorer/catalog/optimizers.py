@@ -1,22 +1,42 @@
 """The optimizers' names and options."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import Field
 
+from explorer.catalog.architecture import Architecture
 from explorer.catalog.component import Component
-from explorer.catalog.values import Fraction, NonNegative, OrNone, Positive
+from explorer.catalog.values import AUTO, Fraction, NonNegative, OrAuto, OrNone, Positive
+
+Momentum = Annotated[Fraction, Field(description="The decay of the velocity.")]
+Eps = Annotated[Positive, Field(ge=1e-30, description="Added to the root of the second moment.")]
+Decoupled = Annotated[
+    NonNegative, Field(description="Weights shrink by lr·weight_decay at each step.")
+]
 
 
 class Optimizer(Component):
-    """Every option is a number that may differ between the trials of one pack."""
+    """Every option is a number or a flag that may differ between the trials of one pack."""
 
     kind = "optimizer"
 
     clip: Annotated[Positive | None, OrNone] = Field(
         None, description="The largest norm of a trial's whole gradient."
     )
+    noise: NonNegative = Field(
+        0.0, description="Adds gradient noise of variance noise/(1+step)^noise_decay."
+    )
+    noise_decay: NonNegative = Field(0.55, description="How fast that variance falls; 0 for never.")
     weight_decay: NonNegative = Field(0.0, description="L2 penalty, added to the gradient.")
+    recurrent_lr_factor: NonNegative = Field(
+        1.0, description="Multiplies the lr of the recurrent parameters."
+    )
+    decay_recurrent: Annotated[bool, OrAuto] = Field(
+        AUTO, description="Whether they decay too; auto is as the architecture's authors do."
+    )
+
+    def at(self, architecture: Architecture) -> Self:
+        return self._filled(decay_recurrent=architecture.decays_recurrent)
 
 
 class Sgd(Optimizer):
@@ -25,7 +45,7 @@ class Sgd(Optimizer):
     name = "sgd"
     code = "explorer.optim.sgd:Sgd"
 
-    momentum: Fraction = Field(0.0, description="The decay of the velocity.")
+    momentum: Momentum = 0.0
 
 
 class Adam(Optimizer):
@@ -37,7 +57,7 @@ class Adam(Optimizer):
     betas: tuple[Fraction, Fraction] = Field(
         (0.9, 0.999), description="The decays of the first and second moments."
     )
-    eps: Positive = Field(1e-8, ge=1e-30, description="Added to the root of the second moment.")
+    eps: Eps = 1e-8
 
 
 class AdamW(Adam):
@@ -46,9 +66,61 @@ class AdamW(Adam):
     name = "adamw"
     code = "explorer.optim.adam:AdamW"
 
-    weight_decay: NonNegative = Field(
-        0.01, description="Weights shrink by lr·weight_decay at each step."
+    weight_decay: Decoupled = 0.01
+
+
+class RmsProp(Optimizer):
+    """RMSprop, as torch.optim.RMSprop."""
+
+    name = "rmsprop"
+    code = "explorer.optim.rmsprop:RmsProp"
+
+    alpha: Fraction = Field(0.99, description="The decay of the second moment.")
+    eps: Eps = 1e-8
+    momentum: Momentum = 0.0
+
+
+class Lion(Optimizer):
+    """Steps by the sign of a momentum, with decoupled weight decay."""
+
+    name = "lion"
+    code = "explorer.optim.lion:Lion"
+
+    weight_decay: Decoupled = 0.0
+    betas: tuple[Fraction, Fraction] = Field(
+        (0.9, 0.99), description="The momentum's weight in a step, and its decay."
     )
 
 
-OPTIMIZERS: tuple[type[Optimizer], ...] = (Sgd, Adam, AdamW)
+class Muon(Adam):
+    """Orthogonalised momentum for matrices, and AdamW for the other tensors."""
+
+    name = "muon"
+    code = "explorer.optim.muon:Muon"
+
+    weight_decay: Decoupled = 0.0
+    momentum: Momentum = 0.95
+    match_adam: bool = Field(
+        True, description="Scale a matrix's step to the size of Adam's, so that one lr fits both."
+    )
+
+
+class Lars(Optimizer):
+    """Moves each tensor by lr times its own norm."""
+
+    name = "lars"
+    code = "explorer.optim.fromage:Lars"
+
+
+class Fromage(Optimizer):
+    """LARS with a prefactor 1/√(1+lr²), which keeps norms from growing."""
+
+    name = "fromage"
+    code = "explorer.optim.fromage:Fromage"
+
+    bound: Annotated[Positive | None, OrNone] = Field(
+        None, description="Caps each tensor's norm at this multiple of its initial norm."
+    )
+
+
+OPTIMIZERS: tuple[type[Optimizer], ...] = (Sgd, Adam, AdamW, RmsProp, Lion, Muon, Lars, Fromage)

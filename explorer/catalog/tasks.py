@@ -21,12 +21,12 @@ from explorer.catalog.values import (
 )
 
 MAX_MEMORY = 1_000_000
-MAX_FILE_BYTES = 250_000_000
 PI = rounded(math.pi)
 
 
 class Task(Component):
     kind = "task"
+    uses_memory: ClassVar[bool] = True
     shortest_memory: ClassVar[int] = 1
     whole_memory: ClassVar[bool] = True
     # Whether failing at a longer memory means that the model could not remember that far.
@@ -64,10 +64,18 @@ class FileTask(Task):
 
     cosmetic = Task.cosmetic | {"path", "size"}
     derived = frozenset({"content", "size"})
+    max_bytes: ClassVar[int] = 250_000_000
 
     path: PathText = Field(description="The data file, relative to the search space.")
+    held_out: Real = Field(
+        0.1, gt=0, lt=1, description="The share of the data kept out of training."
+    )
     content: str = Field("", description="A hash of the data.")
     size: int = Field(0, description="Characters or sequences in the data.")
+
+    @property
+    def training_size(self) -> int:
+        return self.size - int(self.size * self.held_out)
 
     def load(self, folder: Path) -> tuple[Self, bytes]:
         """Read the file, and return these options completed and the bytes that workers get."""
@@ -77,9 +85,9 @@ class FileTask(Task):
                 raise SettingError(
                     "path", f"There is no file {file}. Paths are relative to {folder}."
                 )
-            if file.stat().st_size > MAX_FILE_BYTES:
+            if file.stat().st_size > self.max_bytes:
                 raise SettingError(
-                    "path", f"{file} is over the limit of {MAX_FILE_BYTES:,} bytes. Use a part."
+                    "path", f"{file} is over the limit of {self.max_bytes:,} bytes. Use a part."
                 )
             data, size = self.read(file)
         except OSError as error:
@@ -107,6 +115,15 @@ class TeacherStudent(Task):
     normalize: bool = Field(
         True, description="Scale the output to unit mean square, and the losses to baseline 1."
     )
+    correlation: Real = Field(
+        0.0, ge=0, le=0.9999, description="The input's autocorrelation from one step to the next."
+    )
+    growth: Real = Field(
+        1.0,
+        ge=1e-3,
+        le=1e3,
+        description="The input's size at the last step over that at the first.",
+    )
 
     @property
     def angle_range(self) -> float:
@@ -127,6 +144,54 @@ class Copy(Task):
     items: Count = Field(10, le=4096, description="Symbols in a sequence.")
 
 
+class SelectiveCopy(Copy):
+    """Repeat some symbols that are scattered among blanks. Memory is the number of blanks."""
+
+    name = "selective_copy"
+    code = "explorer.tasks.copy:SelectiveCopy"
+    linearly_solvable = False
+
+
+class AssociativeRecall(Task):
+    """Recall the value that followed each key. Memory is the length."""
+
+    name = "associative_recall"
+    code = "explorer.tasks.recall:AssociativeRecall"
+    linearly_solvable = False
+
+    pairs: Count = Field(4, description="Keys and values in a sequence.")
+    values: Count = Field(32, ge=2, le=4096, description="Different values; keys are one fewer.")
+    distractors: bool = Field(False, description="Fill the gaps with random tokens, not blanks.")
+
+    def check(self) -> None:
+        if self.pairs >= self.values:
+            raise SettingError(
+                "pairs",
+                f"{self.pairs} pairs need as many different keys, and there are {self.values - 1}. "
+                f"Raise values to {self.pairs + 1} or more.",
+            )
+
+    def check_memory(self, memory: float) -> None:
+        super().check_memory(memory)
+        if memory < 4 * self.pairs:
+            raise SettingError(
+                "memory",
+                f"{self.pairs} pairs and their queries do not fit in a length of {memory:g}. "
+                f"Use a memory of {4 * self.pairs} or more, or lower pairs.",
+            )
+
+
+class Static(Task):
+    """Classify a vector as a fixed random network does. It has no memory: it is for depth."""
+
+    name = "static"
+    code = "explorer.tasks.static:Static"
+    uses_memory = False
+
+    features: Count = Field(32, le=4096, description="The size of an input.")
+    classes: Count = Field(10, ge=2, le=4096, description="Different labels.")
+
+
 class Adding(Task):
     """Add the two marked values of a sequence. Memory is the length."""
 
@@ -143,16 +208,9 @@ class Text(FileTask):
     code = "explorer.tasks.text:Text"
     has_horizon = False
 
-    held_out: Real = Field(
-        0.1, gt=0, lt=1, description="The share of the file, at its end, kept out of training."
-    )
     vocabulary: Count = Field(
         256, ge=2, le=4096, description="The most symbols; rarer characters share the last."
     )
-
-    @property
-    def training_size(self) -> int:
-        return self.size - int(self.size * self.held_out)
 
     def read(self, file: Path) -> tuple[bytes, int]:
         try:
@@ -175,4 +233,35 @@ class Text(FileTask):
             )
 
 
-TASKS: tuple[type[Task], ...] = (TeacherStudent, Copy, Adding, Text)
+class Arrays(FileTask):
+    """Classify the sequences of an .npz file. Memory is the steps of noise before the answer."""
+
+    name = "arrays"
+    code = "explorer.tasks.arrays:Arrays"
+    cosmetic = FileTask.cosmetic | {"inputs", "labels"}
+    shortest_memory = 0
+    max_bytes = 500_000_000
+
+    inputs: str = Field("inputs", description="The array of sequences, (count, time[, feature]).")
+    labels: str = Field("labels", description="The array with one class for each sequence.")
+    standardize: bool = Field(True, description="Give each feature zero mean and unit variance.")
+
+    def read(self, file: Path) -> tuple[bytes, int]:
+        from explorer.catalog.npz import read_sequences  # numpy would slow every query's start
+
+        return read_sequences(file, self.inputs, self.labels, self.max_bytes)
+
+    def check_memory(self, memory: float) -> None:
+        super().check_memory(memory)
+        if self.size - self.training_size < 2:
+            raise SettingError(
+                "held_out",
+                f"{self.held_out:g} of {self.size} sequences is too few to score. Raise held_out, "
+                "or use more sequences.",
+            )
+
+
+TASKS: tuple[type[Task], ...] = (
+    *(TeacherStudent, Copy, SelectiveCopy, AssociativeRecall, Adding),
+    *(Static, Text, Arrays),
+)

@@ -10,31 +10,39 @@ from explorer.cli.output import print_table
 MAX_ROWS = 24
 
 
-def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame) -> None:
+def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame, axis: str) -> None:
     labels = [
         name
         for name in LABELS
         if name in ("architecture_label", "optimizer_label") or landscapes[name].n_unique() > 1
     ]
-    memories = curves["memory"].unique().sort()
+    memories = curves[axis].unique().sort().to_list()
     by_landscape = curves.partition_by("landscape_id", as_dict=True)
     rows = []
     for landscape in landscapes.head(MAX_ROWS).iter_rows(named=True):
-        own = by_landscape[landscape["landscape_id"],].rows(named=True)
+        own = {
+            curve[axis]: curve
+            for curve in by_landscape[landscape["landscape_id"],].rows(named=True)
+        }
         exponent, horizon = landscape["edge_exponent"], landscape["horizon"]
         rows.append(
             [
                 *(landscape[name] for name in labels),
-                *map(_width, own),
+                *(_width(own[memory]) if memory in own else "" for memory in memories),
                 "–" if exponent is None else f"{exponent + 0:+.2f}",
                 "–"
                 if horizon is None
                 else f"{'≥' if landscape['horizon_open'] else ''}{horizon:g}",
             ]
         )
-    print("Basin width in decades of lr, at each memory (≥: the basin runs past the lrs tried)")
+    print(f"Basin width in decades of lr, at each {axis} (≥: the basin runs past the lrs tried)")
     names = [name.removesuffix("_label") for name in labels]
-    header = [*names, *(f"{memory:g}" for memory in memories), "edge exponent", "horizon"]
+    header = [
+        *names,
+        *("–" if memory is None else f"{memory:g}" for memory in memories),
+        "edge exponent",
+        "horizon",
+    ]
     print_table(header, rows, numeric=range(len(names), len(header)))
     if landscapes.height > MAX_ROWS:
         print(f"… and {landscapes.height - MAX_ROWS:,} more, in the table `scaling`.")

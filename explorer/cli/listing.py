@@ -10,7 +10,8 @@ from explorer.errors import InputError, suggest
 
 def list_components(
     name: Annotated[
-        str | None, Argument(help="One component, or one kind: task, architecture, optimizer.")
+        str | None,
+        Argument(help="One component, or one kind: task, architecture, optimizer, probe."),
     ] = None,
 ) -> None:
     """Show the components with their options and defaults, and the bundled search spaces."""

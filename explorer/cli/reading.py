@@ -13,7 +13,7 @@ Target = Annotated[
     float | None, Option(metavar="LOSS", help="The loss that counts as learned, for every task.")
 ]
 Against = Annotated[
-    str, Option(metavar="COL", help="The numeric option that landscapes run along.")
+    str | None, Option(metavar="COL", help="A numeric option to put in memory's place.")
 ]
 AllRevisions = Annotated[
     bool, Option("--all-revisions", help="Include trials of components revised since.")
@@ -22,14 +22,14 @@ AllRevisions = Annotated[
 
 def query(
     store: Annotated[str, Argument(help="A store, such as runs/quickstart.")],
-    sql: Annotated[str, Argument(help="SQL over trials, history, points, sensitivity, scaling.")],
+    sql: Annotated[str, Argument(help="SQL over trials, sensitivity, scaling and the rest.")],
     form: Annotated[
         str | None,
         Option("--format", help="table, csv, json or parquet.", show_default="by -o, else table"),
     ] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Write to this file.")] = None,
     target: Target = None,
-    against: Against = "memory",
+    against: Against = None,
     all_revisions: AllRevisions = False,
 ) -> None:
     """Run SQL over a store's trials and measures."""
@@ -61,7 +61,7 @@ def report(
         str | None, Option(metavar="SQL", help="Keep the trials that meet this condition.")
     ] = None,
     target: Target = None,
-    against: Against = "memory",
+    against: Against = None,
     all_revisions: AllRevisions = False,
 ) -> None:
     """Draw stores as one HTML file that opens with no network."""

@@ -69,7 +69,9 @@ def _print_dry_run(plan: "DryRun") -> None:
     print(
         f"{plan.planned:,} trials: {plan.stored:,} already in {plan.store}, {plan.missing:,} to run"
     )
-    if plan.missing:
+    if plan.unprobed:
+        print(f"{plan.unprobed:,} of the stored trials lack a probe")
+    if plan.packs:
         packs, workers = (
             _counted(plan.packs, "pack"),
             _counted(plan.workers, f"{plan.device} worker"),
@@ -86,7 +88,7 @@ def _print_result(result: "SweepResult") -> None:
 
     if not result.ran:
         print(f"All {result.planned:,} trials are already in {result.store}.", file=sys.stderr)
-    print_findings(result.sensitivity, result.scaling)
+    print_findings(result.sensitivity, result.scaling, result.against)
     print(f"Store:  {result.store}")
     if result.report:
         print(f"Report: {result.report}")

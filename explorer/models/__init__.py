@@ -1,5 +1,6 @@
 """Architectures, batched over the trials of a pack."""
 
-from explorer.models.network import Network
+from explorer.models.call import Call
+from explorer.models.network import Layout, Network, build_network, sized
 
-__all__ = ["Network"]
+__all__ = ["Call", "Layout", "Network", "build_network", "sized"]

@@ -1,69 +1,84 @@
 """torch.nn's RNN, GRU and LSTM: the same equations, weights and initialisation."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
 
-from explorer.catalog import architectures
 from explorer.kernels import Cell
-from explorer.models.layer import Arrays, Call, Layer, Weights, uniform
+from explorer.models.call import Call
+from explorer.models.layer import Arrays, Layer, Weights, log_time_scales, uniform
 
 
 class Rnn(Layer):
     """h_t = tanh(W_ih x_t + b_ih + W_hh h_{t−1} + b_hh)."""
 
     cell: ClassVar[Cell] = Cell.TANH
+    recurrent = ("weight_hh",)
 
-    def __init__(self, options: architectures.Architecture, input_size: int, _: int) -> None:
-        self.hidden, stacked = options.hidden, self.cell.gates * options.hidden
+    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+        self.options, self.state_size = options, options.hidden
+        hidden, stacked = options.hidden, self.cell.gates * options.hidden
         self.shapes = {
             "weight_ih": (stacked, input_size),
-            "weight_hh": (stacked, self.hidden),
+            "weight_hh": (stacked, hidden),
             "bias_ih": (stacked,),
             "bias_hh": (stacked,),
         }
-        self.activations = self.hidden if self.cell == Cell.TANH else stacked + 2 * self.hidden
+        self.activations = hidden if self.cell == Cell.TANH else 6 * hidden
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
-        return uniform(rng, self.shapes, self.hidden)
+        return uniform(rng, self.shapes, self.state_size)
+
+    def scaled(self) -> list[str]:
+        return list(self.shapes)
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         matrices = weights["weight_ih"], weights["weight_hh"]
         biases = weights["bias_ih"], weights["bias_hh"]
-        return call.kernels.dense(self.cell, inputs, *matrices, *biases, call.keep)
+        mask = call.mask("recurrent")
+        return call.read(call.kernels.dense(self.cell, inputs, *matrices, *biases, call.keep, mask))
 
 
-class _Gated(Rnn):
-    """Adds chrono initialisation (Tallec & Ollivier 2018, arXiv:1804.11188).
+class Gated(Rnn):
+    """Adds recurrent dropout and chrono initialisation.
 
-    Each unit draws u from U(1, chrono_max − 1). The gate that keeps the old state gets the bias
-    ln u, a memory of 1 + u steps; the gate that writes gets −ln u, and the other biases are 0.
+    With chrono, the gate that keeps the old state gets the bias ln u, the gate that writes gets
+    −ln u, and the other biases are 0.
     """
 
     chrono_signs: ClassVar[tuple[int, ...]]
 
-    def __init__(self, options: architectures.Gated, input_size: int, output_size: int) -> None:
-        super().__init__(options, input_size, output_size)
-        self.options = options
-
     def initialize(self, rng: np.random.Generator) -> Arrays:
         weights = super().initialize(rng)
         if self.options.init == "chrono":
-            log_time = np.log(rng.uniform(1, self.options.chrono_max - 1, self.hidden))
-            weights["bias_ih"] = np.outer(self.chrono_signs, log_time).ravel()
-            weights["bias_hh"] = np.zeros(self.shapes["bias_hh"])
+            weights["bias_ih"], weights["bias_hh"] = self.starting_bias(rng), 0 * weights["bias_hh"]
         return weights
 
+    def starting_bias(self, rng: np.random.Generator) -> np.ndarray:
+        """Chrono's biases if they are asked for, and otherwise zeros."""
+        if self.options.init != "chrono":
+            return np.zeros(self.cell.gates * self.state_size)
+        times = log_time_scales(rng, self.options.chrono_max, self.state_size)
+        return np.outer(self.chrono_signs, times).ravel()
 
-class Gru(_Gated):
+    def scaled(self) -> list[str]:
+        return ["weight_ih", "weight_hh"] if self.options.init == "chrono" else super().scaled()
+
+    def dropouts(self, rate: float) -> dict[str, tuple[int, float]]:
+        return super().dropouts(rate) | {
+            "recurrent": (self.state_size, self.options.recurrent_dropout)
+        }
+
+
+class Gru(Gated):
     """h_t = (1 − z) ⊙ n + z ⊙ h_{t−1}; n = tanh(W_in x_t + b_in + r ⊙ (W_hn h_{t−1} + b_hn))."""
 
     cell = Cell.GRU
     chrono_signs = (0, 1, 0)
 
 
-class Lstm(_Gated):
+class Lstm(Gated):
     """c_t = f ⊙ c_{t−1} + i ⊙ g and h_t = o ⊙ tanh c_t."""
 
     cell = Cell.LSTM

@@ -1,12 +1,15 @@
 """Complex diagonal recurrences (Orvieto et al. 2023; Zucchet & Orvieto 2024, arXiv:2405.21064)."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from explorer.catalog import architectures
 from explorer.kernels.linear import linear
-from explorer.models.layer import Arrays, Call, Layer, Weights
+from explorer.models.call import Call
+from explorer.models.layer import Arrays, Layer, Weights
 
 # The LRU takes logarithms of −ln|λ| and of the angle, so neither may be zero.
 _MARGIN = 1e-9
@@ -21,12 +24,15 @@ class ComplexDiagonal(Layer):
     """
 
     maps_to_output = True
+    complex_state = True
+    decay_parts: ClassVar[tuple[str, str]] = "decay_re", "decay_im"
+    recurrent = (*decay_parts, "gamma")
 
-    def __init__(self, options: architectures.Diagonal, input_size: int, output_size: int) -> None:
+    def __init__(self, options: architectures.ComplexDiagonal, input_size: int, output_size: int) -> None:
         self.options = options
-        self.activations = stacked = 2 * options.hidden
+        self.activations = self.state_size = stacked = 2 * options.hidden
         self.shapes = {
-            "decay": (stacked,),
+            **dict.fromkeys(self.decay_parts, (options.hidden,)),
             "B": (stacked, input_size),
             "C": (output_size, stacked),
             "D": (output_size, input_size),
@@ -51,16 +57,22 @@ class ComplexDiagonal(Layer):
         driving = weights["B"]
         if self.options.normalize:
             driving = driving * self._gamma(weights["gamma"]).repeat(1, 2)[..., None]
-        decay = self._decay(weights["decay"])
-        outputs = call.kernels.diagonal(inputs, decay, driving, weights["C"], call.keep)
+        decay = self._decay(*(weights[name] for name in self.decay_parts))
+        if call.needs_states:
+            identity = torch.eye(self.state_size, dtype=decay.dtype, device=decay.device)
+            each = identity.expand(len(decay), -1, -1)
+            states = call.kernels.diagonal(inputs, decay, driving, each, call.keep)
+            outputs = linear(call.read(states), weights["C"])
+        else:
+            outputs = call.kernels.diagonal(inputs, decay, driving, weights["C"], call.keep)
         return outputs + linear(inputs[:, -call.keep :], weights["D"])
 
     def _encode(self, modulus: np.ndarray, angle: np.ndarray, gamma: np.ndarray) -> Arrays:
-        parts = modulus * np.cos(angle), modulus * np.sin(angle)
-        return {"decay": np.concatenate(parts), "gamma": gamma}
+        decay = modulus * np.exp(1j * angle)
+        return {"decay_re": decay.real, "decay_im": decay.imag, "gamma": gamma}
 
-    def _decay(self, learned: Tensor) -> Tensor:
-        return learned
+    def _decay(self, first: Tensor, second: Tensor) -> Tensor:
+        return torch.cat([first, second], -1)
 
     def _gamma(self, learned: Tensor) -> Tensor:
         return learned
@@ -69,12 +81,15 @@ class ComplexDiagonal(Layer):
 class Lru(ComplexDiagonal):
     """The same layer, learning logarithms: λ = exp(−exp ν + i·exp θ) and γ = exp g."""
 
-    def _encode(self, modulus: np.ndarray, angle: np.ndarray, gamma: np.ndarray) -> Arrays:
-        return {"decay": np.log(np.concatenate([-np.log(modulus), angle])), "gamma": np.log(gamma)}
+    decay_parts = "log_rate", "log_angle"
+    recurrent = (*decay_parts, "gamma")
 
-    def _decay(self, learned: Tensor) -> Tensor:
-        rate, angle = learned.exp().chunk(2, -1)
-        modulus = (-rate).exp()
+    def _encode(self, modulus: np.ndarray, angle: np.ndarray, gamma: np.ndarray) -> Arrays:
+        rate = -np.log(modulus)
+        return {"log_rate": np.log(rate), "log_angle": np.log(angle), "gamma": np.log(gamma)}
+
+    def _decay(self, first: Tensor, second: Tensor) -> Tensor:
+        modulus, angle = (-first.exp()).exp(), second.exp()
         return torch.cat([modulus * angle.cos(), modulus * angle.sin()], -1)
 
     def _gamma(self, learned: Tensor) -> Tensor:

@@ -2,25 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
 
-from explorer.kernels import Kernels
-from explorer.kernels.linear import linear
+from explorer.models.call import Call
 
 Arrays = dict[str, np.ndarray]
+Shapes = dict[str, tuple[int, ...]]
 Weights = Mapping[str, Tensor]
-
-
-@dataclass(frozen=True)
-class Call:
-    """How to run a layer: with which kernels, and how many of the last steps are wanted."""
-
-    kernels: Kernels
-    keep: int
 
 
 class Layer(ABC):
@@ -29,12 +20,27 @@ class Layer(ABC):
     An architecture's layer is built as `Layer(options, input_size, output_size)`.
     """
 
-    # Whether the layer ends in a linear map to `output_size`. If not, it returns its hidden state.
+    # Whether the layer ends in a linear map to `output_size`. If not, it returns `hidden` values.
     maps_to_output: ClassVar[bool] = False
+    # Whether its inputs must be `hidden` wide, so that the network starts with a linear encoder.
+    needs_encoder: ClassVar[bool] = False
+    # Whether one-hot inputs must be given unit variance first.
+    needs_standard_inputs: ClassVar[bool] = False
+    # Whether a feed-forward block follows it, as in a transformer.
+    feed_forward: ClassVar[bool] = False
+    # Whether its state is real parts followed by imaginary ones.
+    complex_state: ClassVar[bool] = False
+    # The tensors that set the recurrence's dynamics.
+    recurrent: ClassVar[tuple[str, ...]] = ()
+    # The tensors that are drawn with the rest but never trained.
+    frozen: ClassVar[tuple[str, ...]] = ()
 
-    shapes: dict[str, tuple[int, ...]]
+    # A tensor is a matrix only if it acts as one: Muon and `init_scale` go by that.
+    shapes: Shapes
     # Floats kept for the backward pass, for each step of each sequence. Packs are sized by it.
     activations: int
+    # The width of what it passes to `call.read`, or 0 if it has no state.
+    state_size: int = 0
 
     @abstractmethod
     def initialize(self, rng: np.random.Generator) -> Arrays:
@@ -44,21 +50,53 @@ class Layer(ABC):
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         """Return the outputs of the last `call.keep` steps. Weights have a leading trial axis."""
 
+    def scaled(self) -> list[str]:
+        """The tensors that `init_scale` multiplies: not gains or time scales."""
+        return [name for name, shape in self.shapes.items() if len(shape) > 1]
+
+    def dropouts(self, rate: float) -> dict[str, tuple[int, float]]:
+        """The width and rate of each mask that the layer asks `call` for."""
+        return {"state": (self.state_size, rate)} if self.state_size else {}
+
+    def constrain(self, weights: Weights) -> None:  # noqa: B027 (most layers have no constraint)
+        """Move the weights, in place, back to where they must lie after an update."""
+
+    def readout(self, hidden: int, output_size: int) -> "Layer | None":
+        """The layer that ends a bare stack of these, if not torch.nn's linear one."""
+        return None
+
+    def activations_at(self, length: int) -> int:
+        return self.activations
+
 
 def uniform(rng: np.random.Generator, shapes: Mapping[str, tuple[int, ...]], fan_in: int) -> Arrays:
     """Draw every tensor from U(±1/√fan_in), as torch.nn does."""
     return {name: rng.uniform(-1, 1, shape) / fan_in**0.5 for name, shape in shapes.items()}
 
 
-class Linear(Layer):
-    """y = W x + b at each step, as torch.nn.Linear."""
+def uniform_matrices(rng: np.random.Generator, shapes: Shapes) -> Arrays:
+    """Draw each matrix as torch.nn.Linear would, and leave the vectors at zero."""
+    return {
+        name: rng.uniform(-1, 1, shape) / shape[-1] ** 0.5 if len(shape) > 1 else np.zeros(shape)
+        for name, shape in shapes.items()
+    }
 
-    def __init__(self, input_size: int, output_size: int) -> None:
-        self.shapes = {"weight": (output_size, input_size), "bias": (output_size,)}
-        self.activations = output_size
 
-    def initialize(self, rng: np.random.Generator) -> Arrays:
-        return uniform(rng, self.shapes, self.shapes["weight"][1])
+def orthogonal(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
+    """A uniformly random matrix with orthonormal rows or columns, whichever are fewer."""
+    basis, triangle = np.linalg.qr(rng.normal(size=(max(rows, columns), min(rows, columns))))
+    basis = basis * np.sign(np.diag(triangle))
+    return basis if rows >= columns else basis.T
 
-    def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        return linear(inputs[:, -call.keep :], weights["weight"], weights["bias"])
+
+def log_time_scales(rng: np.random.Generator, longest: float, count: int) -> np.ndarray:
+    """ln u for u from U(1, longest − 1). A gate with this bias remembers for 1 + u steps.
+
+    This is chrono initialisation (Tallec & Ollivier 2018, arXiv:1804.11188).
+    """
+    return np.log(rng.uniform(1, longest - 1, count))
+
+
+def per_unit(vector: Tensor) -> Tensor:
+    """A (trial, feature) weight, shaped to multiply sequences."""
+    return vector[:, None, None]

@@ -1,12 +1,15 @@
-"""The dense linear recurrence: the first rung of Zucchet & Orvieto 2024 (arXiv:2405.21064)."""
+"""Real linear recurrences: the first rungs of Zucchet & Orvieto 2024 (arXiv:2405.21064)."""
+
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from explorer.catalog import architectures
 from explorer.kernels import Cell
 from explorer.kernels.linear import linear
-from explorer.models.layer import Arrays, Call, Layer, Weights
+from explorer.models.call import Call
+from explorer.models.layer import Arrays, Layer, Weights
 from explorer.tasks.teacher_student import shape_spectrum
 
 
@@ -18,9 +21,10 @@ class LinearRnn(Layer):
     """
 
     maps_to_output = True
+    recurrent = ("A",)
 
-    def __init__(self, options: architectures.LinearRnn, input_size: int, output_size: int) -> None:
-        self.activations = hidden = options.hidden
+    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+        self.activations = self.state_size = hidden = options.hidden
         self.shapes = {
             "A": (hidden, hidden),
             "B": (hidden, input_size),
@@ -36,7 +40,26 @@ class LinearRnn(Layer):
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         no_bias = inputs.new_zeros(weights["B"].shape[:2])
+        transition = self._transition(weights["A"])
         states = call.kernels.dense(
-            Cell.LINEAR, inputs, weights["B"], weights["A"], no_bias, no_bias, call.keep
+            Cell.LINEAR, inputs, weights["B"], transition, no_bias, no_bias, call.keep
         )
-        return linear(states, weights["C"]) + linear(inputs[:, -call.keep :], weights["D"])
+        skipped = linear(inputs[:, -call.keep :], weights["D"])
+        return linear(call.read(states), weights["C"]) + skipped
+
+    def _transition(self, learned: Tensor) -> Tensor:
+        return learned
+
+
+class BlockDiagonal(LinearRnn):
+    """The same, with A made of free blocks along its diagonal, each drawn as a small teacher."""
+
+    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+        super().__init__(options, input_size, output_size)
+        size = options.block_size
+        self.shapes["A"] = (options.hidden // size, size, size)
+
+    def _transition(self, learned: Tensor) -> Tensor:
+        # (trial, block, row, column) to (trial, block, row, block, column), zero off the diagonal.
+        spread = torch.diag_embed(learned.permute(0, 2, 3, 1), dim1=1, dim2=3)
+        return spread.reshape(-1, self.state_size, self.state_size)

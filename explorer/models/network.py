@@ -1,62 +1,133 @@
 """A stack of layers whose weights, for a whole pack, are one (trial, parameter) matrix."""
 
+import bisect
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
-from torch.nn.functional import gelu
 
 from explorer.catalog import Architecture
-from explorer.models.layer import Call, Layer, Linear
+from explorer.catalog.architecture import MAX_HIDDEN
+from explorer.errors import InputError
+from explorer.models.call import Call
+from explorer.models.layer import Shapes, Weights
+from explorer.models.stacking import Block, stack
 from explorer.streams import stream
+from explorer.tasks import Task
+
+# How far a model's size may be from the `parameters` that were asked for.
+SIZE_TOLERANCE = 0.25
+
+
+class Layout:
+    """Where each named tensor lies in a row of numbers."""
+
+    def __init__(self, shapes: Shapes, recurrent: frozenset[str] = frozenset()) -> None:
+        self.shapes, self.recurrent = shapes, recurrent
+        self.sizes = [math.prod(shape) for shape in shapes.values()]
+        self.size = sum(self.sizes)
+
+    def pack(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        pieces = (
+            arrays[name].reshape(size) for name, size in zip(self.shapes, self.sizes, strict=True)
+        )
+        return np.concatenate([np.empty(0), *pieces])
+
+    def unpack(self, rows: Tensor) -> dict[str, Tensor]:
+        """Return views of each tensor, with the trial axis first."""
+        pieces = rows.split_with_sizes(self.sizes, 1) if self.sizes else ()
+        named = zip(self.shapes.items(), pieces, strict=True)
+        return {name: piece.view(-1, *shape) for (name, shape), piece in named}
 
 
 class Network:
-    """Cells are stacked as in torch.nn, and read out by a linear layer.
-
-    Linear recurrences end in their own output map. They have a GELU between them, without which
-    a stack would be no more than one layer.
-    """
-
-    def __init__(self, options: Architecture, input_size: int, output_size: int) -> None:
-        kind = options.implementation()
-        sizes = [input_size, *[options.hidden] * (options.layers - 1), output_size]
-        self.layers: list[Layer] = [kind(options, *sizes[i : i + 2]) for i in range(options.layers)]
-        self._depth = options.layers
-        if not kind.maps_to_output:
-            self.layers.append(Linear(options.hidden, output_size))
-        self.shapes = {
-            f"{index}.{name}": shape
-            for index, layer in enumerate(self.layers)
-            for name, shape in layer.shapes.items()
+    def __init__(self, blocks: Sequence[Block], init_scale: float = 1, dropout: float = 0) -> None:
+        self.blocks, self._init_scale = blocks, init_scale
+        self.layers = {name: layer for block in blocks for name, layer in block.layers.items()}
+        trained: Shapes = {}
+        frozen: Shapes = {}
+        for prefix, layer in self.layers.items():
+            for name, shape in layer.shapes.items():
+                (frozen if name in layer.frozen else trained)[f"{prefix}.{name}"] = shape
+        named = self.layers.items()
+        recurrent = (f"{prefix}.{name}" for prefix, layer in named for name in layer.recurrent)
+        self.layout = Layout(trained, frozenset(recurrent).intersection(trained))
+        self.frozen = Layout(frozen)
+        self.dropouts = {
+            f"{prefix}.{name}": (size, rate)
+            for prefix, layer in named
+            for name, (size, rate) in layer.dropouts(dropout).items()
+            if rate
         }
-        self.sizes = [math.prod(shape) for shape in self.shapes.values()]
-        self.size = sum(self.sizes)
-        self.activations = sum(layer.activations for layer in self.layers)
+        # Layers after the last one with a state need only the steps that are scored.
+        self._last_with_state = [name for name, layer in named if layer.state_size][-1]
 
-    def initialize(self, seed: int) -> np.ndarray:
-        """Return one trial's row of parameters."""
-        tensors = []
-        for index, layer in enumerate(self.layers):
+    def initialize(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return one trial's row of parameters, and its row of frozen values."""
+        arrays = {}
+        with_weights = (item for item in self.layers.items() if item[1].shapes)
+        for index, (prefix, layer) in enumerate(with_weights):
             drawn = layer.initialize(stream(seed, "weights", index))
-            tensors += [
-                drawn[name].reshape(math.prod(shape)) for name, shape in layer.shapes.items()
-            ]
-        return np.concatenate(tensors)
+            drawn |= {name: drawn[name] * self._init_scale for name in layer.scaled()}
+            arrays |= {f"{prefix}.{name}": values for name, values in drawn.items()}
+        return self.layout.pack(arrays), self.frozen.pack(arrays)
 
-    def unpack(self, parameters: Tensor) -> dict[str, Tensor]:
-        """Return views of each named tensor, with the trial axis first."""
-        pieces = zip(self.shapes.items(), parameters.split_with_sizes(self.sizes, 1), strict=True)
-        return {name: piece.view(-1, *shape) for (name, shape), piece in pieces}
-
-    def __call__(self, weights: dict[str, Tensor], inputs: Tensor, call: Call) -> Tensor:
+    def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         """Map (trial or 1, time, batch, in) to (trial, call.keep, batch, out)."""
-        whole = replace(call, keep=inputs.shape[1])
-        for index, layer in enumerate(self.layers):
-            own = {name: weights[f"{index}.{name}"] for name in layer.shapes}
-            inner = index < self._depth - 1
-            inputs = layer(own, inputs, whole if inner else call)
-            if inner and layer.maps_to_output:
-                inputs = gelu(inputs)
-        return inputs
+        keep, values = inputs.shape[1], inputs
+        for block in self.blocks:
+            entering = values
+            for prefix, layer in block.layers.items():
+                keep = call.keep if prefix == self._last_with_state else keep
+                values = layer(
+                    self._own(weights, prefix), values, replace(call, keep=keep, scope=f"{prefix}.")
+                )
+            call.note(f"{block.name}/input", entering)
+            call.note(f"{block.name}/branch", values)
+            if block.residual:
+                values = entering[:, -keep:] + values
+        return values
+
+    def constrain(self, weights: Weights) -> None:
+        for prefix, layer in self.layers.items():
+            layer.constrain(self._own(weights, prefix))
+
+    def activations(self, length: int) -> int:
+        return sum(layer.activations_at(length) for layer in self.layers.values())
+
+    def _own(self, weights: Weights, prefix: str) -> Weights:
+        return {name: weights[f"{prefix}.{name}"] for name in self.layers[prefix].shapes}
+
+
+def build_network(options: Architecture, task: Task) -> Network:
+    """Build an architecture whose options hold no `auto`, save the `hidden` that `sized` finds."""
+    options = sized(options, task)
+    blocks = stack(options, task.input_size, task.output_size, task.symbolic)
+    return Network(blocks, options.init_scale, options.dropout)
+
+
+def sized(options: Architecture, task: Task) -> Architecture:
+    """Replace `parameters: N` by the `hidden` that comes nearest to it on this task."""
+    if (wanted := options.parameters) is None:
+        return options
+
+    def at(hidden: int) -> Architecture:
+        return options.model_copy(update={"hidden": hidden, "parameters": None})
+
+    def size(hidden: int) -> int:
+        return build_network(at(hidden), task).layout.size
+
+    widths = range(options.hidden_step, MAX_HIDDEN + 1, options.hidden_step)
+    above = bisect.bisect_left(widths, wanted, key=size)
+    nearest = min(
+        widths[max(above - 1, 0) : above + 1], key=lambda width: abs(size(width) - wanted)
+    )
+    if abs(size(nearest) - wanted) > SIZE_TOLERANCE * wanted:
+        raise InputError(
+            f"architecture.parameters: {options.name} cannot have about {wanted:,} parameters "
+            f"here: the nearest is {size(nearest):,}, with hidden {nearest}. Ask for that many, "
+            "or change layers."
+        )
+    return at(nearest)

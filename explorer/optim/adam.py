@@ -10,7 +10,7 @@ class Adam(Optimizer):
 
     buffers = ("mean", "square")
 
-    def change(self, gradient: Tensor, lr: Tensor, step: Tensor) -> Tensor:
+    def change(self, gradient: Tensor, parameters: Tensor, lr: Tensor, step: Tensor) -> Tensor:
         betas = self.exact("betas")
         mean_rate, square_rate = (1 - betas).to(lr.dtype).split(1, 1)
         mean_mass, square_mass = (1 - betas**step).to(lr.dtype).split(1, 1)

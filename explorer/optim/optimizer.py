@@ -1,61 +1,91 @@
-"""What all optimizers share: one setting for each trial, clipping and weight decay."""
+"""What all optimizers share: a setting for each trial, clipping, noise and weight decay."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 
 from explorer import catalog
+from explorer.models import Layout
 
 
 class Optimizer(ABC):
     """Turns a pack's gradients, (trial, parameter), into the change to subtract from its weights.
 
-    Every tensor here has the trial axis first and is updated in place, so that a step can be
-    replayed as a CUDA graph and trials can be dropped.
+    Settings and state have the trial axis first, and state is updated in place, so that a step can
+    be replayed as a CUDA graph and trials can be dropped.
     """
 
     buffers: ClassVar[tuple[str, ...]] = ()
     decoupled_decay: ClassVar[bool] = False
 
-    def __init__(self, options: Sequence[catalog.Optimizer], parameters: Tensor) -> None:
-        self._dtype = parameters.dtype
+    def __init__(
+        self, options: Sequence[catalog.Optimizer], parameters: Tensor, layout: Layout
+    ) -> None:
+        self.layout, self._dtype, device = layout, parameters.dtype, parameters.device
         values = {
             name: [getattr(trial, name) for trial in options]
             for name in options[0].option_names()
             if name != "label"
         }
         self._used = {name for name, column in values.items() if any(column)}
+        self._one_lr = set(values["recurrent_lr_factor"]) == {1}
         # In float64, because float32 holds 1 − 0.999 to only four digits.
         self._settings = {
             name: torch.tensor(
-                [math.inf if value is None else value for value in column],
-                dtype=torch.float64,
-                device=parameters.device,
-            ).view(len(options), -1)
+                [math.inf if value is None else value for value in column], dtype=torch.float64
+            )
+            .view(len(options), -1)
+            .to(device)
             for name, column in values.items()
         }
+        # For each parameter: which tensor it belongs to, and whether that one is recurrent.
+        tensor_of = torch.repeat_interleave(torch.tensor(layout.sizes))
+        recurrent = torch.tensor([name in layout.recurrent for name in layout.shapes])[tensor_of]
+        self._tensor_of, self._recurrent = tensor_of.to(device), recurrent.to(device)
         self.state = {name: torch.zeros_like(parameters) for name in self.buffers}
 
     def update(
-        self, gradient: Tensor, norm: Tensor, parameters: Tensor, lr: Tensor, step: Tensor
+        self,
+        gradient: Tensor,
+        norm: Tensor,
+        parameters: Tensor,
+        lr: Tensor,
+        step: Tensor,
+        noise: Tensor | None = None,
     ) -> Tensor:
-        """`norm` (the gradient's) and `lr` are (trial, 1); `step` is a scalar counting from 1."""
+        """Clip, add noise, then step.
+
+        `norm` (the gradient's) and `lr` are (trial, 1), `step` is a scalar that counts from 1, and
+        `noise` is standard normal. It is scaled to variance η/step^γ (Neelakantan et al. 2015,
+        arXiv:1511.06807).
+        """
         if self.uses("clip"):
             gradient = gradient * (self.setting("clip") / (norm + 1e-6)).clamp(max=1)
-        if self.uses("weight_decay") and not self.decoupled_decay:
-            gradient = gradient.addcmul(parameters, self.setting("weight_decay"))
-        change = self.change(gradient, lr, step)
-        if self.uses("weight_decay") and self.decoupled_decay:
-            change = change.addcmul(parameters, lr * self.setting("weight_decay"))
-        return change
+        if noise is not None:
+            variance = self.exact("noise") / step ** self.exact("noise_decay")
+            gradient = gradient.addcmul(noise, variance.sqrt().to(self._dtype))
+        lr = self.rates(lr)
+        if not self.uses("weight_decay"):
+            return self.change(gradient, parameters, lr, step)
+        decaying = torch.where(self._recurrent, self.setting("decay_recurrent"), 1.0)
+        pull = parameters * decaying * self.setting("weight_decay")
+        if self.decoupled_decay:
+            return self.change(gradient, parameters, lr, step).addcmul_(pull, lr)
+        return self.change(gradient + pull, parameters, lr, step)
 
     @abstractmethod
-    def change(self, gradient: Tensor, lr: Tensor, step: Tensor) -> Tensor:
-        """The optimizer's own rule."""
+    def change(self, gradient: Tensor, parameters: Tensor, lr: Tensor, step: Tensor) -> Tensor:
+        """The optimizer's own rule. `lr` is (trial, 1) or (trial, parameter)."""
+
+    def rates(self, lr: Tensor) -> Tensor:
+        if self._one_lr:
+            return lr
+        return torch.where(self._recurrent, lr * self.setting("recurrent_lr_factor"), lr)
 
     def uses(self, name: str) -> bool:
         """Whether any trial has this option set, and not to zero."""
@@ -68,7 +98,18 @@ class Optimizer(ABC):
     def exact(self, name: str) -> Tensor:
         return self._settings[name]
 
-    def keep(self, rows: Tensor) -> None:
-        """Drop all trials but these."""
-        self._settings = {name: values[rows] for name, values in self._settings.items()}
-        self.state = {name: values[rows] for name, values in self.state.items()}
+    def norms(self, values: Tensor) -> Tensor:
+        """The norm of each tensor, (trial, tensor). In float64, so that no square underflows."""
+        pieces = values.double().split_with_sizes(self.layout.sizes, 1)
+        return torch.stack([torch.linalg.vector_norm(piece, dim=1) for piece in pieces], 1)
+
+    def spread(self, by_tensor: Tensor) -> Tensor:
+        """Repeat a value of each tensor over its parameters."""
+        return by_tensor.index_select(1, self._tensor_of)
+
+    def select(self, rows: Tensor) -> Self:
+        """Return a copy for these trials alone."""
+        chosen = copy.copy(self)
+        chosen._settings = {name: values[rows] for name, values in self._settings.items()}
+        chosen.state = {name: values[rows] for name, values in self.state.items()}
+        return chosen

@@ -10,7 +10,7 @@ class Sgd(Optimizer):
 
     buffers = ("velocity",)
 
-    def change(self, gradient: Tensor, lr: Tensor, step: Tensor) -> Tensor:
+    def change(self, gradient: Tensor, parameters: Tensor, lr: Tensor, step: Tensor) -> Tensor:
         if self.uses("momentum"):
             gradient = self.state["velocity"].mul_(self.setting("momentum")).add_(gradient)
         return lr * gradient

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from explorer.catalog import CATALOG, Component, SettingError
+from explorer.catalog import EVERYTHING, Component, SettingError
 from explorer.catalog.values import fold
 from explorer.errors import suggest
 from explorer.space.axes import entries, explain
@@ -64,12 +64,13 @@ class Grid:
 
 
 def read_grids(document: Document, kind: str, value: Any) -> list[Grid]:
-    return [_grid(document, kind, item, at) for at, item in entries(document, value, (kind,))]
+    key = "probes" if kind == "probe" else kind
+    return [_grid(document, kind, item, at) for at, item in entries(document, value, (key,))]
 
 
 def _grid(document: Document, kind: str, value: Any, place: Place) -> Grid:
     if kind == "training":
-        entry, options = CATALOG[kind][kind], {} if value is None else value
+        entry, options = EVERYTHING[kind][kind], {} if value is None else value
     else:
         entry, options = _named_entry(document, kind, value, place)
     options = document.mapping(options, place, entry.option_names(), entry.name)
@@ -93,7 +94,7 @@ def _grid(document: Document, kind: str, value: Any, place: Place) -> Grid:
 def _named_entry(
     document: Document, kind: str, value: Any, place: Place
 ) -> tuple[type[Component], dict[Any, Any]]:
-    known = CATALOG[kind]
+    known = EVERYTHING[kind]
     name, options = value, {}
     if isinstance(value, Mapping):
         options = {key: item for key, item in value.items() if fold(key) != "name"}

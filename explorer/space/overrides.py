@@ -8,7 +8,7 @@ from explorer.catalog.values import fold
 from explorer.errors import InputError
 from explorer.space.document import Document, Place, parse_yaml
 
-_NAMED = (("task",), ("architecture",), ("optimizer",))
+_NAMED = (("task",), ("architecture",), ("optimizer",), ("probes",))
 
 
 Overrides = Iterable[str] | Mapping[str, Any]

@@ -3,13 +3,13 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from unicodedata import normalize
 
-from explorer.catalog import CATALOG, FileTask, SettingError
+from explorer.catalog import CATALOG, FileTask, SettingError, Task
 from explorer.space.axes import LogRange, read_lrs, read_memories, read_seeds
 from explorer.space.document import Document, Place, open_document
 from explorer.space.grids import Grid, read_grids
@@ -20,12 +20,11 @@ from explorer.space.trial import digest
 MAX_TRIALS = 10_000_000
 _REQUIRED = {
     "task": "task: copy",
-    "memory": "memory: [8, 32, 128]",
     "lr": "lr: {min: 1e-5, max: 1, per_decade: 3}",
     "architecture": "architecture: [lstm, lru]",
     "optimizer": "optimizer: adam",
 }
-_KEYS = ("name", *_REQUIRED, "seeds", "training")
+_KEYS = ("name", "task", "memory", "lr", "architecture", "optimizer", "seeds", "training", "probes")
 
 
 def load_space(space: str | Path | Mapping[str, Any], overrides: Overrides = ()) -> SearchSpace:
@@ -41,11 +40,17 @@ def load_space(space: str | Path | Mapping[str, Any], overrides: Overrides = ())
 
     name = _read_name(document, top.get("name") or document.default_name)
     lrs = read_lrs(document, top["lr"])
-    memories = read_memories(document, top["memory"])
     seeds = read_seeds(document, top.get("seeds", 3))
     grids = {kind: read_grids(document, kind, top.get(kind)) for kind in CATALOG}
+    memories: Sequence[float] = ()
+    if any(cast(type[Task], grid.entry).uses_memory for grid in grids["task"]):
+        if top.get("memory") is None:
+            raise document.error((), "No memory is given. Add one, as in `memory: [8, 32, 128]`.")
+        memories = read_memories(document, top["memory"])
     sizes = {kind: sum(grid.size for grid in entries) for kind, entries in grids.items()}
-    _check_size(document, sizes | {"memory": len(memories), "lr": len(lrs), "seeds": len(seeds)})
+    _check_size(
+        document, sizes | {"memory": len(memories) or 1, "lr": len(lrs), "seeds": len(seeds)}
+    )
 
     files: dict[str, bytes] = {}
     declared = {"name": name, **_declared_axes(memories, lrs, seeds)}
@@ -53,6 +58,11 @@ def load_space(space: str | Path | Mapping[str, Any], overrides: Overrides = ())
     for kind, entries in grids.items():
         settings[kind], declared[kind] = _expand(document, entries, files)
     _check_combinations(document, settings, memories)
+    probes: Iterable[Any] = ()
+    if top.get("probes") not in (None, []):
+        probes, declared["probes"] = _expand(
+            document, read_grids(document, "probe", top["probes"]), files
+        )
     return SearchSpace(
         name=name,
         tasks=tuple(settings["task"]),
@@ -62,7 +72,8 @@ def load_space(space: str | Path | Mapping[str, Any], overrides: Overrides = ())
         trainings=tuple(settings["training"]),
         lrs=tuple(dict.fromkeys(lrs)),
         seeds=tuple(seeds),
-        declared={key: declared[key] for key in _KEYS},
+        probes=tuple(sorted({(probe.name, stage) for probe in probes for stage in probe.stages})),
+        declared={key: declared[key] for key in _KEYS if declared.get(key, []) != []},
         files=files,
     )
 
@@ -135,12 +146,17 @@ def _expand(
 def _check_combinations(
     document: Document, settings: dict[str, dict[Any, Place]], memories: Sequence[float]
 ) -> None:
+    architectures = settings["architecture"].items()
     for (task, place), memory in itertools.product(settings["task"].items(), memories):
+        if task.uses_memory:
+            with _refusing(document, place):
+                task.check_memory(memory)
+            for architecture, architecture_place in architectures:
+                with _refusing(document, architecture_place, f"At memory {memory:g}, "):
+                    architecture.at(memory, task).check()
+    for (architecture, place), training in itertools.product(architectures, settings["training"]):
         with _refusing(document, place):
-            task.check_memory(memory)
-        for architecture, architecture_place in settings["architecture"].items():
-            with _refusing(document, architecture_place, f"At memory {memory:g}, "):
-                architecture.at(memory, task).check()
+            architecture.check_training(training)
 
 
 @contextmanager

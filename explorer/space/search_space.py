@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from explorer.catalog import Architecture, Component, Optimizer, Task, Training
+from explorer.catalog import Architecture, Optimizer, Task, Training
 from explorer.space.trial import Curve
 
 
@@ -19,18 +19,20 @@ class SearchSpace:
     trainings: tuple[Training, ...]
     lrs: tuple[float, ...]
     seeds: tuple[int, ...]
+    # Pairs of a probe's name and a stage.
+    probes: tuple[tuple[str, str], ...]
     # The search space as plain data, overrides applied: enough to run it again.
     declared: dict[str, Any]
     # The users' data files by content hash. They travel to workers through Ray.
     files: dict[str, bytes] = field(default_factory=dict, repr=False)
 
     def curves(self) -> Iterator[Curve]:
-        axes = self.tasks, self.memories, self.architectures, self.optimizers, self.trainings
-        return itertools.starmap(Curve, itertools.product(*axes))
-
-    @property
-    def components(self) -> tuple[Component, ...]:
-        return *self.tasks, *self.architectures, *self.optimizers, *self.trainings
+        for task in self.tasks:
+            memories = self.memories if task.uses_memory else (None,)
+            for rest in itertools.product(
+                memories, self.architectures, self.optimizers, self.trainings
+            ):
+                yield Curve(task, *rest)
 
     def notes(self) -> list[str]:
         """Return warnings about trials that are valid but will not show what the user expects."""

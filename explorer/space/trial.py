@@ -20,7 +20,7 @@ class Curve:
     """Everything about a trial but its lr and seed."""
 
     task: Task
-    memory: float
+    memory: float | None
     architecture: Architecture
     optimizer: Optimizer
     training: Training
@@ -35,12 +35,15 @@ class Curve:
 
     @cached_property
     def id(self) -> str:
-        return digest({"landscape": self.landscape_id, "memory": float(self.memory)})
+        memory = None if self.memory is None else float(self.memory)
+        return digest({"landscape": self.landscape_id, "memory": memory})
 
     def resolved(self) -> "Curve":
         """Return the curve with a number in place of every `auto`. Ids come from the original."""
-        task = self.task.at(self.memory)
-        return replace(self, task=task, architecture=self.architecture.at(self.memory, task))
+        task = self.task.at(self.memory or 0)
+        architecture = self.architecture.at(self.memory or 0, task)
+        optimizer = self.optimizer.at(architecture)
+        return replace(self, task=task, architecture=architecture, optimizer=optimizer)
 
     def options(self) -> dict[str, Any]:
         """Return every option and revision under its column's name, as `architecture_hidden`."""
@@ -59,12 +62,27 @@ class Curve:
 
 
 @dataclass(frozen=True)
+class Errand:
+    """What is wanted of a trial besides, or instead of, its result."""
+
+    # Pairs of a probe's name and a stage.
+    probes: tuple[tuple[str, str], ...] = ()
+    # Whether the store has the result already, and lacks only these probes.
+    stored: bool = False
+
+    @property
+    def needs_training(self) -> bool:
+        return not self.stored or any(stage == "end" for _, stage in self.probes)
+
+
+@dataclass(frozen=True)
 class Trial:
     """One training."""
 
     curve: Curve
     lr: float
     seed: int
+    errand: Errand = Errand()
 
     @property
     def id(self) -> str:

@@ -47,13 +47,15 @@ class Store:
         paths = self._trial_files if table == "trials" else self._checked_files(table)
         return _scan(paths, table)
 
-    def append(self, tables: Mapping[str, pl.DataFrame]) -> None:
+    def append(self, tables: Mapping[str, pl.DataFrame], sweep_id: str | None = None) -> None:
         """Write a pack's rows. Trials go last: the other rows count only once theirs exist."""
         now = datetime.now(UTC)
         name = f"{now:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:12]}.parquet"
         for table in sorted(tables, key=lambda table: table == "trials"):
             if tables[table].height:
                 stamped = tables[table].with_columns(written_at=now, format=FORMAT)
+                if table == "trials":
+                    stamped = stamped.with_columns(sweep_id=pl.lit(sweep_id, pl.String))
                 self.folder.write(table, name, _parquet(stamped, SCHEMAS[table]))
 
     def write_manifest(self, manifest: Manifest) -> None:

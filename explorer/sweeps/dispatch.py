@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-import polars as pl
-
 from explorer.errors import ExplorerError
 from explorer.space import Trial
 from explorer.store import Store
@@ -57,7 +55,8 @@ class Dispatcher:
 
     def receive(self, worker: str, rows: list[Rows], notes: set[str]) -> None:
         self._tally.show(notes)
-        self._running.pop(worker, None)
+        if finished := self._running.pop(worker, None):
+            self._planner.tell(finished.trials)
         self._unsaved.extend(rows)
         self._lost_while_idle = 0
 
@@ -73,6 +72,7 @@ class Dispatcher:
                 _Assignment(part, lost.attempt + 1) for part in halves(lost.trials)
             )
         else:
+            self._planner.tell(lost.trials)
             summary = cause.strip().splitlines()[-1]
             self._unsaved.append(
                 rows_of(lost.trials, f"Its worker died {ATTEMPTS} times: {summary}")
@@ -82,8 +82,6 @@ class Dispatcher:
         """Write what has arrived. Called once workers have their next packs, so that none waits."""
         while self._unsaved:
             rows = self._unsaved[0]
-            trials = rows["trials"].with_columns(sweep_id=pl.lit(self._sweep_id))
-            self._store.append(rows | {"trials": trials})
+            self._store.append(rows.tables, self._sweep_id)
             self._unsaved.popleft()
-            self._planner.tell(trials)
-            self._tally.add(trials, self._planner.share_left)
+            self._tally.add(rows.statuses, rows.error, self._planner.share_left)

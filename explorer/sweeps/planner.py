@@ -6,8 +6,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import polars as pl
-
 from explorer.space import Trial
 from explorer.sweeps.missing import Shape
 from explorer.training.cost import Cost, estimate_cost
@@ -43,7 +41,7 @@ class Planner:
         queues = (
             _Queue(
                 shape,
-                estimate_cost(shape.curves[0], shape.space.files),
+                estimate_cost(shape.curves[0], shape.space.files, shape.errand),
                 shape.missing,
                 shape.trials(),
             )
@@ -54,7 +52,7 @@ class Planner:
         self._seconds = self._seconds_left
         self._seconds_done = 0.0
         self._trial_seconds = {
-            curve.id: queue.cost.trial_seconds
+            (curve.id, queue.shape.errand): queue.cost.trial_seconds
             for queue in self._queues
             for curve in queue.shape.curves
         }
@@ -64,9 +62,9 @@ class Planner:
         """The share of the work, by its estimated time, whose results have not come back."""
         return max(1 - self._seconds_done / self._seconds, 0.0)
 
-    def tell(self, trials: pl.DataFrame) -> None:
+    def tell(self, trials: Sequence[Trial]) -> None:
         """Take note of finished trials."""
-        self._seconds_done += sum(map(self._trial_seconds.__getitem__, trials["curve_id"]))
+        self._seconds_done += sum(self._trial_seconds[t.curve.id, t.errand] for t in trials)
 
     @property
     def has_work(self) -> bool:

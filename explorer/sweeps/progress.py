@@ -6,7 +6,6 @@ from collections import Counter
 from datetime import timedelta
 from typing import Self
 
-import polars as pl
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
@@ -44,11 +43,11 @@ class Tally:
             logging.getLogger("explorer").warning(note)
         self._notes |= notes
 
-    def add(self, trials: pl.DataFrame, share_left: float) -> None:
+    def add(self, statuses: Counter[str], error: str | None, share_left: float) -> None:
         """`share_left` is of the work, not of the trials: the slow ones run first."""
-        self.statuses.update(trials["status"])
-        if "error" in trials.columns:
-            self.errors.update(trials["error"].drop_nulls())
+        self.statuses += statuses
+        if error is not None:
+            self.errors[error] += statuses.total()
         done, now = self.statuses.total(), time.monotonic()
         elapsed = now - self._started
         left = elapsed * share_left / max(1 - share_left, 1e-9)

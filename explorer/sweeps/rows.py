@@ -1,35 +1,56 @@
 """From what a pack measured to rows of the store's tables."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from explorer import catalog
 from explorer.space import Curve, Trial
 from explorer.store.manifest import installed_versions
-from explorer.store.schema import HISTORY, TRIALS
+from explorer.store.schema import HISTORY, PROBES, TRIALS
 from explorer.training import Record
 
-Rows = dict[str, pl.DataFrame]
+
+@dataclass(frozen=True)
+class Rows:
+    """What to append to each table, and what to tell the user."""
+
+    tables: dict[str, pl.DataFrame]
+    statuses: Counter[str]
+    error: str | None = None
 
 
 def rows_of(trials: Sequence[Trial], outcome: Record | str) -> Rows:
     """Return the rows for a trained pack, or for one that failed with this error."""
-    settings = _settings(trials)
+    stored = trials[0].errand.stored
     if isinstance(outcome, str):
-        return {"trials": settings.with_columns(status=pl.lit("failed"), error=pl.lit(outcome))}
-    return {
-        "trials": settings.hstack(_results(outcome)),
-        "history": _history(settings["trial_id"], outcome, trials[0].curve.training.log_every),
-    }
+        failed = _settings(trials).with_columns(status=pl.lit("failed"), error=pl.lit(outcome))
+        return Rows({} if stored else {"trials": failed}, Counter(failed=len(trials)), outcome)
+    settings = _settings(trials, outcome.hidden)
+    tables = (
+        {"probes": _probes(trials, settings["trial_id"], outcome)}
+        if trials[0].errand.probes
+        else {}
+    )
+    if stored:
+        return Rows(tables, Counter(probed=len(trials)))
+    tables["trials"] = settings.hstack(_results(outcome))
+    tables["history"] = _history(settings["trial_id"], outcome, trials[0].curve.training.log_every)
+    return Rows(tables, Counter(tables["trials"]["status"]))
 
 
-def _settings(trials: Sequence[Trial]) -> pl.DataFrame:
+def _settings(trials: Sequence[Trial], hidden: int | None = None) -> pl.DataFrame:
     curves = {trial.curve.id: trial.curve for trial in trials}
-    described = pl.DataFrame([_describe(curve) for curve in curves.values()])
+    described = pl.DataFrame(
+        [_describe(curve, hidden) for curve in curves.values()],
+        schema_overrides={"memory": pl.Float64},
+    )
     own = {
         "trial_id": [trial.id for trial in trials],
         "curve_id": [trial.curve.id for trial in trials],
@@ -39,16 +60,19 @@ def _settings(trials: Sequence[Trial]) -> pl.DataFrame:
     return pl.DataFrame(own).join(described, on="curve_id", maintain_order="left")
 
 
-def _describe(curve: Curve) -> dict[str, Any]:
+def _describe(curve: Curve, hidden: int | None) -> dict[str, Any]:
+    resolved = curve.automatic_options()
+    if curve.architecture.parameters is not None:
+        resolved["architecture_hidden"] = hidden
     return {
         "curve_id": curve.id,
         "landscape_id": curve.landscape_id,
         "task": curve.task.name,
         "architecture": curve.architecture.name,
         "optimizer": curve.optimizer.name,
-        "memory": float(curve.memory),
+        "memory": curve.memory,
         "options": json.dumps(curve.options()),
-        "resolved": json.dumps(curve.automatic_options()),
+        "resolved": json.dumps(resolved),
         "versions": _versions(),
         "role": "grid",
     }
@@ -107,6 +131,27 @@ def _history(trial_ids: pl.Series, record: Record, log_every: int) -> pl.DataFra
     before_divergence = ((diverged_step == 0) | (steps[:, None] < diverged_step)).T
     rows = _frame({name: values.T[before_divergence] for name, values in columns.items()}, HISTORY)
     return rows.with_columns(trial_ids.gather(before_divergence.nonzero()[0]))
+
+
+def _probes(trials: Sequence[Trial], trial_ids: pl.Series, record: Record) -> pl.DataFrame:
+    """A diverged trial gets one row with no quantity for the end, so that it is not run again."""
+    diverged, steps = record.diverged_step > 0, len(record.train_loss)
+    names = "probe", "revision", "step", "quantity", "part", "position"
+    kinds, columns, values = [], [], []
+    for probe, stage in trials[0].errand.probes:
+        step = steps if stage == "end" else 0
+        key, blank = (probe, catalog.PROBES[probe].revision, step), diverged & (step > 0)
+        for reading in record.readings.get((probe, step), ()):
+            kinds.append((*key, reading.quantity, reading.part, reading.position))
+            columns.append(np.flatnonzero(~blank))
+            values.append(reading.values[~blank])
+        kinds.append((*key, None, None, None))
+        columns.append(np.flatnonzero(blank))
+        values.append(np.full(blank.sum(), np.nan))
+    described = pl.DataFrame(kinds, {name: PROBES[name] for name in names}, orient="row")
+    repeated = described[np.repeat(np.arange(len(kinds)), [len(column) for column in columns])]
+    value = pl.Series("value", np.concatenate(values), nan_to_null=True)
+    return repeated.with_columns(value, trial_ids.gather(np.concatenate(columns)))
 
 
 def _frame(columns: dict[str, np.ndarray], schema: pl.Schema) -> pl.DataFrame:

@@ -70,8 +70,7 @@ class Worker(tune.Trainable):
         if pack:
             for trials, outcome in train_or_explain(pack, job.files, job.device, job.kernels):
                 rows.append(rows_of(trials, outcome))
-                if not isinstance(outcome, str) and outcome.note:
-                    notes.add(outcome.note)
+                notes.update(() if isinstance(outcome, str) else outcome.notes)
             self._last_busy = time.monotonic()
         elif self.iteration:
             time.sleep(IDLE_POLL_SECONDS)

@@ -8,7 +8,9 @@ from explorer.tasks.task import Task
 __all__ = ["Task", "build_task"]
 
 
-def build_task(options: catalog.Task, memory: float, seed: int, files: Mapping[str, bytes]) -> Task:
+def build_task(
+    options: catalog.Task, memory: float | None, seed: int, files: Mapping[str, bytes]
+) -> Task:
     """Pose a task, whose options hold no `auto`, at one memory and for one seed."""
     data = [files[options.content]] if isinstance(options, catalog.FileTask) else []
     task: Task = options.implementation()(options, memory, seed, *data)

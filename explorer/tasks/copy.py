@@ -6,7 +6,7 @@ import numpy as np
 
 from explorer.catalog import tasks
 from explorer.tasks.objectives import CrossEntropy
-from explorer.tasks.task import Examples, Task
+from explorer.tasks.task import Examples, Task, distinct_draws
 
 
 class Copy(Task):
@@ -16,6 +16,7 @@ class Copy(Task):
     """
 
     objective = CrossEntropy()
+    symbolic = True
 
     def __init__(self, options: tasks.Copy, memory: float, seed: int) -> None:
         self.input_size, self.output_size = options.symbols + 2, options.symbols
@@ -24,10 +25,20 @@ class Copy(Task):
     def sample(self, rng: np.random.Generator, count: int) -> Examples:
         answers = rng.integers(self.output_size, size=(count, self.scored))
         tokens = np.zeros((count, self.length), np.int64)
-        tokens[:, : self.scored] = answers + 1
+        tokens[np.arange(count)[:, None], self._places(rng, count)] = answers + 1
         tokens[:, -self.scored :] = self.input_size - 1
         return tokens, answers
 
     @property
     def baseline(self) -> float:
         return math.log(self.output_size)
+
+    def _places(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return np.arange(self.scored)
+
+
+class SelectiveCopy(Copy):
+    """The symbols lie at random among the blanks (Gu & Dao 2023, arXiv:2312.00752)."""
+
+    def _places(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return np.sort(distinct_draws(rng, count, self.scored, self.length - self.scored))

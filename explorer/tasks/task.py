@@ -13,12 +13,13 @@ Examples = tuple[np.ndarray, np.ndarray]
 class Task(ABC):
     """A source of sequences whose last `scored` steps have targets.
 
-    Inputs are floats, (count, length, input_size), or whole numbers, (count, length), that the
-    model sees as one-hot vectors. Targets are (count, scored, output_size) floats or
-    (count, scored) classes.
+    Inputs are floats, (count, length, input_size), or if `symbolic` whole numbers, (count, length),
+    that the model sees as one-hot vectors. Targets are (count, scored, output_size) floats or
+    (count, scored) classes, where −1 is not scored.
     """
 
     objective: Objective
+    symbolic: bool = False
     input_size: int
     output_size: int
     length: int
@@ -44,9 +45,20 @@ class Task(ABC):
     @property
     def sequence_bytes(self) -> int:
         """About how large one example is, before any one-hot encoding."""
-        return 8 * (self.length + self.scored)
+        return self.length * (8 if self.symbolic else 4 * self.input_size) + 8 * self.scored
 
     @property
     def loss_unit(self) -> float:
         """Stored losses are the objective divided by this."""
         return 1.0
+
+
+def distinct_draws(rng: np.random.Generator, count: int, size: int, limit: int) -> np.ndarray:
+    """Return (count, size) numbers below `limit`, in random order, with none twice in a row."""
+    return rng.permuted(np.tile(np.arange(limit, dtype=np.int32), (count, 1)), axis=1)[:, :size]
+
+
+def entropy(classes: np.ndarray) -> float:
+    """The cross-entropy of the best constant prediction, in nats."""
+    shares = np.unique(classes, return_counts=True)[1] / classes.size
+    return float(-(shares * np.log(shares)).sum())

@@ -1,6 +1,7 @@
 """Imitate a random linear system (Zucchet & Orvieto 2024, arXiv:2405.21064)."""
 
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -19,11 +20,12 @@ def shape_spectrum(matrix: np.ndarray, min_modulus: float, max_angle: float) -> 
 
 
 class TeacherStudent(Task):
-    """The teacher is h_t = A h_{t−1} + B x_t, y_t = C h_t + D x_t, with x_t iid N(0, 1).
+    """The teacher is h_t = A h_{t−1} + B x_t, y_t = C h_t + D x_t.
 
-    Its impulse response is k_0 = CB + D and k_j = C Aʲ B. Lag j acts on a share 1 − j/T of the
-    steps, so predicting zero costs ½ Σ (1 − j/T) k_j², and the best predictor that sees only x_t
-    costs the same sum without lag 0.
+    The input is x_t = s_t·u_t, where u is Gaussian with unit variance and autocorrelation ρ^|lag|,
+    and s_t grows geometrically, with unit mean square. The baseline is the loss of the best
+    predictor that knows only x_t and t. For iid input and the impulse response k, that is
+    ½ Σ_{j≥1} (1 − j/T) k_j².
     """
 
     objective = SquaredError(0.5)
@@ -44,11 +46,16 @@ class TeacherStudent(Task):
             response[lag], state = reading @ state, transition @ state
         response[0] += rng.normal()
         if self.options.normalize:
-            response /= np.sqrt(self._energies(response).sum())
+            response /= np.sqrt(self._variances(response)[0])
         return response
 
     def sample(self, rng: np.random.Generator, count: int) -> Examples:
-        inputs = rng.standard_normal((count, self.length))
+        inputs, correlation = rng.standard_normal((count, self.length)), self.options.correlation
+        if correlation:
+            inputs[:, 1:] *= np.sqrt(1 - correlation**2)
+            for step in range(1, self.length):
+                inputs[:, step] += correlation * inputs[:, step - 1]
+        inputs *= self._sizes
         size = 1 << (2 * self.length - 1).bit_length()
         spectrum = np.fft.rfft(inputs, size) * np.fft.rfft(self.response, size)
         return inputs[..., None], np.fft.irfft(spectrum, size)[:, : self.length, None]
@@ -63,7 +70,21 @@ class TeacherStudent(Task):
 
     @cached_property
     def _memoryless_loss(self) -> float:
-        return float(self._energies(self.response)[1:].sum() / 2)
+        return self._variances(self.response)[1] / 2
 
-    def _energies(self, response: np.ndarray) -> np.ndarray:
-        return (1 - np.arange(self.length) / self.length) * response**2
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        sizes = np.geomspace(1, self.options.growth, self.length)
+        return sizes / np.sqrt(np.mean(sizes**2))
+
+    def _variances(self, response: np.ndarray) -> tuple[float, float]:
+        """Return the variance of y_t, and the part that x_t leaves unexplained, as means over t.
+
+        y_t/s_t = Σ_{j≤t} c_j u_{t−j} with c_j = k_j·s_0/s_j. Let e_t = Σ_{j≤t} c_j ρ^(t−j). Its
+        variance grows by 2 c_t e_t − c_t² at each step, and its covariance with u_t is Σ c_j ρʲ.
+        """
+        correlation, weights = self.options.correlation, response * self._sizes[0] / self._sizes
+        echoes = np.fromiter(accumulate(weights, lambda echo, c: correlation * echo + c), float)
+        variance = np.cumsum(2 * weights * echoes - weights**2)
+        explained = np.cumsum(weights * correlation ** np.arange(self.length)) ** 2
+        return np.mean(self._sizes**2 * variance), np.mean(self._sizes**2 * (variance - explained))

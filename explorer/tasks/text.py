@@ -31,6 +31,7 @@ class Text(Task):
     """Predict the next character at every step of a window. The file's end is held out."""
 
     objective = CrossEntropy()
+    symbolic = True
 
     def __init__(self, options: tasks.Text, memory: float, seed: int, data: bytes) -> None:
         symbols, self.input_size = _encode(data, options.training_size, options.vocabulary)

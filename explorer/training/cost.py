@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import psutil
 import torch
 
-from explorer.models import Network
-from explorer.space import Curve
+from explorer.catalog import PROBES
+from explorer.models import build_network
+from explorer.space import Curve, Errand
 from explorer.tasks import build_task
 from explorer.training.feed import BLOCK
 
 # Fitted to the compiled kernels on one CPU core. Packs are cut by the ratios alone, and
 # `--dry-run` scales the total by timing this machine.
-_SECONDS_PER_WEIGHT_AND_TOKEN = 0.06e-9
-_SECONDS_PER_TOKEN_AND_LAYER = 15e-9
+_SECONDS_PER_WEIGHT_AND_TOKEN = 0.04e-9
+_SECONDS_PER_ACTIVATION = 0.6e-9
 _SECONDS_PER_OUTPUT = 4e-9
 _SECONDS_PER_STEP_AND_LAYER = 0.3e-3
 # With the interpreter, torch and cached data, this keeps a CPU worker under 1.5 GB.
@@ -42,25 +43,29 @@ class Cost:
         return max(1, int((budget - self.seed_bytes) / each))
 
 
-def estimate_cost(curve: Curve, files: Mapping[str, bytes]) -> Cost:
+def estimate_cost(curve: Curve, files: Mapping[str, bytes], errand: Errand | None = None) -> Cost:
     curve = curve.resolved()
     training, layers = curve.training, curve.architecture.layers
     task = build_task(curve.task, curve.memory, 0, files)
-    network = Network(curve.architecture, task.input_size, task.output_size)
+    network = build_network(curve.architecture, task)
+    size, activations = network.layout.size, network.activations(task.length)
     tokens = training.batch_size * task.length
     # An evaluation runs forward only, which is a third of the work.
     evaluations = training.steps / training.eval_every + 1
     passes = training.steps + evaluations * curve.task.eval_size / training.batch_size / 3
-    per_token = _SECONDS_PER_WEIGHT_AND_TOKEN * network.size + _SECONDS_PER_TOKEN_AND_LAYER * layers
+    if errand is not None:
+        probing = (PROBES[name].cost_in_steps for name, stage in errand.probes if stage == "end")
+        passes = passes * errand.needs_training + sum(probing) + 1
+    per_token = _SECONDS_PER_WEIGHT_AND_TOKEN * size + _SECONDS_PER_ACTIVATION * activations
     per_token += _SECONDS_PER_OUTPUT * task.output_size * task.scored / task.length
     # Activations and their gradients; inputs and outputs at the larger size of an evaluation.
     ends = 4 * (task.input_size + 3 * task.output_size * task.scored / task.length)
-    floats = tokens * (2 * network.activations + ends) + 10 * network.size + 4 * training.steps
+    floats = tokens * (2 * activations + ends) + 10 * size + 4 * training.steps
     sequences = 3 * BLOCK * training.batch_size + 2 * curve.task.eval_size
     return Cost(
         pack_seconds=training.steps * _SECONDS_PER_STEP_AND_LAYER * (layers + 1),
         trial_seconds=passes * tokens * per_token,
-        seed_bytes=sequences * task.sequence_bytes,
+        seed_bytes=sequences * task.sequence_bytes + 3 * BLOCK * 4 * size,  # data and noise
         trial_bytes=int(4 * floats),
     )
 

@@ -53,6 +53,19 @@ class Feed:
         self.tasks = {seed: build_task(curve.task, curve.memory, seed, files) for seed in seeds}
         self._curve, self._device = curve, device
         self._factors = torch.from_numpy(lr_factors(curve.training)).float()
+        # Random inputs of a step besides its data: how to draw a block of each from its stream.
+        self._extras: dict[str, Callable[[np.random.Generator], np.ndarray]] = {}
+
+    def add_mask(self, name: str, size: int, rate: float) -> None:
+        """Give each step dropout's factors, (seed, batch, size), under this name."""
+        shape = BLOCK, self._curve.training.batch_size, size
+        self._extras[name] = lambda rng: (
+            (rng.random(shape, np.float32) >= rate) / np.float32(1 - rate)
+        )
+
+    def add_noise(self, size: int) -> None:
+        """Give each step standard normal `noise`, (seed, size)."""
+        self._extras["noise"] = lambda rng: rng.standard_normal((BLOCK, size), np.float32)
 
     def block(self, index: int) -> list[Batch]:
         """The batches of steps index·BLOCK + 1 onwards, with each step's number and lr factor."""
@@ -63,17 +76,31 @@ class Feed:
             "lr_factor": self._moved(factors),
             "step": self._moved(torch.arange(1, len(factors) + 1).double() + index * BLOCK),
         }
+        for name, draw in self._extras.items():
+            drawn = [draw(stream(seed, name, index)) for seed in self.tasks]
+            columns[name] = self._moved(torch.from_numpy(np.stack(drawn, 1)))
         steps = zip(*(column[: len(factors)] for column in columns.values()), strict=True)
         return [dict(zip(columns, values, strict=True)) for values in steps]
 
     def held_out(self) -> Iterator[tuple[float, Batch]]:
         """The held-out set in pieces, each with its share of the whole."""
-        count, size = self._curve.task.eval_size, EVAL_BATCHES * self._curve.training.batch_size
+        count, size = (
+            self._held_out["inputs"].shape[3],
+            EVAL_BATCHES * self._curve.training.batch_size,
+        )
         for start in range(0, count, size):
             piece = {
                 name: data[0, :, :, start : start + size] for name, data in self._held_out.items()
             }
             yield min(size, count - start) / count, piece
+
+    def sample(self, purpose: str, count: int) -> Batch:
+        """One batch of training data from a stream of its own."""
+        drawn = self._for_each_seed(
+            (purpose, count),
+            lambda seed: _time_major(self.tasks[seed].sample(stream(seed, purpose), count), 1),
+        )
+        return {name: data[0] for name, data in drawn.items()}
 
     @cached_property
     def _held_out(self) -> Batch:

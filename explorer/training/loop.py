@@ -3,17 +3,19 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from types import MappingProxyType
 
 import numpy as np
 import torch
 
-from explorer.catalog import Training
+from explorer.catalog import PROBES, Training
 from explorer.kernels import kernels_for
-from explorer.space import Trial
+from explorer.space import Errand, Trial
 from explorer.training.feed import BLOCK
 from explorer.training.graph import ReplayedStep
 from explorer.training.pack import Pack
+from explorer.training.probes import run_probe
 from explorer.training.record import Record
 from explorer.training.selfcheck import fault_in_fast_path
 
@@ -31,16 +33,18 @@ def train_pack(
     """Train trials that differ only in lr, seed and their optimizer's numbers, as one program."""
     started = time.perf_counter()
     curve, place = trials[0].curve.resolved(), torch.device(device)
-    fast_card, note = place.type == REPLAYING_DEVICE and kernels == "auto", None
-    if fast_card and (
-        fault := fault_in_fast_path(curve.architecture, type(curve.optimizer), place)
-    ):
-        fast_card, kernels = False, "reference"
-        note = (
+    pack, errand, notes = (
+        Pack(trials, files, kernels_for(place, kernels), place),
+        trials[0].errand,
+        [],
+    )
+    fast_card = place.type == REPLAYING_DEVICE and kernels == "auto"
+    if fast_card and (fault := fault_in_fast_path(pack.architecture, type(curve.optimizer), place)):
+        fast_card, pack.call = False, replace(pack.call, kernels=kernels_for(place, "reference"))
+        notes.append(
             f"The CUDA path failed its check for {curve.architecture.name} ({fault}). "
             "The reference ran in its place, which is right but much slower."
         )
-    pack = Pack(trials, files, kernels_for(place, kernels), place)
     tasks = [pack.feed.tasks[trial.seed] for trial in trials]
     record = Record(
         baseline=np.array([task.baseline for task in tasks]),
@@ -50,25 +54,27 @@ def train_pack(
         unit=np.array([task.loss_unit for task in tasks]),
         train_loss=np.full((curve.training.steps, len(trials)), np.nan),
         grad_norm=np.full((curve.training.steps, len(trials)), np.nan),
-        parameters=pack.network.size,
+        parameters=pack.network.layout.size,
+        hidden=pack.architecture.hidden,
         device=torch.cuda.get_device_name(place) if place.type == "cuda" else device,
         kernels=pack.call.kernels.NAME,
-        note=note,
+        notes=notes,
     )
     with _denormals_flushed():
-        _run_steps(pack, curve.training, record, replayed=fast_card)
+        _probe(pack, errand, 0, np.arange(len(trials)), record)
+        if errand.needs_training:
+            survivors = _run_steps(pack, curve.training, record, replayed=fast_card)
+            _probe(pack, errand, curve.training.steps, survivors, record)
     record.seconds = time.perf_counter() - started
     return record
 
 
-def _run_steps(pack: Pack, training: Training, record: Record, replayed: bool) -> None:
-    """Train to the end, waiting for the device once for each block of steps."""
+def _run_steps(pack: Pack, training: Training, record: Record, replayed: bool) -> np.ndarray:
+    """Train, waiting for the device once a block. Return the trials that are left in the pack."""
     train = ReplayedStep(pack.step) if replayed else pack.step
     columns = np.arange(len(pack.lr))
-    # All trials of a seed start alike, so one of them is evaluated for the rest.
-    _, firsts, of_seed = np.unique(pack.seed_of.cpu(), return_index=True, return_inverse=True)
-    initial = pack.evaluate(torch.from_numpy(firsts).to(pack.lr.device))
-    record.add_evaluation(0, columns, initial.cpu().numpy()[of_seed])
+    firsts, copies = pack.one_of_each_seed()
+    record.add_evaluation(0, columns, pack.evaluate(firsts).cpu().numpy()[copies])
     batches = pack.feed.block(0)
     for done in range(0, training.steps, BLOCK):
         figures, evaluations = [], {}
@@ -82,11 +88,23 @@ def _run_steps(pack: Pack, training: Training, record: Record, replayed: bool) -
             record.add_evaluation(step, columns, evaluation.cpu().numpy())
         rows = pack.alive[:, 0].nonzero()[:, 0]
         if not len(rows):
-            return
+            return columns[:0]
         if len(rows) < len(columns) * (RECORD_AGAIN_BELOW if replayed else 1):
             pack.keep(rows)
             train = ReplayedStep(pack.step) if replayed else pack.step
             columns = columns[rows.cpu().numpy()]
+    return columns
+
+
+def _probe(pack: Pack, errand: Errand, step: int, columns: np.ndarray, record: Record) -> None:
+    for name, stage in errand.probes:
+        if len(columns) and stage == ("end" if step else "start"):
+            try:
+                record.add_readings(name, step, columns, run_probe(pack, PROBES[name], step))
+            except Exception as error:  # a probe must not cost a trial its result
+                record.notes.append(
+                    f"The probe {name} failed, and the next run tries again: {error}"
+                )
 
 
 @contextmanager

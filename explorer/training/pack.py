@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from explorer.kernels import Kernels
-from explorer.models import Network
-from explorer.models.layer import Call
+from explorer.models import Call, build_network, sized
 from explorer.optim import Optimizer
 from explorer.space import Trial
 from explorer.training.feed import Batch, Feed
+
+# Batch norm is evaluated with the statistics of this many fresh training sequences.
+STATISTICS_SEQUENCES = 128
 
 
 class Pack:
@@ -26,66 +29,91 @@ class Pack:
         device: torch.device,
     ) -> None:
         curve = trials[0].curve.resolved()
-        feed = Feed(curve, sorted({trial.seed for trial in trials}), files, device)
-        self.feed, self.task = feed, feed.tasks[trials[0].seed]
-        self.network = Network(curve.architecture, self.task.input_size, self.task.output_size)
+        self.feed = feed = Feed(curve, sorted({trial.seed for trial in trials}), files, device)
+        self.task = feed.tasks[trials[0].seed]
+        self.architecture = sized(curve.architecture, self.task)
+        self.network = network = build_network(self.architecture, self.task)
         self.call = Call(kernels, self.task.scored)
         places = {seed: place for place, seed in enumerate(feed.tasks)}
         self.seed_of = torch.tensor([places[trial.seed] for trial in trials], device=device)
-        initial = np.stack([self.network.initialize(seed) for seed in feed.tasks])
-        self.parameters = torch.from_numpy(initial).float().to(device)[self.seed_of]
+        self.parameters, self.frozen = (
+            torch.from_numpy(np.stack(rows)).float().to(device)[self.seed_of]
+            for rows in zip(*map(network.initialize, feed.tasks), strict=True)
+        )
         self.lr = torch.tensor([[trial.lr] for trial in trials], device=device)
         self.alive = torch.ones_like(self.lr, dtype=torch.bool)
-        options = [trial.curve.optimizer for trial in trials]
-        self.optimizer: Optimizer = curve.optimizer.implementation()(options, self.parameters)
+        options = [trial.curve.optimizer.at(curve.architecture) for trial in trials]
+        rule = curve.optimizer.implementation()
+        self.optimizer: Optimizer = rule(options, self.parameters, network.layout)
+        for name, (size, rate) in network.dropouts.items():
+            feed.add_mask(name, size, rate)
+        if self.optimizer.uses("noise"):
+            feed.add_noise(network.layout.size)
 
     def step(self, batch: Batch) -> Tensor:
         """Train on one batch; return each trial's loss and gradient norm, (trial, 2).
 
-        Nothing here waits for the device. A trial whose loss or gradient is not finite keeps the
-        weights that it had, from then on.
+        Nothing here waits for the device. A trial whose loss or gradient is not finite takes no
+        more steps.
         """
         # Leaves for each tensor spare autograd a node for every view of the parameter matrix.
-        weights = self.network.unpack(self.parameters)
+        weights = self.network.layout.unpack(self.parameters)
         leaves = [weight.requires_grad_() for weight in weights.values()]
-        loss = self.task.objective.loss(*self.predict(weights, batch, self.seed_of))
-        gradients = torch.autograd.grad(loss, leaves, torch.ones_like(loss))
+        inputs, targets = self.examples(batch, self.seed_of)
+        masks = {name: batch[name].index_select(0, self.seed_of) for name in self.network.dropouts}
+        every = weights | self.network.frozen.unpack(self.frozen)
+        outputs = self.network(every, inputs, replace(self.call, masks=masks))
+        loss = self.task.objective.loss(outputs, targets)
+        gradients = torch.autograd.grad(loss, leaves, torch.ones_like(loss), materialize_grads=True)
         with torch.no_grad():
-            gradient = torch.cat([piece.reshape(len(loss), -1) for piece in gradients], 1)
+            gradient = torch.cat([piece.flatten(1) for piece in gradients], 1)
             norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
             figures = torch.cat([loss[:, None], norm], 1)
             self.alive &= (figures < math.inf).all(1, keepdim=True)
-            lr = self.lr * batch["lr_factor"]
-            change = self.optimizer.update(gradient, norm, self.parameters, lr, batch["step"])
+            noise = batch["noise"].index_select(0, self.seed_of) if "noise" in batch else None
+            lr, step = self.lr * batch["lr_factor"], batch["step"]
+            change = self.optimizer.update(gradient, norm, self.parameters, lr, step, noise)
             self.parameters -= torch.where(self.alive, change, 0.0)
+            self.network.constrain(every)
         return figures
 
     @torch.no_grad()
     def evaluate(self, rows: Tensor | slice = slice(None)) -> Tensor:
         """Return the held-out loss and accuracy (NaN if the task has none), (trial, 2)."""
-        weights, objective = self.network.unpack(self.parameters[rows]), self.task.objective
+        network, objective, seed_of = self.network, self.task.objective, self.seed_of[rows]
+        weights = network.layout.unpack(self.parameters[rows]) | network.frozen.unpack(
+            self.frozen[rows]
+        )
+        call = replace(self.call, statistics={})
+        if self.architecture.uses_batch_norm:
+            sample = self.feed.sample("statistics", STATISTICS_SEQUENCES)
+            network(weights, self.examples(sample, seed_of)[0], call)
         pieces = []
         for share, batch in self.feed.held_out():
-            prediction = self.predict(weights, batch, self.seed_of[rows])
-            loss, accuracy = objective.loss(*prediction), objective.accuracy(*prediction)
+            inputs, targets = self.examples(batch, seed_of)
+            outputs = network(weights, inputs, call)
+            loss, accuracy = objective.loss(outputs, targets), objective.accuracy(outputs, targets)
             accuracy = torch.full_like(loss, math.nan) if accuracy is None else accuracy
             pieces.append(share * torch.stack([loss, accuracy], 1))
         return torch.stack(pieces).sum(0)
 
-    def predict(
-        self, weights: dict[str, Tensor], batch: Batch, seed_of: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return the outputs and the targets of each trial on its own seed's data."""
+    def examples(self, batch: Batch, seed_of: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each trial's inputs, as floats, and targets; or one set, if all share a seed."""
         inputs, targets = batch["inputs"], batch["targets"]
-        if len(inputs) > 1:
+        if inputs.shape[0] > 1:
             inputs, targets = inputs.index_select(0, seed_of), targets.index_select(0, seed_of)
-        if not inputs.is_floating_point():
+        if self.task.symbolic:
             blank = self.parameters.new_zeros(*inputs.shape, self.task.input_size)
             inputs = blank.scatter_(-1, inputs[..., None], 1.0)
-        return self.network(weights, inputs, self.call), targets
+        return inputs, targets
+
+    def one_of_each_seed(self) -> tuple[Tensor, np.ndarray]:
+        """Before training, these rows stand for all. Returns them, and which one each trial is."""
+        _, firsts, copies = np.unique(self.seed_of.cpu(), return_index=True, return_inverse=True)
+        return torch.from_numpy(firsts).to(self.lr.device), copies
 
     def keep(self, rows: Tensor) -> None:
         """Drop all trials but these."""
-        self.parameters, self.lr = self.parameters[rows], self.lr[rows]
-        self.seed_of, self.alive = self.seed_of[rows], self.alive[rows]
-        self.optimizer.keep(rows)
+        self.parameters, self.frozen = self.parameters[rows], self.frozen[rows]
+        self.lr, self.seed_of, self.alive = self.lr[rows], self.seed_of[rows], self.alive[rows]
+        self.optimizer = self.optimizer.select(rows)

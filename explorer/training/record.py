@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from explorer.training.probes import Reading
+
 
 @dataclass
 class Record:
@@ -17,14 +19,17 @@ class Record:
     train_loss: np.ndarray
     grad_norm: np.ndarray
     parameters: int
+    hidden: int
     device: str
     kernels: str
     # By the number of steps taken: the held-out loss and accuracy.
     loss: dict[int, np.ndarray] = field(default_factory=dict)
     accuracy: dict[int, np.ndarray] = field(default_factory=dict)
     seconds: float = 0.0
-    # Something that the user should be told, though the trials ran.
-    note: str | None = None
+    # By the probe's name and the number of steps taken.
+    readings: dict[tuple[str, int], list[Reading]] = field(default_factory=dict)
+    # What the user should be told, though the trials ran.
+    notes: list[str] = field(default_factory=list)
 
     def add_steps(self, first: int, columns: np.ndarray, figures: np.ndarray) -> None:
         """Note (step, trial, 2) losses and norms, for the steps after the first `first`."""
@@ -36,6 +41,14 @@ class Record:
         both = np.full((len(self.unit), 2), np.nan)
         both[columns] = figures
         self.loss[step], self.accuracy[step] = both[:, 0] / self.unit, both[:, 1]
+
+    def add_readings(
+        self, probe: str, step: int, columns: np.ndarray, readings: list[Reading]
+    ) -> None:
+        values = np.full((len(readings), len(self.unit)), np.nan)
+        values[:, columns] = [reading.values for reading in readings]
+        pairs = zip(readings, values, strict=True)
+        self.readings[probe, step] = [reading._replace(values=row) for reading, row in pairs]
 
     @property
     def final_loss(self) -> np.ndarray:

@@ -1,0 +1,101 @@
+"""The options that every architecture takes."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from explorer.catalog.component import Component, SettingError
+from explorer.catalog.tasks import Task
+from explorer.catalog.training import Training
+from explorer.catalog.values import AUTO, Count, Folded, Fraction, NonNegative, OrAuto, OrNone, fold
+
+MAX_HIDDEN = 16_384
+
+Layers = Annotated[Count, Field(le=1024, description="Stacked layers.")]
+Residual = Annotated[bool, Field(description="Add each layer's output to its input.")]
+Glu = Annotated[bool, Field(description="Follow each layer with a GELU and a gated linear unit.")]
+BlockNorm = Annotated[
+    Literal["none", "layer", "rms", "batch"],
+    Folded,
+    Field(description="Normalise each layer's input: none, layer, rms or batch."),
+]
+
+
+class Architecture(Component):
+    kind = "architecture"
+    # Whether a single layer is a linear map from inputs to outputs.
+    linear_layer: ClassVar[bool] = False
+    # Whether its authors apply weight decay to the recurrence's own parameters.
+    decays_recurrent: ClassVar[bool] = False
+
+    hidden: Annotated[Count, Field(le=MAX_HIDDEN), OrAuto] = Field(
+        32, description="Units in each layer."
+    )
+    parameters: Annotated[Count | None, OrNone] = Field(
+        None, description="In place of hidden: the width whose parameter count is nearest this."
+    )
+    layers: Layers = 1
+    residual: Residual = False
+    block_norm: BlockNorm = "none"
+    glu: Glu = False
+    dropout: Fraction = Field(
+        0.0, description="The share of each layer's state hidden in training."
+    )
+    init_scale: NonNegative = Field(
+        1.0, description="Multiplies the initial weights; 0 is allowed."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hidden_follows_parameters(cls, options: dict[str, Any]) -> dict[str, Any]:
+        is_sized = fold(options.get("parameters")) not in (None, "none")
+        return {"hidden": AUTO} | options if is_sized else options
+
+    @property
+    def has_blocks(self) -> bool:
+        return self.residual or self.glu or self.block_norm != "none"
+
+    @property
+    def is_linear(self) -> bool:
+        return self.linear_layer and self.layers == 1 and not self.has_blocks
+
+    @property
+    def uses_batch_norm(self) -> bool:
+        return "batch" in (self.block_norm, getattr(self, "norm", None))
+
+    @property
+    def hidden_step(self) -> int:
+        """What `hidden` must be a multiple of."""
+        return 1
+
+    def at(self, memory: float, task: Task) -> Self:
+        """Return these options with `auto` replaced by its value for this memory and task."""
+        return self
+
+    def check(self) -> None:
+        if (self.hidden == AUTO) != (self.parameters is not None):
+            raise SettingError("hidden", "Give either a number as hidden, or parameters: not both.")
+        step = self.hidden_step
+        if self.hidden != AUTO and self.hidden % step:
+            raise SettingError(
+                "hidden",
+                f"With these options, {self.name} needs hidden to be a multiple of {step}, which "
+                f"{self.hidden} is not. Try {-(-self.hidden // step) * step}.",
+            )
+
+    def check_training(self, training: Training) -> None:
+        if self.uses_batch_norm and training.batch_size < 2:
+            raise SettingError(
+                "block_norm" if self.block_norm == "batch" else "norm",
+                "Batch norm has nothing to compare in a batch of 1. Raise training.batch_size, "
+                "or use layer norm.",
+            )
+
+    def _check_range(self, quantity: str) -> None:
+        low, high = getattr(self, f"min_{quantity}"), getattr(self, f"max_{quantity}")
+        if AUTO not in (low, high) and low > high:
+            raise SettingError(
+                f"max_{quantity}",
+                f"min_{quantity} is {low:g}, above max_{quantity}, {high:g}. "
+                "Set both, with the smaller one first.",
+            )

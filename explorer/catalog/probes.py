@@ -1,0 +1,70 @@
+"""The probes' names: measurements that explain a landscape and change no trial."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from explorer.catalog.component import Component
+from explorer.catalog.values import Folded
+
+STAGES = ("start", "end")
+
+
+class Probe(Component):
+    kind = "probe"
+    derived = frozenset({"label"})
+    # Whether it depends on the lr and the optimizer even before training.
+    sees_optimizer: ClassVar[bool] = False
+    # About how many compiled training steps it costs.
+    cost_in_steps: ClassVar[int] = 50
+
+    stage: Annotated[Literal["both", "start", "end"], Folded] = Field(
+        "both", description="When to measure: start, which needs no training, end, or both."
+    )
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        return STAGES if self.stage == "both" else (self.stage,)
+
+
+class Moments(Probe):
+    """Second moments of the state, of its sensitivity to the recurrence, and of the gradient."""
+
+    name = "moments"
+    code = "explorer.training.probes.moments:measure"
+    cost_in_steps = 200
+
+
+class GradientScale(Probe):
+    """The gradient scale coefficient, back through time and through depth."""
+
+    name = "gsc"
+    code = "explorer.training.probes.gradient_scale:measure"
+
+
+class EffectiveDepth(Probe):
+    """How many residual branches the gradient's paths cross."""
+
+    name = "effective_depth"
+    code = "explorer.training.probes.effective_depth:measure"
+
+
+class Sharpness(Probe):
+    """The Hessian's top eigenvalue, and the edge of SGD that it predicts."""
+
+    name = "sharpness"
+    code = "explorer.training.probes.sharpness:measure"
+    cost_in_steps = 1500
+
+
+class Updates(Probe):
+    """Each tensor's relative update, deep relative trust, and Adam's effective lr."""
+
+    name = "updates"
+    code = "explorer.training.probes.updates:measure"
+    sees_optimizer = True
+
+
+PROBES: dict[str, type[Probe]] = {
+    probe.name: probe for probe in (Moments, GradientScale, EffectiveDepth, Sharpness, Updates)
+}

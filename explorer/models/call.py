@@ -1,0 +1,61 @@
+"""What a layer is told besides its weights and its inputs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from explorer.kernels import Kernels
+
+EPSILON = 1e-5
+
+
+@dataclass(frozen=True)
+class Call:
+    kernels: Kernels
+    # How many of the last steps are wanted.
+    keep: int
+    # Dropout's factors, (trial, batch, unit): the same at every step. Empty outside training.
+    masks: Mapping[str, Tensor] = field(default_factory=dict)
+    # Batch norm's means and variances. With None, each batch uses its own; a dict keeps those of
+    # the first batch that it sees, for all later ones.
+    statistics: dict[str, tuple[Tensor, Tensor]] | None = None
+    # Where probes collect a network's inner values.
+    trace: dict[str, Tensor] | None = None
+    # The prefix of the running layer's names.
+    scope: str = ""
+
+    def mask(self, name: str) -> Tensor | None:
+        return self.masks.get(self.scope + name)
+
+    def note(self, name: str, values: Tensor) -> None:
+        if self.trace is not None:
+            self.trace[self.scope + name] = values
+
+    @property
+    def needs_states(self) -> bool:
+        """Whether a layer must build its states even if its kernel could skip them."""
+        return self.trace is not None or self.mask("state") is not None
+
+    def read(self, states: Tensor) -> Tensor:
+        """A layer's hidden states, as whatever comes next sees them: after dropout."""
+        self.note("state", states)
+        mask = self.mask("state")
+        return states if mask is None else states * mask[:, None]
+
+    def normalize(self, kind: str, values: Tensor, name: str = "") -> Tensor:
+        """Scale (..., batch, feature) values to unit size, with no learned gain.
+
+        Batch statistics belong to one trial and one step, so they leak neither between trials
+        nor from the future.
+        """
+        if kind == "layer":
+            centred = values - values.mean(-1, keepdim=True)
+            return self.normalize("rms", centred)
+        if kind == "rms":
+            return values * (values.square().mean(-1, keepdim=True) + EPSILON).rsqrt()
+        variance, mean = torch.var_mean(values, -2, correction=0, keepdim=True)
+        if self.statistics is not None:
+            mean, variance = self.statistics.setdefault(self.scope + name, (mean, variance))
+        return (values - mean) * (variance + EPSILON).rsqrt()

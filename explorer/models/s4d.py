@@ -1,0 +1,67 @@
+"""S4D, the diagonal state-space layer (Gu et al. 2022, arXiv:2206.11893)."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from explorer.models.call import Call
+from explorer.models.layer import Arrays, Layer, Weights, per_unit
+
+
+class S4d(Layer):
+    """Each channel is a system of its own, with `states`/2 complex modes A = −exp(a) + i·b.
+
+    With Ā = exp(ΔA) and B̄ = (Ā − 1)/A: h_t = Ā ⊙ h_{t−1} + B̄ x_t and y_t = 2·Re(C·h_t) + D x_t.
+    A starts at −½ + iπn, Δ is log-uniform, C is standard complex normal and D is N(0, 1).
+    """
+
+    needs_encoder = True
+    recurrent = ("log_rate", "frequency", "log_step")
+
+    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+        self.options, self.state_size, self.modes = options, options.hidden, options.states // 2
+        self.shapes = dict.fromkeys(
+            ("log_rate", "frequency", "C_re", "C_im"), (options.hidden * self.modes,)
+        )
+        self.shapes |= dict.fromkeys(("log_step", "D"), (options.hidden,))
+        self.activations = options.hidden * (options.states + 4)
+
+    def initialize(self, rng: np.random.Generator) -> Arrays:
+        options, count = self.options, self.state_size * self.modes
+        return {
+            "log_rate": np.full(count, np.log(0.5)),
+            "frequency": np.tile(np.pi * np.arange(self.modes), self.state_size),
+            "C_re": rng.normal(0, 0.5**0.5, count),
+            "C_im": rng.normal(0, 0.5**0.5, count),
+            "log_step": rng.uniform(
+                np.log(options.min_step), np.log(options.max_step), self.state_size
+            ),
+            "D": rng.normal(size=self.state_size),
+        }
+
+    def scaled(self) -> list[str]:
+        return ["C_re", "C_im", "D"]
+
+    def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        # Channels join the trial axis, so that each is a recurrence with one input and output.
+        rate, frequency, reading_re, reading_im = (
+            weights[name].reshape(-1, self.modes)
+            for name in ("log_rate", "frequency", "C_re", "C_im")
+        )
+        real, step = -rate.exp(), weights["log_step"].exp().reshape(-1, 1)
+        shrink, angle = (step * real).expm1(), step * frequency
+        # Ā − 1, in a form that keeps its digits when Δ is small.
+        moved_re = shrink * angle.cos() - 2 * (angle / 2).sin().square()
+        moved_im = (shrink + 1) * angle.sin()
+        quotient = moved_re * real + moved_im * frequency, moved_im * real - moved_re * frequency
+        driving = torch.cat(quotient, -1) / (real.square() + frequency.square()).repeat(1, 2)
+        decay = torch.cat([moved_re + 1, moved_im], -1)
+        reading = 2 * torch.cat([reading_re, -reading_im], -1)
+        channels = inputs.permute(0, 3, 1, 2).flatten(0, 1)[..., None]
+        outputs = call.kernels.diagonal(
+            channels, decay, driving[..., None], reading[:, None], call.keep
+        )
+        outputs = outputs[..., 0].unflatten(0, (-1, self.state_size)).permute(0, 2, 3, 1)
+        return call.read(inputs[:, -call.keep :] * per_unit(weights["D"]) + outputs)

@@ -1,0 +1,73 @@
+"""How an architecture's layers are stacked, by its options."""
+
+from dataclasses import dataclass
+
+from explorer.catalog import Architecture
+from explorer.models.layer import Layer
+from explorer.models.parts import FeedForward, Gelu, Glu, Linear, Norm, Rotation
+
+
+@dataclass(frozen=True)
+class Block:
+    """Layers run in turn, by name. A residual block adds their result to its input."""
+
+    name: str
+    layers: dict[str, Layer]
+    residual: bool = False
+
+
+def stack(options: Architecture, input_size: int, output_size: int, symbolic: bool) -> list[Block]:
+    """Stack bare layers, as torch.nn does, unless an option or the layer calls for blocks."""
+    kind = options.implementation()
+    wrapped = options.residual or options.glu or options.block_norm != "none" or kind.needs_encoder
+    blocks = (_wrapped if wrapped else _bare)(options, input_size, output_size)
+    if symbolic and kind.needs_standard_inputs:
+        blocks.insert(0, _single("rotation", Rotation(input_size)))
+    return blocks
+
+
+def _single(name: str, layer: Layer) -> Block:
+    return Block(name, {name: layer})
+
+
+def _bare(options: Architecture, input_size: int, output_size: int) -> list[Block]:
+    kind, hidden, blocks = options.implementation(), options.hidden, []
+    for index in range(options.layers):
+        name, last = f"layer{index + 1}", index == options.layers - 1
+        layers = {
+            name: kind(options, hidden if index else input_size, output_size if last else hidden)
+        }
+        if options.linear_layer and not last:  # or the stack would be no more than one layer
+            layers[f"{name}.gelu"] = Gelu(hidden)
+        blocks.append(Block(name, layers))
+    if not kind.maps_to_output:
+        readout = blocks[-1].layers[f"layer{options.layers}"].readout(hidden, output_size)
+        blocks.append(_single("readout", readout or Linear(hidden, output_size)))
+    return blocks
+
+
+def _wrapped(options: Architecture, input_size: int, output_size: int) -> list[Block]:
+    """encoder → [x + GLU(norm(GELU(layer(norm(x)))))]… → norm → readout, each part optional."""
+    kind, hidden = options.implementation(), options.hidden
+
+    def norm(name: str) -> dict[str, Layer]:
+        return {} if options.block_norm == "none" else {name: Norm(options.block_norm, hidden)}
+
+    blocks = [_single("encoder", Linear(input_size, hidden))]
+    for index in range(1, options.layers + 1):
+        name = f"layer{index}"
+        layers = norm(f"{name}.norm") | {name: kind(options, hidden, hidden)}
+        if options.glu or options.linear_layer:
+            layers[f"{name}.gelu"] = Gelu(hidden)
+        if options.glu:
+            layers |= norm(f"{name}.glu_norm") | {f"{name}.glu": Glu(hidden)}
+        blocks.append(Block(name, layers, options.residual))
+        if kind.feed_forward:
+            name += ".mlp"
+            blocks.append(
+                Block(name, norm(f"{name}.norm") | {name: FeedForward(hidden)}, options.residual)
+            )
+    return [
+        *blocks,
+        Block("readout", norm("readout.norm") | {"readout": Linear(hidden, output_size)}),
+    ]

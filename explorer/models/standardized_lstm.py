@@ -1,0 +1,63 @@
+"""LSTMs whose activations are normalised: over features (Ba et al. 2016) or over the batch
+(Cooijmans et al. 2016). No compiled kernel fits them, so they run as a torch loop."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from explorer.kernels.linear import linear
+from explorer.models.call import Call
+from explorer.models.cells import Lstm
+from explorer.models.layer import Arrays, Weights, per_unit, uniform
+
+
+class StandardizedLstm(Lstm):
+    """Gates are γx ⊙ N(Wx x_t) + γh ⊙ N(Wh h_{t−1}) + b, and h_t = o ⊙ tanh(γc ⊙ N(c_t) + β).
+
+    Layer norm takes all four gates at once, and γ starts at 1. Batch norm keeps statistics for
+    each step, and γ starts at 0.1.
+    """
+
+    recurrent = ("weight_hh", "gamma_h")
+
+    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+        super().__init__(options, input_size, output_size)
+        stacked, single = self.shapes.pop("bias_ih"), (options.hidden,)
+        del self.shapes["bias_hh"]
+        self.shapes |= dict.fromkeys(("bias", "gamma_x", "gamma_h"), stacked)
+        self.shapes |= dict.fromkeys(("gamma_c", "shift_c"), single)
+        self.activations = 36 * options.hidden
+
+    def initialize(self, rng: np.random.Generator) -> Arrays:
+        gain = 0.1 if self.options.norm == "batch" else 1.0
+        vectors = {
+            name: np.full(shape, gain * ("gamma" in name)) for name, shape in self.shapes.items()
+        }
+        matrices = uniform(
+            rng, {name: self.shapes[name] for name in self.scaled()}, self.state_size
+        )
+        return vectors | matrices | {"bias": self.starting_bias(rng)}
+
+    def scaled(self) -> list[str]:
+        return ["weight_ih", "weight_hh"]
+
+    def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        kind, mask = self.options.norm, call.mask("recurrent")
+        driving = call.normalize(kind, linear(inputs, weights["weight_ih"]), "x")
+        driving = driving * per_unit(weights["gamma_x"]) + per_unit(weights["bias"])
+        gamma_h, gamma_c, shift = (
+            weights[name][:, None] for name in ("gamma_h", "gamma_c", "shift_c")
+        )
+        state = memory = inputs.new_zeros(len(driving), inputs.shape[2], self.state_size)
+        states = []
+        for step, driven in enumerate(driving.unbind(1)):
+            recurrent = linear(state if mask is None else state * mask, weights["weight_hh"])
+            gates = driven + gamma_h * call.normalize(kind, recurrent, f"h{step}")
+            write, forget, candidate, read = gates.chunk(4, -1)
+            memory = forget.sigmoid() * memory + write.sigmoid() * candidate.tanh()
+            shown = gamma_c * call.normalize(kind, memory, f"c{step}") + shift
+            state = read.sigmoid() * shown.tanh()
+            states.append(state)
+        return call.read(torch.stack(states[-call.keep :], 1))

@@ -1,0 +1,69 @@
+"""What a probe is given, and what it returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from explorer.kernels import reference
+from explorer.models import Call, Network
+from explorer.optim import Optimizer
+from explorer.streams import stream
+from explorer.tasks.objectives import Objective
+
+
+class Reading(NamedTuple):
+    quantity: str
+    # One value for each trial. NaN where the quantity is not defined.
+    values: Any
+    part: str | None = None
+    position: int | None = None
+
+
+class Stepper(NamedTuple):
+    """Each trial's optimizer, as a copy that may be changed; its lr; and the next step's number."""
+
+    optimizer: Optimizer
+    lr: Tensor
+    step: Tensor
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Some trials' weights and a batch for each, in float64, on the reference kernels."""
+
+    network: Network
+    parameters: Tensor
+    inputs: Tensor
+    targets: Tensor
+    objective: Objective
+    seeds: Sequence[int]
+    frozen: Mapping[str, Tensor] = field(default_factory=dict)
+    stepper: Stepper | None = None
+
+    def run(self, parameters: Tensor, inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the outputs at every step, and the network's inner values, with no dropout."""
+        trace: dict[str, Tensor] = {}
+        weights = self.network.layout.unpack(parameters) | dict(self.frozen)
+        return self.network(weights, inputs, Call(reference, inputs.shape[1], trace=trace)), trace
+
+    def loss(self, outputs: Tensor) -> Tensor:
+        """The training objective, summed over trials, whose gradients do not mix."""
+        return self.objective.loss(outputs[:, -self.targets.shape[1] :], self.targets).sum()
+
+    def signs(self, purpose: str, shape: Sequence[int]) -> Tensor:
+        """Random ±1, (trial, *shape), fixed by each trial's seed."""
+        drawn = [stream(seed, purpose).choice((-1.0, 1.0), tuple(shape)) for seed in self.seeds]
+        return torch.from_numpy(np.stack(drawn)).to(self.parameters)
+
+
+def leaf(tensor: Tensor) -> Tensor:
+    return tensor.detach().requires_grad_()
+
+
+def mean_square(values: Tensor) -> Tensor:
+    """Over all axes but the trial's."""
+    return values.detach().square().flatten(1).mean(1)
