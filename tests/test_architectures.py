@@ -59,10 +59,19 @@ def test_gradients_match_finite_differences(architecture):
 def test_fast_kernels_and_a_short_readout_change_nothing(architecture):
     network, parameters = network_of(architecture, 3, 2, seeds=(0, 1))
     inputs, mix = sequences(2, 11, 3, 3), sequences(2, 4, 3, 2)
-    exact = outputs_of(network, parameters.requires_grad_(), inputs)[:, -4:]
-    fast = outputs_of(network, parameters.float(), inputs.float(), "auto", keep=4)
-    assert_near(fast, exact, 2e-5)
-    assert_near(*(torch.autograd.grad(y, parameters, mix.to(y))[0] for y in (fast, exact)), 2e-5)
+
+    def results(dtype, kernels, keep):
+        values = parameters.to(dtype, copy=True).requires_grad_()
+        outputs = outputs_of(network, values, inputs.to(dtype), kernels, keep)[:, -4:]
+        return outputs.detach(), torch.autograd.grad(outputs, values, mix.to(dtype))[0]
+
+    fast, rounded = results(torch.float32, "auto", 4), results(torch.float32, "reference", 11)
+    for actual, plain, exact in zip(
+        fast, rounded, results(torch.float64, "reference", 11), strict=True
+    ):
+        # Some stacks amplify rounding, so the yardstick is what float32 costs the reference.
+        rounding = ((plain - exact).abs().max() / exact.abs().max()).item()
+        assert_near(actual, exact, max(2e-5, 4 * rounding))
 
 
 @every_architecture

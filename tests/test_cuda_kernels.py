@@ -32,6 +32,9 @@ COMPILED = [
         for depth, hidden in [(1, 16), (5, 27), (2, 64)]
     ],
     ("lstm", 4, 63),
+    ("gru+mask", 2, 64),
+    ("lstm+mask+gain", 2, 32),
+    ("lstm+mask+gain", 2, 64),
     ("linear", 4, 128),
     ("tanh", 5, 100),
     ("diagonal", 2, 64),

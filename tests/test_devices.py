@@ -67,15 +67,15 @@ def traced(monkeypatch):
 def test_a_replayed_step_trains_as_the_plain_one_does(traced, monkeypatch, optimizer):
     setting = {
         "task": {"name": "teacher_student", "length": 4},
-        "architecture": {"name": "linear_rnn", "hidden": 3},
-        "optimizer": optimizer,
-        "lr": [1e-3, 1e-2, 1e20],
+        "architecture": {"name": "linear_rnn", "hidden": 3, "dropout": 0.1},
+        "optimizer": {"name": optimizer, "noise": [0.01, 1e80]},
+        "lr": [1e-3, 1e20],  # one of the two large values breaks any optimizer
         "training": {"steps": 40, "warmup": 5},
     }
     plain, run_steps = train(kernels="reference", **setting), loop._run_steps
     monkeypatch.setattr(loop, "_run_steps", lambda *given, replayed: run_steps(*given, True))
     replayed = train(kernels="reference", **setting)
-    assert plain.diverged_step[2] and np.isnan(replayed.train_loss[20:, 2]).all()
+    assert not plain.diverged_step[0] and np.isnan(replayed.train_loss[20:, 3]).all()
     np.testing.assert_array_equal(replayed.train_loss, plain.train_loss)
     np.testing.assert_array_equal(replayed.final_loss, plain.final_loss)
 

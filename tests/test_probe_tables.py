@@ -1,5 +1,6 @@
 """From a search space's `probes` to the tables, through the dispatcher but with no Ray."""
 
+import numpy as np
 import pytest
 
 import explorer
@@ -47,9 +48,10 @@ def test_probes_filled_in_equal_those_taken_in_the_first_run(tmp_path):
     assert not sweep_inline(probed, tmp_path / "once")
     sql = "SELECT value FROM probes ORDER BY trial_id, stage, quantity, part"
     once, twice = (
-        explorer.query(tmp_path / store, sql)["value"].to_list() for store in ("once", "twice")
+        explorer.query(tmp_path / store, sql)["value"].to_numpy() for store in ("once", "twice")
     )
-    assert len(once) > 100 and once == pytest.approx(twice, rel=1e-4)
+    assert np.isfinite(once).sum() > 100
+    np.testing.assert_allclose(once, twice, rtol=1e-4)
 
 
 def test_a_curves_probe_is_the_median_at_its_best_lr(tmp_path):

@@ -14,7 +14,7 @@ class Rnn(Layer):
     """h_t = tanh(W_ih x_t + b_ih + W_hh h_{t−1} + b_hh)."""
 
     cell: ClassVar[Cell] = Cell.TANH
-    recurrent = ("weight_hh",)
+    recurrent: ClassVar[tuple[str, ...]] = ("weight_hh",)
 
     def __init__(self, options: Any, input_size: int, output_size: int) -> None:
         self.options, self.state_size = options, options.hidden

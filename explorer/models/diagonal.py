@@ -28,7 +28,9 @@ class ComplexDiagonal(Layer):
     decay_parts: ClassVar[tuple[str, str]] = "decay_re", "decay_im"
     recurrent = (*decay_parts, "gamma")
 
-    def __init__(self, options: architectures.ComplexDiagonal, input_size: int, output_size: int) -> None:
+    def __init__(
+        self, options: architectures.ComplexDiagonal, input_size: int, output_size: int
+    ) -> None:
         self.options = options
         self.activations = self.state_size = stacked = 2 * options.hidden
         self.shapes = {

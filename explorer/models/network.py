@@ -66,7 +66,7 @@ class Network:
 
     def initialize(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Return one trial's row of parameters, and its row of frozen values."""
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         with_weights = (item for item in self.layers.items() if item[1].shapes)
         for index, (prefix, layer) in enumerate(with_weights):
             drawn = layer.initialize(stream(seed, "weights", index))

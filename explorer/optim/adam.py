@@ -1,5 +1,7 @@
 """Adam (Kingma & Ba 2015) and AdamW (Loshchilov & Hutter 2019)."""
 
+from typing import ClassVar
+
 from torch import Tensor
 
 from explorer.optim.optimizer import Optimizer
@@ -8,7 +10,7 @@ from explorer.optim.optimizer import Optimizer
 class Adam(Optimizer):
     """w ← w − lr·m̂/(√v̂ + ε), where m̂ and v̂ are bias-corrected averages of g and g²."""
 
-    buffers = ("mean", "square")
+    buffers: ClassVar[tuple[str, ...]] = ("mean", "square")
 
     def change(self, gradient: Tensor, parameters: Tensor, lr: Tensor, step: Tensor) -> Tensor:
         betas = self.exact("betas")

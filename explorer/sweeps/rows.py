@@ -137,7 +137,8 @@ def _probes(trials: Sequence[Trial], trial_ids: pl.Series, record: Record) -> pl
     """A diverged trial gets one row with no quantity for the end, so that it is not run again."""
     diverged, steps = record.diverged_step > 0, len(record.train_loss)
     names = "probe", "revision", "step", "quantity", "part", "position"
-    kinds, columns, values = [], [], []
+    kinds: list[tuple[Any, ...]] = []
+    columns, values = [], []
     for probe, stage in trials[0].errand.probes:
         step = steps if stage == "end" else 0
         key, blank = (probe, catalog.PROBES[probe].revision, step), diverged & (step > 0)

@@ -66,7 +66,7 @@ class Worker(tune.Trainable):
         from explorer.training.recovery import train_or_explain
 
         pack, self._pack, job = self._pack, (), self._job
-        rows, notes = [], set()
+        rows, notes = [], set[str]()
         if pack:
             for trials, outcome in train_or_explain(pack, job.files, job.device, job.kernels):
                 rows.append(rows_of(trials, outcome))

@@ -47,7 +47,7 @@ def gru_gradient(
 
 @triton.jit
 def lstm(
-    driven: tl.tuple, recurrent: tl.tuple, memory: tl.tensor
+    driven: tl.tuple, recurrent: tl.tuple, memory: tl.tensor, gain: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tuple]:
     """Return the next state and memory, and the gates that `lstm_gradient` needs."""
     write = tl.sigmoid(driven[0] + recurrent[0])
@@ -55,19 +55,25 @@ def lstm(
     candidate = tanh(driven[2] + recurrent[2])
     read = tl.sigmoid(driven[3] + recurrent[3])
     memory = forget * memory + write * candidate
-    return read * tanh(memory), memory, (write, forget, candidate, read)
+    return read * tanh(gain * memory), memory, (write, forget, candidate, read)
 
 
 @triton.jit
 def lstm_gradient(
-    d_state: tl.tensor, d_memory: tl.tensor, gates: tl.tuple, memory: tl.tensor, previous: tl.tensor
-) -> tuple[tl.tuple, tl.tensor]:
-    """Return the deltas, and the gradient of the `previous` memory."""
+    d_state: tl.tensor,
+    d_memory: tl.tensor,
+    gates: tl.tuple,
+    memory: tl.tensor,
+    previous: tl.tensor,
+    gain: tl.tensor,
+) -> tuple[tl.tuple, tl.tensor, tl.tensor]:
+    """Return the deltas, and the gradients of the `previous` memory and of the gain."""
     write, forget, candidate, read = gates
-    squashed = tanh(memory)
-    d_memory += d_state * read * (1 - squashed * squashed)
+    squashed = tanh(gain * memory)
+    inner = d_state * read * (1 - squashed * squashed)
+    d_memory += inner * gain
     d_write = d_memory * candidate * write * (1 - write)
     d_forget = d_memory * previous * forget * (1 - forget)
     d_candidate = d_memory * write * (1 - candidate * candidate)
     d_read = d_state * squashed * read * (1 - read)
-    return (d_write, d_forget, d_candidate, d_read), d_memory * forget
+    return (d_write, d_forget, d_candidate, d_read), d_memory * forget, inner * memory

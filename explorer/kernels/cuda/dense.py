@@ -35,12 +35,13 @@ def dense(
     mask: Tensor | None = None,
     gain: Tensor | None = None,
 ) -> Tensor:
-    """See `reference.dense`, which also runs layers with a mask, a gain or over `WIDEST` units."""
+    """See `reference.dense`, which also runs layers of over `WIDEST` units."""
     tensors = inputs, input_weight, state_weight, input_bias, state_bias
-    if state_weight.shape[2] > WIDEST[cell] or mask is not None or gain is not None:
+    if state_weight.shape[2] > WIDEST[cell]:
         return reference.dense(cell, *tensors, keep, mask, gain)
-    saving = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    return _Dense.apply(cell, min(keep, inputs.shape[1]), saving, *tensors)
+    learning = any(tensor is not None and tensor.requires_grad for tensor in (*tensors, gain))
+    saving = torch.is_grad_enabled() and learning
+    return _Dense.apply(cell, min(keep, inputs.shape[1]), saving, mask, gain, *tensors)
 
 
 def _launch(kernel: Any, cell: Cell, states: Tensor, *arguments: Any, **constants: Any) -> None:
@@ -56,7 +57,15 @@ def _launch(kernel: Any, cell: Cell, states: Tensor, *arguments: Any, **constant
 
 class _Dense(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, cell: Cell, keep: int, saving: bool, *tensors: Tensor) -> Tensor:
+    def forward(
+        ctx: Any,
+        cell: Cell,
+        keep: int,
+        saving: bool,
+        mask: Tensor | None,
+        gain: Tensor | None,
+        *tensors: Tensor,
+    ) -> Tensor:
         inputs, input_weight, state_weight, input_bias, state_bias = tensors
         _, steps, batch, depth = inputs.shape
         trials, _, hidden = state_weight.shape
@@ -67,35 +76,62 @@ class _Dense(torch.autograd.Function):
         states = inputs.new_empty(trials, stored, batch, hidden)
         memories = inputs.new_empty(trials * (saving and cell == Cell.LSTM), steps, batch, hidden)
         gates = inputs.new_empty(trials * (saving and cell >= Cell.GRU), steps, batch, 4 * hidden)
-        buffers = *(operand.contiguous() for operand in operands), states, memories, gates
+        # An absent operand is never read, so any buffer can stand in for it.
+        extras = [states if extra is None else extra.contiguous() for extra in (mask, gain)]
+        ctx.flags = {"MASKED": mask is not None, "GAINED": gain is not None}
+        buffers = *(operand.contiguous() for operand in operands), *extras, states, memories, gates
         sizes = steps, batch, stored, trial_stride(driving)
         options = {"DEPTH": depth if fused else 0, "SAVING": saving and cell >= Cell.GRU}
-        _launch(dense_loops.forward, cell, states, *buffers, *sizes, **options)
+        _launch(dense_loops.forward, cell, states, *buffers, *sizes, **options, **ctx.flags)
         if saving:
             ctx.cell = cell
-            ctx.save_for_backward(inputs, input_weight, state_weight, states, memories, gates)
+            ctx.save_for_backward(
+                inputs, input_weight, state_weight, *extras, states, memories, gates
+            )
         return states[:, -keep:]
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_states: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, input_weight, state_weight, states, memories, gates = ctx.saved_tensors
+        inputs, input_weight, state_weight, mask, gain, states, memories, gates = ctx.saved_tensors
         trials, steps, batch, hidden = states.shape
         stacked = state_weight.shape[1]
         # A GRU's deltas are n, r, z for the recurrent term, overlapping r, z, n for the driven one.
         shift = hidden if ctx.cell == Cell.GRU else 0
         deltas = states.new_empty(trials, steps * batch, shift + stacked)
         rolled = state_weight.roll(shift, 1).contiguous()
-        buffers = rolled, states, memories, gates, d_states.contiguous(), deltas
-        _launch(dense_loops.backward, ctx.cell, states, *buffers, steps, batch, d_states.shape[1])
+        d_gains = states.new_empty(trials, batch, hidden)
+        buffers = (
+            rolled,
+            mask,
+            gain,
+            states,
+            memories,
+            gates,
+            d_states.contiguous(),
+            deltas,
+            d_gains,
+        )
+        _launch(
+            dense_loops.backward,
+            ctx.cell,
+            states,
+            *buffers,
+            steps,
+            batch,
+            d_states.shape[1],
+            **ctx.flags,
+        )
 
         # A feature of ones gives the biases' gradients in the same pass over the deltas.
         features = pad(inputs, (0, 1), value=1.0).flatten(1, 2).expand(trials, -1, -1)
         sums = torch.bmm(deltas.mT, features)
-        d_state_weight = torch.bmm(deltas[:, batch:, :stacked].mT, states[:, :-1].flatten(1, 2))
+        seen = states[:, :-1] * mask[:, None] if ctx.flags["MASKED"] else states[:, :-1]
+        d_state_weight = torch.bmm(deltas[:, batch:, :stacked].mT, seen.flatten(1, 2))
         d_inputs = None
-        if ctx.needs_input_grad[3]:
+        if ctx.needs_input_grad[5]:
             d_inputs = torch.bmm(deltas[..., shift:], input_weight).unflatten(1, (steps, batch))
         d_weights = sums[:, shift:, :-1], d_state_weight.roll(-shift, 1)
         d_biases = sums[:, shift:, -1], sums[:, :stacked, -1].roll(-shift, 1)
-        return None, None, None, d_inputs, *d_weights, *d_biases
+        d_gain = d_gains.sum(1) if ctx.flags["GAINED"] else None
+        return None, None, None, None, d_gain, d_inputs, *d_weights, *d_biases

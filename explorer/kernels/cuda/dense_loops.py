@@ -41,6 +41,12 @@ def _project(
 
 
 @triton.jit
+def _gain(gains: tl.tensor, real: tl.tensor, GAINED: tl.constexpr) -> tl.tensor:
+    """The LSTM's gain, or ones that the compiler folds away."""
+    return tl.load(gains, real, other=0.0) if GAINED else tl.full(real.shape, 1.0, tl.float32)
+
+
+@triton.jit
 def _recur(state: tl.tensor, weights: tl.tuple, biases: tl.tuple) -> tl.tuple:
     """W_h h + b_h."""
     recurrent: tl.tuple = ()
@@ -56,6 +62,8 @@ def forward(
     state_weight: tl.tensor,  # (trial, HIDDEN, GATES·HIDDEN)
     input_bias: tl.tensor,
     state_bias: tl.tensor,
+    masks: tl.tensor,  # (trial, batch, HIDDEN), if MASKED
+    gains: tl.tensor,  # (trial, HIDDEN), if GAINED
     states: tl.tensor,  # of the last `stored` steps
     memories: tl.tensor,
     gates: tl.tensor,
@@ -65,6 +73,8 @@ def forward(
     input_stride: tl.tensor,
     DEPTH: tl.constexpr,
     SAVING: tl.constexpr,
+    MASKED: tl.constexpr,
+    GAINED: tl.constexpr,
     CELL: tl.constexpr,
     GATES: tl.constexpr,
     HIDDEN: tl.constexpr,
@@ -83,6 +93,8 @@ def forward(
     input_weight += trial * DEPTH * STACKED
     input_bias += trial * STACKED
     state_bias += trial * STACKED
+    masks += (trial * batch + first) * HIDDEN
+    gain = _gain(gains + trial * HIDDEN + units, real, GAINED)
 
     state = tl.zeros((ROWS, WIDTH), tl.float32)
     memory = tl.zeros((ROWS, WIDTH), tl.float32)
@@ -90,7 +102,10 @@ def forward(
     read = trial * input_stride + first
     written = (trial * stored + stored - steps) * batch + first
     for step in range(steps):
-        recurrent = _recur(state, weights, load_gates(state_bias + units, real, GATES, HIDDEN))
+        seen = state
+        if MASKED:
+            seen *= tl.load(masks + rows * HIDDEN + units, inside, other=0.0)
+        recurrent = _recur(seen, weights, load_gates(state_bias + units, real, GATES, HIDDEN))
         if DEPTH == 0:
             projected = inputs + read * STACKED + (rows * STACKED + units)
             driven = load_gates(projected, inside, GATES, HIDDEN)
@@ -100,7 +115,7 @@ def forward(
             driven = _project(features, present, weight, bias, real, GATES, HIDDEN, DEPTH)
 
         if CELL == LSTM:
-            state, memory, saved = cells.lstm(driven, recurrent, memory)
+            state, memory, saved = cells.lstm(driven, recurrent, memory, gain)
         elif CELL == GRU:
             state, saved = cells.gru(driven, recurrent, state)
         elif CELL == TANH:
@@ -124,14 +139,19 @@ def forward(
 @triton.jit(do_not_specialize=["steps", "batch", "keep"])
 def backward(
     state_weight: tl.tensor,  # (trial, GATES·HIDDEN, HIDDEN), its gates in the deltas' order
+    masks: tl.tensor,
+    gains: tl.tensor,
     states: tl.tensor,
     memories: tl.tensor,
     gates: tl.tensor,
     d_states: tl.tensor,  # of the last `keep` steps
     deltas: tl.tensor,
+    d_gains: tl.tensor,  # (trial, batch, HIDDEN), if GAINED
     steps: tl.tensor,
     batch: tl.tensor,
     keep: tl.tensor,
+    MASKED: tl.constexpr,
+    GAINED: tl.constexpr,
     CELL: tl.constexpr,
     GATES: tl.constexpr,
     HIDDEN: tl.constexpr,
@@ -149,6 +169,9 @@ def backward(
     square = (targets < HIDDEN) & (units < HIDDEN)
     weights = load_gates(state_weight, square, GATES, HIDDEN * HIDDEN)
 
+    own = (trial * batch + first) * HIDDEN
+    gain = _gain(gains + trial * HIDDEN + units, units < HIDDEN, GAINED)
+    d_gain = tl.zeros((ROWS, WIDTH), tl.float32)
     d_state = tl.zeros((ROWS, WIDTH), tl.float32)
     d_memory = tl.zeros((ROWS, WIDTH), tl.float32)
     # Counted in rows, from the last step back.
@@ -162,7 +185,11 @@ def backward(
             saved = load_gates(gates + at * ROW + wide_tile, inside, 4, HIDDEN)
             memory = tl.load(memories + at * HIDDEN + tile, inside, other=0.0)
             previous = tl.load(memories + before + tile, has_past, other=0.0)
-            delta, d_memory = cells.lstm_gradient(d_state, d_memory, saved, memory, previous)
+            delta, d_memory, gained = cells.lstm_gradient(
+                d_state, d_memory, saved, memory, previous, gain
+            )
+            if GAINED:
+                d_gain += gained
         elif CELL == GRU:
             saved = load_gates(gates + at * ROW + wide_tile, inside, 4, HIDDEN)
             previous = tl.load(states + before + tile, has_past, other=0.0)
@@ -174,8 +201,12 @@ def backward(
             delta = (d_state,)
         store_gates(deltas + at * ROW + wide_tile, delta, inside, HIDDEN)
 
-        d_state = bypass
+        d_state = tl.zeros((ROWS, WIDTH), tl.float32) if MASKED else bypass
         for gate in tl.static_range(GATES):
             d_state = tl.dot(delta[gate], weights[gate], d_state, input_precision="ieee")
+        if MASKED:
+            d_state = bypass + d_state * tl.load(masks + own + tile, inside, other=0.0)
         at -= batch
         given -= batch
+    if GAINED:
+        tl.store(d_gains + own + tile, d_gain, inside)
