@@ -8,6 +8,13 @@ def one_thread():
     torch.set_num_threads(1)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` must work on a bare machine, so it imports no file that would need Ray or polars."""
+    if config.option.markexpr == "gpu" and collection_path.name.startswith("test_"):
+        return "mark.gpu" not in collection_path.read_text(encoding="utf-8")
+    return None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA card")

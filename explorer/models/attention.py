@@ -53,7 +53,7 @@ class Attention(Layer):
 
 
 def _rotated(values: Tensor) -> Tensor:
-    """Turn pair j of d features at step t by t·10000^(−2j/d) (Su et al. 2021, arXiv:2104.09864)."""
+    """Turn pair j of d features at step t by t·10000^(−2j/d) (Su et al. 2021)."""
     length, half = values.shape[-2], values.shape[-1] // 2
     like: dict[str, Any] = {"dtype": values.dtype, "device": values.device}
     speeds = (torch.arange(half, **like) * (-np.log(10_000) / half)).exp()

@@ -15,7 +15,7 @@ from explorer.models.layer import Arrays, Layer, Weights, log_time_scales, per_u
 class MinGru(Layer):
     """h_t = (1 − z) ⊙ h_{t−1} + z ⊙ (W_h x_t + b_h), with z = σ(W_z x_t + b_z).
 
-    From Feng et al. 2024 (arXiv:2410.01201), in its plain form and not its log-space one.
+    From Feng et al. 2024, in its plain form and not its log-space one.
     """
 
     recurrent = ("gate", "gate_bias")
@@ -46,7 +46,7 @@ class MinGru(Layer):
 class RgLru(Layer):
     """h_t = a ⊙ h_{t−1} + √(1 − a²) ⊙ i ⊙ x_t, with a = exp(−8·r·softplus Λ).
 
-    From De et al. 2024 (arXiv:2402.19427), as their code has it. The gates r and i are σ of
+    From De et al. 2024, as their code has it. The gates r and i are σ of
     block-diagonal maps of x_t. exp(−softplus Λ) starts on the ring from 0.9 to 0.999, and the
     first step's factor is 1.
     """

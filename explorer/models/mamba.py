@@ -1,4 +1,4 @@
-"""Mamba: a short convolution and a selective recurrence (Gu & Dao 2023, arXiv:2312.00752)."""
+"""Mamba: a short convolution and a selective recurrence (Gu & Dao 2023)."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""S4D, the diagonal state-space layer (Gu et al. 2022, arXiv:2206.11893)."""
+"""S4D, the diagonal state-space layer (Gu et al. 2022)."""
 
 from typing import Any
 

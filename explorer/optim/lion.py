@@ -1,4 +1,4 @@
-"""Lion (Chen et al. 2023, arXiv:2302.06675)."""
+"""Lion (Chen et al. 2023)."""
 
 from torch import Tensor
 

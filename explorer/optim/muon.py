@@ -1,4 +1,4 @@
-"""Muon (Jordan et al. 2024), with the scaling of Liu et al. 2025 (arXiv:2502.16982)."""
+"""Muon (Jordan et al. 2024), with the scaling of Liu et al. 2025."""
 
 import torch
 from torch import Tensor

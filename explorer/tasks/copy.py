@@ -38,7 +38,7 @@ class Copy(Task):
 
 
 class SelectiveCopy(Copy):
-    """The symbols lie at random among the blanks (Gu & Dao 2023, arXiv:2312.00752)."""
+    """The symbols lie at random among the blanks (Gu & Dao 2023)."""
 
     def _places(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return np.sort(distinct_draws(rng, count, self.scored, self.length - self.scored))

@@ -1,4 +1,4 @@
-"""Multi-query associative recall (Arora et al. 2023, arXiv:2312.04927)."""
+"""Multi-query associative recall (Arora et al. 2023)."""
 
 import math
 
