@@ -6,7 +6,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from explorer.catalog import CATALOG
-from explorer.kernels import cpu, reference
+from explorer.kernels import kernels_for, reference
 from explorer.training import graph, loop, selfcheck
 from explorer.training.pack import Pack
 from tests.building import curve_of, space_of, train, trials_of
@@ -97,6 +97,7 @@ def fault(device="cpu", **setting):
     ],
 )
 def test_the_workers_check_catches_each_kind_of_fault(monkeypatch, broken, expected):
+    cpu = kernels_for(torch.device("cpu"))
     right = cpu.dense
 
     def dense(cell, inputs, driving, recurrent, *rest):
