@@ -12,8 +12,9 @@ from markupsafe import Markup
 
 from explorer.analysis import Tables
 from explorer.reports import formats
-from explorer.reports.figures import FIGURES
+from explorer.reports.figures import FIGURES, probes
 from explorer.reports.measure_tables import curve_table, landscape_table
+from explorer.reports.quantities import TOPICS
 from explorer.reports.sections import Section, sections
 
 
@@ -47,7 +48,17 @@ def _task(section: Section) -> dict[str, Any]:
         "landscapes": landscape_table(section),
         "curves": curve_table(section),
         "curve_count": len(section.curves),
+        "probes": _probe_topics(section),
     }
+
+
+def _probe_topics(section: Section) -> list[dict[str, Any]]:
+    drawn, topics = probes.draw_all(section), []
+    for topic in TOPICS:
+        if charts := [drawn[it.name] for it in topic.quantities if it.name in drawn]:
+            specs = [chart.to_dict(validate=False) for chart in charts]
+            topics.append({"heading": topic.heading, "note": topic.note, "specs": specs})
+    return topics
 
 
 def _losses(section: Section, name: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from explorer.analysis import Tables
@@ -21,6 +21,17 @@ _POINT_COLUMNS = (
     "failed",
     "declared",
 )
+_PROBE_COLUMNS = (
+    "curve_id",
+    "quantity",
+    "stage",
+    "part",
+    "position",
+    "value",
+    "lr",
+    "seeds",
+    "edge_lr",
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,8 @@ class Curve:
     # Its row of `sensitivity`, and its rows of `points` in lr order.
     measures: Row
     points: list[Row]
+    # Its rows of `probe_curves`, by quantity.
+    probes: dict[str, list[Row]]
 
     @property
     def is_open(self) -> bool:
@@ -75,6 +88,15 @@ class Section:
         """The values that a column of `sensitivity` takes here, in order, without null."""
         return sorted({curve.measures.get(column) for curve in self.curves} - {None})
 
+    def having(self, quantity: str) -> "Section":
+        """Only the landscapes for which a probe found a value of this quantity."""
+
+        def has_it(landscape: Landscape) -> bool:
+            rows = (row for curve in landscape.curves for row in curve.probes.get(quantity, ()))
+            return any(row["value"] is not None for row in rows)
+
+        return replace(self, landscapes=list(filter(has_it, self.landscapes)))
+
     @property
     def steps_text(self) -> str:
         return formats.extent(self.distinct("training_steps"), "step")
@@ -83,6 +105,7 @@ class Section:
 def sections(tables: Tables) -> list[Section]:
     """Return the tasks and their landscapes in the order that the search spaces declare them."""
     points = _grouped(tables.points.select(_POINT_COLUMNS).iter_rows(named=True), "curve_id")
+    probes = _grouped(tables.probe_curves.select(_PROBE_COLUMNS).iter_rows(named=True), "curve_id")
     curves = _grouped(tables.sensitivity.iter_rows(named=True), "landscape_id")
     planned = (curve_id for manifest in tables.manifests for curve_id in manifest.curve_ids)
     order = {curve_id: i for i, curve_id in enumerate(dict.fromkeys(planned))}
@@ -102,7 +125,12 @@ def sections(tables: Tables) -> list[Section]:
             if method in landscapes:
                 method += f" [{row['landscape_id'][:8]}]"
             members = [
-                Curve(curve[tables.axis], curve, points[curve["curve_id"]])
+                Curve(
+                    curve[tables.axis],
+                    curve,
+                    points[curve["curve_id"]],
+                    _grouped(probes[curve["curve_id"]], "quantity"),
+                )
                 for curve in curves[row["landscape_id"]]
             ]
             rank = ranks.setdefault(method, len(ranks))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import altair as alt
 
 from explorer.reports import formats
+from explorer.reports.figures.style import top_legend
 from explorer.reports.sections import Section
 
 # The ratio between neighbours that is assumed for a value that has none.
@@ -97,3 +98,20 @@ def memory_axis(section: Section) -> LogAxis:
     ticks = {place: formats.setting(value) for value, place in places(section).items()}
     edges = cell_edges(ticks)
     return LogAxis(section.axis, edges[min(ticks)][0], edges[max(ticks)][1], ticks)
+
+
+def memory_colour(section: Section) -> alt.Color:
+    """A colour for each memory, which rows give as text in `at`."""
+    memories = [formats.setting(at) for at in places(section)]
+    return alt.Color(
+        "at:O",
+        scale=alt.Scale(domain=memories, scheme=alt.SchemeParams("plasma", extent=[0.95, -0.1])),
+        legend=top_legend(
+            section.axis,
+            titleOrient="left",
+            symbolType="stroke",
+            symbolStrokeWidth=3,
+            symbolOpacity=1,
+            columns=16,
+        ),
+    )

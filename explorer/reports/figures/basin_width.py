@@ -1,6 +1,5 @@
 """The headline measure: basin width against memory, with a line for each method."""
 
-import textwrap
 from collections.abc import Iterator
 
 import altair as alt
@@ -18,7 +17,6 @@ _SHAPES = {CLOSED: "circle", OPEN: "triangle-up", NOT_LEARNED: _SOLID_CROSS}
 _WIDTH, _HEIGHT = 560, 300
 # Widths on one lr grid often tie, so methods are drawn this many pixels apart, within a limit.
 _DODGE, _MOST_DODGE = 4, 24
-_LEGEND_CHARACTERS = 70
 
 
 def draw(section: Section) -> alt.TopLevelMixin:
@@ -31,13 +29,7 @@ def draw(section: Section) -> alt.TopLevelMixin:
     )
     methods = [landscape.method for landscape in section.landscapes]
     ranks = [landscape.rank for landscape in section.landscapes]
-    legend = alt.Legend(
-        title=None,
-        symbolType="stroke",
-        symbolSize=500,
-        symbolStrokeWidth=2.5,
-        labelExpr="legend_lines[indexof(domain('color'), datum.value)]",
-    )
+    legend = style.method_legend()
     colours = alt.Scale(domain=methods, range=[style.method_colour(rank) for rank in ranks])
     dashes = alt.Scale(domain=methods, range=[style.method_dash(rank) for rank in ranks])
     colour = alt.Color("method:N", scale=colours, legend=legend)
@@ -74,7 +66,6 @@ def draw(section: Section) -> alt.TopLevelMixin:
     layers = [lines, points]
     if not section.distinct("basin_width"):
         layers.append(style.all_failed(alt.Chart().transform_aggregate(curves="count()")))
-    wrapped = [textwrap.wrap(method, _LEGEND_CHARACTERS) for method in methods]
     return style.styled(
         alt.layer(*layers, data=style.inline(list(_rows(section))))
         .properties(
@@ -82,7 +73,7 @@ def draw(section: Section) -> alt.TopLevelMixin:
             height=_HEIGHT,
             title=alt.Title(title, anchor="start", frame="group", fontSize=13, fontWeight=600),
         )
-        .add_params(alt.param(name="legend_lines", value=wrapped))
+        .add_params(style.legend_lines(methods))
     )
 
 

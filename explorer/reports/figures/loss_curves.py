@@ -135,19 +135,7 @@ def _reference_rows(landscape: Landscape, scale: LossScale) -> Iterator[Row]:
 
 def _layers(section: Section, scale: LossScale) -> alt.LayerChart:
     x, y = axes.lr_axis(section).x("lr"), scale.y("y")
-    memories = [formats.setting(at) for at in axes.places(section)]
-    colour = alt.Color(
-        "at:O",
-        scale=alt.Scale(domain=memories, scheme=alt.SchemeParams("plasma", extent=[0.95, -0.1])),
-        legend=top_legend(
-            section.axis,
-            titleOrient="left",
-            symbolType="stroke",
-            symbolStrokeWidth=3,
-            symbolOpacity=1,
-            columns=16,
-        ),
-    )
+    colour = axes.memory_colour(section)
     dash = alt.StrokeDash(
         "reference:N",
         scale=alt.Scale(domain=list(_REFERENCES), range=list(_REFERENCES.values())),

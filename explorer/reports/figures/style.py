@@ -1,5 +1,6 @@
 """What the charts share: colours, type, legends and the way their rows are carried."""
 
+import textwrap
 from typing import Any
 
 import altair as alt
@@ -14,6 +15,7 @@ CROSS = "M-1,-1L1,1M-1,1L1,-1"
 # The colour-blind-safe set of Okabe and Ito, with a wine red for its faint yellow.
 _COLOURS = "#0072b2", "#56b4e9", "#d55e00", "#e69f00", "#009e73", "#222222", "#cc79a7", "#882255"
 _DASHES = [1, 0], [7, 3], [2, 2], [8, 3, 2, 3], [14, 4]
+_LEGEND_CHARACTERS = 70
 
 
 def method_colour(rank: int) -> str:
@@ -45,6 +47,22 @@ def all_failed(chart: alt.Chart) -> alt.Chart:
 
 def top_legend(title: str | None = None, **options: Any) -> alt.Legend:
     return alt.Legend(title=title, orient="top", direction="horizontal", **options)
+
+
+def method_legend() -> alt.Legend:
+    """Its chart needs the parameter `legend_lines`."""
+    return alt.Legend(
+        title=None,
+        symbolType="stroke",
+        symbolSize=500,
+        symbolStrokeWidth=2.5,
+        labelExpr="legend_lines[indexof(domain('color'), datum.value)]",
+    )
+
+
+def legend_lines(methods: list[str]) -> alt.Parameter:
+    wrapped = [textwrap.wrap(method, _LEGEND_CHARACTERS) for method in methods]
+    return alt.param(name="legend_lines", value=wrapped)
 
 
 def styled(chart: alt.LayerChart | alt.FacetChart) -> alt.TopLevelMixin:
