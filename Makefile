@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/explorer sweep quickstart
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -81,6 +81,7 @@ def _peer_trial(config: dict, workload: Workload, fft: bool, gate: str) -> None:
 
 
 def time_peer(workload: Workload, trials: int, fft: bool) -> Rate:
+    trials += -trials % local_cpus()  # so that no core waits through the last one
     with (
         quiet_tune(),
         tempfile.TemporaryDirectory() as storage,
@@ -100,7 +101,7 @@ def time_peer(workload: Workload, trials: int, fft: bool) -> Rate:
             ]
         )
     shares = rows["pid"].value_counts()["count"]
-    if len(shares) != local_cpus() or shares.min() < 0.7 * shares.max():
+    if len(shares) != local_cpus() or shares.min() + 1 < 0.8 * shares.max():
         raise SystemExit(f"The peer did not keep every core busy: {shares.to_list()} trials each.")
     seconds = rows["ended"].max() - rows["started"].min()
     return Rate(trials, seconds, max(peaks.values()), float(np.median(rows["loss"])))

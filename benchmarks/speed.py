@@ -10,8 +10,10 @@ import os
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy reads it on import
 
 import argparse
+import logging
 import math
 import statistics
+from collections.abc import Callable
 from contextlib import nullcontext
 
 import torch
@@ -41,10 +43,15 @@ def measure(workload: Workload, device: str, seconds: float, cores: int) -> tupl
         return ours, peer
     from benchmarks import on_ray
 
-    ours_trials, peer_trials = (
-        math.ceil(1.1 * seconds * cores * r.per_second) for r in (ours, peer)
+    def lasting(run: Callable[[int], Rate], per_second: float) -> Rate:
+        while (rate := run(math.ceil(1.25 * seconds * per_second))).seconds < seconds:
+            per_second = rate.per_second
+        return rate
+
+    return (
+        lasting(lambda count: on_ray.time_ours(workload, count), cores * ours.per_second),
+        lasting(lambda count: on_ray.time_peer(workload, count, fft), cores * peer.per_second),
     )
-    return on_ray.time_ours(workload, ours_trials), on_ray.time_peer(workload, peer_trials, fft)
 
 
 def main() -> None:
@@ -57,12 +64,13 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=["rnn", "gru", "lstm", "lru"])
     options = parser.parse_args()
     dedicate_process()
+    logging.getLogger("explorer").setLevel(logging.ERROR)  # what is learned does not matter here
     cores, ray = 0, nullcontext()
     if options.device == "cpu" and not options.training_only:
-        from explorer.sweeps.local_ray import local_ray
+        from explorer.sweeps.connection import connected
         from explorer.sweeps.resources import local_cpus
 
-        cores, ray = local_cpus(), local_ray()
+        cores, ray = local_cpus(), connected(None)
     limit = training_only.peak_flops(options.device) * max(cores, 1)
     name = torch.cuda.get_device_name() if options.device == "cuda" else f"{cores or 1} core(s)"
     print(f"{name}, torch {torch.__version__}, limit {limit / 1e9:,.0f} GFLOP/s\n\n{HEADER}")

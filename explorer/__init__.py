@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from explorer.api.listing import components
     from explorer.api.reading import charts, query, report
     from explorer.api.sweeping import DryRun, SweepResult, dry_run, sweep
+    from explorer.api.upkeep import compact, status
 
 __all__ = [
     "DryRun",
@@ -21,10 +22,12 @@ __all__ = [
     "SweepResult",
     "__version__",
     "charts",
+    "compact",
     "components",
     "dry_run",
     "query",
     "report",
+    "status",
     "sweep",
 ]
 
@@ -32,7 +35,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Import on first use, so that training needs no polars and `--help` is quick."""
     if name in __all__:
-        for part in ("reading", "sweeping", "listing"):
+        for part in ("reading", "upkeep", "sweeping", "listing"):
             module = importlib.import_module(f"explorer.api.{part}")
             if hasattr(module, name):
                 return getattr(module, name)

@@ -4,15 +4,17 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 COMMAND = [sys.executable, "-m", "explorer"]
 
 
-def start(folder, *arguments, **environment):
+def start(folder, *arguments, under=(), **environment):
     return subprocess.Popen(
-        [*COMMAND, *map(str, arguments)],
+        [*under, *COMMAND, *map(str, arguments)],
         cwd=folder,
         env=os.environ | environment,
         stdout=subprocess.PIPE,
@@ -44,6 +46,25 @@ def wait_for(condition, seconds=120):
 
 def descendants(process):
     return psutil.Process(process.pid).children(recursive=True)
+
+
+def scratch_of(process):
+    """The folder of a sweep's own Ray."""
+
+    def janitors():
+        with suppress(psutil.Error):
+            lines = [child.cmdline() for child in descendants(process)]
+            return [line for line in lines if any(word.endswith("janitor.py") for word in line)]
+
+    return Path(wait_for(janitors)[0][-1])
+
+
+def training_among(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.Error):
+            found += [process] * ("Trainable.train" in " ".join(process.cmdline()))
+    return found
 
 
 def is_running(process):

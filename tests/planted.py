@@ -7,7 +7,7 @@ import polars as pl
 
 from explorer.analysis import Tables
 from explorer.space import Trial
-from explorer.store import Manifest, Store
+from explorer.store import Manifest, Store, stamped
 from explorer.store.schema import TRIALS
 from tests.building import space_of
 
@@ -44,7 +44,7 @@ def plant(folder, loss_of, *, initial=2.0, baseline=1.0, target=0.5, **space):
             )
     store = Store(folder)
     store.write_manifest(manifest)
-    store.append({"trials": pl.DataFrame(rows, schema=TRIALS)}, manifest.sweep_id)
+    store.append([stamped({"trials": pl.DataFrame(rows, schema=TRIALS)}, manifest.sweep_id)])
     return folder
 
 

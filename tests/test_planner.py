@@ -5,16 +5,12 @@ import heapq
 import numpy as np
 import pytest
 
-from explorer.store import Manifest, Store
-from explorer.sweeps.missing import missing_shapes
-from explorer.sweeps.planner import Capacity, Planner
+from explorer.store import Store
+from explorer.sweeps.planner import Capacity
 from explorer.training.cost import CPU_PACK_BYTES, estimate_cost
 from tests.building import space_of, trials_of
+from tests.inline import planner_of
 from tests.planted import plant
-
-
-def planner_of(space, folder):
-    return Planner(missing_shapes(space, Manifest.of(space), Store(folder)))
 
 
 def packs_of(planner, workers=2):
@@ -43,7 +39,7 @@ def test_packs_hold_exactly_what_the_store_lacks(tmp_path, seed):
 
     plant(tmp_path, loss_of, lr=[1e-3, 1e-2, 5], seeds=2, **setting)
     space = space_of(lr=[1e-3, 1e-2, 0.1], seeds=int(rng.integers(1, 9)), **setting)
-    packs = packs_of(planner_of(space, tmp_path), int(rng.integers(1, 40)))
+    packs = packs_of(planner_of(space, Store(tmp_path)), int(rng.integers(1, 40)))
     planned = sorted(trial.id for pack in packs for trial in pack)
     assert planned == sorted({trial.id for trial in trials_of(space)} - done)
     for pack in packs:
@@ -60,7 +56,7 @@ def test_workers_finish_together_and_packs_fit_in_memory(tmp_path, workers):
         seeds=5,
     )
     finish, each = [0.0] * workers, []
-    for pack in packs_of(planner_of(space, tmp_path), workers):
+    for pack in packs_of(planner_of(space, Store(tmp_path)), workers):
         cost = estimate_cost(pack[0].curve, {})
         assert cost.bytes(len(pack), len({trial.seed for trial in pack})) < 1.1 * CPU_PACK_BYTES
         heapq.heapreplace(finish, finish[0] + cost.seconds(len(pack)))

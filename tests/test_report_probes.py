@@ -10,7 +10,7 @@ from explorer.reports import charts, render_page
 from explorer.reports.figures import probes, style
 from explorer.reports.quantities import TOPICS
 from explorer.reports.sections import sections
-from explorer.store import Store
+from explorer.store import Store, stamped
 from explorer.store.schema import PROBES
 from tests.browser import chromium, opened
 from tests.building import SPACE
@@ -32,7 +32,7 @@ def plant_probes(folder, readings_of, **space):
         for reading in readings_of(trial)
     ]
     frame = pl.DataFrame(rows, dict(list(PROBES.items())[:8]), orient="row")
-    Store(folder).append({"probes": frame}, found.manifests[0].sweep_id)
+    Store(folder).append([stamped({"probes": frame})])
     return tables(folder)
 
 

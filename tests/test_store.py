@@ -9,7 +9,7 @@ import pytest
 
 import explorer
 from explorer.catalog.architectures import Lru
-from explorer.store import Store
+from explorer.store import Store, stamped
 from explorer.store.schema import FORMAT, TRIALS
 from tests.planted import plant
 
@@ -41,7 +41,7 @@ def test_history_of_a_repeat_or_an_unfinished_write_is_left_out(tmp_path):
     store = Store(tmp_path / "store")
     for loss, tables in ((1.0, {}), (2.0, {"trials": row}), (3.0, {"trials": row})):
         history = row.select("trial_id", step=pl.lit(0, pl.Int64), loss=pl.lit(loss, pl.Float32))
-        store.append({"history": history} | tables)
+        store.append([stamped({"history": history} | tables)])
     assert explorer.query(tmp_path / "store", "SELECT loss FROM history").rows() == [(2.0,)]
 
 
@@ -86,5 +86,5 @@ def test_rows_from_before_an_option_existed_show_its_default(tmp_path):
     row = Store(plant(tmp_path / "new", lambda trial: 0.1)).trials().collect()
     older = row.with_columns(pl.col("options").str.replace('"architecture_layers": 1, ', ""))
     assert "layers" not in older["options"].item()
-    Store(tmp_path / "old").append({"trials": older})
+    Store(tmp_path / "old").append([{"trials": older}])
     assert explorer.query(tmp_path / "old", "SELECT architecture_layers FROM trials").item() == 1

@@ -4,10 +4,10 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import zipfile
 from contextlib import suppress
 from ipaddress import ip_address
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,7 +18,17 @@ import yaml
 import explorer
 from explorer.sweeps.resources import local_cpus
 from tests.building import train
-from tests.commands import descendants, finish, forbidding, is_running, run, start, wait_for
+from tests.commands import (
+    descendants,
+    finish,
+    forbidding,
+    is_running,
+    run,
+    scratch_of,
+    start,
+    training_among,
+    wait_for,
+)
 
 SPACE = {
     "name": "small",
@@ -59,11 +69,7 @@ def trials(folder):
 
 
 def workers_of(process):
-    found = []
-    for child in descendants(process):
-        with suppress(psutil.Error):
-            found += [child] * ("Trainable.train" in " ".join(child.cmdline()))
-    return found
+    return training_among(descendants(process))
 
 
 @pytest.fixture(scope="module")
@@ -71,10 +77,9 @@ def swept(tmp_path_factory):
     folder, home, spy = (tmp_path_factory.mktemp(name) for name in ("sweep", "home", "spy"))
     write_space(folder)
     (spy / "sitecustomize.py").write_text(WATCHER)
-    scratch = set(Path("/tmp").glob("explorer-*"))
     environment = {"PYTHONPATH": str(spy), "REQUESTS_FILE": str(spy / "log"), "HOME": str(home)}
     process = start(folder, "sweep", "space.yaml", "--device", "cpu", **environment)
-    children, listening = set(), set()
+    children, listening, scratch = set(), set(), scratch_of(process)
     while process.poll() is None:
         with suppress(psutil.Error):
             for child in [psutil.Process(process.pid), *descendants(process)]:
@@ -88,7 +93,7 @@ def swept(tmp_path_factory):
         children=children,
         listening=listening,
         requests=spy / "log",
-        litter=[*home.iterdir(), *(set(Path("/tmp").glob("explorer-*")) - scratch)],
+        litter=[*home.iterdir(), *[scratch] * scratch.exists()],
     )
 
 
@@ -167,13 +172,14 @@ def test_an_extended_search_space_runs_only_what_is_new(swept, tmp_path):
     assert explorer.query(store, "SELECT count(*) FROM trials").item() == 52
 
 
-def test_all_workers_train_a_lost_pack_is_retried_and_ctrl_c_keeps_the_rest(tmp_path):
-    write_space(tmp_path, memory=list(range(2, 10)), training={"steps": 1500})
-    process = start(tmp_path, "sweep", "space.yaml", "--device", "cpu", "--workers", 2)
+def test_ctrl_c_and_kill_leave_nothing_and_a_hung_pack_is_retried(tmp_path):
+    write_space(tmp_path, memory=list(range(2, 7)), training={"steps": 600})
+    command = "sweep", "space.yaml", "--device", "cpu", "--no-report"
 
     def parts():
         return len(list(tmp_path.glob("runs/small/trials/*.parquet")))
 
+    process = start(tmp_path, *command, "--workers", 2)
     wait_for(lambda: parts() and len(workers_of(process)) == min(2, local_cpus()))
     children = descendants(process)
     os.killpg(process.pid, signal.SIGINT)
@@ -183,18 +189,25 @@ def test_all_workers_train_a_lost_pack_is_retried_and_ctrl_c_keeps_the_rest(tmp_
     wait_for(lambda: not any(map(is_running, children)), 10)
     kept = trials(tmp_path)
 
-    process = start(tmp_path, "sweep", "space.yaml", "--device", "cpu")
-    wait_for(lambda: workers_of(process))
-    process.terminate()
-    stopped = finish(process)
-    assert (stopped.returncode, stopped.stderr) == (130, result.stderr)
-    before = parts()
+    for ending, status in ((signal.SIGTERM, 130), (signal.SIGKILL, -9)):
+        process = start(tmp_path, *command)
+        wait_for(lambda p=process: any("ray::" in child.name() for child in descendants(p)))
+        time.sleep(2)
+        children, scratch = descendants(process), scratch_of(process)
+        process.send_signal(ending)
+        assert finish(process).returncode == status
+        wait_for(lambda c=children: not any(map(is_running, c)), 10)
+        assert not scratch.exists()
 
-    process = start(tmp_path, "sweep", "space.yaml", "--device", "cpu", "--no-report")
-    wait_for(lambda: parts() > before and workers_of(process))[0].kill()
-    assert finish(process).returncode == 0
+    before = parts()
+    process = start(tmp_path, *command, "--pack-timeout", 8)
+    hung = wait_for(lambda: parts() > before and workers_of(process))[0]
+    hung.suspend()
+    result = finish(process)
+    assert result.returncode == 0, result.stderr
+    assert not is_running(hung)
     final = trials(tmp_path)
-    assert 0 < kept.height < final.height == 128
+    assert 0 < kept.height < final.height == 80
     assert "failed" not in final["status"]
     assert kept.join(final, on=["trial_id", "written_at"]).height == kept.height
 

@@ -166,8 +166,10 @@ class Tables:
 
     @cached_property
     def _settings(self) -> Settings:
-        described = self._rows.select(*_IDS, *NAMES, "memory", "options", "resolved")
-        return Settings(described.unique("curve_id").collect(engine="streaming").sort("curve_id"))
+        curves = pl.concat([store.curves() for store in self.stores]).unique("curve_id")
+        if self._sweep:
+            curves = curves.filter(pl.col("curve_id").is_in(self._sweep.curve_ids))
+        return Settings(curves.sort("curve_id"))
 
     @cached_property
     def _keys(self) -> pl.DataFrame:
@@ -226,9 +228,8 @@ class Tables:
         written = ["trial_id", "written_at"]
         rows = pl.concat([store.scan("history") for store in self.stores])
         rows = rows.join(trials.select(written), on=written, how="semi", maintain_order="left")
-        if len(self.stores) > 1:  # one store may be a copy of another
-            rows = rows.unique(["trial_id", "step"], maintain_order=True)
-        return rows
+        # One store may be a copy of another, or in the middle of being compacted.
+        return rows.unique(["trial_id", "step"], maintain_order=True)
 
     def _with_target(self, trials: pl.LazyFrame, target: float) -> pl.LazyFrame:
         reached = (

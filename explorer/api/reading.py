@@ -1,7 +1,9 @@
 """Querying and drawing what stores hold."""
 
 import os
+import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +12,8 @@ import polars as pl
 from explorer.analysis import Tables, run_sql
 from explorer.catalog.values import user_path
 from explorer.errors import ExplorerError, InputError
-from explorer.store import Store
+from explorer.store import Store, read_stores
+from explorer.uris import without_credentials
 
 if TYPE_CHECKING:
     import altair as alt
@@ -35,8 +38,8 @@ def query(
         against: the numeric option to put in memory's place, such as "architecture_hidden".
         all_revisions: also show trials of components that have since been revised.
     """
-    tables = Tables(_open(store), target=target, against=against, all_revisions=all_revisions)
-    return run_sql(tables.builders(), sql)
+    tables = partial(Tables, target=target, against=against, all_revisions=all_revisions)
+    return read_stores(open_stores(store), lambda stores: run_sql(tables(stores).builders(), sql))
 
 
 def report(
@@ -52,13 +55,13 @@ def report(
 
     `where` is an SQL condition on `trials`. The other arguments are as in `query`.
     """
-    stores = _open(store)
+    stores = open_stores(store)
     title = "+".join(opened.folder.title for opened in stores)
     page = check_output(output or Path("reports", f"{title}.html"))
-    tables = Tables(
-        stores, where=where, target=target, against=against, all_revisions=all_revisions
+    tables = partial(
+        Tables, where=where, target=target, against=against, all_revisions=all_revisions
     )
-    write_report(tables, title, page)
+    read_stores(stores, lambda fresh: write_report(tables(fresh), title, page))
     return page
 
 
@@ -71,18 +74,23 @@ def charts(
     all_revisions: bool = False,
 ) -> "dict[str, alt.TopLevelMixin]":
     """Return the report's Altair charts by name. The arguments are as in `report`."""
-    stores = _open(store)
-    tables = Tables(
-        stores, where=where, target=target, against=against, all_revisions=all_revisions
-    )
-    _require_trials(tables)
     from explorer import reports
 
-    return reports.charts(tables)
+    def draw(stores: list[Store]) -> "dict[str, alt.TopLevelMixin]":
+        tables = Tables(
+            stores, where=where, target=target, against=against, all_revisions=all_revisions
+        )
+        _require_trials(tables)
+        return reports.charts(tables)
+
+    return read_stores(open_stores(store), draw)
 
 
 def check_output(output: str | Path) -> Path:
     """Refuse a file that cannot be written, before the work that would fill it."""
+    if re.match(r"[a-z][a-z0-9+]+:/", str(output)):  # a Path has folded the two slashes into one
+        shown = without_credentials(re.sub(":/+", "://", str(output), count=1))
+        raise InputError(f"Cannot write {shown}: only a store can be a URI. Give a file's path.")
     path = user_path(output)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file to write.")
@@ -107,7 +115,7 @@ def write_report(tables: Tables, title: str, page: Path) -> None:
     write_output(page, render_page(tables, title).encode())
 
 
-def _open(stores: Stores) -> list[Store]:
+def open_stores(stores: Stores) -> list[Store]:
     locations = [stores] if isinstance(stores, str | os.PathLike) else stores
     if not locations:
         raise InputError("No store is given. Name at least one.")

@@ -1,6 +1,7 @@
 """Running a search space, or finding out what running it would take."""
 
 import logging
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,9 @@ from explorer.api.reading import check_output, write_report
 from explorer.errors import ExplorerError, InputError
 from explorer.space import SearchSpace, load_space
 from explorer.space.overrides import Overrides
-from explorer.store import Manifest, Store
+from explorer.store import Manifest, Store, read_stores
+from explorer.store.writer import Writer
+from explorer.sweeps.address import check_reachable, chosen_address
 from explorer.sweeps.missing import Shape, missing_shapes
 from explorer.sweeps.progress import Tally
 from explorer.sweeps.resources import Resources, local_gpus
@@ -62,10 +65,12 @@ def sweep(
     *,
     store: str | Path | None = None,
     overrides: Overrides = (),
+    address: str | None = None,
     device: str = "auto",
     kernels: str = "auto",
     workers: int | None = None,
     gpus_per_worker: float = 1.0,
+    pack_timeout: float | None = None,
     report: str | Path | bool = True,
     progress: bool = True,
 ) -> SweepResult:
@@ -73,48 +78,51 @@ def sweep(
 
     Args:
         space: a YAML file, the name of a bundled search space, or the same data as a mapping.
-        store: where trials are kept; by default runs/NAME.
+        store: where trials are kept, a folder or a URI; by default runs/NAME.
         overrides: changes to the search space, such as {"training.steps": 100}.
+        address: a running cluster's HOST:PORT or "auto"; by default RAY_ADDRESS, or a Ray of
+            the sweep's own. A Ray that this process has already joined is always used.
         device: "cpu", "cuda", or "auto" for CUDA where there are GPUs.
         kernels: "reference" selects plain torch loops in place of the compiled ones.
         workers: the most packs to train at once; by default as many as fit.
         gpus_per_worker: the share of a card that each worker takes.
+        pack_timeout: the seconds after which a pack counts as hung.
         report: a file, True for reports/NAME.html, or False for none.
         progress: whether to show a progress bar on standard error.
 
     Raises:
         InputError: before anything has run or been written.
     """
-    resources = Resources(device, kernels, workers, gpus_per_worker)
+    resources = Resources(device, kernels, workers, gpus_per_worker, pack_timeout)
+    address = chosen_address(address)
     plan = _Plan.of(space, overrides, store)
     page = None
     if report:
         page = check_output(
             Path("reports", f"{plan.space.name}.html") if report is True else report
         )
-    if plan.shapes and device == "cuda":
-        resources.choose_device(local_gpus())
-    try:
-        plan.store.write_manifest(plan.manifest)
-    except ExplorerError as error:
-        raise InputError(str(error)) from None
     tally = Tally(plan.missing + plan.unprobed, progress)
     if plan.shapes:
-        with tally:
-            _train(plan, resources, tally)
-    tables = Tables([Store(plan.store.folder.name)], sweep=plan.manifest)
-    if page:
-        write_report(tables, plan.space.name, page)
-    return SweepResult(
-        store=plan.store.folder.name,
-        report=page,
-        planned=plan.planned,
-        ran=tally.statuses.total(),
-        errors=dict(tally.errors.most_common()),
-        against=tables.axis,
-        sensitivity=tables.sensitivity,
-        scaling=tables.scaling,
-    )
+        _train(plan, address, resources, tally)
+    else:
+        plan.begin()
+
+    def conclude(stores: list[Store]) -> SweepResult:
+        tables = Tables(stores, sweep=plan.manifest)
+        if page:
+            write_report(tables, plan.space.name, page)
+        return SweepResult(
+            store=plan.store.folder.name,
+            report=page,
+            planned=plan.planned,
+            ran=tally.statuses.total(),
+            errors=dict(tally.errors.most_common()),
+            against=tables.axis,
+            sensitivity=tables.sensitivity,
+            scaling=tables.scaling,
+        )
+
+    return read_stores([Store(plan.store.folder)], conclude)
 
 
 def dry_run(
@@ -164,7 +172,7 @@ class _Plan:
         store = Store(location or Path("runs", space.name))
         _ = store.manifests  # refuses a store of a newer format
         manifest = Manifest.of(space)
-        shapes = missing_shapes(space, manifest, store)
+        shapes = read_stores([store], lambda stores: missing_shapes(space, manifest, stores[0]))
         for shape in shapes:
             if shape.curves[0].architecture.parameters is not None:
                 from explorer.training.cost import estimate_cost
@@ -174,9 +182,16 @@ class _Plan:
             _log.warning(note)
         return cls(space, manifest, store, shapes)
 
+    def begin(self) -> None:
+        """The first write, so a store that takes none is refused as input."""
+        try:
+            self.store.write_manifest(self.manifest)
+        except ExplorerError as error:
+            raise InputError(str(error)) from None
+
     @property
     def planned(self) -> int:
-        return len(self.manifest.curve_ids) * len(self.space.lrs) * len(self.space.seeds)
+        return self.manifest.planned
 
     @property
     def missing(self) -> int:
@@ -187,13 +202,29 @@ class _Plan:
         return sum(shape.missing for shape in self.shapes if shape.errand.stored)
 
 
-def _train(plan: _Plan, resources: Resources, tally: Tally) -> None:
+def _train(plan: _Plan, address: str | None, resources: Resources, tally: Tally) -> None:
+    has_ray = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    is_local = address is None and not has_ray
+    if is_local and resources.device == "cuda":
+        resources.choose_device(local_gpus())
+    if address not in (None, "auto") and not has_ray:
+        check_reachable(str(address))
     # Torch and Ray take seconds to import, which a refusal or a finished sweep should not pay.
-    from explorer.sweeps.dispatch import Dispatcher
-    from explorer.sweeps.local_ray import local_ray
-    from explorer.sweeps.planner import Planner
-    from explorer.sweeps.tuning import run_on_tune
+    from explorer.sweeps.cluster import Cluster
+    from explorer.sweeps.connection import connected
+    from explorer.sweeps.worker import Job
 
-    dispatcher = Dispatcher(Planner(plan.shapes), plan.store, plan.manifest.sweep_id, tally)
-    with local_ray():
-        run_on_tune(dispatcher, resources, plan.space.files)
+    if is_local:
+        plan.begin()
+    with connected(address) as scratch:
+        from explorer.sweeps.dispatch import Dispatcher
+        from explorer.sweeps.planner import Planner
+        from explorer.sweeps.tuning import run_on_tune
+
+        cluster = Cluster(resources, can_grow=not is_local)
+        if not is_local:
+            plan.begin()  # only now can the cluster no longer refuse
+        with tally, Writer(plan.store, plan.manifest.sweep_id) as writer:
+            dispatcher = Dispatcher(Planner(plan.shapes), writer, tally, resources.pack_timeout)
+            job = Job(cluster.device, resources, plan.space.files)
+            run_on_tune(dispatcher, cluster, job, scratch)

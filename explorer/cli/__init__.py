@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from explorer import ExplorerError, InputError, __version__
-from explorer.cli import listing, reading, sweeping
+from explorer.cli import listing, reading, sweeping, upkeep
 
 app = typer.Typer(
     add_completion=False,
@@ -16,8 +16,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(sweeping.sweep)
+app.command()(upkeep.status)
 app.command()(reading.query)
 app.command()(reading.report)
+app.command()(upkeep.compact)
 app.command("list")(listing.list_components)
 
 

@@ -18,7 +18,7 @@ def table_text(
     header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Container[int]
 ) -> str:
     """Align columns, and never cut or wrap a value: a cut number is a wrong one."""
-    lines = [[_printable(cell) for cell in row] for row in (header, *rows)]
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["─" * width for width in widths])
 
@@ -73,7 +73,7 @@ def _cell(value: Any) -> str:
     return str(value)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Show control characters, so that a label cannot break a row or drive the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 

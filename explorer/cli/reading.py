@@ -7,21 +7,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 import explorer
+from explorer.cli.options import Against, AllRevisions, StoreArgument, Target
 from explorer.errors import InputError, suggest
-
-Target = Annotated[
-    float | None, Option(metavar="LOSS", help="The loss that counts as learned, for every task.")
-]
-Against = Annotated[
-    str | None, Option(metavar="COL", help="A numeric option to put in memory's place.")
-]
-AllRevisions = Annotated[
-    bool, Option("--all-revisions", help="Include trials of components revised since.")
-]
 
 
 def query(
-    store: Annotated[str, Argument(help="A store, such as runs/quickstart.")],
+    store: StoreArgument,
     sql: Annotated[str, Argument(help="SQL over trials, sensitivity, scaling and the rest.")],
     form: Annotated[
         str | None,

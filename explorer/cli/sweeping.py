@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import explorer
+from explorer.words import counted, duration
 
 if TYPE_CHECKING:
     from explorer import DryRun, SweepResult
@@ -18,7 +19,8 @@ _SHOWN_ERRORS = 5
 def sweep(
     space: Annotated[str, Argument(help="A YAML file, or the name of a bundled search space.")],
     store: Annotated[
-        str | None, Option(help="Where trials are kept.", show_default="runs/NAME")
+        str | None,
+        Option(help="Where trials are kept: a folder or a URI.", show_default="runs/NAME"),
     ] = None,
     overrides: Annotated[
         list[str] | None,
@@ -27,11 +29,21 @@ def sweep(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Count trials and packs, and estimate the time.")
     ] = False,
+    address: Annotated[
+        str | None,
+        Option(
+            help="A running cluster: HOST:PORT or auto.", show_default="RAY_ADDRESS, else local"
+        ),
+    ] = None,
     device: Annotated[str, Option(help="cpu, cuda, or auto for CUDA if there are GPUs.")] = "auto",
     workers: Annotated[
         int | None, Option(help="The most packs to train at once.", show_default="all that fit")
     ] = None,
     gpus_per_worker: Annotated[float, Option(help="The share of a card for each worker.")] = 1.0,
+    pack_timeout: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="When a pack counts as hung.", show_default="by its size"),
+    ] = None,
     kernels: Annotated[str, Option(help="auto, or reference for plain torch loops.")] = "auto",
     report: Annotated[
         Path | None, Option(help="The report's file.", show_default="reports/NAME.html")
@@ -53,6 +65,7 @@ def sweep(
         _print_dry_run(explorer.dry_run(space, **options))
         return
     try:
+        options |= {"address": address, "pack_timeout": pack_timeout}
         result = explorer.sweep(space, report=report or not no_report, **options)
     except KeyboardInterrupt:
         print(
@@ -73,12 +86,12 @@ def _print_dry_run(plan: "DryRun") -> None:
         print(f"{plan.unprobed:,} of the stored trials lack a probe")
     if plan.packs:
         packs, workers = (
-            _counted(plan.packs, "pack"),
-            _counted(plan.workers, f"{plan.device} worker"),
+            counted(plan.packs, "pack"),
+            counted(plan.workers, f"{plan.device} worker"),
         )
         print(f"{packs} on {workers} of this machine")
         print(
-            f"About {_duration(plan.seconds)} of training, less if trials diverge, "
+            f"About {duration(plan.seconds)} of training, less if trials diverge, "
             "and 10 to 30 seconds to start"
         )
 
@@ -93,20 +106,9 @@ def _print_result(result: "SweepResult") -> None:
     if result.report:
         print(f"Report: {result.report}")
     for error, count in list(result.errors.items())[:_SHOWN_ERRORS]:
-        print(f"{_counted(count, 'trial')} failed: {error}", file=sys.stderr)
+        print(f"{counted(count, 'trial')} failed: {error}", file=sys.stderr)
     if result.errors:
         print(
             "The `error` column of `trials` has every cause. The same command tries them again.",
             file=sys.stderr,
         )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _duration(seconds: float) -> str:
-    for unit, size in (("day", 86_400), ("hour", 3600), ("minute", 60)):
-        if seconds >= 2 * size:
-            return _counted(round(seconds / size), unit)
-    return _counted(max(round(seconds), 1), "second")

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable
 
+from explorer.words import counted
+
 MISSING = "–"
 
 
@@ -36,10 +38,6 @@ def fixed(value: float | None, decimals: int = 2) -> str:
 
 def at_least(text: str, is_open: bool | None) -> str:
     return f"≥ {text}" if is_open else text
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def extent(counts: Iterable[int | None], noun: str) -> str:

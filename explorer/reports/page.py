@@ -16,6 +16,7 @@ from explorer.reports.figures import FIGURES, probes
 from explorer.reports.measure_tables import curve_table, landscape_table
 from explorer.reports.quantities import TOPICS
 from explorer.reports.sections import Section, sections
+from explorer.words import counted
 
 
 def render_page(tables: Tables, title: str) -> str:
@@ -88,7 +89,7 @@ def _template() -> jinja2.Template:
         "ensure_ascii": False,
         "separators": (",", ":"),
     }
-    environment.filters |= {"yaml": _as_yaml, "fromjson": json.loads, "counted": formats.counted}
+    environment.filters |= {"yaml": _as_yaml, "fromjson": json.loads, "counted": counted}
     return environment.get_template("page.html")
 
 

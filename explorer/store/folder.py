@@ -2,51 +2,124 @@
 
 import os
 import uuid
+from abc import ABC, abstractmethod
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from explorer.catalog.values import user_path
 from explorer.errors import ExplorerError, InputError
 
 
-class Folder:
+def open_folder(location: str | Path) -> "Folder":
+    if str(location).startswith("file://"):
+        return LocalFolder(url2pathname(urlsplit(str(location)).path))
+    if "://" not in str(location):
+        return LocalFolder(location)
+    from explorer.store.remote import RemoteFolder
+
+    return RemoteFolder(str(location))
+
+
+class Folder(ABC):
+    # For messages, so with no credentials; and its last part, for a report's title.
+    name: str
+    title: str
+
+    def files(self, part: str) -> list[str]:
+        """Return the names in one subfolder. Hidden files are unfinished, or the system's.
+
+        A listing is not atomic: beside `compact` it could miss both a file and its replacement.
+        One that has lost nothing since the listing before cannot have.
+        """
+        names = set(self._list(part))
+        while not names <= (names := set(self._list(part))):
+            pass
+        return sorted(name for name in names if not name.startswith("."))
+
+    def write(self, part: str, name: str, data: bytes) -> None:
+        try:
+            self._write(part, name, data)
+        except OSError as error:
+            raise ExplorerError(
+                f"Cannot write to the store {self.name}: {self.cause(error)}. What it holds is "
+                "safe. Fix that, or choose another --store, and run the same command again."
+            ) from None
+
+    def cause(self, error: OSError) -> str:
+        return error.strerror or str(error)
+
+    @abstractmethod
+    def sizes(self, part: str) -> dict[str, int]:
+        """The bytes in each file of a subfolder."""
+
+    @abstractmethod
+    def read(self, part: str, names: list[str]) -> list[bytes]: ...
+
+    @abstractmethod
+    def sources(self, part: str, names: list[str]) -> list[str] | list[bytes]:
+        """These files, in a form that polars can scan."""
+
+    @abstractmethod
+    def delete(self, part: str, names: list[str]) -> None:
+        """Remove these files, if they are still there."""
+
+    @abstractmethod
+    def _list(self, part: str) -> list[str]: ...
+
+    @abstractmethod
+    def _write(self, part: str, name: str, data: bytes) -> None: ...
+
+
+def unfinished_name() -> str:
+    return f".{uuid.uuid4().hex}.tmp"
+
+
+class LocalFolder(Folder):
     def __init__(self, location: str | Path) -> None:
-        if "://" in str(location):
-            raise InputError("A store is a folder on this machine. Give its path, not a URI.")
         self.name = str(location)
         self._root = user_path(location).absolute()
         self.title = self._root.resolve().name or "store"
 
-    def files(self, part: str) -> list[str]:
-        """Return the paths in one subfolder. Hidden files are unfinished, or the system's."""
+    def sizes(self, part: str) -> dict[str, int]:
+        return {name: (self._root / part / name).stat().st_size for name in self._list(part)}
+
+    def read(self, part: str, names: list[str]) -> list[bytes]:
+        return [(self._root / part / name).read_bytes() for name in names]
+
+    def sources(self, part: str, names: list[str]) -> list[str]:
         folder = self._root / part
+        return [f"{folder}/{name}" for name in names]
+
+    def delete(self, part: str, names: list[str]) -> None:
+        # The rename of their replacement must reach the disk first.
+        folder = os.open(self._root / part, os.O_RDONLY)
         try:
-            names = os.listdir(folder)  # noqa: PTH208 (thousands of Path objects are slow)
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+        for name in names:
+            (self._root / part / name).unlink(missing_ok=True)
+
+    def _list(self, part: str) -> list[str]:
+        try:
+            return os.listdir(self._root / part)  # noqa: PTH208 (thousands of Paths are slow)
         except FileNotFoundError:
             return []
         except NotADirectoryError:
             raise InputError(f"{self.name} cannot be a store: a file is in the way.") from None
         except OSError as error:
-            raise InputError(f"Cannot list {folder}: {error.strerror}.") from None
-        return [f"{folder}/{name}" for name in sorted(names) if not name.startswith(".")]
+            raise InputError(f"Cannot list {self._root / part}: {error.strerror}.") from None
 
-    def read(self, path: str) -> bytes:
-        return Path(path).read_bytes()
-
-    def write(self, part: str, name: str, data: bytes) -> None:
+    def _write(self, part: str, name: str, data: bytes) -> None:
         folder = self._root / part
-        unfinished = folder / f".{uuid.uuid4().hex}.tmp"
+        folder.mkdir(parents=True, exist_ok=True)
+        unfinished = folder / unfinished_name()
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            try:
-                with unfinished.open("wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())  # or a power cut could leave a named, empty file
-                unfinished.replace(folder / name)
-            finally:
-                unfinished.unlink(missing_ok=True)
-        except OSError as error:
-            raise ExplorerError(
-                f"Cannot write to the store {self.name}: {error.strerror}. What it holds is safe. "
-                "Fix that, or choose another --store, and run the same command again."
-            ) from None
+            with unfinished.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())  # or a power cut could leave a named, empty file
+            unfinished.replace(folder / name)
+        finally:
+            unfinished.unlink(missing_ok=True)

@@ -64,6 +64,10 @@ class Manifest(BaseModel):
             labels=labels,
         )
 
+    @property
+    def planned(self) -> int:
+        return len(self.curve_ids) * len(self.lrs) * len(self.seeds)
+
     def covers(self) -> pl.Expr:
         """Whether a row of `trials` is in this sweep's grid, whichever sweep first ran it."""
         return (

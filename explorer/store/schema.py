@@ -33,6 +33,7 @@ TRIALS = pl.Schema(
         "seconds": pl.Float64(),
         "device": pl.String(),
         "kernels": pl.String(),
+        "node": pl.String(),
         "versions": pl.String(),  # JSON
         "role": pl.String(),  # grid, refine, tune, confirm or import
         "round": pl.Int64(),

@@ -2,30 +2,51 @@
 
 import io
 import json
+import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
 import polars as pl
 
 from explorer.errors import InputError
-from explorer.store.folder import Folder
+from explorer.store.folder import Folder, open_folder
 from explorer.store.manifest import Manifest
 from explorer.store.schema import FORMAT, SCHEMAS
+
+Result = TypeVar("Result")
+Tables = Mapping[str, pl.DataFrame]
+
+# The columns that are the same for every trial of a curve.
+CURVE_COLUMNS = (
+    "curve_id",
+    "landscape_id",
+    "task",
+    "architecture",
+    "optimizer",
+    "memory",
+    "options",
+    "resolved",
+)
+_READ_ATTEMPTS = 50
+_NAMED_FILES = 5
 
 
 class Store:
     """A view of a store's files as they were when it first read them."""
 
-    def __init__(self, location: str | Path) -> None:
-        self.folder = Folder(location)
+    def __init__(self, location: str | Path | Folder) -> None:
+        self.folder = location if isinstance(location, Folder) else open_folder(location)
+        self._names: dict[str, list[str]] = {}
+        self._scans: dict[str, pl.LazyFrame] = {}
 
     @classmethod
-    def existing(cls, location: str | Path) -> "Store":
+    def existing(cls, location: str | Path | Folder) -> "Store":
         store = cls(location)
-        if not store.manifests and not store.folder.files("trials"):
+        if not store.manifests and not store.names("trials"):
             raise InputError(
                 f"There is no store at {store.folder.name}. Give the folder that holds trials/ "
                 "and sweeps/: `explorer sweep` makes one at runs/NAME."
@@ -35,101 +56,169 @@ class Store:
     @cached_property
     def manifests(self) -> list[Manifest]:
         """Every sweep's manifest, oldest first."""
-        found = [self._read_manifest(path) for path in self.folder.files("sweeps")]
+        found = [self._read_manifest(name) for name in self.folder.files("sweeps")]
         return sorted(found, key=lambda manifest: manifest.written_at)
 
     def trials(self) -> pl.LazyFrame:
         """One row for each trial: its first result or, if it has none, its latest failure."""
-        return self.scan("trials").with_row_index("row").filter(self._is_current).drop("row")
+        rows, (repeats, _) = self.scan("trials"), self._index
+        if repeats.is_empty():
+            return rows
+        return (
+            rows.with_row_index("row").filter(~pl.col("row").is_in(repeats.implode())).drop("row")
+        )
+
+    def curves(self) -> pl.DataFrame:
+        """`CURVE_COLUMNS` for each curve that has a trial."""
+        self.scan("trials")
+        return self._index[1]
 
     def scan(self, table: str) -> pl.LazyFrame:
         """Every row of a table as it was written, repeats included."""
-        paths = self._trial_files if table == "trials" else self._checked_files(table)
-        return _scan(paths, table)
-
-    def append(self, tables: Mapping[str, pl.DataFrame], sweep_id: str | None = None) -> None:
-        """Write a pack's rows. Trials go last: the other rows count only once theirs exist."""
-        now = datetime.now(UTC)
-        name = f"{now:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:12]}.parquet"
-        for table in sorted(tables, key=lambda table: table == "trials"):
-            if tables[table].height:
-                stamped = tables[table].with_columns(written_at=now, format=FORMAT)
+        if table not in self._scans:
+            sources = self.folder.sources(table, self.names(table))
+            try:
+                rows = scan_files(sources, table)
                 if table == "trials":
-                    stamped = stamped.with_columns(sweep_id=pl.lit(sweep_id, pl.String))
-                self.folder.write(table, name, _parquet(stamped, SCHEMAS[table]))
+                    self._index = _index_of(rows, self._check_format)
+                else:
+                    self._check_format(rows.select(pl.col("format").max()).collect().item())
+            except (pl.exceptions.PolarsError, OSError) as error:
+                raise self._blame(sources, table) or error from None
+            self._scans[table] = rows
+        return self._scans[table]
+
+    def names(self, table: str) -> list[str]:
+        if table not in self._names:
+            self._names[table] = self.folder.files(table)
+        return self._names[table]
+
+    def is_stale(self) -> bool:
+        """Whether a file of this view has gone, as it does when the store is compacted."""
+        return any(set(names) - set(self.folder.files(t)) for t, names in self._names.items())
+
+    def append(self, batches: Sequence[Tables]) -> None:
+        """Write `stamped` rows. Trials go last: the other rows count only once theirs exist."""
+        name = new_file_name()
+        for table in sorted(SCHEMAS, key=lambda table: table == "trials"):
+            if parts := [rows[table] for rows in batches if len(rows.get(table, ()))]:
+                self.folder.write(table, name, as_parquet(pl.concat(parts)))
 
     def write_manifest(self, manifest: Manifest) -> None:
         self.folder.write(
             "sweeps", f"{manifest.sweep_id}.json", manifest.model_dump_json().encode()
         )
 
-    @cached_property
-    def _trial_files(self) -> list[str]:
-        return self._checked_files("trials")
-
-    @cached_property
-    def _is_current(self) -> pl.Expr:
-        """Find the repeats from three columns, so that the rest are read only on demand."""
-        failed, time = pl.col("status") == "failed", pl.col("written_at").dt.epoch()
-        repeats = (
-            self.scan("trials")
-            .select("trial_id", "status", "written_at")
-            .with_row_index("row")
-            .filter(pl.col("trial_id").is_duplicated())
-            .sort(failed, pl.when(failed).then(-time).otherwise(time))
-            .filter(~pl.col("trial_id").is_first_distinct())
+    def _blame(self, sources: list[Any], table: str) -> InputError | None:
+        bad = []
+        for name, source in zip(self.names(table), sources, strict=True):
+            try:
+                scan_files([source], table).collect()
+            except (pl.exceptions.PolarsError, OSError):
+                self._check_format(_stamped_format(source))
+                bad.append(f"{table}/{name}")
+        if not bad:
+            return None
+        others = f" So are {', '.join(bad[1:_NAMED_FILES])}." if bad[1:] else ""
+        others += f" And {len(bad) - _NAMED_FILES:,} more." if bad[_NAMED_FILES:] else ""
+        return InputError(
+            f"{self._shown(bad[0])} is damaged, or is not one of Explorer's {table} files.{others} "
+            "Move it out of the store; running the sweep again replaces any trials that it held."
         )
-        return ~pl.col("row").is_in(repeats.collect()["row"].implode())
 
-    def _checked_files(self, table: str) -> list[str]:
-        paths = self.folder.files(table)
-        if not self._readable(paths, table):
-            culprit = next(path for path in paths if not self._readable([path], table))
-            raise InputError(
-                f"{culprit} is damaged, or is not one of Explorer's {table} files. Move it out "
-                "of the store; running the sweep again replaces any trials that it held."
-            )
-        return paths
-
-    def _readable(self, paths: list[str], table: str) -> bool:
+    def _read_manifest(self, name: str) -> Manifest:
         try:
-            newest = _scan(paths, table).select(pl.col("format").max()).collect().item()
-        except (pl.exceptions.PolarsError, OSError):
-            return False
-        self._check_format(newest or FORMAT)
-        return True
-
-    def _read_manifest(self, path: str) -> Manifest:
-        try:
-            fields = json.loads(self.folder.read(path))
-            if fields["format"] <= FORMAT:
-                return Manifest.model_validate(fields)
+            fields = json.loads(self.folder.read("sweeps", [name])[0])
+            self._check_format(fields["format"])
+            return Manifest.model_validate(fields)
+        except InputError:
+            raise
         except (ValueError, KeyError, TypeError, OSError):
             raise InputError(
-                f"{path} is damaged, or is not one of Explorer's manifests. Move it out of the "
-                "store; running the sweep again writes its manifest and retrains nothing."
+                f"{self._shown(f'sweeps/{name}')} is damaged, or is not one of Explorer's "
+                "manifests. Move it out of the store; running the sweep again writes its manifest "
+                "and retrains nothing."
             ) from None
-        raise self._too_new(fields["format"])
 
-    def _check_format(self, version: int) -> None:
-        if version > FORMAT:
-            raise self._too_new(version)
+    def _shown(self, path: str) -> str:
+        return f"{self.folder.name.partition('?')[0].rstrip('/')}/{path}"
 
-    def _too_new(self, version: int) -> InputError:
-        return InputError(
-            f"The store {self.folder.name} has format {version}, and this Explorer reads up to "
-            f"format {FORMAT}. Upgrade Explorer to open it."
+    def _check_format(self, version: int | None) -> None:
+        if (version or FORMAT) > FORMAT:
+            raise InputError(
+                f"The store {self.folder.name} has format {version}, and this Explorer reads up "
+                f"to format {FORMAT}. Upgrade Explorer to open it."
+            )
+
+
+def read_stores(stores: Sequence[Store], read: Callable[[list[Store]], Result]) -> Result:
+    """Call `read`, and again on fresh views if `compact` removed files from under it."""
+    for _ in range(_READ_ATTEMPTS):
+        try:
+            return read(list(stores))
+        except Exception:
+            if not any(store.is_stale() for store in stores):
+                raise
+        time.sleep(0.1)
+        stores = [Store(store.folder) for store in stores]
+    return read(list(stores))
+
+
+def stamped(tables: Tables, sweep_id: str | None = None) -> Tables:
+    """Complete one pack's rows. Their shared time ties the history to its trials."""
+    stamps = {"written_at": datetime.now(UTC), "format": FORMAT, "sweep_id": sweep_id}
+    return {
+        table: rows.lazy()
+        .with_columns(
+            pl.lit(value, SCHEMAS[table][name]).alias(name)
+            for name, value in stamps.items()
+            if name in SCHEMAS[table]
         )
+        .match_to_schema(SCHEMAS[table], missing_columns="insert")
+        .collect()
+        for table, rows in tables.items()
+    }
 
 
-def _scan(paths: list[str], table: str) -> pl.LazyFrame:
-    if not paths:
-        return pl.LazyFrame(schema=SCHEMAS[table])
-    return pl.scan_parquet(paths, schema=SCHEMAS[table], glob=False, hive_partitioning=False)
+def new_file_name() -> str:
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:12]}.parquet"
 
 
-def _parquet(rows: pl.DataFrame, schema: pl.Schema) -> bytes:
+def as_parquet(rows: pl.DataFrame) -> bytes:
     buffer = io.BytesIO()
-    complete = rows.match_to_schema(schema, missing_columns="insert")
-    complete.write_parquet(buffer, metadata={"explorer.format": str(FORMAT)})
+    rows.write_parquet(buffer, metadata={"explorer.format": str(FORMAT)})
     return buffer.getvalue()
+
+
+def scan_files(sources: list[Any], table: str) -> pl.LazyFrame:
+    if not sources:
+        return pl.LazyFrame(schema=SCHEMAS[table])
+    return pl.scan_parquet(sources, schema=SCHEMAS[table], glob=False, hive_partitioning=False)
+
+
+def _stamped_format(source: Any) -> int | None:
+    try:
+        return int(pl.read_parquet_metadata(source)["explorer.format"])
+    except (pl.exceptions.PolarsError, OSError, KeyError, ValueError):
+        return None
+
+
+def _index_of(
+    rows: pl.LazyFrame, check_format: Callable[[int | None], None]
+) -> tuple[pl.Series, pl.DataFrame]:
+    """The numbers of the rows that do not count, and the curves; in one pass over the files."""
+    failed, time = pl.col("status") == "failed", pl.col("written_at").dt.epoch()
+    index = rows.select("trial_id", "status", "written_at", "format", *CURVE_COLUMNS).collect()
+    check_format(index.select(pl.col("format").max()).item())
+    repeats = (
+        index.lazy()
+        .select("trial_id", "status", "written_at")
+        .with_row_index("row")
+        .filter(pl.col("trial_id").is_duplicated())
+        .sort(failed, pl.when(failed).then(-time).otherwise(time))
+        .filter(~pl.col("trial_id").is_first_distinct())
+    )
+    # A failed trial may not have got far enough to resolve its options.
+    firsts = index.filter(pl.struct("curve_id", failed).is_first_distinct())
+    curves = firsts.sort(failed, "written_at").unique("curve_id").select(CURVE_COLUMNS)
+    return repeats.collect()["row"], curves

@@ -25,7 +25,7 @@ def forecast(shapes: Sequence[Shape], resources: Resources) -> tuple[int, Capaci
     """Return the number of packs, what they were cut for, and the seconds of training."""
     gpus = local_gpus()
     device = resources.choose_device(gpus)
-    workers = resources.limited(resources.slots(device, local_cpus(), gpus))
+    workers = resources.limited(resources.slots(device, {"CPU": local_cpus(), "GPU": gpus}))
     capacity = Capacity(workers, device, pack_budget(device, resources.gpus_per_worker))
     packs = list(Planner(shapes).forecast(capacity))
     largest, free = max(cost.bytes(1, 1) for _, cost, _ in packs), free_bytes(device)

@@ -2,10 +2,7 @@
 
 import os
 import secrets
-import signal
 import site
-import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -21,18 +18,8 @@ _OBJECT_STORE_BYTES = 1 << 30  # it holds the user's data files and rows in flig
 
 
 @contextmanager
-def local_ray() -> Iterator[None]:
-    """Start Ray and stop it afterwards, unless this process already has one."""
-    if ray.is_initialized():
-        yield
-        return
-    on_terminate = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
+def local_ray(scratch: Path) -> Iterator[None]:
     with ExitStack() as stack:
-        # Ray's sockets live here, and a socket's path has room for only about 100 characters.
-        short = "/tmp" if len(tempfile.gettempdir()) > 15 and os.name == "posix" else None
-        scratch = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="explorer-", dir=short, ignore_cleanup_errors=True)
-        )
         # With clusters disabled, Ray listens on loopback alone. It reads the variable on import.
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         # A token for this run alone keeps other users of the machine out, and needs no file.
@@ -41,7 +28,7 @@ def local_ray() -> Iterator[None]:
         tokens.reset_cache()
         stack.callback(tokens.reset_cache)
         stack.callback(ray.shutdown)
-        with patch.dict(os.environ, _environment(Path(scratch))):
+        with patch.dict(os.environ, _environment(scratch)):
             ray.init(
                 address="local",
                 num_gpus=local_gpus(),
@@ -49,12 +36,8 @@ def local_ray() -> Iterator[None]:
                 include_dashboard=False,
                 logging_level="ERROR",
                 log_to_driver=False,
-                _temp_dir=scratch,
+                _temp_dir=str(scratch),
             )
-        if threading.current_thread() is threading.main_thread():
-            # Ray's handler prints a C++ stack. A scheduler's SIGTERM should act as Ctrl-C does.
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
-            stack.callback(signal.signal, signal.SIGTERM, on_terminate)
         yield
 
 

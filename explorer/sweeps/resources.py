@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from explorer.errors import InputError, suggest
@@ -16,6 +17,7 @@ class Resources:
     kernels: str = "auto"
     workers: int | None = None
     gpus_per_worker: float = 1.0
+    pack_timeout: float | None = None
 
     def __post_init__(self) -> None:
         for flag, value, valid in (
@@ -31,6 +33,8 @@ class Resources:
                 f"--gpus-per-worker is {self.gpus_per_worker:g}. A pack runs on one card: give a "
                 "share from 0.01 to 1, such as 0.5 for two workers a card."
             )
+        if self.pack_timeout is not None and not self.pack_timeout > 0:
+            raise InputError(f"--pack-timeout is {self.pack_timeout:g}. Give seconds above 0.")
 
     def choose_device(self, gpus: float) -> str:
         if self.device == "cuda" and not gpus:
@@ -40,9 +44,10 @@ class Resources:
             )
         return "cuda" if gpus and self.device != "cpu" else "cpu"
 
-    def slots(self, device: str, cpus: float, gpus: float) -> int:
+    def slots(self, device: str, offer: Mapping[str, float]) -> int:
         """How many workers fit on one machine: each takes a core, and its share of a card."""
-        on_cards = gpus * math.floor(1 / self.gpus_per_worker + 1e-9)
+        cpus = offer.get("CPU", 0)
+        on_cards = offer.get("GPU", 0) * math.floor(1 / self.gpus_per_worker + 1e-9)
         return int(min(cpus, on_cards) if device == "cuda" else cpus)
 
     def limited(self, slots: int) -> int:

@@ -1,6 +1,7 @@
 """From what a pack measured to rows of the store's tables."""
 
 import json
+import socket
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -105,6 +106,7 @@ def _results(record: Record) -> pl.DataFrame:
         seconds=record.seconds / len(diverged),
         device=pl.lit(record.device),
         kernels=pl.lit(record.kernels),
+        node=pl.lit(socket.gethostname()),
     )
 
 

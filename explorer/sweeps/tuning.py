@@ -2,12 +2,12 @@
 
 import logging
 import os
-import tempfile
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -15,9 +15,11 @@ import ray
 from ray import tune
 from ray.tune.search import Searcher
 
+from explorer.errors import ExplorerError
+from explorer.sweeps.cluster import Cluster
 from explorer.sweeps.dispatch import Dispatcher
+from explorer.sweeps.fingerprint import fingerprint
 from explorer.sweeps.planner import Capacity
-from explorer.sweeps.resources import Resources
 from explorer.sweeps.worker import Job, Report, Worker
 from explorer.training.cost import CPU_PACK_BYTES
 
@@ -31,20 +33,22 @@ _TUNE_SETTINGS = {
     # The store is the only state, so Tune's own is not worth saving.
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
 }
+# With no pack to give, the driver is asked again by about this many workers a second in all.
+_POLLS_PER_SECOND = 40
 
 
-def run_on_tune(dispatcher: Dispatcher, resources: Resources, files: Mapping[str, bytes]) -> None:
+def run_on_tune(
+    dispatcher: Dispatcher, cluster: Cluster, job: Job, scratch: Path, worker: type = Worker
+) -> None:
     """Run all the dispatcher's packs on the Ray that this process is connected to."""
-    device = resources.choose_device(ray.cluster_resources().get("GPU", 0))
-    job = Job(device, resources.kernels, resources.gpus_per_worker, files)
-    needs = {"cpu": 1, "gpu": resources.gpus_per_worker if device == "cuda" else 0}
-    pool = _Pool(dispatcher, resources, device)
-    with quiet_tune(), tempfile.TemporaryDirectory(prefix="explorer-tune-") as scratch:
+    needs = {"cpu": 1, "gpu": job.resources.gpus_per_worker if job.device == "cuda" else 0}
+    pool = _Pool(dispatcher, cluster)
+    with quiet_tune():
         tuner = tune.Tuner(
-            tune.with_resources(tune.with_parameters(Worker, job=job), needs),
+            tune.with_resources(tune.with_parameters(worker, job=job), needs),
             tune_config=tune.TuneConfig(search_alg=_Recruiter(pool), num_samples=-1),
             run_config=tune.RunConfig(
-                storage_path=scratch,
+                storage_path=str(scratch / "tune"),
                 verbose=0,
                 callbacks=[pool],
                 stop=_WhenFinished(dispatcher),
@@ -70,60 +74,60 @@ class _Unsaved:
 class _Pool(_Unsaved, tune.Callback):
     """Passes the workers' news to the dispatcher, and its packs to the workers."""
 
-    def __init__(self, dispatcher: Dispatcher, resources: Resources, device: str) -> None:
-        self.dispatcher, self._resources = dispatcher, resources
+    def __init__(self, dispatcher: Dispatcher, cluster: Cluster) -> None:
+        self.dispatcher, self._cluster = dispatcher, cluster
         self.error: Exception | None = None
         # Started or waiting for resources, by Tune's trial id; with its actor once it has reported.
         self.workers: dict[str, Any] = {}
-        self._capacity = Capacity(1, device, CPU_PACK_BYTES)
+        # Why the driver itself killed a worker.
+        self._killed: dict[str, str] = {}
+        self._capacity = Capacity(1, cluster.device, CPU_PACK_BYTES)
         self._counted_at = self._wanted = 0.0
 
     def wants_worker(self) -> bool:
+        """Workers that no node has room for stay pending, which is what an autoscaler sees."""
         if time.monotonic() - self._counted_at > 1 or not self.workers:
-            offers = (node["Resources"] for node in ray.nodes() if node["Alive"])
-            device = self._capacity.device
-            slots = sum(
-                self._resources.slots(device, o.get("CPU", 0), o.get("GPU", 0)) for o in offers
-            )
-            self._capacity = replace(self._capacity, workers=self._resources.limited(slots))
-            self._wanted, self._counted_at = (
-                self.dispatcher.demand(self._capacity),
-                time.monotonic(),
-            )
+            planned, asked = self._cluster.room()
+            self._capacity = replace(self._capacity, workers=planned)
+            self._wanted = self.dispatcher.demand(self._capacity, asked)
+            self._counted_at = time.monotonic()
         return len(self.workers) < self._wanted
 
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
-        report: Report = result.pop("report")  # or Tune would keep the rows in its own state
-        self.workers[trial.trial_id] = report.actor
-        self._capacity = replace(self._capacity, pack_bytes=report.pack_bytes)
         with self._keeping_errors():
-            self.dispatcher.receive(trial.trial_id, report.rows, report.notes)
-            if not result["done"] and (
-                pack := self.dispatcher.assign(trial.trial_id, self._capacity)
-            ):
+            if "refusal" in result:
+                raise ExplorerError(result["refusal"])
+            report: Report = result.pop("report")  # or Tune would keep the rows in its own state
+            name = trial.trial_id
+            self.workers[name] = report.actor
+            self._capacity = Capacity(self._capacity.workers, report.device, report.pack_bytes)
+            self.dispatcher.receive(name, report.rows, report.notes)
+            if not result["done"] and name not in self._killed:
+                pack = self.dispatcher.assign(name, self._capacity)
                 # Calls to an actor run in order, so this arrives before Tune's next step.
-                report.actor.assign.remote(pack)
+                report.actor.assign.remote(pack, len(self.workers) / _POLLS_PER_SECOND)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self.workers.pop(trial.trial_id, None)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self.workers.pop(trial.trial_id, None)
+        cause = self._killed.pop(trial.trial_id, None) or trial.get_error() or "no cause is known"
         with self._keeping_errors():
-            self.dispatcher.lose(trial.trial_id, str(trial.get_error() or "no cause is known"))
+            self.dispatcher.lose(trial.trial_id, str(cause))
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         with self._keeping_errors():
-            self.dispatcher.save()
+            for name, cause in self.dispatcher.overdue().items():
+                if name not in self._killed:
+                    self._killed[name] = cause
+                    ray.kill(self.workers[name])
 
     def close(self) -> None:
-        """However the sweep ended, stop its workers and keep what they had delivered."""
         for actor in filter(None, self.workers.values()):
             ray.kill(actor)
-        if self.error is None:
-            self.dispatcher.save()
 
     @contextmanager
     def _keeping_errors(self) -> Iterator[None]:
@@ -147,7 +151,7 @@ class _Recruiter(_Unsaved, Searcher):
         if not self._pool.wants_worker():
             return None
         self._pool.workers[trial_id] = None
-        return {}
+        return {"explorer": fingerprint()}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass

@@ -5,6 +5,7 @@ with short packs a whole cluster collapses to one worker.
 """
 
 import os
+import socket
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,11 +15,12 @@ import ray
 from ray import tune
 
 from explorer.space import Trial
+from explorer.sweeps.fingerprint import fingerprint
+from explorer.sweeps.resources import Resources, local_gpus
 
 if TYPE_CHECKING:
     from explorer.sweeps.rows import Rows
 
-IDLE_POLL_SECONDS = 0.1
 # An idle worker then leaves, so that an autoscaler can give its machine back.
 IDLE_LIMIT_SECONDS = 60.0
 
@@ -28,8 +30,7 @@ class Job:
     """What every worker of a sweep is told once."""
 
     device: str
-    kernels: str
-    gpu_share: float
+    resources: Resources
     files: Mapping[str, bytes]
 
 
@@ -38,6 +39,7 @@ class Report:
     """A worker's answer to a step: the rows of its pack, if it had one, and how to reach it."""
 
     actor: Any
+    device: str
     pack_bytes: int
     rows: "list[Rows]"
     notes: set[str]
@@ -49,34 +51,60 @@ class Worker(tune.Trainable):
         if home := os.environ.get("EXPLORER_REAL_HOME"):
             os.environ["HOME"] = home
         os.environ["POLARS_MAX_THREADS"] = "1"
+        self._job, self._notes = job, set[str]()
+        self._pack: Sequence[Trial] = ()
+        self._pause, self._refusal = 0.0, ""
+        if config["explorer"] != fingerprint():
+            self._refusal = (
+                f"The worker on {socket.gethostname()} has Explorer {fingerprint()}, and this "
+                f"machine has {config['explorer']}. Install the same version on every node."
+            )
+        else:
+            self._device, self._pack_bytes = self.prepare(job)
+        self._last_busy = time.monotonic()
+
+    def prepare(self, job: Job) -> tuple[str, int]:
+        """Return the device that packs will train on, and the bytes that one may take."""
         from explorer.training.cost import pack_budget
         from explorer.training.process import dedicate_process
 
         dedicate_process()
-        self._job, self._pack_bytes = job, pack_budget(job.device, job.gpu_share)
-        self._pack: Sequence[Trial] = ()
-        self._last_busy = time.monotonic()
+        device = job.device
+        if device == "cuda" and not local_gpus():
+            device, lack = "cpu", f"Ray gave {socket.gethostname()} a GPU that its torch cannot use"
+            if job.resources.device == "cuda":
+                self._refusal = f"{lack}. Install a CUDA build of torch, and a driver, there."
+            self._notes.add(f"{lack}, so it trains on its CPU.")
+        return device, pack_budget(device, job.resources.gpus_per_worker)
 
-    def assign(self, pack: Sequence[Trial]) -> None:
-        """Called by the driver between two steps."""
-        self._pack = pack
+    def assign(self, pack: Sequence[Trial], pause: float) -> None:
+        """Called by the driver between two steps. With no pack, the next step is a pause."""
+        self._pack, self._pause = pack, pause
 
     def step(self) -> dict[str, Any]:
+        if self._refusal:
+            # Plain text, which the driver can read whatever the two versions are.
+            return {"refusal": self._refusal, "done": True}
+        pack, self._pack, rows = self._pack, (), []
+        if pack:
+            rows = self.train_pack(pack)
+            self._last_busy = time.monotonic()
+        else:
+            time.sleep(self._pause)
+        actor = ray.get_runtime_context().current_actor
+        return {
+            "report": Report(actor, self._device, self._pack_bytes, rows, self._notes),
+            "done": time.monotonic() - self._last_busy > IDLE_LIMIT_SECONDS,
+        }
+
+    def train_pack(self, pack: Sequence[Trial]) -> "list[Rows]":
         from explorer.sweeps.rows import rows_of
         from explorer.training.recovery import train_or_explain
 
-        pack, self._pack, job = self._pack, (), self._job
-        rows, notes = [], set[str]()
-        if pack:
-            for trials, outcome in train_or_explain(pack, job.files, job.device, job.kernels):
-                rows.append(rows_of(trials, outcome))
-                notes.update(() if isinstance(outcome, str) else outcome.notes)
-            self._last_busy = time.monotonic()
-        elif self.iteration:
-            time.sleep(IDLE_POLL_SECONDS)
-        return {
-            "report": Report(
-                ray.get_runtime_context().current_actor, self._pack_bytes, rows, notes
-            ),
-            "done": time.monotonic() - self._last_busy > IDLE_LIMIT_SECONDS,
-        }
+        job, rows = self._job, []
+        for trials, outcome in train_or_explain(
+            pack, job.files, self._device, job.resources.kernels
+        ):
+            rows.append(rows_of(trials, outcome))
+            self._notes.update(() if isinstance(outcome, str) else outcome.notes)
+        return rows

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import torch
 
@@ -10,6 +11,7 @@ from explorer.training.cost import estimate_cost, free_bytes
 from explorer.training.loop import train_pack
 from explorer.training.record import Record
 
+Item = TypeVar("Item")
 Outcome = tuple[Sequence[Trial], Record | str]
 
 
@@ -23,7 +25,7 @@ def train_or_explain(
         parts: Sequence[Sequence[Trial]] = ()
     except Exception as error:
         outcome = f"{type(error).__name__}: {error}"
-        parts = halves(trials) if _is_out_of_memory(error) else _by_curve(trials)
+        parts = halves(trials) if _is_out_of_memory(error) else by_curve(trials)
     if len(parts) < 2:
         yield trials, outcome
         return
@@ -32,9 +34,9 @@ def train_or_explain(
         yield from train_or_explain(part, files, device, kernels)
 
 
-def halves(trials: Sequence[Trial]) -> list[Sequence[Trial]]:
-    middle = len(trials) // 2
-    return [part for part in (trials[:middle], trials[middle:]) if part]
+def halves(items: Sequence[Item]) -> list[Sequence[Item]]:
+    middle = len(items) // 2
+    return [part for part in (items[:middle], items[middle:]) if part]
 
 
 def _check_fit(trials: Sequence[Trial], files: Mapping[str, bytes], device: str) -> None:
@@ -59,7 +61,7 @@ def _is_out_of_memory(error: Exception) -> bool:
     return refused or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
-def _by_curve(trials: Sequence[Trial]) -> list[Sequence[Trial]]:
+def by_curve(trials: Sequence[Trial]) -> list[Sequence[Trial]]:
     groups: dict[str, list[Trial]] = {}
     for trial in trials:
         groups.setdefault(trial.curve.id, []).append(trial)

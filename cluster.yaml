@@ -1,0 +1,65 @@
+# A small head, and spot GPU workers that come and go with demand. docs/clusters.md is the guide.
+# Run `ray up cluster.yaml` from this folder, which is copied to every node and installed there.
+cluster_name: explorer
+max_workers: 16
+upscaling_speed: 16
+idle_timeout_minutes: 2
+# `ray up` copies your ~/.ray/auth_token to the nodes, and makes one if you have none.
+auth_mode: token
+
+# Ray's own security group admits SSH from outside, and nothing else.
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  head:
+    # With no CPU to offer, the head runs the driver and no trials.
+    resources: {CPU: 0}
+    node_config:
+      InstanceType: m6i.xlarge
+      BlockDeviceMappings:
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 256}}
+  gpu:
+    min_workers: 0
+    max_workers: 16
+    resources: {CPU: 4, GPU: 1}
+    node_config:
+      InstanceType: g6.xlarge
+      # Ray's default image for the region is used. Its NVIDIA driver must suit torch's CUDA;
+      # to choose another, set ImageId on both node types.
+      InstanceMarketOptions: {MarketType: spot}
+      BlockDeviceMappings:
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 256}}
+
+file_mounts:
+  ~/explorer: .
+rsync_exclude: ["**/.git", "**/.venv", "**/__pycache__", "**/runs"]
+rsync_filter: [.gitignore]
+
+# Ray's default commands would install a nightly Ray. The store is on S3, which the head may
+# write through the role that Ray gives it. Workers never touch the store.
+setup_commands:
+  - python3 -m pip install --user uv
+  - python3 -m uv venv --allow-existing --python 3.11 ~/venv
+  - >-
+    python3 -m uv pip install --python ~/venv --constraint ~/explorer/constraints.txt
+    --reinstall-package explorer ~/explorer 'ray[default]' boto3
+  - grep -q venv/bin ~/.bashrc || echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc
+head_setup_commands: []
+worker_setup_commands: []
+
+head_start_ray_commands:
+  - ray stop
+  - >-
+    ulimit -n 65536; ray start --head --port=6379 --object-manager-port=8076
+    --autoscaling-config=~/ray_bootstrap_config.yaml --dashboard-host=127.0.0.1
+    --disable-usage-stats
+worker_start_ray_commands:
+  - ray stop
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076

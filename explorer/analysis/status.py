@@ -1,0 +1,43 @@
+"""How far each sweep of a store has come."""
+
+import polars as pl
+
+from explorer.store import Manifest, Store
+
+SCHEMA = pl.Schema(
+    {
+        "name": pl.String(),
+        "sweep_id": pl.String(),
+        "planned": pl.Int64(),
+        "completed": pl.Int64(),
+        "diverged": pl.Int64(),
+        "failed": pl.Int64(),
+        "missing": pl.Int64(),
+        "seconds": pl.Float64(),
+        "last_written_at": pl.Datetime("us", "UTC"),
+        "errors": pl.List(pl.Struct({"error": pl.String(), "trials": pl.Int64()})),
+    }
+)
+_COLUMNS = "curve_id", "lr", "seed", "status", "error", "seconds", "written_at"
+
+
+def status(store: Store) -> pl.DataFrame:
+    """One row for each sweep, oldest first. Sweeps that share a trial each count it."""
+    trials = store.trials().select(_COLUMNS).collect()
+    rows = [_row(manifest, trials.filter(manifest.covers())) for manifest in store.manifests]
+    return pl.DataFrame(rows, SCHEMA)
+
+
+def _row(manifest: Manifest, trials: pl.DataFrame) -> dict[str, object]:
+    counts = dict(trials["status"].value_counts().rows())
+    errors = trials.filter(status="failed").group_by("error").agg(trials=pl.len())
+    return {
+        "name": manifest.name,
+        "sweep_id": manifest.sweep_id,
+        "planned": manifest.planned,
+        **{name: counts.get(name, 0) for name in ("completed", "diverged", "failed")},
+        "missing": manifest.planned - trials.height,
+        "seconds": trials["seconds"].sum(),
+        "last_written_at": trials["written_at"].max(),
+        "errors": errors.sort("trials", "error", descending=[True, False]).rows(named=True),
+    }

@@ -1,0 +1,34 @@
+"""Looking after a store."""
+
+from pathlib import Path
+
+import polars as pl
+
+from explorer.analysis.status import status as status_of
+from explorer.store import Store, read_stores
+from explorer.store.compacting import compact_store
+from explorer.store.schema import SCHEMAS
+
+
+def status(store: str | Path) -> pl.DataFrame:
+    """Count each sweep's planned, completed, diverged, failed and missing trials.
+
+    `seconds` is the workers' training time, and `errors` the failures' causes with their counts.
+    Every file of the store is checked, and a damaged one is named.
+    """
+
+    def read(stores: list[Store]) -> pl.DataFrame:
+        for table in SCHEMAS:
+            stores[0].scan(table)
+        return status_of(stores[0])
+
+    return read_stores([Store.existing(store)], read)
+
+
+def compact(store: str | Path) -> pl.DataFrame:
+    """Merge small files. Returns `table`, `files_before` and `files_after`."""
+    opened = Store.existing(store)
+    before = {table: len(opened.names(table)) for table in SCHEMAS}
+    read_stores([opened], lambda stores: compact_store(stores[0]))
+    rows = [(table, count, len(opened.folder.files(table))) for table, count in before.items()]
+    return pl.DataFrame(rows, ["table", "files_before", "files_after"], orient="row")

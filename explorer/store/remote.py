@@ -1,0 +1,91 @@
+"""A folder on object storage, or on any other file system that pyarrow has a URI for."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pyarrow
+from pyarrow import fs
+
+from explorer.errors import InputError
+from explorer.store.folder import Folder, unfinished_name
+from explorer.uris import scrubbed, without_credentials
+
+_REQUESTS_AT_ONCE = 16
+# An object there appears only when it is whole.
+_ATOMIC = ("s3", "gcs")
+
+
+class RemoteFolder(Folder):
+    def __init__(self, uri: str) -> None:
+        self._uri, self.name = uri, without_credentials(uri)
+        if uri.startswith("s3://") and "allow_delayed_open" not in uri:
+            # A small file then takes one request, where a multipart upload takes three.
+            uri += ("&" if "?" in uri else "?") + "allow_delayed_open=true"
+        try:
+            self._system, root = fs.FileSystem.from_uri(uri)
+        except (pyarrow.ArrowException, OSError, ValueError, ImportError) as error:
+            cause = scrubbed(str(error).replace(uri, self._uri), self._uri).rstrip(".")
+            raise InputError(
+                f"Cannot open the store {self.name}: {cause}. Give a folder, or a URI such as "
+                "s3://bucket/folder, with any / in a password written as %2F."
+            ) from None
+        self._root = root.rstrip("/")
+        self.title = self._root.rpartition("/")[2] or "store"
+
+    def cause(self, error: OSError) -> str:
+        return scrubbed(str(error), self._uri).rstrip(".")
+
+    def sizes(self, part: str) -> dict[str, int]:
+        try:
+            found = self._system.get_file_info(
+                fs.FileSelector(f"{self._root}/{part}", allow_not_found=True)
+            )
+        except OSError as error:
+            raise self._unreachable(error) from None
+        return {info.base_name: info.size or 0 for info in found}
+
+    def read(self, part: str, names: list[str]) -> list[bytes]:
+        def fetch(name: str) -> bytes:
+            with self._system.open_input_file(f"{self._root}/{part}/{name}") as file:
+                return bytes(file.read())
+
+        pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+        try:
+            return list(pool.map(fetch, names))
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise self._unreachable(error) from None
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def sources(self, part: str, names: list[str]) -> list[bytes]:
+        """Fetched here, because polars would not share pyarrow's endpoint and credentials."""
+        return self.read(part, names)
+
+    def delete(self, part: str, names: list[str]) -> None:
+        def remove(name: str) -> None:
+            with suppress(FileNotFoundError):
+                self._system.delete_file(f"{self._root}/{part}/{name}")
+
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            list(pool.map(remove, names))
+
+    def _list(self, part: str) -> list[str]:
+        return list(self.sizes(part))
+
+    def _write(self, part: str, name: str, data: bytes) -> None:
+        folder, atomic = f"{self._root}/{part}", self._system.type_name in _ATOMIC
+        path = f"{folder}/{name if atomic else unfinished_name()}"
+        if not atomic:
+            self._system.create_dir(folder)
+        with self._system.open_output_stream(path) as file:
+            file.write(data)
+        if not atomic:
+            self._system.move(path, f"{folder}/{name}")
+
+    def _unreachable(self, error: OSError) -> InputError:
+        return InputError(
+            f"Cannot read the store {self.name}: {self.cause(error)}. Check its address, the "
+            "network and your credentials."
+        )
