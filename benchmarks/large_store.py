@@ -68,12 +68,7 @@ def timed(folder: Path, *arguments: str) -> str:
 
 COMMANDS = {
     "A filtered `query`": ("query", "store", FILTERED),
-    "The whole `sensitivity` table": (
-        "query",
-        "store",
-        "SELECT * FROM sensitivity",
-        "-o=a.parquet",
-    ),
+    "The whole `sensitivity` table": ("query", "store", "SELECT * FROM sensitivity", "-oa.parquet"),
     "Planning a resume": ("sweep", "space.yaml", "--store=store", "--dry-run"),
     "`status`": ("status", "store"),
     "`compact`": ("compact", "store"),

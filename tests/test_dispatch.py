@@ -18,7 +18,8 @@ from tests.building import space_of
 from tests.inline import planner_of
 
 ONE = Capacity(1, "cpu", CPU_PACK_BYTES)
-MANY_PACKS = {"memory": [4, 8, 500], "seeds": 3000, "training": {"steps": 2}}
+LRS = [1e-9 * (index + 1) for index in range(1500)]
+MANY_PACKS = {"memory": [4, 8, 500], "lr": LRS, "seeds": 2, "training": {"steps": 2}}
 
 
 @contextmanager
@@ -40,12 +41,8 @@ def test_a_setting_that_kills_its_worker_costs_no_other_trial(tmp_path):
     failed = explorer.query(tmp_path, "SELECT * FROM trials WHERE status = 'failed'")
     assert failed["optimizer_momentum"].to_list() == [0.3] * 6
     (status,) = explorer.status(tmp_path).rows(named=True)
-    assert [status[name] for name in ("planned", "completed", "failed", "missing")] == [
-        30,
-        24,
-        6,
-        0,
-    ]
+    counts = [status[name] for name in ("planned", "completed", "failed", "missing")]
+    assert counts == [30, 24, 6, 0]
     assert status["errors"] == [
         {"error": "Its pack was lost 3 times: Segmentation fault", "trials": 6}
     ]

@@ -3,6 +3,7 @@
 import os
 import uuid
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -82,7 +83,11 @@ class LocalFolder(Folder):
         self.title = self._root.resolve().name or "store"
 
     def sizes(self, part: str) -> dict[str, int]:
-        return {name: (self._root / part / name).stat().st_size for name in self._list(part)}
+        found = {}
+        for name in self._list(part):
+            with suppress(FileNotFoundError):  # renamed by a writer, or merged, since the listing
+                found[name] = (self._root / part / name).stat().st_size
+        return found
 
     def read(self, part: str, names: list[str]) -> list[bytes]:
         return [(self._root / part / name).read_bytes() for name in names]
