@@ -22,7 +22,7 @@ from explorer.sweeps import planner
 from explorer.sweeps.cluster import Cluster
 from explorer.sweeps.connection import connected
 from explorer.sweeps.dispatch import Dispatcher
-from explorer.sweeps.missing import missing_shapes
+from explorer.sweeps.missing import missing_work
 from explorer.sweeps.progress import Tally
 from explorer.sweeps.resources import Resources
 from explorer.sweeps.rows import Rows, rows_of
@@ -74,7 +74,7 @@ def main(workers: int) -> None:
         connected(None) as scratch,
         Writer(store := Store(folder), "benchmark") as writer,
     ):
-        plan = planner.Planner(missing_shapes(space, Manifest.of(space), store))
+        plan = planner.Planner(missing_work(space, Manifest.of(space), store))
         cluster, job = Cluster(resources, can_grow=False), Job("cpu", resources, {})
         run_on_tune(Dispatcher(plan, writer, timer), cluster, job, scratch, Idle)
     for done in (1, 10):

@@ -11,6 +11,7 @@ from explorer.version import __version__
 
 if TYPE_CHECKING:
     from explorer.api.listing import components
+    from explorer.api.predicting import predict
     from explorer.api.reading import charts, query, report
     from explorer.api.sweeping import DryRun, SweepResult, dry_run, sweep
     from explorer.api.upkeep import compact, status
@@ -25,6 +26,7 @@ __all__ = [
     "compact",
     "components",
     "dry_run",
+    "predict",
     "query",
     "report",
     "status",
@@ -35,7 +37,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Import on first use, so that training needs no polars and `--help` is quick."""
     if name in __all__:
-        for part in ("reading", "upkeep", "sweeping", "listing"):
+        for part in ("reading", "upkeep", "predicting", "sweeping", "listing"):
             module = importlib.import_module(f"explorer.api.{part}")
             if hasattr(module, name):
                 return getattr(module, name)

@@ -1,32 +1,54 @@
-"""A sweep with this process as its one worker."""
+"""A sweep with this process as its workers."""
+
+import itertools
+from collections import Counter
 
 from explorer.space import load_space
 from explorer.store import Manifest, Store
 from explorer.store.writer import Writer
 from explorer.sweeps.dispatch import Dispatcher
-from explorer.sweeps.missing import missing_shapes
+from explorer.sweeps.missing import missing_work
 from explorer.sweeps.planner import Capacity, Planner
 from explorer.sweeps.progress import Tally
-from explorer.sweeps.rows import rows_of
+from explorer.sweeps.rows import Rows, rows_of
 from explorer.training import train_pack
 from explorer.training.cost import CPU_PACK_BYTES
+from tests.planted import planted_rows
 
 
 def planner_of(space, store):
-    return Planner(missing_shapes(space, Manifest.of(space), store))
+    return Planner(missing_work(space, Manifest.of(space), store))
 
 
 def sweep_inline(source, folder):
     """Return the trials that were run."""
+
+    def trained(pack, files):
+        record = train_pack(pack, files)
+        assert not record.notes
+        return rows_of(pack, record)
+
+    return _sweep(source, folder, trained, None, 1)
+
+
+def sweep_planted(source, folder, loss_of, packs=None, workers=1):
+    """The same with planted losses, stopping after so many packs as if interrupted."""
+
+    def planted(pack, files):
+        rows = planted_rows(pack, loss_of)
+        return Rows({"trials": rows}, Counter(rows["status"]))
+
+    return _sweep(source, folder, planted, packs, workers)
+
+
+def _sweep(source, folder, rows_for, packs, workers):
     space, store = load_space(source), Store(folder)
     manifest, ran = Manifest.of(space), []
     store.write_manifest(manifest)
-    planner = planner_of(space, store)
     with Writer(store, manifest.sweep_id) as writer:
-        dispatcher = Dispatcher(planner, writer, Tally(0, visible=False))
-        while pack := dispatcher.assign("here", Capacity(1, "cpu", CPU_PACK_BYTES)):
-            record = train_pack(pack, space.files)
-            assert not record.notes
-            dispatcher.receive("here", [rows_of(pack, record)], set())
+        dispatcher = Dispatcher(planner_of(space, store), writer, Tally(0, visible=False))
+        capacity = Capacity(workers, "cpu", CPU_PACK_BYTES)
+        for pack in itertools.islice(iter(lambda: dispatcher.assign("here", capacity), []), packs):
+            dispatcher.receive("here", [rows_for(pack, space.files)], set())
             ran += pack
     return ran

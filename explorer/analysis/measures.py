@@ -1,99 +1,173 @@
-"""The measures of one curve: its best lr, its basin, its edge and its sensitivity.
+"""The measures of each curve, with their intervals: best lr, basin, edge and sensitivity.
 
 docs/measures.md defines them. `sensitivity` is from Wortsman et al. 2023 (arXiv:2309.14322).
 """
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
 import polars as pl
 
-# A best lr means something only if training lowered the loss to this share of ℓ0.
-PROGRESS = 0.95
-# The edge is where ℓ passes this multiple of max(ℓ0, baseline).
-BLOW_UP = 2.0
+from explorer.analysis.intervals import TOO_FEW_SEEDS, Z, interval, seed_variance, with_bounds
+from explorer.analysis.resampling import RESAMPLES, Block
+from explorer.analysis.walking import Walk, excess, taken, walk
 
-MEASURES = (
+ESTIMATES = (
     "best_lr",
     "best_loss",
     "best_accuracy",
-    "learned",
     "basin_low",
     "basin_high",
     "basin_width",
     "edge_lr",
     "sensitivity",
-    "best_at_end",
-    "basin_low_open",
-    "basin_high_open",
-    "lr_min",
-    "lr_max",
+)
+# These vary, and are fitted, in decades.
+LRS = ("best_lr", "basin_low", "basin_high", "edge_lr")
+_FLAGS = ("learned", "best_at_end", "basin_low_open", "basin_high_open", "seeds_disagree")
+_RANGE = ("lr_min", "lr_max", "lowest_lr")
+COLUMNS = (*ESTIMATES, *_FLAGS, "lr_min", "lr_max")
+BOUNDS = tuple(name for name in with_bounds(*ESTIMATES) if name not in ESTIMATES)
+# Seeds disagree if they alone make the basin's width uncertain by so many decades either way.
+DISAGREEMENT = 0.5
+
+_SCHEMA = (
+    {"curve_id": pl.String()}
+    | dict.fromkeys([*ESTIMATES, *BOUNDS, *_RANGE], pl.Float64())
+    | dict.fromkeys(_FLAGS, pl.Boolean())
+    | {f"{name}_grid": pl.Float64() for name in (*LRS, "basin_width")}
+    | {"is_resampled": pl.Boolean()}
 )
 
 
-def with_excess(points: pl.LazyFrame, references: pl.LazyFrame) -> pl.LazyFrame:
-    """Add the reference losses, and excess = min(ℓ, ℓ0) − min(ℓ*, ℓ0), to each point."""
-    loss, initial = pl.col("loss"), pl.col("initial_loss")
-    capped = pl.when(loss.is_not_null() & initial.is_finite()).then(
-        pl.min_horizontal(loss, initial)
-    )
-    return (
-        points.join(references, on="curve_id", how="left", maintain_order="left")
-        .with_columns(excess=capped)
-        .with_columns(pl.col("excess") - pl.col("excess").min().over("curve_id"))
-    )
+@dataclass(frozen=True)
+class Measures:
+    """`frame` has a row for each curve with a result; its `column` is where its resamples are.
+
+    Lower losses are better here, and `x_grid` is the variance that the lr grid leaves in x.
+    """
+
+    frame: pl.DataFrame
+    # (resample, column), lrs in log10. NaN where a measure is null.
+    resamples: dict[str, np.ndarray]
+    blocks: Sequence[Block]
+
+    @classmethod
+    def of(cls, blocks: Sequence[Block]) -> "Measures":
+        frames = [pl.DataFrame(schema=_SCHEMA)]
+        kept = {name: [np.empty((RESAMPLES, 0), np.float32)] for name in (*ESTIMATES, "learned")}
+        for block in blocks:
+            with np.errstate(all="ignore"):
+                frame, resamples = _measure(block)
+                for name, parts in kept.items() if block.is_resampled else ():
+                    parts.append(resamples[name].astype(np.float32))
+            frames.append(frame)
+        is_resampled = pl.col("is_resampled")
+        frame = pl.concat(frames).with_columns(
+            column=pl.when(is_resampled).then(is_resampled.cum_sum() - 1),
+            interval_note=pl.when(~is_resampled).then(pl.lit(TOO_FEW_SEEDS)),
+        )
+        return cls(frame, {name: np.hstack(parts) for name, parts in kept.items()}, blocks)
+
+    def excess_at(self, lrs: np.ndarray) -> np.ndarray:
+        """The resampled excess at one lr for each column, interpolated in log lr."""
+        return np.hstack([np.empty((RESAMPLES, 0)), *self._excess_by_block(np.log10(lrs))])
+
+    def _excess_by_block(self, wanted: np.ndarray) -> Iterator[np.ndarray]:
+        for block in (block for block in self.blocks if block.is_resampled):
+            here, wanted = np.split(wanted, [len(block.lr)])
+            grid = np.log10(block.lr)
+            values = excess(block.medians(block.loss), block.medians(block.initial))[1:]
+            right = (grid < here[:, None]).sum(1)
+            low, high = taken(grid, right - 1), taken(grid, right)
+            share = np.divide(here - low, high - low, np.ones_like(low), where=high > low)
+            right = np.broadcast_to(right, values.shape[:2])
+            yield (1 - share) * taken(values, right - 1) + share * taken(values, right)
 
 
-def measures(points: pl.LazyFrame) -> pl.LazyFrame:
-    """Return one row for each curve that has a result, from `with_excess` points in lr order."""
-    lr, loss, lowest_lr = pl.col("lr"), pl.col("loss"), pl.col("lowest_lr")
-    outside = loss > pl.col("target_loss")
-    ceiling = BLOW_UP * pl.max_horizontal("initial_loss", "baseline_loss")
-    blown_up = loss.is_infinite() | (loss > ceiling).fill_null(False)
-    # Each boundary lies at the geometric mean of a point and its neighbour.
-    midpoint_below = (lr * lr.shift(1).over("curve_id")).sqrt()
-    midpoint_above = (lr * lr.shift(-1).over("curve_id")).sqrt()
-    walked = (
-        points.filter(loss.is_not_null())
-        .with_columns(lowest_lr=lr.get(loss.arg_min()).over("curve_id"))
-        .with_columns(
-            low=pl.when(outside & (lr < lowest_lr)).then(midpoint_above),
-            high=pl.when(outside & (lr > lowest_lr)).then(midpoint_below),
-            edge=pl.when(blown_up & (lr > lowest_lr) & _started_well(ceiling)).then(midpoint_below),
-        )
-        .group_by("curve_id")
-        .agg(
-            pl.col("lowest_lr", "initial_loss", "target_loss").first(),
-            best_loss=loss.min(),
-            best_accuracy=pl.col("accuracy").get(loss.arg_min()),
-            low=pl.col("low").max(),
-            high=pl.col("high").min(),
-            edge_lr=pl.col("edge").min(),
-            sensitivity=pl.col("excess").filter("declared").mean(),
-            first_lr=lr.min(),
-            last_lr=lr.max(),
-            lr_min=lr.filter("declared").min(),
-            lr_max=lr.filter("declared").max(),
-        )
+def _measure(block: Block) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
+    loss, initial = block.medians(block.loss), block.medians(block.initial)
+    found = walk(loss, initial, block.baseline, block.target)
+    values, gaps = _along_lr(block.lr, found)
+    values["best_loss"] = found.best
+    has_accuracy = not np.isnan(block.accuracy).all()
+    values["best_accuracy"] = (
+        taken(block.medians(block.accuracy), found.lowest)
+        if has_accuracy
+        else np.full_like(found.best, np.nan)
     )
-    best, learned = pl.col("best_loss"), pl.col("learned")
-    progressed = best.is_finite() & (best < PROGRESS * pl.col("initial_loss")).fill_null(True)
-    width = (pl.col("basin_high") / pl.col("basin_low")).log10()
-    return (
-        walked.with_columns(
-            learned=best <= pl.col("target_loss"), best_lr=pl.when(progressed).then(lowest_lr)
+    values["sensitivity"] = (excess(loss, initial) * block.declared).sum(-1) / block.declared.sum(1)
+    scaled = {name: np.log10(row) if name in LRS else row for name, row in values.items()}
+    flags = _flags(block, found, scaled["basin_width"])
+
+    columns = {name: row[0] for name, row in values.items()} | flags
+    grid = {name: gap**2 / 12 for name, gap in gaps.items()}
+    grid["basin_width"] = grid["basin_low"] + grid["basin_high"]
+    for name, rows in scaled.items():
+        ends = interval(rows[0], rows[1:], grid.get(name, 0.0))
+        columns[f"{name}_lower"], columns[f"{name}_upper"] = (
+            10**end if name in LRS else end for end in ends
         )
-        .with_columns(
-            best_at_end=progressed
-            & ((lowest_lr == pl.col("first_lr")) | (lowest_lr == pl.col("last_lr"))),
-            basin_low=pl.when(learned).then(pl.coalesce("low", "first_lr")),
-            basin_high=pl.when(learned).then(pl.coalesce("high", "last_lr")),
-            basin_low_open=learned & pl.col("low").is_null(),
-            basin_high_open=learned & pl.col("high").is_null(),
-        )
-        .with_columns(basin_width=pl.when(learned).then(width).otherwise(0.0))
-        .select("curve_id", *MEASURES)
+    _limit(columns, found.lowest[0], block.lr.shape[1])
+    declared = np.where(block.declared, block.lr, np.nan)
+    columns |= {f"{name}_grid": variance for name, variance in grid.items()} | {
+        "lr_min": np.fmin.reduce(declared, 1),
+        "lr_max": np.fmax.reduce(declared, 1),
+        "lowest_lr": taken(block.lr, found.lowest[0]),
+    }
+    frame = pl.DataFrame(columns, nan_to_null=True).with_columns(
+        curve_id=block.curve_ids,
+        learned=pl.when(pl.Series(~np.isnan(block.target))).then("learned"),
+        is_resampled=block.is_resampled,
     )
+    resamples = {name: rows[1:] for name, rows in (scaled | {"learned": found.has_basin}).items()}
+    return frame.select(list(_SCHEMA)), resamples
 
 
-def _started_well(ceiling: pl.Expr) -> pl.Expr:
-    """If even the lowest ℓ has blown up, the edge lies below the range and is not known."""
-    best = pl.col("loss").min().over("curve_id")
-    return best.is_finite() & (best <= ceiling).fill_null(True)
+def _along_lr(lr: np.ndarray, found: Walk) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The measures that are lrs, and the gap in decades that brackets each estimate."""
+    has_edge = found.blown < lr.shape[1]
+    brackets = {
+        "basin_low": (found.below, found.below + 1, found.has_basin),
+        "basin_high": (found.above - 1, found.above, found.has_basin),
+        "edge_lr": (found.blown - 1, found.blown, has_edge),
+    }
+    values, gaps = {}, {}
+    for name, (left, right, exists) in brackets.items():
+        low, high = taken(lr, left), taken(lr, right)
+        values[name] = np.where(exists, np.sqrt(low * high), np.nan)
+        gaps[name] = np.where(exists[0], np.log10(high[0] / low[0]), 0.0)
+    values["best_lr"] = np.where(found.progressed, taken(lr, found.lowest), np.nan)
+    gaps["best_lr"] = np.log10(taken(lr, found.lowest[0] + 1) / taken(lr, found.lowest[0] - 1)) / 2
+    width = np.log10(values["basin_high"] / values["basin_low"])
+    return values | {"basin_width": np.where(found.has_basin, width, 0.0)}, gaps
+
+
+def _flags(block: Block, found: Walk, width: np.ndarray) -> dict[str, np.ndarray]:
+    count, lowest, has_basin = block.lr.shape[1], found.lowest[0], found.has_basin[0]
+    at_best, target = block.loss[np.arange(len(lowest)), lowest], block.target[:, None]
+    is_split = (at_best <= target).any(1) & (at_best > target).any(1)
+    return {
+        "learned": has_basin,
+        "best_at_end": found.progressed[0] & ((lowest == 0) | (lowest == count - 1)),
+        "basin_low_open": has_basin & (found.below[0] < 0),
+        "basin_high_open": has_basin & (found.above[0] == count),
+        "seeds_disagree": is_split | (Z * np.sqrt(seed_variance(width[1:])) > DISAGREEMENT),
+    }
+
+
+def _limit(columns: dict[str, np.ndarray], lowest: np.ndarray, count: int) -> None:
+    """Keep bounds to what a measure can be. Where the range cut it short, that side has none."""
+    for name in ("basin_width_lower", "sensitivity_lower", "best_accuracy_lower"):
+        columns[name] = np.maximum(columns[name], 0)
+    columns["best_accuracy_upper"] = np.minimum(columns["best_accuracy_upper"], 1)
+    low_open, high_open = columns["basin_low_open"], columns["basin_high_open"]
+    for name, is_unknown in (
+        ("basin_low_lower", low_open),
+        ("basin_high_upper", high_open),
+        ("basin_width_upper", low_open | high_open),
+        ("best_lr_lower", lowest == 0),
+        ("best_lr_upper", lowest == count - 1),
+    ):
+        columns[name] = np.where(is_unknown, np.nan, columns[name])

@@ -1,8 +1,14 @@
-"""From trials to curves: ℓ, the median loss over seeds, at each lr."""
+"""From trials to curves: ℓ, the median loss over seeds, at each lr.
+
+A score that is to be maximised is negated here, so that lower is better throughout the analysis.
+"""
 
 import math
 
 import polars as pl
+
+REFERENCES = ("initial_loss", "baseline_loss", "target_loss")
+NEEDED = ("curve_id", "lr", "seed", "status", "loss", "accuracy", "parameters", *REFERENCES)
 
 
 def median(values: pl.Expr) -> pl.Expr:
@@ -10,49 +16,112 @@ def median(values: pl.Expr) -> pl.Expr:
     return values.quantile(0.5, "lower") / 2 + values.quantile(0.5, "higher") / 2
 
 
-def counted_loss() -> pl.Expr:
+def counted_loss(sign: pl.Expr | int = 1) -> pl.Expr:
     """A trial's loss as the statistics see it: +∞ if it diverged, null if it failed."""
     return (
         pl.when(pl.col("status") == "diverged")
         .then(math.inf)
         .when(pl.col("status") == "completed")
-        .then(pl.col("loss").fill_nan(math.inf))
+        .then((pl.col("loss") * sign).fill_nan(math.inf))
     )
 
 
-def points(trials: pl.LazyFrame) -> pl.LazyFrame:
-    """One row for each lr of each curve. `loss` is null where every seed failed."""
-    status, loss = pl.col("status"), pl.col("counted")
+def results(trials: pl.LazyFrame, readings: pl.DataFrame) -> pl.DataFrame:
+    """The trials that curves are made of. `readings` gives each curve's `sign` and `bins`."""
+    sign, diverged, accuracy = pl.col("sign"), pl.col("status") == "diverged", pl.col("accuracy")
+    rows = (
+        trials.join(readings.lazy(), on="curve_id")
+        .with_columns(
+            (pl.col(*REFERENCES) * sign).fill_nan(math.inf),
+            loss=counted_loss(sign),
+            accuracy=pl.when(diverged & (accuracy.count().over("curve_id") > 0))
+            .then(0.0)
+            .otherwise(accuracy),
+        )
+        .collect()
+    )
+    if rows["bins"].count():
+        rows = _binned(rows)
+    if rows["setting"].count():
+        rows = _best_settings(rows)
+    return rows.drop("sign", "bins")
+
+
+def _binned(rows: pl.DataFrame) -> pl.DataFrame:
+    """Randomly sampled lrs: the runs of a bin stand at the geometric mean of their lrs."""
+    lr = pl.col("lr")
+    place = (lr.log10() * pl.col("bins")).round()
+    middle = (10 ** lr.log10().mean()).clip(lr.min(), lr.max()).over("curve_id", place)
+    return rows.with_columns(lr=pl.when(pl.col("bins").is_null()).then(lr).otherwise(middle))
+
+
+def _best_settings(rows: pl.DataFrame) -> pl.DataFrame:
+    """At each lr, keep the trials of the setting whose median is lowest."""
+    keys = ["curve_id", "lr", "setting"]
+    winners = (
+        rows.group_by(keys)
+        .agg(median(pl.col("loss")))
+        .sort("loss", "setting", nulls_last=True)
+        .unique(["curve_id", "lr"], keep="first")
+    )
+    return rows.join(winners, on=keys, how="semi", nulls_equal=True)
+
+
+def references(results: pl.DataFrame) -> pl.DataFrame:
+    """One row for each curve: ℓ0, the baseline and the target, as medians over seeds."""
+    by_seed = (
+        results.lazy()
+        .filter(pl.col("status") != "failed")
+        .group_by("curve_id", "seed")
+        .agg(pl.col(*REFERENCES).min(), pl.col("parameters").max())
+    )
     return (
-        trials.with_columns(counted=counted_loss())
+        by_seed.group_by("curve_id")
+        .agg(
+            *(median(pl.col(name)).alias(name) for name in REFERENCES),
+            pl.col("parameters").max(),
+            seeds=pl.len().cast(pl.Int64),
+        )
+        .collect()
+    )
+
+
+def points(results: pl.DataFrame, references: pl.DataFrame) -> pl.DataFrame:
+    """One row for each lr of each curve. `loss` is null where every seed failed."""
+    status, loss, initial = pl.col("status"), pl.col("loss"), pl.col("initial_loss")
+    capped = pl.when(loss.is_not_null() & initial.is_finite()).then(
+        pl.min_horizontal(loss, initial)
+    )
+    return (
+        results.lazy()
         .group_by("curve_id", "lr")
         .agg(
             loss=median(loss),
             lowest_loss=loss.min(),
             highest_loss=loss.max(),
-            accuracy=median(pl.when(status == "diverged").then(0.0).otherwise("accuracy")),
-            has_accuracy=pl.col("accuracy").count() > 0,
+            accuracy=median(pl.col("accuracy")),
+            share_learned=(loss <= pl.col("target_loss")).mean(),
             completed=(status == "completed").sum().cast(pl.Int64),
             diverged=(status == "diverged").sum().cast(pl.Int64),
             failed=(status == "failed").sum().cast(pl.Int64),
-            declared=(pl.col("role") != "refine").any(),
+            declared=pl.col("declared").any(),
+            setting=pl.col("setting").first(),
         )
-        .with_columns(accuracy=pl.when("has_accuracy").then("accuracy"))
-        .drop("has_accuracy")
+        .join(references.lazy().select("curve_id", *REFERENCES), on="curve_id", how="left")
+        .with_columns(excess=capped)
+        .with_columns(pl.col("excess") - pl.col("excess").min().over("curve_id"))
         .sort("curve_id", "lr")
+        .collect()
     )
 
 
-def references(trials: pl.LazyFrame) -> pl.LazyFrame:
-    """One row for each curve: ℓ0, the baseline and the target, as medians over seeds."""
-    losses = "initial_loss", "baseline_loss", "target_loss"
-    by_seed = (
-        trials.filter(pl.col("status") != "failed")
-        .group_by("curve_id", "seed")
-        .agg(pl.col(*losses).fill_nan(math.inf).min(), pl.col("parameters").max())
-    )
-    return by_seed.group_by("curve_id").agg(
-        *(median(pl.col(name)).alias(name) for name in losses),
-        pl.col("parameters").max(),
-        seeds=pl.len().cast(pl.Int64),
-    )
+def as_given(
+    frame: pl.DataFrame, *mirrored: tuple[str, str], also: tuple[str, ...]
+) -> pl.DataFrame:
+    """Turn negated scores back by the column `sign`. Each `mirrored` pair changes places."""
+    is_score = pl.col("sign") < 0
+    sources = {name: name for name in also} | dict(mirrored) | {b: a for a, b in mirrored}
+    return frame.with_columns(
+        pl.when(is_score).then(0 - pl.col(source)).otherwise(name).alias(name)
+        for name, source in sources.items()
+    ).drop("sign")

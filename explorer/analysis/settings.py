@@ -1,21 +1,22 @@
-"""Each curve's settings as typed columns, and the labels that tell them apart."""
+"""Each curve's settings as typed columns."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 import polars as pl
 
 from explorer.catalog import CATALOG
-from explorer.catalog.values import AUTO
-from explorer.store import Manifest
+from explorer.catalog.values import AUTO, TUNED
 
 NAMES = ("task", "architecture", "optimizer")
-LABELS = tuple(f"{kind}_label" for kind in CATALOG)
 # Columns that describe a setting but do not tell two apart.
-COSMETIC = frozenset(f"task_{name}" for task in CATALOG["task"].values() for name in task.cosmetic)
+COSMETIC = frozenset(
+    f"{kind}_{name}"
+    for kind, entries in CATALOG.items()
+    for entry in entries.values()
+    for name in entry.cosmetic
+)
 _DTYPES: dict[type, pl.DataType] = {
     bool: pl.Boolean(),
     int: pl.Int64(),
@@ -25,13 +26,13 @@ _DTYPES: dict[type, pl.DataType] = {
 
 
 class Settings:
-    """The options of a set of curves, one row a curve, with `auto` shown in three ways."""
+    """The options of a set of curves, one row a curve, with `auto` and `tuned` in three ways."""
 
     def __init__(self, curves: pl.DataFrame) -> None:
         self._identity = curves.select("curve_id", "landscape_id", *NAMES, "memory")
         self._options = [
-            _defaults(*names) | json.loads(options)
-            for *names, options in curves.select(*NAMES, "options").iter_rows()
+            (_defaults(*names) if role != "import" else {}) | json.loads(options)
+            for *names, role, options in curves.select(*NAMES, "role", "options").iter_rows()
         ]
         self._automatic = [json.loads(values) for values in curves["resolved"]]
 
@@ -40,19 +41,28 @@ class Settings:
         return self._frame(self._options)
 
     def typed(self, resolved: bool) -> pl.DataFrame:
-        """As the value that the trials used, or as null. The column `auto` names those options.
+        """As the value that the trials used, or as null. `auto` and `tuned` name those options.
 
         Users filter these columns, and SQL would silently compare text with a number.
         """
-        rows, names = [], []
+        rows = []
+        names: dict[str, list[str]] = {AUTO: [], TUNED: []}
         for options, values in zip(self._options, self._automatic, strict=True):
-            automatic = [name for name, value in options.items() if value == AUTO]
+            # The same words in a user's own option, or in an imported column, are only text.
+            standing = {
+                name: value
+                for name, value in options.items()
+                if value in (AUTO, TUNED) and (name in values or name in _declared_types())
+            }
             rows.append(
-                options | {name: values.get(name) if resolved else None for name in automatic}
+                options | {name: values.get(name) if resolved else None for name in standing}
             )
-            names.append(", ".join(automatic))
+            for word, texts in names.items():
+                texts.append(", ".join(name for name, value in standing.items() if value == word))
         options_only = self._frame(rows).drop("landscape_id", *NAMES, "memory")
-        return options_only.with_columns(pl.Series("auto", names, pl.String))
+        return options_only.with_columns(
+            pl.Series(word, texts, pl.String) for word, texts in names.items()
+        )
 
     def _frame(self, rows: list[dict[str, Any]]) -> pl.DataFrame:
         order = {kind: rank for rank, kind in enumerate(CATALOG)}
@@ -61,71 +71,20 @@ class Settings:
             key=lambda name: order.get(name.partition("_")[0], len(order)),
         )
         return self._identity.hstack(
-            [_column(name, [row.get(name) for row in rows]) for name in names]
+            [typed_column(name, [row.get(name) for row in rows]) for name in names]
         )
-
-
-def options_of(kind: str, columns: Iterable[str]) -> list[str]:
-    return [name for name in columns if name.startswith(f"{kind}_") and name not in LABELS]
 
 
 def latest_revisions(keys: pl.DataFrame) -> pl.DataFrame:
     """Keep the curves whose components are each at the newest revision present."""
     newest = [
-        pl.col(name) == pl.col(name).max().over(kind if kind in NAMES else pl.lit(0))
+        ~(pl.col(name) < pl.col(name).max().over(kind if kind in NAMES else pl.lit(0))).fill_null(
+            False
+        )
         for kind in CATALOG
         if (name := f"{kind}_revision") in keys.columns
     ]
     return keys.filter(*newest) if newest else keys
-
-
-def with_labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.DataFrame:
-    """Name each component: its latest label or its name, plus the options that set it apart.
-
-    Two different settings never share a label, so a label is safe to group and colour by.
-    """
-    given = {key: labels for manifest in manifests for key, labels in manifest.labels.items()}
-    readable = _with_file_names(keys)
-    for kind in CATALOG:
-        columns = [name for name in options_of(kind, keys.columns) if name != axis]
-        columns = [name for name in columns if name not in COSMETIC]
-        names = keys[kind] if kind in NAMES else [""] * keys.height
-        rows = readable.select(pl.Series("name", names, pl.String), *columns).rows()
-        stems = {row: row[0] for row in rows}
-        for row, landscape_id in zip(rows, keys["landscape_id"], strict=True):
-            stems[row] = getattr(given.get(landscape_id), kind, None) or stems[row]
-        labels = _distinct_labels(
-            stems, [kind, *(name.removeprefix(f"{kind}_") for name in columns)]
-        )
-        keys = keys.with_columns(
-            pl.Series(f"{kind}_label", [labels[row] for row in rows], pl.String)
-        )
-    return keys
-
-
-def _with_file_names(keys: pl.DataFrame) -> pl.DataFrame:
-    """Show data by its file's name, with some of its hash only if two files share that name."""
-    if "task_content" not in keys.columns:
-        return keys
-    content = pl.col("task_content")
-    name = pl.col("task_path").str.extract(r"([^/\\]*)$").min().over(content)
-    named = keys.with_columns(file=name)
-    shared = content.n_unique().over("file") > 1
-    hashed = pl.format("{}#{}", "file", content.str.head(8))
-    return named.with_columns(task_content=pl.when(shared).then(hashed).otherwise("file"))
-
-
-def _distinct_labels(stems: dict[tuple[Any, ...], str], names: list[str]) -> dict[Any, str]:
-    families = defaultdict(list)
-    for setting, stem in stems.items():
-        families[stem].append(setting)
-    labels = {}
-    for stem, family in families.items():
-        differing = [i for i in range(len(names)) if len({setting[i] for setting in family}) > 1]
-        for setting in family:
-            details = ", ".join(f"{names[i]}={as_text(setting[i])}" for i in differing)
-            labels[setting] = f"{stem} ({details})" if stem and details else stem or details
-    return labels
 
 
 @cache
@@ -153,13 +112,17 @@ def _declared_types() -> dict[str, type]:
     }
 
 
-def _column(name: str, values: list[Any]) -> pl.Series:
-    declared = _declared_types().get(name)
-    if declared is tuple or AUTO in values:
-        return pl.Series(
-            name, [None if value is None else as_text(value) for value in values], pl.String
-        )
-    return pl.Series(name, values, _DTYPES.get(declared) if declared else None, strict=False)
+def typed_column(name: str, values: list[Any]) -> pl.Series:
+    """Numbers or flags if all the values are, and otherwise text."""
+    declared, kinds = _declared_types().get(name), {type(value) for value in values} - {type(None)}
+    if kinds <= {declared} - {tuple} or (declared is float and kinds <= {int, float}):
+        kinds = {declared if declared in _DTYPES else str}
+    if kinds == {int, float}:
+        kinds = {float}
+    if len(kinds) == 1 and (kind := kinds.pop()) in _DTYPES:
+        return pl.Series(name, values, _DTYPES[kind])
+    texts = [None if value is None else as_text(value) for value in values]
+    return pl.Series(name, texts, pl.String)
 
 
 def as_text(value: Any) -> str:

@@ -18,7 +18,10 @@ SCHEMA = pl.Schema(
         "errors": pl.List(pl.Struct({"error": pl.String(), "trials": pl.Int64()})),
     }
 )
-_COLUMNS = "curve_id", "lr", "seed", "status", "error", "seconds", "written_at"
+_COLUMNS = (
+    *("curve_id", "lr", "seed", "study_id", "role", "round", "sweep_id"),
+    *("status", "error", "seconds", "written_at"),
+)
 
 
 def status(store: Store) -> pl.DataFrame:
@@ -31,12 +34,13 @@ def status(store: Store) -> pl.DataFrame:
 def _row(manifest: Manifest, trials: pl.DataFrame) -> dict[str, object]:
     counts = dict(trials["status"].value_counts().rows())
     errors = trials.filter(status="failed").group_by("error").agg(trials=pl.len())
+    missing = manifest.planned - trials.filter(manifest.in_grid() | manifest.in_rounds()).height
     return {
         "name": manifest.name,
         "sweep_id": manifest.sweep_id,
-        "planned": manifest.planned,
+        "planned": trials.height + missing,
         **{name: counts.get(name, 0) for name in ("completed", "diverged", "failed")},
-        "missing": manifest.planned - trials.height,
+        "missing": missing,
         "seconds": trials["seconds"].sum(),
         "last_written_at": trials["written_at"].max(),
         "errors": errors.sort("trials", "error", descending=[True, False]).rows(named=True),

@@ -25,6 +25,7 @@ def query(
     store: Stores,
     sql: str,
     *,
+    where: str | None = None,
     target: float | None = None,
     against: str | None = None,
     all_revisions: bool = False,
@@ -34,11 +35,14 @@ def query(
     Args:
         store: a store, or several to read as one.
         sql: one statement, in polars' dialect.
+        where: an SQL condition on `trials`. Measures are made of the trials that meet it.
         target: the loss that counts as learned, in place of each task's own.
         against: the numeric option to put in memory's place, such as "architecture_hidden".
         all_revisions: also show trials of components that have since been revised.
     """
-    tables = partial(Tables, target=target, against=against, all_revisions=all_revisions)
+    tables = partial(
+        Tables, where=where, target=target, against=against, all_revisions=all_revisions
+    )
     return read_stores(open_stores(store), lambda stores: run_sql(tables(stores).builders(), sql))
 
 
@@ -53,7 +57,7 @@ def report(
 ) -> Path:
     """Write one HTML file that opens with no network, by default reports/STORE.html.
 
-    `where` is an SQL condition on `trials`. The other arguments are as in `query`.
+    The other arguments are as in `query`.
     """
     stores = open_stores(store)
     title = "+".join(opened.folder.title for opened in stores)

@@ -17,7 +17,7 @@ from explorer.space.overrides import Overrides
 from explorer.store import Manifest, Store, read_stores
 from explorer.store.writer import Writer
 from explorer.sweeps.address import check_reachable, chosen_address
-from explorer.sweeps.missing import Shape, missing_shapes
+from explorer.sweeps.missing import Work, missing_work
 from explorer.sweeps.progress import Tally
 from explorer.sweeps.resources import Resources, local_gpus
 
@@ -37,6 +37,8 @@ class SweepResult:
     ran: int
     # How many trials failed with each error. The next run tries them again.
     errors: dict[str, int]
+    # What weakens the results, each with the change to make.
+    warnings: list[str]
     # What its landscapes run along: memory or, where no task has one, depth.
     against: str
     sensitivity: pl.DataFrame = field(repr=False)
@@ -53,10 +55,12 @@ class DryRun:
     missing: int
     # Stored trials that lack a probe.
     unprobed: int
+    # The most trials that refinement may still add.
+    refining: int
     packs: int = 0
     workers: int = 0
     device: str | None = None
-    # Training alone, if no trial diverges.
+    # Training alone, if no trial diverges, and before refinement adds any.
     seconds: float = 0.0
 
 
@@ -101,22 +105,27 @@ def sweep(
         page = check_output(
             Path("reports", f"{plan.space.name}.html") if report is True else report
         )
-    tally = Tally(plan.missing + plan.unprobed, progress)
-    if plan.shapes:
+    tally = Tally(plan.ready, progress)
+    if plan.work.shapes:
         _train(plan, address, resources, tally)
     else:
         plan.begin()
+    manifest = plan.manifest
+    if manifest.refine and plan.work.shapes:
+        plan.store.write_manifest(manifest)
 
     def conclude(stores: list[Store]) -> SweepResult:
-        tables = Tables(stores, sweep=plan.manifest)
+        tables = Tables(stores, sweep=manifest)
         if page:
             write_report(tables, plan.space.name, page)
         return SweepResult(
             store=plan.store.folder.name,
             report=page,
-            planned=plan.planned,
+            planned=manifest.planned
+            + len(manifest.seeds) * sum(map(len, manifest.refined.values())),
             ran=tally.statuses.total(),
             errors=dict(tally.errors.most_common()),
+            warnings=tables.cautions,
             against=tables.axis,
             sensitivity=tables.sensitivity,
             scaling=tables.scaling,
@@ -139,22 +148,26 @@ def dry_run(
     resources = Resources(device, kernels, workers, gpus_per_worker)
     plan = _Plan.of(space, overrides, store)
     work: dict[str, Any] = {}
-    if plan.shapes:
+    missing = plan.manifest.planned - plan.work.stored
+    if plan.work.shapes:
         from explorer.sweeps.forecast import forecast
 
-        packs, capacity, seconds = forecast(plan.shapes, resources)
+        packs, capacity, seconds = forecast(plan.work, resources)
+        # Only a tuned curve's next round is known, and the later ones are like it.
+        repeats = max((missing + plan.unprobed) / plan.ready, 1)
         work = {
-            "packs": packs,
+            "packs": round(packs * repeats),
             "workers": capacity.workers,
             "device": capacity.device,
-            "seconds": seconds,
+            "seconds": seconds * repeats,
         }
     return DryRun(
         store=plan.store.folder.name,
-        planned=plan.planned,
-        stored=plan.planned - plan.missing,
-        missing=plan.missing,
+        planned=plan.manifest.planned,
+        stored=plan.work.stored,
+        missing=missing,
         unprobed=plan.unprobed,
+        refining=plan.refining,
         **work,
     )
 
@@ -162,9 +175,9 @@ def dry_run(
 @dataclass(frozen=True)
 class _Plan:
     space: SearchSpace
-    manifest: Manifest
+    declared: Manifest
     store: Store
-    shapes: list[Shape]
+    work: Work
 
     @classmethod
     def of(cls, source: Space, overrides: Overrides, location: str | Path | None) -> "_Plan":
@@ -172,15 +185,15 @@ class _Plan:
         store = Store(location or Path("runs", space.name))
         _ = store.manifests  # refuses a store of a newer format
         manifest = Manifest.of(space)
-        shapes = read_stores([store], lambda stores: missing_shapes(space, manifest, stores[0]))
-        for shape in shapes:
-            if shape.curves[0].architecture.parameters is not None:
+        work = read_stores([store], lambda stores: missing_work(space, manifest, stores[0]))
+        for shape in work.shapes:
+            if shape.curve.architecture.parameters is not None:
                 from explorer.training.cost import estimate_cost
 
-                estimate_cost(shape.curves[0], space.files)  # refuses a size that cannot be met
+                estimate_cost(shape.curve, space.files)  # refuses a size that cannot be met
         for note in space.notes():
             _log.warning(note)
-        return cls(space, manifest, store, shapes)
+        return cls(space, manifest, store, work)
 
     def begin(self) -> None:
         """The first write, so a store that takes none is refused as input."""
@@ -190,16 +203,28 @@ class _Plan:
             raise InputError(str(error)) from None
 
     @property
-    def planned(self) -> int:
-        return self.manifest.planned
+    def manifest(self) -> Manifest:
+        return self.declared.model_copy(update={"refined": self.work.refined})
 
     @property
-    def missing(self) -> int:
-        return sum(shape.missing for shape in self.shapes if not shape.errand.stored)
+    def ready(self) -> int:
+        return sum(shape.size for shape in self.work.shapes)
 
     @property
     def unprobed(self) -> int:
-        return sum(shape.missing for shape in self.shapes if shape.errand.stored)
+        return sum(shape.size for shape in self.work.shapes if shape.errand.stored)
+
+    @property
+    def refining(self) -> int:
+        if (rules := self.space.refine) is None:
+            return 0
+        lrs, seeds = len(self.space.lrs), len(self.space.seeds)
+        return sum(
+            (rules.most_lrs(lrs, seeds) - lrs - len(course.refined)) * seeds
+            + (course.order.size if course.order.round else 0)
+            for course in self.work.courses
+            if course.order
+        )
 
 
 def _train(plan: _Plan, address: str | None, resources: Resources, tally: Tally) -> None:
@@ -209,13 +234,13 @@ def _train(plan: _Plan, address: str | None, resources: Resources, tally: Tally)
         resources.choose_device(local_gpus())
     if address not in (None, "auto") and not has_ray:
         check_reachable(str(address))
+    if is_local:
+        plan.begin()
     # Torch and Ray take seconds to import, which a refusal or a finished sweep should not pay.
     from explorer.sweeps.cluster import Cluster
     from explorer.sweeps.connection import connected
     from explorer.sweeps.worker import Job
 
-    if is_local:
-        plan.begin()
     with connected(address) as scratch:
         from explorer.sweeps.dispatch import Dispatcher
         from explorer.sweeps.planner import Planner
@@ -225,6 +250,6 @@ def _train(plan: _Plan, address: str | None, resources: Resources, tally: Tally)
         if not is_local:
             plan.begin()  # only now can the cluster no longer refuse
         with tally, Writer(plan.store, plan.manifest.sweep_id) as writer:
-            dispatcher = Dispatcher(Planner(plan.shapes), writer, tally, resources.pack_timeout)
+            dispatcher = Dispatcher(Planner(plan.work), writer, tally, resources.pack_timeout)
             job = Job(cluster.device, resources, plan.space.files)
             run_on_tune(dispatcher, cluster, job, scratch)

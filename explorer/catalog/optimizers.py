@@ -1,6 +1,6 @@
 """The optimizers' names and options."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
@@ -37,6 +37,19 @@ class Optimizer(Component):
 
     def at(self, architecture: Architecture) -> Self:
         return self._filled(decay_recurrent=architecture.decays_recurrent)
+
+    @property
+    def rule(self) -> str:
+        """Optimizers with the same rule can share a pack."""
+        return self.name
+
+    def takes(self, option: str) -> bool:
+        """Whether this is an option that can be tuned."""
+        return option in self.option_names() and option not in self.cosmetic
+
+    def checked(self, option: str, value: Any) -> Any:
+        """Return a value as this option holds it, or raise pydantic's error."""
+        return getattr(type(self).model_validate(dict(self) | {option: value}), option)
 
 
 class Sgd(Optimizer):

@@ -11,6 +11,8 @@ from pydantic_core.core_schema import ValidatorFunctionWrapHandler
 
 # Typed as Any because it stands in for a number until `Curve.resolved` supplies one.
 AUTO: Any = "auto"
+# What a curve's keys hold in place of a value that Optuna chose.
+TUNED = "tuned"
 
 
 def rounded(value: float) -> float:

@@ -19,6 +19,7 @@ app.command()(sweeping.sweep)
 app.command()(upkeep.status)
 app.command()(reading.query)
 app.command()(reading.report)
+app.command()(reading.predict)
 app.command()(upkeep.compact)
 app.command("list")(listing.list_components)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from explorer.analysis.settings import LABELS
+from explorer.analysis.labels import LABELS
 from explorer.cli.output import print_table
 
 MAX_ROWS = 24
@@ -13,7 +13,7 @@ MAX_ROWS = 24
 def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame, axis: str) -> None:
     labels = [
         name
-        for name in LABELS
+        for name in LABELS[:-1]
         if name in ("architecture_label", "optimizer_label") or landscapes[name].n_unique() > 1
     ]
     memories = curves[axis].unique().sort().to_list()

@@ -1,17 +1,40 @@
 """Frames as text for people, or as files for programs."""
 
 import io
+import sys
 from collections.abc import Container, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 import polars.selectors as cs
 from rich.cells import cell_len
 
-from explorer.errors import InputError
+from explorer.api.reading import check_output, write_output
+from explorer.errors import InputError, suggest
 
 FORMATS = ("table", "csv", "json", "parquet")
 MAX_TABLE_ROWS = 1000
+
+
+class Destination:
+    """Where a result goes and in which format, checked before the work that makes it."""
+
+    def __init__(self, form: str | None, output: Path | None) -> None:
+        ending = output.suffix[1:].lower() if output else ""
+        self.form = form.lower() if form else ending if ending in FORMATS else "table"
+        if self.form not in FORMATS:
+            raise InputError(f"There is no --format {self.form!r}. {suggest(self.form, FORMATS)}")
+        if self.form == "parquet" and not output and sys.stdout.isatty():
+            raise InputError("Parquet is not text. Add -o FILE.")
+        self._file = check_output(output) if output else None
+
+    def write(self, frame: pl.DataFrame) -> None:
+        if self._file:
+            write_output(self._file, encode(frame, self.form))
+        else:
+            sys.stdout.buffer.write(encode(frame, self.form))
+            sys.stdout.flush()
 
 
 def table_text(

@@ -1,45 +1,68 @@
-"""`explorer query` and `explorer report`."""
+"""`explorer query`, `explorer predict` and `explorer report`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 import explorer
-from explorer.cli.options import Against, AllRevisions, StoreArgument, Target
-from explorer.errors import InputError, suggest
+from explorer.cli.options import (
+    Against,
+    AllRevisions,
+    Format,
+    Output,
+    StoreArgument,
+    Target,
+    Where,
+)
+
+_ADVICE = (
+    *("lr", "lr_lower", "lr_upper", "basin_low", "basin_high", "basin_closed"),
+    *("extrapolation", "holdout_error", "holdout_in_basin", "note"),
+)
 
 
 def query(
     store: StoreArgument,
     sql: Annotated[str, Argument(help="SQL over trials, sensitivity, scaling and the rest.")],
-    form: Annotated[
-        str | None,
-        Option("--format", help="table, csv, json or parquet.", show_default="by -o, else table"),
-    ] = None,
-    output: Annotated[Path | None, Option("--output", "-o", help="Write to this file.")] = None,
+    form: Format = None,
+    output: Output = None,
+    where: Where = None,
     target: Target = None,
     against: Against = None,
     all_revisions: AllRevisions = False,
 ) -> None:
     """Run SQL over a store's trials and measures."""
-    from explorer.api.reading import check_output, write_output
-    from explorer.cli.output import FORMATS, encode
+    from explorer.cli.output import Destination
 
-    ending = output.suffix[1:].lower() if output else ""
-    form = form.lower() if form else ending if ending in FORMATS else "table"
-    if form not in FORMATS:
-        raise InputError(f"There is no --format {form!r}. {suggest(form, FORMATS)}")
-    if form == "parquet" and not output and sys.stdout.isatty():
-        raise InputError("Parquet is not text. Add -o FILE.")
-    file = check_output(output) if output else None
-    result = explorer.query(store, sql, target=target, against=against, all_revisions=all_revisions)
-    if file:
-        write_output(file, encode(result, form))
-    else:
-        sys.stdout.buffer.write(encode(result, form))
-        sys.stdout.flush()
+    Destination(form, output).write(
+        explorer.query(
+            store, sql, where=where, target=target, against=against, all_revisions=all_revisions
+        )
+    )
+
+
+def predict(
+    store: StoreArgument,
+    memory: Annotated[float, Option(help="The memory, or value of --against, to predict for.")],
+    form: Format = None,
+    output: Output = None,
+    where: Where = None,
+    target: Target = None,
+    against: Against = None,
+    all_revisions: AllRevisions = False,
+) -> None:
+    """Recommend an lr for a memory that was not run, from how the basin moves."""
+    from explorer.cli.output import Destination
+
+    destination = Destination(form, output)
+    advice = explorer.predict(
+        store, memory, where=where, target=target, against=against, all_revisions=all_revisions
+    )
+    if destination.form == "table":
+        names = ["task_label", "method_label", *(["memory"] if against else [])]
+        advice = advice.select(*names, *_ADVICE).with_columns(note=advice["note"].fill_null(""))
+    destination.write(advice)
 
 
 def report(
@@ -48,9 +71,7 @@ def report(
         Path | None,
         Option("--output", "-o", help="The file to write.", show_default="reports/STORE.html"),
     ] = None,
-    where: Annotated[
-        str | None, Option(metavar="SQL", help="Keep the trials that meet this condition.")
-    ] = None,
+    where: Where = None,
     target: Target = None,
     against: Against = None,
     all_revisions: AllRevisions = False,

@@ -84,6 +84,8 @@ def _print_dry_run(plan: "DryRun") -> None:
     )
     if plan.unprobed:
         print(f"{plan.unprobed:,} of the stored trials lack a probe")
+    if plan.refining:
+        print(f"Refinement may add up to {plan.refining:,} more, which the estimate leaves out")
     if plan.packs:
         packs, workers = (
             counted(plan.packs, "pack"),
@@ -98,6 +100,7 @@ def _print_dry_run(plan: "DryRun") -> None:
 
 def _print_result(result: "SweepResult") -> None:
     from explorer.cli.findings import print_findings
+    from explorer.cli.output import printable
 
     if not result.ran:
         print(f"All {result.planned:,} trials are already in {result.store}.", file=sys.stderr)
@@ -105,6 +108,8 @@ def _print_result(result: "SweepResult") -> None:
     print(f"Store:  {result.store}")
     if result.report:
         print(f"Report: {result.report}")
+    for warning in result.warnings:
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
     for error, count in list(result.errors.items())[:_SHOWN_ERRORS]:
         print(f"{counted(count, 'trial')} failed: {error}", file=sys.stderr)
     if result.errors:

@@ -27,6 +27,7 @@ def render_page(tables: Tables, title: str) -> str:
         trials=sum(totals.values()),
         totals=totals,
         axis=tables.axis,
+        cautions=tables.cautions,
         where=tables.where,
         target=None if tables.target is None else formats.setting(tables.target),
         tasks=[_task(section) for section in sections(tables)],

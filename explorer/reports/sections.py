@@ -140,7 +140,7 @@ def sections(tables: Tables) -> list[Section]:
 
 
 def _method(row: Row, axis: str) -> str:
-    parts = [row["architecture_label"], row["optimizer_label"], row["training_label"]]
+    parts = [row["method_label"]]
     if axis != "memory" and row["memory"] is not None:
         parts.append(f"memory={formats.setting(row['memory'])}")
     return " · ".join(filter(None, parts))

@@ -13,7 +13,7 @@ from explorer.catalog.tasks import MAX_MEMORY
 from explorer.catalog.values import Count, NonNegative, Positive, Whole, rounded
 from explorer.space.document import Document, Place
 
-_LR = Annotated[Positive, Field(ge=1e-30, le=1e30)]  # float32 must hold it
+LR = Annotated[Positive, Field(ge=1e-30, le=1e30)]  # float32 must hold it
 _MEMORY = Annotated[NonNegative, Field(le=MAX_MEMORY)]
 _SEED = Annotated[Whole, Field(ge=0, lt=2**53)]
 _PER_DECADE = Annotated[Positive, Field(le=1e9)]
@@ -70,7 +70,7 @@ def explain(error: ErrorDetails) -> str:
 
 def read_lrs(document: Document, value: Any) -> Sequence[float]:
     if not isinstance(value, Mapping):
-        return sorted(_numbers(document, _LR, value, ("lr",)))
+        return sorted(_numbers(document, LR, value, ("lr",)))
     bounds = {"per_decade": 3} | document.mapping(
         value, ("lr",), ("min", "max", "per_decade"), "An lr range"
     )
@@ -79,7 +79,7 @@ def read_lrs(document: Document, value: Any) -> Sequence[float]:
             raise document.error(("lr",), f"Add {key!r}, as in {{min: 1e-5, max: 1}}.")
     low, high, per_decade = (
         _number(document, TypeAdapter(kind), bounds[key], ("lr", key))
-        for key, kind in (("min", _LR), ("max", _LR), ("per_decade", _PER_DECADE))
+        for key, kind in (("min", LR), ("max", LR), ("per_decade", _PER_DECADE))
     )
     if low > high:
         raise document.error(("lr", "min"), f"{low:g} is above max, {high:g}. Swap them.")

@@ -47,6 +47,8 @@ def apply_override(document: Document, override: str) -> None:
             return assign(node, place, rest)
         if isinstance(node, str) and place[:1] in _NAMED and len(place) <= 2:
             node = {"name": node}
+        if place == ("refine",) and not isinstance(node, Mapping):
+            node = None  # `true`, which is all the defaults
         if node is not None and not isinstance(node, Mapping):
             raise InputError(f"--set {override}: {place[-1]} has no parts. Set it as a whole.")
         entries = {fold(name): item for name, item in (node or {}).items()}

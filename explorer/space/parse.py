@@ -3,13 +3,14 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 from unicodedata import normalize
 
 from explorer.catalog import CATALOG, FileTask, SettingError, Task
+from explorer.space.adaptive import Tuning, read_refinement, read_tuning
 from explorer.space.axes import LogRange, read_lrs, read_memories, read_seeds
 from explorer.space.document import Document, Place, open_document
 from explorer.space.grids import Grid, read_grids
@@ -24,7 +25,12 @@ _REQUIRED = {
     "architecture": "architecture: [lstm, lru]",
     "optimizer": "optimizer: adam",
 }
-_KEYS = ("name", "task", "memory", "lr", "architecture", "optimizer", "seeds", "training", "probes")
+_KEYS = (
+    *("name", "task", "memory", "lr", "architecture", "optimizer", "seeds", "training"),
+    *("probes", "refine", "tune"),
+)
+# A setting, and where it was written.
+Placed = list[tuple[Any, Place]]
 
 
 def load_space(space: str | Path | Mapping[str, Any], overrides: Overrides = ()) -> SearchSpace:
@@ -48,31 +54,45 @@ def load_space(space: str | Path | Mapping[str, Any], overrides: Overrides = ())
             raise document.error((), "No memory is given. Add one, as in `memory: [8, 32, 128]`.")
         memories = read_memories(document, top["memory"])
     sizes = {kind: sum(grid.size for grid in entries) for kind, entries in grids.items()}
-    _check_size(
-        document, sizes | {"memory": len(memories) or 1, "lr": len(lrs), "seeds": len(seeds)}
-    )
+    sizes |= {"memory": len(memories) or 1, "lr": len(lrs), "seeds": len(seeds)}
+    _check_size(document, sizes)
 
     files: dict[str, bytes] = {}
     declared = {"name": name, **_declared_axes(memories, lrs, seeds)}
-    settings = {}
+    lrs = tuple(dict.fromkeys(lrs))
+    found = {}
     for kind, entries in grids.items():
-        settings[kind], declared[kind] = _expand(document, entries, files)
+        found[kind], declared[kind] = _expand(document, entries, files)
+    refine = tune = None
+    if "refine" in top:
+        refine = read_refinement(document, top["refine"], len(lrs), len(seeds))
+        declared["refine"] = refine.model_dump(exclude_none=True) if refine else []
+    if top.get("tune") is not None:
+        tune = read_tuning(document, top["tune"], [it for it, _ in found["optimizer"]], seeds)
+        declared["tune"] = tune.declared()
+        del sizes["seeds"]
+        _check_size(document, sizes | {"tune": len(seeds) + tune.rounds * tune.seeds})
+    settings = {kind: _distinct(document, placed, tune) for kind, placed in found.items()}
     _check_combinations(document, settings, memories)
-    probes: Iterable[Any] = ()
+    probes: Placed = []
     if top.get("probes") not in (None, []):
         probes, declared["probes"] = _expand(
             document, read_grids(document, "probe", top["probes"]), files
         )
     return SearchSpace(
         name=name,
-        tasks=tuple(settings["task"]),
+        tasks=tuple(it for it, _ in settings["task"]),
         memories=tuple(memories),
-        architectures=tuple(settings["architecture"]),
-        optimizers=tuple(settings["optimizer"]),
-        trainings=tuple(settings["training"]),
-        lrs=tuple(dict.fromkeys(lrs)),
+        architectures=tuple(it for it, _ in settings["architecture"]),
+        optimizers=tuple(
+            (it, tune.study(it, lrs) if tune else None) for it, _ in settings["optimizer"]
+        ),
+        trainings=tuple(it for it, _ in settings["training"]),
+        lrs=lrs,
         seeds=tuple(seeds),
-        probes=tuple(sorted({(probe.name, stage) for probe in probes for stage in probe.stages})),
+        probes=tuple(sorted({(it.name, stage) for it, _ in probes for stage in it.stages})),
+        refine=refine,
+        tune=tune,
         declared={key: declared[key] for key in _KEYS if declared.get(key, []) != []},
         files=files,
     )
@@ -116,12 +136,9 @@ def _declared_axes(
     }
 
 
-def _expand(
-    document: Document, grids: list[Grid], files: dict[str, bytes]
-) -> tuple[dict[Any, Place], Any]:
-    """Return the distinct settings of one kind with their places, and the entries as declared."""
-    places: dict[Any, Place] = {}
-    labels: dict[str, str | None] = {}
+def _expand(document: Document, grids: list[Grid], files: dict[str, bytes]) -> tuple[Placed, Any]:
+    """Return the settings of one kind with their files read, and the entries as declared."""
+    placed: Placed = []
     declared = []
     for grid in grids:
         settings = list(grid.expand(document))
@@ -131,30 +148,38 @@ def _expand(
                 with _refusing(document, grid.place):
                     setting, data = setting.load(document.folder)
                 files[setting.content] = data
-            identity = digest(setting.identity())
-            if identity not in labels:
-                labels[identity], places[setting] = setting.label, grid.place
-            elif labels[identity] != setting.label:
-                raise document.error(
-                    grid.place,
-                    f"The same {setting.name} appears twice, under different labels. A label "
-                    "changes no result: remove one entry, or change an option.",
-                )
-    return places, declared if len(declared) > 1 else declared[0]
+            placed.append((setting, grid.place))
+    return placed, declared if len(declared) > 1 else declared[0]
+
+
+def _distinct(document: Document, placed: Placed, tune: Tuning | None) -> Placed:
+    kept: dict[str, tuple[Any, Place]] = {}
+    for setting, place in placed:
+        study = tune.study(setting, ()) if tune and setting.kind == "optimizer" else None
+        key = digest([setting.identity(), study and study.names])
+        if kept.setdefault(key, (setting, place))[0].label != setting.label:
+            raise document.error(
+                place,
+                f"The same {setting.name} appears twice, under different labels. A label "
+                "changes no result: remove one entry, or change an option.",
+            )
+    return list(kept.values())
 
 
 def _check_combinations(
-    document: Document, settings: dict[str, dict[Any, Place]], memories: Sequence[float]
+    document: Document, settings: dict[str, Placed], memories: Sequence[float]
 ) -> None:
-    architectures = settings["architecture"].items()
-    for (task, place), memory in itertools.product(settings["task"].items(), memories):
+    architectures = settings["architecture"]
+    for (task, place), memory in itertools.product(settings["task"], memories):
         if task.uses_memory:
             with _refusing(document, place):
                 task.check_memory(memory)
             for architecture, architecture_place in architectures:
                 with _refusing(document, architecture_place, f"At memory {memory:g}, "):
                     architecture.at(memory, task).check()
-    for (architecture, place), training in itertools.product(architectures, settings["training"]):
+    for (architecture, place), (training, _) in itertools.product(
+        architectures, settings["training"]
+    ):
         with _refusing(document, place):
             architecture.check_training(training)
 

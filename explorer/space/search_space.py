@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from explorer.catalog import Architecture, Optimizer, Task, Training
+from explorer.space.adaptive import Refinement, Study, Tuning
 from explorer.space.trial import Curve
 
 
@@ -15,12 +16,15 @@ class SearchSpace:
     tasks: tuple[Task, ...]
     memories: tuple[float, ...]
     architectures: tuple[Architecture, ...]
-    optimizers: tuple[Optimizer, ...]
+    # Each with its tuning, if it has one.
+    optimizers: tuple[tuple[Optimizer, Study | None], ...]
     trainings: tuple[Training, ...]
     lrs: tuple[float, ...]
     seeds: tuple[int, ...]
     # Pairs of a probe's name and a stage.
     probes: tuple[tuple[str, str], ...]
+    refine: Refinement | None
+    tune: Tuning | None
     # The search space as plain data, overrides applied: enough to run it again.
     declared: dict[str, Any]
     # The users' data files by content hash. They travel to workers through Ray.
@@ -29,10 +33,10 @@ class SearchSpace:
     def curves(self) -> Iterator[Curve]:
         for task in self.tasks:
             memories = self.memories if task.uses_memory else (None,)
-            for rest in itertools.product(
+            for memory, architecture, (optimizer, study), training in itertools.product(
                 memories, self.architectures, self.optimizers, self.trainings
             ):
-                yield Curve(task, *rest)
+                yield Curve(task, memory, architecture, optimizer, training, study)
 
     def notes(self) -> list[str]:
         """Return warnings about trials that are valid but will not show what the user expects."""

@@ -2,11 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from explorer.catalog import Architecture, Component, Optimizer, Task, Training
+from explorer.catalog.values import TUNED
+from explorer.space.adaptive import Study
 
 
 def digest(value: Any) -> str:
@@ -24,6 +27,9 @@ class Curve:
     architecture: Architecture
     optimizer: Optimizer
     training: Training
+    # If the optimizer is tuned: how, and which round this is; none for the winner.
+    study: Study | None = None
+    round: int | None = None
 
     @property
     def components(self) -> tuple[Component, ...]:
@@ -31,12 +37,39 @@ class Curve:
 
     @cached_property
     def landscape_id(self) -> str:
-        return digest({component.kind: component.identity() for component in self.components})
+        if self.study is None or self.round is not None:
+            return digest(self._identity())
+        return digest(self._identity() | {"rounds": self.study.rounds})
 
     @cached_property
     def id(self) -> str:
-        memory = None if self.memory is None else float(self.memory)
-        return digest({"landscape": self.landscape_id, "memory": memory})
+        if self.round is not None:
+            return digest({"study": self.study_id, "round": self.round})
+        return digest({"landscape": self.landscape_id, "memory": self._memory})
+
+    @cached_property
+    def study_id(self) -> str | None:
+        """What a tuned curve shares with its rounds."""
+        return digest(self._identity() | {"memory": self._memory}) if self.study else None
+
+    @property
+    def _memory(self) -> float | None:
+        return None if self.memory is None else float(self.memory)
+
+    def _identity(self) -> dict[str, Any]:
+        identity: dict[str, Any] = {it.kind: it.identity() for it in self.components}
+        if self.study:
+            for name in self.study.names:
+                identity["optimizer"]["options"].pop(name, None)
+            identity["study"] = self.study.identity()
+        return identity
+
+    def in_round(self, number: int) -> "Curve":
+        return replace(self, round=number)
+
+    def tuned_to(self, setting: Mapping[str, Any]) -> "Curve":
+        values = {name: self.optimizer.checked(name, value) for name, value in setting.items()}
+        return replace(self, optimizer=self.optimizer.model_copy(update=values))
 
     def resolved(self) -> "Curve":
         """Return the curve with a number in place of every `auto`. Ids come from the original."""
@@ -47,18 +80,30 @@ class Curve:
 
     def options(self) -> dict[str, Any]:
         """Return every option and revision under its column's name, as `architecture_hidden`."""
+        if self.study is None:
+            return self._values()
+        study = self.study
+        plan = f"{study.sampler} for {study.objective} #{digest(study.identity())[:6]}"
+        return (
+            self._values()
+            | {f"optimizer_{name}": TUNED for name in study.names}
+            | {"optimizer_tuning": plan}
+            | ({"optimizer_tuning_rounds": study.rounds} if self.round is None else {})
+        )
+
+    def automatic_options(self) -> dict[str, Any]:
+        """Return the value that each `auto` or `tuned` option takes on this curve."""
+        declared = self.options()
+        values = self.resolved()._values()
+        return {name: value for name, value in values.items() if value != declared[name]}
+
+    def _values(self) -> dict[str, Any]:
         return {
             f"{component.kind}_{name}": value
             for component in self.components
             for name, value in (*component, ("revision", component.revision))
             if name != "label"
         }
-
-    def automatic_options(self) -> dict[str, Any]:
-        """Return the value that each `auto` option takes on this curve."""
-        values = self.resolved().options()
-        declared = self.options()
-        return {name: value for name, value in values.items() if value != declared[name]}
 
 
 @dataclass(frozen=True)
@@ -83,6 +128,16 @@ class Trial:
     lr: float
     seed: int
     errand: Errand = Errand()
+    # The round of refinement that asked for it.
+    round: int | None = None
+
+    @property
+    def role(self) -> str:
+        if self.round is not None:
+            return "refine"
+        if self.curve.study is None:
+            return "grid"
+        return "confirm" if self.curve.round is None else "tune"
 
     @property
     def id(self) -> str:

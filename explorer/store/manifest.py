@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from explorer.catalog import Component
 from explorer.space import SearchSpace
+from explorer.space.adaptive import Refinement, Tuning
 from explorer.space.trial import digest
 from explorer.store.schema import FORMAT
 from explorer.version import __version__
@@ -44,16 +45,23 @@ class Manifest(BaseModel):
     seeds: list[int]
     # Labels are not in trial ids, so they live here and can change with no retraining.
     labels: dict[str, Labelled]
+    refine: Refinement | None = None
+    # The lrs that refinement added, by curve. They are filled in when the sweep ends.
+    refined: dict[str, list[float]] = {}
+    tune: Tuning | None = None
+    study_ids: list[str] = []
 
     @classmethod
     def of(cls, space: SearchSpace) -> "Manifest":
-        curve_ids, labels = [], {}
+        curve_ids, study_ids, labels = [], [], {}
         for curve in space.curves():
             curve_ids.append(curve.id)
+            study_ids += [curve.study_id] if curve.study_id else []
             if curve.landscape_id not in labels:
                 labels[curve.landscape_id] = Labelled(**_labels(curve.components))
+        grid = [space.name, sorted(curve_ids), space.lrs, space.seeds]
         return cls(
-            sweep_id=digest([space.name, sorted(curve_ids), space.lrs, space.seeds]),
+            sweep_id=digest([*grid, space.declared["refine"]] if space.refine else grid),
             name=space.name,
             written_at=datetime.now(UTC),
             versions=installed_versions(),
@@ -62,19 +70,43 @@ class Manifest(BaseModel):
             lrs=list(space.lrs),
             seeds=list(space.seeds),
             labels=labels,
+            refine=space.refine,
+            tune=space.tune,
+            study_ids=study_ids,
         )
 
     @property
     def planned(self) -> int:
-        return len(self.curve_ids) * len(self.lrs) * len(self.seeds)
+        """The trials that are known beforehand, which refinement's are not."""
+        rounds = len(self.study_ids) * self.tune.rounds * self.tune.seeds if self.tune else 0
+        return (len(self.curve_ids) * len(self.seeds) + rounds) * len(self.lrs)
+
+    # These are conditions on a row of `trials`, whichever sweep first ran it.
+
+    def in_grid(self) -> pl.Expr:
+        return self._in_curves() & pl.col("lr").is_in(self.lrs)
+
+    def in_rounds(self) -> pl.Expr:
+        if self.tune is None:
+            return pl.lit(False)
+        is_round = (pl.col("role") == "tune") & (pl.col("round") <= self.tune.rounds)
+        return (is_round & pl.col("study_id").is_in(self.study_ids)).fill_null(False)
+
+    def reported(self) -> pl.Expr:
+        """In the grid, or at an lr that refinement added."""
+        if not self.refined:
+            return self.in_grid()
+        added = [{"curve_id": key, "lr": lr} for key, lrs in self.refined.items() for lr in lrs]
+        is_added = pl.struct("curve_id", "lr").is_in(pl.Series(added).implode())
+        return self.in_grid() | (self._in_curves() & is_added)
 
     def covers(self) -> pl.Expr:
-        """Whether a row of `trials` is in this sweep's grid, whichever sweep first ran it."""
-        return (
-            pl.col("curve_id").is_in(self.curve_ids)
-            & pl.col("lr").is_in(self.lrs)
-            & pl.col("seed").is_in(self.seeds)
-        )
+        if self.kind == "import":
+            return pl.col("curve_id").is_in(self.curve_ids)
+        return self.reported() | self.in_rounds() | (pl.col("sweep_id") == self.sweep_id)
+
+    def _in_curves(self) -> pl.Expr:
+        return pl.col("curve_id").is_in(self.curve_ids) & pl.col("seed").is_in(self.seeds)
 
 
 def _labels(components: tuple[Component, ...]) -> dict[str, str | None]:

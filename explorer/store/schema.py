@@ -37,6 +37,8 @@ TRIALS = pl.Schema(
         "versions": pl.String(),  # JSON
         "role": pl.String(),  # grid, refine, tune, confirm or import
         "round": pl.Int64(),
+        "study_id": pl.String(),  # shared by a tuned curve and its rounds
+        "setting": pl.String(),  # JSON: an import's --best-over columns
         "sweep_id": pl.String(),
         "written_at": _TIME,
         "format": pl.Int32(),

@@ -20,7 +20,7 @@ from explorer.store.schema import FORMAT, SCHEMAS
 Result = TypeVar("Result")
 Tables = Mapping[str, pl.DataFrame]
 
-# The columns that are the same for every trial of a curve.
+# The same for every trial of a curve; `role` and `round` only on a tuning round or an import.
 CURVE_COLUMNS = (
     "curve_id",
     "landscape_id",
@@ -30,6 +30,9 @@ CURVE_COLUMNS = (
     "memory",
     "options",
     "resolved",
+    "study_id",
+    "role",
+    "round",
 )
 _READ_ATTEMPTS = 50
 _NAMED_FILES = 5

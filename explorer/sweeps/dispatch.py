@@ -100,6 +100,7 @@ class Dispatcher:
 
     def _finish(self, trials: Sequence[Trial], parts: list[Rows]) -> None:
         self._planner.tell(trials, parts)
+        self._tally.total = self._planner.total
         for rows in parts:
             self._writer.add(rows.tables)
             self._tally.add(rows.statuses, rows.error, self._planner.share_left)

@@ -3,14 +3,15 @@
 import itertools
 import logging
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from explorer.space import Trial
-from explorer.sweeps.missing import Shape
+from explorer.sweeps.missing import Work
+from explorer.sweeps.orders import Shape
 from explorer.sweeps.planner import Capacity, Planner
 from explorer.sweeps.resources import Resources, local_cpus, local_gpus
 from explorer.training.cost import estimate_cost, free_bytes, pack_budget
@@ -21,13 +22,13 @@ SAMPLES = 3
 SAMPLE_SECONDS = 0.3
 
 
-def forecast(shapes: Sequence[Shape], resources: Resources) -> tuple[int, Capacity, float]:
+def forecast(work: Work, resources: Resources) -> tuple[int, Capacity, float]:
     """Return the number of packs, what they were cut for, and the seconds of training."""
     gpus = local_gpus()
     device = resources.choose_device(gpus)
     workers = resources.limited(resources.slots(device, {"CPU": local_cpus(), "GPU": gpus}))
     capacity = Capacity(workers, device, pack_budget(device, resources.gpus_per_worker))
-    packs = list(Planner(shapes).forecast(capacity))
+    packs = list(Planner(work).forecast(capacity))
     largest, free = max(cost.bytes(1, 1) for _, cost, _ in packs), free_bytes(device)
     if largest > free:
         logging.getLogger("explorer").warning(
@@ -41,7 +42,8 @@ def forecast(shapes: Sequence[Shape], resources: Resources) -> tuple[int, Capaci
     torch.set_num_threads(1)
     try:
         ratios = {
-            i: _slowness(packs[i][0], packs[i][2], device, resources.kernels) for i in set(points)
+            i: _slowness(packs[i][0], packs[i][2], work.space.files, device, resources.kernels)
+            for i in set(points)
         }
     finally:
         torch.set_num_threads(threads)
@@ -49,9 +51,11 @@ def forecast(shapes: Sequence[Shape], resources: Resources) -> tuple[int, Capaci
     return len(packs), capacity, float(modelled * statistics.mean(ratios[i] for i in points))
 
 
-def _slowness(shape: Shape, size: int, device: str, kernels: str) -> float:
+def _slowness(
+    shape: Shape, size: int, files: Mapping[str, bytes], device: str, kernels: str
+) -> float:
     """The measured time of some steps of a pack, over the cost model's time for them."""
-    files, curve = shape.space.files, shape.curves[0]
+    curve = shape.curve
     step_seconds = estimate_cost(curve, files).seconds(size) / curve.training.steps
     if device == "cpu" and step_seconds > 5 * SAMPLE_SECONDS:
         return 1.0

@@ -1,77 +1,83 @@
-"""The work that a store lacks, grouped by the shape that lets trials share a pack."""
+"""The work that a store lacks. A trial that failed counts as missing, so it is tried again."""
 
-from collections import defaultdict
+import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
 from explorer.catalog import PROBES
-from explorer.space import Curve, Errand, SearchSpace, Trial
+from explorer.space import Curve, Errand, SearchSpace
 from explorer.store import Manifest, Store
+from explorer.sweeps.courses import RESULT, Course
+from explorer.sweeps.orders import Order, Shape, shapes_of
 
 
-@dataclass
-class Shape:
-    """Curves that differ only in their optimizer's numbers. Trials are built only when needed."""
-
+@dataclass(frozen=True)
+class Work:
     space: SearchSpace
-    errand: Errand
-    curves: list[Curve] = field(default_factory=list)
-    # Stored (lr, seed) pairs by curve: the ones to skip or, if only probes are wanted, to run.
-    listed: dict[str, pl.Series] = field(default_factory=dict)
-    missing: int = 0
+    # What can be trained now.
+    shapes: list[Shape]
+    # The curves that are tuned or refined, which ask for more as their results come in.
+    courses: list[Course]
+    # How many of the manifest's planned trials have a result.
+    stored: int
 
     @property
-    def trials_per_seed(self) -> int:
-        return -(-self.missing // len(self.space.seeds))
-
-    def add(self, curve: Curve, listed: pl.Series | None, missing: int) -> None:
-        self.curves.append(curve)
-        self.missing += missing
-        if listed is not None:
-            self.listed[curve.id] = listed
-
-    def trials(self) -> Iterator[Trial]:
-        """Seed by seed, because trials of one seed share their data."""
-        listed = {key: set(rows.struct.unnest().iter_rows()) for key, rows in self.listed.items()}
-        for seed in self.space.seeds:
-            for curve in self.curves:
-                pairs = listed.get(curve.id, ())
-                for lr in self.space.lrs:
-                    if ((lr, seed) in pairs) == self.errand.stored:
-                        yield Trial(curve, lr, seed, self.errand)
+    def refined(self) -> dict[str, list[float]]:
+        return {it.curve.id: sorted(it.refined) for it in self.courses if it.refined}
 
 
-def missing_shapes(space: SearchSpace, manifest: Manifest, store: Store) -> list[Shape]:
-    """A trial that failed counts as missing, so the next run tries it again."""
-    whole = len(space.lrs) * len(space.seeds)
-    results = store.trials().filter(manifest.covers() & (pl.col("status") != "failed"))
-    done = results.group_by("curve_id").agg(rows=pl.struct("lr", "seed")).collect()
-    is_whole = pl.col("rows").list.len() == whole
+def missing_work(space: SearchSpace, manifest: Manifest, store: Store) -> Work:
+    results = store.trials().filter(pl.col("status") != "failed")
+    planned = results.filter(manifest.in_grid() | manifest.in_rounds())
+    done = planned.group_by("curve_id").agg(rows=pl.struct("lr", "seed")).collect()
+    is_whole = pl.col("rows").list.len() == len(space.lrs) * len(space.seeds)
     finished = set(done.filter(is_whole)["curve_id"])
     begun = dict(zip(*done.filter(~is_whole), strict=True))
-    unprobed = _unprobed(results, space, store) if space.probes else {}
-    shapes: dict[object, Shape] = {}
+    stored = _stored_results(results, manifest) if space.refine or space.tune else {}
+    settings = _tuned_settings(store) if space.tune else {}
 
-    def shape_of(curve: Curve, errand: Errand) -> Shape:
-        key = curve.task, curve.memory, curve.architecture, curve.optimizer.name, curve.training
-        return shapes.setdefault((key, errand), Shape(space, errand))
-
+    orders, courses, curves = [], [], {}
     for curve in space.curves():
-        if curve.id not in finished:
-            rows = begun.get(curve.id)
-            missing = whole - (0 if rows is None else len(rows))
-            shape_of(curve, Errand(space.probes)).add(curve, rows, missing)
-        for errand, rows in unprobed.get(curve.id, ()):
-            shape_of(curve, errand).add(curve, rows, len(rows))
-    return list(shapes.values())
+        if space.refine or curve.study:
+            courses.append(course := Course(curve, space, stored, settings))
+            orders += [course.order] if course.order else []
+            curve = course.curve
+        elif curve.id not in finished:
+            errand = Errand(space.probes)
+            orders.append(Order(curve, space.lrs, space.seeds, errand, begun.get(curve.id)))
+        curves[curve.id] = curve
+    work = Work(space, [], courses, int(done["rows"].list.len().sum()))
+    if space.probes:
+        reported = manifest.model_copy(update={"refined": work.refined}).reported()
+        orders += _unprobed(results.filter(reported), space, store, curves)
+    work.shapes.extend(shapes_of(orders))
+    return work
+
+
+def _stored_results(results: pl.LazyFrame, manifest: Manifest) -> dict[str, pl.Series]:
+    own = results.filter(pl.col("curve_id").is_in(manifest.curve_ids) | manifest.in_rounds())
+    return dict(zip(*own.group_by("curve_id").agg(rows=RESULT).collect(), strict=True))
+
+
+def _tuned_settings(store: Store) -> dict[str, dict[str, Any]]:
+    curves = store.curves().drop_nulls("study_id").select("curve_id", "options", "resolved")
+    return {
+        curve_id: {
+            name.removeprefix("optimizer_"): value
+            for name, value in json.loads(resolved).items()
+            if json.loads(options)[name] == "tuned"
+        }
+        for curve_id, options, resolved in curves.iter_rows()
+    }
 
 
 def _unprobed(
-    results: pl.LazyFrame, space: SearchSpace, store: Store
-) -> dict[str, list[tuple[Errand, pl.Series]]]:
-    """The stored trials that lack a probe, by curve. One that diverged has no end to measure."""
+    results: pl.LazyFrame, space: SearchSpace, store: Store, curves: dict[str, Curve]
+) -> Iterator[Order]:
+    """The stored trials that lack a probe. One that diverged has no end to measure."""
     wanted = pl.LazyFrame(
         [
             (index, name, PROBES[name].revision, stage == "end")
@@ -94,7 +100,7 @@ def _unprobed(
         .agg(rows=pl.struct("lr", "seed"))
         .collect()
     )
-    found = defaultdict(list)
-    for curve_id, indices, rows in zip(*lacking, strict=True):
-        found[curve_id].append((Errand(tuple(space.probes[i] for i in indices), stored=True), rows))
-    return found
+    for curve_id, indices, rows in zip(*lacking.sort("curve_id"), strict=True):
+        errand = Errand(tuple(space.probes[i] for i in indices), stored=True)
+        lrs = tuple(rows.struct.field("lr").unique().sort())
+        yield Order(curves[curve_id], lrs, space.seeds, errand, rows)

@@ -3,11 +3,12 @@
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from explorer.space import Trial
-from explorer.sweeps.missing import Shape
+from explorer.sweeps.missing import Work
+from explorer.sweeps.orders import Shape, shape_key, shapes_of
 from explorer.sweeps.rows import Rows
 from explorer.training.cost import Cost, estimate_cost
 
@@ -35,35 +36,52 @@ class Capacity:
 class _Queue:
     shape: Shape
     cost: Cost
-    left: int
-    trials: Iterator[Trial]
+    trials_per_seed: int
+    left: int = 0
+    waiting: deque[Iterator[Trial]] = field(default_factory=deque)
     has_failed: bool = False
+
+    def take(self, count: int) -> list[Trial]:
+        self.left -= count
+        taken: list[Trial] = []
+        while True:
+            taken += itertools.islice(self.waiting[0], count - len(taken))
+            if len(taken) == count:
+                return taken
+            self.waiting.popleft()
 
 
 class Planner:
     """Slow trials go first, and packs shrink towards the end, so that workers finish together."""
 
-    def __init__(self, shapes: Sequence[Shape]) -> None:
-        queues = (
-            _Queue(
-                shape,
-                estimate_cost(shape.curves[0], shape.space.files, shape.errand),
-                shape.missing,
-                shape.trials(),
-            )
-            for shape in shapes
-        )
-        self._queues = deque(sorted(queues, key=lambda queue: -queue.cost.trial_seconds))
-        self._seconds_left = sum(queue.left * queue.cost.trial_seconds for queue in self._queues)
-        self._seconds = self._seconds_left
-        self._seconds_done = 0.0
-        self._queue_of = {
-            (curve.id, queue.shape.errand): queue
-            for queue in self._queues
-            for curve in queue.shape.curves
-        }
+    def __init__(self, work: Work) -> None:
+        self._files = work.space.files
+        self._queue_of: dict[Hashable, _Queue] = {}
+        self._queues: deque[_Queue] = deque()
+        self._seconds = self._seconds_left = self._seconds_done = 0.0
+        # Trials handed out or waiting, which grow in number as the courses go on.
+        self.total = 0
+        self._add(work.shapes)
+        self._course_of = {it.order.curve.id: it for it in work.courses if it.order}
         # Counted only while nothing has succeeded.
         self._failed_packs: int | None = 0
+
+    def _add(self, shapes: Sequence[Shape]) -> None:
+        for shape in shapes:
+            key, size = shape_key(shape.curve, shape.errand), shape.size
+            if key not in self._queue_of:
+                cost = estimate_cost(shape.curve, self._files, shape.errand)
+                self._queue_of[key] = _Queue(shape, cost, -(-size // len(shape.orders[0].seeds)))
+            queue = self._queue_of[key]
+            if not queue.left:
+                self._queues.append(queue)
+            queue.waiting.append(shape.trials())
+            queue.left, self.total = queue.left + size, self.total + size
+            self._seconds += size * queue.cost.trial_seconds
+            self._seconds_left += size * queue.cost.trial_seconds
+        self._queues = deque(
+            sorted(self._queues, key=lambda queue: (queue.has_failed, -queue.cost.trial_seconds))
+        )
 
     @property
     def share_left(self) -> float:
@@ -78,11 +96,13 @@ class Planner:
 
     def seconds_of(self, pack: Sequence[Trial]) -> float:
         """The estimated time on one core."""
-        return self._queue_of[pack[0].curve.id, pack[0].errand].cost.seconds(len(pack))
+        return self._queue_of[shape_key(pack[0].curve, pack[0].errand)].cost.seconds(len(pack))
 
     def tell(self, pack: Sequence[Trial], parts: Sequence[Rows]) -> None:
         """Take note of a finished pack."""
-        queue = self._queue_of[pack[0].curve.id, pack[0].errand]
+        queue = self._queue_of[shape_key(pack[0].curve, pack[0].errand)]
+        if self._course_of:
+            self._follow_courses(parts)
         self._seconds_done += len(pack) * queue.cost.trial_seconds
         if self._failed_packs is None or any(rows.error is None for rows in parts):
             self._failed_packs = None
@@ -92,6 +112,16 @@ class Planner:
         if queue in self._queues:
             self._queues.remove(queue)
             self._queues.append(queue)
+
+    def _follow_courses(self, parts: Sequence[Rows]) -> None:
+        orders = []
+        for rows in (part.tables["trials"] for part in parts if "trials" in part.tables):
+            for (curve_id,), own in rows.group_by("curve_id", maintain_order=True):
+                if (course := self._course_of.get(curve_id)) and (order := course.take(own)):
+                    self._course_of[order.curve.id] = course
+                    orders.append(order)
+        if orders:
+            self._add(shapes_of(orders))
 
     @property
     def has_work(self) -> bool:
@@ -103,11 +133,11 @@ class Planner:
             return []
         queue = self._queues[0]
         size = _pack_size(queue, queue.left, self._seconds_left, capacity)
-        queue.left -= size
+        pack = queue.take(size)
         self._seconds_left -= size * queue.cost.trial_seconds
         if not queue.left:
             self._queues.popleft()
-        return list(itertools.islice(queue.trials, size))
+        return pack
 
     def forecast(self, capacity: Capacity) -> Iterator[tuple[Shape, Cost, int]]:
         """Yield the size of each pack that `next_pack` would cut, without building its trials."""
@@ -121,7 +151,7 @@ class Planner:
 
 
 def _pack_size(queue: _Queue, left: int, seconds_left: float, capacity: Capacity) -> int:
-    cost, shape = queue.cost, queue.shape
+    cost = queue.cost
     # One worker's fair share of all that is left, in trials of this shape.
     share = max(seconds_left / cost.trial_seconds, left) / capacity.workers
     if capacity.device == "cuda":
@@ -133,6 +163,6 @@ def _pack_size(queue: _Queue, left: int, seconds_left: float, capacity: Capacity
         # Below a few times the fixed cost, splitting the last packs would gain nothing.
         worthwhile = max(share, OVERHEAD * efficient)
         wanted = min(max(efficient / 2, min(efficient, brief, share / 2)), worthwhile)
-    fitting = cost.trials_within(capacity.pack_bytes, shape.trials_per_seed)
+    fitting = cost.trials_within(capacity.pack_bytes, queue.trials_per_seed)
     size = min(math.ceil(wanted), fitting, LARGEST_PACK)
     return math.ceil(left / math.ceil(left / size))  # even packs, with no small one at the end

@@ -56,7 +56,7 @@ class Tally:
             f"{done:,}/{self.total:,} trials · {self.statuses['diverged']:,} diverged · "
             f"{self.statuses['failed']:,} failed · {done / elapsed:,.1f}/s · {clock}"
         )
-        self._bar.update(self._task, completed=done, description=line)
+        self._bar.update(self._task, completed=done, total=self.total, description=line)
         if not self._live and (now - self._logged > LOG_SECONDS or done == self.total):
             self._logged = now
             self._console.print(line, highlight=False, soft_wrap=True)

@@ -50,13 +50,15 @@ def _settings(trials: Sequence[Trial], hidden: int | None = None) -> pl.DataFram
     curves = {trial.curve.id: trial.curve for trial in trials}
     described = pl.DataFrame(
         [_describe(curve, hidden) for curve in curves.values()],
-        schema_overrides={"memory": pl.Float64},
+        schema_overrides={"memory": pl.Float64, "study_id": pl.String},
     )
     own = {
         "trial_id": [trial.id for trial in trials],
         "curve_id": [trial.curve.id for trial in trials],
         "lr": [trial.lr for trial in trials],
         "seed": [trial.seed for trial in trials],
+        "role": [trial.role for trial in trials],
+        "round": pl.Series([trial.round or trial.curve.round for trial in trials], dtype=pl.Int64),
     }
     return pl.DataFrame(own).join(described, on="curve_id", maintain_order="left")
 
@@ -75,7 +77,7 @@ def _describe(curve: Curve, hidden: int | None) -> dict[str, Any]:
         "options": json.dumps(curve.options()),
         "resolved": json.dumps(resolved),
         "versions": _versions(),
-        "role": "grid",
+        "study_id": curve.study_id,
     }
 
 

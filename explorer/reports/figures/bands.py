@@ -2,7 +2,7 @@
 
 import math
 
-from explorer.analysis.measures import BLOW_UP
+from explorer.analysis.walking import BLOW_UP
 from explorer.reports import formats
 from explorer.reports.sections import Curve, Section
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import altair as alt
 
-from explorer.analysis.measures import BLOW_UP
+from explorer.analysis.walking import BLOW_UP
 from explorer.reports import formats
 from explorer.reports.figures import axes, panels
 from explorer.reports.figures.style import CROSS, INK, MUTED, all_failed, layer, styled, top_legend

@@ -1,0 +1,130 @@
+"""What refinement saves, how often a prediction lands in the basin, and what tuning gains.
+
+python -m benchmarks.adaptive [refinement] [prediction] [tuning] [intervals]
+"""
+
+import sys
+import tempfile
+
+import polars as pl
+
+import explorer
+from explorer.space import load_space
+from tests.noisy import TRUE_SLOPES, calibration, noisy_tables, true_width
+
+QUICKSTART = load_space("quickstart").declared
+COARSE = {"lr": {"min": 1e-6, "max": 10, "per_decade": 1}, "refine": {"min_lr": 1e-6, "max_lr": 10}}
+ENDS = ["basin_low", "basin_high", "edge_lr"]
+_LINEAR = ["linear_rnn", "block_diagonal", "complex_diagonal", "lru"]
+BACK_TESTS = [
+    QUICKSTART | COARSE,
+    QUICKSTART
+    | COARSE
+    | {
+        "task": "teacher_student",
+        "memory": [2, 4, 8, 32],
+        "architecture": [{"name": name, "hidden": 16} for name in _LINEAR],
+        "optimizer": ["sgd", "adam", "lion"],
+    },
+    COARSE
+    | {
+        "task": {"name": "copy", "items": 2, "symbols": 4},
+        "memory": [2, 4, 8, 32],
+        "architecture": [
+            {"name": "lru", "hidden": 16},
+            {"name": "gru", "hidden": 16, "init": "chrono"},
+            {"name": "lstm", "hidden": 16, "init": "chrono"},
+        ],
+        "optimizer": ["adam", {"name": "sgd", "clip": 1}],
+    },
+]
+
+
+def sweep(space: dict, store: str) -> explorer.SweepResult:
+    return explorer.sweep(space, store=store, device="cpu", report=False, progress=False)
+
+
+def refinement(store: str) -> None:
+    refined = sweep(QUICKSTART | COARSE, store)
+    dense = sweep(QUICKSTART | {"lr": COARSE["lr"] | {"per_decade": 20}}, store)
+    both = refined.sensitivity.join(dense.sensitivity, on="curve_id")
+    agreed = total = 0
+    for name in ENDS:
+        ours, theirs = pl.col(name), pl.col(f"{name}_right")
+        # An end that only one side has counts as a disagreement.
+        ends = both.filter(ours.is_not_null() | theirs.is_not_null())
+        near = ends.filter((ours / theirs).log10().abs() <= 0.1 + 1e-9).height
+        agreed, total = agreed + near, total + ends.height
+        print(f"refinement, {name}: {near} of {ends.height} within 0.1 decades")
+    print(
+        f"refinement: {agreed} of {total} ({agreed / total:.0%}), with {refined.planned:,} trials "
+        f"against {dense.planned:,} ({refined.planned / dense.planned:.0%})"
+    )
+
+
+def prediction(store: str) -> None:
+    """Fit on all memories but the longest, which is four times the next."""
+    scored = []
+    for space in BACK_TESTS:
+        curves, (*_, last, longest) = sweep(space, store).sensitivity, space["memory"]
+        lrs = curves.filter(memory=last).select("landscape_id", reused="best_lr")
+        own = ", ".join(f"'{key}'" for key in curves.filter(pl.col("memory") < longest)["curve_id"])
+        advice = explorer.predict(store, longest, where=f"curve_id IN ({own})")
+        measured = curves.filter("learned", memory=longest).join(lrs, on="landscape_id")
+        measured = measured.join(advice.select("landscape_id", "lr"), on="landscape_id")
+        inside = pl.col("lr", "reused").is_between("basin_low", "basin_high").fill_null(False)
+        scored.append(measured.select(inside, declined=pl.col("lr").is_null()))
+    rows = pl.concat(scored)
+    print(
+        f"prediction: of {rows.height} landscapes that still have a basin, {rows['lr'].sum()} hold "
+        f"the predicted lr ({rows['declined'].sum()} declined, counted as misses), and "
+        f"{rows['reused'].sum()} the last best lr"
+    )
+
+
+def tuning(store: str) -> None:
+    ranges = {
+        "clip": {"min": 0.01, "max": 100},
+        "momentum": {"min": 0, "max": 0.95},
+        "noise_decay": {"min": 0, "max": 1},  # has no effect, since there is no noise
+    }
+    plain = {"name": "sgd", "clip": "none", "momentum": 0, "noise_decay": 0.55}
+    space = QUICKSTART | {
+        "memory": [8, 32],
+        "lr": {"min": 1e-6, "max": 100, "per_decade": 3},
+        "architecture": {"name": "complex_diagonal", "hidden": 16},
+        "optimizer": ["sgd", plain],
+        "seeds": 5,
+        "tune": {"objective": "basin_width", "ranges": ranges},
+    }
+    shown = "memory", "optimizer_label", "^basin_width.*$", "optimizer_clip", "optimizer_momentum"
+    for row in sweep(space, store).sensitivity.select(shown).rows():
+        print("tuning:", *row)
+    sql = "SELECT memory, setting, importance, objective_importance FROM importance"
+    for row in explorer.query(store, sql).rows():
+        print("importance:", *row)
+
+
+def intervals(store: str) -> None:
+    for seeds, noise in (5, 0.05), (5, 0.15), (5, 0.3), (3, 0.15), (15, 0.15):
+        found = noisy_tables(
+            f"{store}/{seeds}-{noise}", 200, seeds, noise, optimizer=["sgd", "adam"]
+        )
+        curves = found.sensitivity.drop_nulls("basin_width_upper")
+        rows = {"basin_width": (curves, true_width(curves["memory"].to_numpy()))}
+        rows |= {name: (found.scaling.drop_nulls(name), it) for name, it in TRUE_SLOPES.items()}
+        figures = [
+            "{} {:.0%} {:.2f}×".format(name, *calibration(table, name, truth))
+            for name, (table, truth) in rows.items()
+        ]
+        for name in ("basin_width", "best_loss"):
+            wrong = (found.comparison[f"{name}_verdict"] != "no clear difference").mean()
+            figures.append(f"false {name} {wrong:.1%}")
+        print(f"intervals, {seeds} seeds, noise {noise}:", "; ".join(figures), flush=True)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (refinement, prediction, tuning, intervals)}
+    with tempfile.TemporaryDirectory() as folder:
+        for part in sys.argv[1:] or parts:
+            parts[part](folder)

@@ -1,0 +1,116 @@
+"""Two methods on the same task and memory: how they differ, and whether that is clear."""
+
+import numpy as np
+import polars as pl
+
+from explorer.analysis.intervals import Z, interval
+from explorer.analysis.measures import Measures
+from explorer.analysis.resampling import MIN_SEEDS
+from explorer.errors import InputError
+
+MAX_PAIRS = 1_000_000
+UNCLEAR, UNKNOWN = "no clear difference", "too few seeds"
+_CHUNK = 20_000
+_CARRIED = ("curve_id", "method_label", "basin_width", "best_loss", "column")
+_PRIVATE = ("order", "basin_width_grid", "is_open", "column", "seeds")
+
+
+def comparison(curves: pl.DataFrame, measures: Measures, shared: list[str]) -> pl.DataFrame:
+    """A row for each two curves that agree in the `shared` columns, in the order of `curves`.
+
+    Differences are a − b, in the units given. Curves with the same seeds are resampled together,
+    so a teacher that is hard for both counts against neither.
+    """
+    sides = curves.drop_nulls("best_loss").select(
+        *shared,
+        *_CARRIED,
+        "basin_width_grid",
+        "seeds",
+        "sign",
+        order=pl.int_range(pl.len()),
+        is_open=pl.col("basin_low_open") | pl.col("basin_high_open"),
+    )
+    sizes = sides.group_by(*shared, "sign").len()["len"].cast(pl.Int64)
+    if (count := (sizes * (sizes - 1) // 2).sum()) > MAX_PAIRS:
+        raise InputError(
+            f"`comparison` would have {count:,} rows, over the limit of {MAX_PAIRS:,}. "
+            "Choose fewer methods with --where."
+        )
+    a, b = (
+        sides.rename({name: f"{name}_{side}" for name in {*_CARRIED, *_PRIVATE}}) for side in "ab"
+    )
+    pairs = (
+        a.join(b, on=[*shared, "sign"], nulls_equal=True)
+        .filter(pl.col("order_a") < pl.col("order_b"))
+        .sort("order_a", "order_b")
+    )
+    parts = [_compared(part, measures) for part in pairs.iter_slices(_CHUNK)]
+    return pl.concat(parts or [_compared(pairs, measures)]).drop(
+        "sign", *(f"{name}_{side}" for name in _PRIVATE for side in "ab")
+    )
+
+
+def _compared(pairs: pl.DataFrame, measures: Measures) -> pl.DataFrame:
+    sign = pl.col("sign")
+    pairs = pairs.with_columns(pl.col("best_loss_a", "best_loss_b") * sign)
+    grid = (pairs["basin_width_grid_a"] + pairs["basin_width_grid_b"]).to_numpy()
+    pairs = pairs.with_columns(
+        *_difference(pairs, measures, "basin_width", grid, np.ones(pairs.height)),
+        *_difference(
+            pairs, measures, "best_loss", np.zeros(pairs.height), pairs["sign"].to_numpy()
+        ),
+    )
+    # An open basin may be wider than it looks by any amount.
+    pairs = pairs.with_columns(
+        basin_width_difference_lower=pl.when(~pl.col("is_open_b")).then(
+            "basin_width_difference_lower"
+        ),
+        basin_width_difference_upper=pl.when(~pl.col("is_open_a")).then(
+            "basin_width_difference_upper"
+        ),
+    )
+    return pairs.with_columns(
+        basin_width_verdict=_verdict("basin_width", pl.lit(1), "wider"),
+        best_loss_verdict=_verdict("best_loss", -sign, "better"),
+    )
+
+
+def _difference(
+    pairs: pl.DataFrame, measures: Measures, name: str, grid: np.ndarray, sign: np.ndarray
+) -> list[pl.Series]:
+    from scipy.special import stdtrit  # slow to import, and most queries compare nothing
+
+    known = (pairs["column_a"].is_not_null() & pairs["column_b"].is_not_null()).to_numpy()
+    a, b = (pairs[f"column_{side}"].filter(known).to_numpy() for side in "ab")
+    estimate = (pairs[f"{name}_a"] - pairs[f"{name}_b"]).to_numpy()
+    lower, upper = np.full((2, pairs.height), np.nan)
+    with np.errstate(invalid="ignore"):
+        again = (measures.resamples[name][:, a] - measures.resamples[name][:, b]) * sign[known]
+    if name == "best_loss":
+        # With no grid term to steady it, a variance from few seeds needs Student's t: with 3
+        # seeds, 1.96 called equal methods different 14% of the time.
+        seeds = np.minimum(pairs["seeds_a"].to_numpy(), pairs["seeds_b"].to_numpy())[known]
+        stretch = stdtrit(np.maximum(seeds, MIN_SEEDS) - 1, 0.975) / Z
+    else:
+        stretch = 1.0
+    lower[known], upper[known] = interval(estimate[known], again * stretch, grid[known])
+    # One side diverged at every lr, in every resample.
+    certain = known.copy()
+    certain[known] = np.isinf(estimate[known]) & (again == estimate[known]).all(0)
+    lower[certain] = upper[certain] = estimate[certain]
+    ends = {"": estimate, "_lower": lower, "_upper": upper}
+    return [pl.Series(f"{name}_difference{end}", v, nan_to_null=True) for end, v in ends.items()]
+
+
+def _verdict(name: str, wanted: pl.Expr, word: str) -> pl.Expr:
+    lower, upper = pl.col(f"{name}_difference_lower"), pl.col(f"{name}_difference_upper")
+    leader = pl.when(lower > 0).then(wanted).when(upper < 0).then(-wanted)
+    return (
+        pl.when(pl.col("column_a").is_null() | pl.col("column_b").is_null())
+        .then(pl.lit(UNKNOWN))
+        .when(leader > 0)
+        .then(pl.lit(f"a is {word}"))
+        .when(leader < 0)
+        .then(pl.lit(f"b is {word}"))
+        .otherwise(pl.lit(UNCLEAR))
+    )

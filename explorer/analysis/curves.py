@@ -1,0 +1,76 @@
+"""A set of trials worked into curves, with losses signed so that lower is better."""
+
+from functools import cached_property
+
+import polars as pl
+
+from explorer.analysis import measures, points
+from explorer.analysis.measures import Measures
+from explorer.analysis.resampling import blocks
+from explorer.analysis.selection import Selection
+
+_COUNTS = ("completed", "diverged", "failed")
+
+
+class Curves:
+    def __init__(self, selection: Selection, chosen: pl.Expr) -> None:
+        self._selection = selection
+        trials = selection.trials.filter(chosen).select(
+            *points.NEEDED, "setting", declared=selection.is_declared()
+        )
+        self._results = points.results(trials, selection.readings)
+        self._references = points.references(self._results)
+
+    @cached_property
+    def points(self) -> pl.DataFrame:
+        return points.points(self._results, self._references)
+
+    @cached_property
+    def measures(self) -> Measures:
+        return Measures.of(list(blocks(self._results, self._references)))
+
+    @cached_property
+    def frame(self) -> pl.DataFrame:
+        """A row for each curve with a trial: all that is known of it, and the axis as `at`."""
+        selection = self._selection
+        counts = self.points.group_by("curve_id").agg(
+            pl.len().cast(pl.Int64).alias("lrs"), pl.col(*_COUNTS).sum()
+        )
+        at_best = self.points.select(
+            "curve_id", "share_learned", lowest_lr="lr", best_setting="setting"
+        )
+        keys = selection.curves.select(
+            "curve_id", "landscape_id", "task", at=pl.col(selection.axis).cast(pl.Float64)
+        )
+        return (
+            keys.join(counts, on="curve_id", maintain_order="left")
+            .join(selection.readings.drop("bins"), on="curve_id", maintain_order="left")
+            .join(self._references, on="curve_id", how="left", maintain_order="left")
+            .join(self.measures.frame, on="curve_id", how="left", maintain_order="left")
+            .join(at_best, on=["curve_id", "lowest_lr"], how="left", maintain_order="left")
+        )
+
+    def shown_measures(self) -> pl.DataFrame:
+        """The public columns of `frame`, with scores as they were given."""
+        shown = self.frame.select(
+            "curve_id",
+            *measures.COLUMNS,
+            "share_learned",
+            *points.REFERENCES,
+            *("parameters", "seeds", "lrs", *_COUNTS),
+            *measures.BOUNDS,
+            *("interval_note", "best_setting", "sign"),
+        )
+        bounds = "best_loss_lower", "best_loss_upper"
+        return points.as_given(shown, bounds, also=("best_loss", *points.REFERENCES))
+
+    def shown_points(self) -> pl.DataFrame:
+        basins = self.frame.select("curve_id", "basin_low", "basin_high", "sign")
+        inside = pl.col("lr").is_between("basin_low", "basin_high") & pl.col("loss").is_not_null()
+        shown = (
+            self.points.join(basins, on="curve_id", maintain_order="left")
+            .with_columns(in_basin=inside.fill_null(False))
+            .drop("basin_low", "basin_high")
+        )
+        extremes = "lowest_loss", "highest_loss"
+        return points.as_given(shown, extremes, also=("loss", *points.REFERENCES))

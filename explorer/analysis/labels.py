@@ -1,0 +1,86 @@
+"""The labels that tell settings apart. Two different settings never share one."""
+
+from collections import defaultdict
+from typing import Any
+
+import polars as pl
+
+from explorer.analysis.settings import COSMETIC, NAMES, as_text
+from explorer.catalog import CATALOG
+from explorer.store import Manifest
+
+LABELS = (*(f"{kind}_label" for kind in CATALOG), "method_label")
+_NOT_OPTIONS = frozenset({"curve_id", "landscape_id", *NAMES, "memory", *LABELS, *COSMETIC})
+
+
+def with_labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.DataFrame:
+    """Name each component: its latest label or its name, plus the options that set it apart."""
+    given = {key: labels for manifest in manifests for key, labels in manifest.labels.items()}
+    readable = _with_file_names(keys)
+    options = [name for name in keys.columns if name not in _NOT_OPTIONS and name != axis]
+    is_tuned = keys.get_column("optimizer_tuning", default=None)
+    found = {}
+    for kind in CATALOG:
+        columns = [name for name in options if name.startswith(f"{kind}_")]
+        names = keys[kind].fill_null("") if kind in NAMES else [""] * keys.height
+        rows = pl.DataFrame([pl.Series("", names, pl.String), *readable[columns]]).rows()
+        stems = {row: row[0] for row in rows}
+        for row, landscape_id in zip(rows, keys["landscape_id"], strict=True):
+            stems[row] = getattr(given.get(landscape_id), kind, None) or stems[row]
+        if kind == "optimizer" and is_tuned is not None:
+            tuned = {row for row, plan in zip(rows, is_tuned, strict=True) if plan}
+            stems |= {row: f"tuned {stems[row]}" for row in tuned}
+        labels = _distinct_labels(
+            stems, [kind, *(name.removeprefix(f"{kind}_") for name in columns)]
+        )
+        found[f"{kind}_label"] = [labels[row] for row in rows]
+    imported = [name for name in options if name.partition("_")[0] not in CATALOG]
+    parts = zip(*list(found.values())[1:], _imported_labels(keys, imported), strict=True)
+    methods = [" · ".join(filter(None, part)) for part in parts]
+    found["method_label"] = [a or b for a, b in zip(methods, found["task_label"], strict=True)]
+    return keys.with_columns(pl.Series(name, texts, pl.String) for name, texts in found.items())
+
+
+def _imported_labels(keys: pl.DataFrame, columns: list[str]) -> list[str]:
+    """The values of an import's --by columns, and how it was read if that differs."""
+    shown = [
+        name
+        for name in columns
+        if not name.startswith("import_")
+        or keys.select(pl.col(name).n_unique().over("task").max()).item() not in (None, 1)
+    ]
+    return [
+        " · ".join(
+            value
+            if isinstance(value, str) and not name.startswith("import_")
+            else f"{name}={as_text(value)}"
+            for name, value in zip(shown, row, strict=True)
+            if value is not None
+        )
+        for row in (keys[shown].rows() if shown else [()] * keys.height)
+    ]
+
+
+def _with_file_names(keys: pl.DataFrame) -> pl.DataFrame:
+    """Show data by its file's name, with some of its hash only if two files share that name."""
+    if "task_content" not in keys.columns:
+        return keys
+    content = pl.col("task_content")
+    name = pl.col("task_path").str.extract(r"([^/\\]*)$").min().over(content)
+    named = keys.with_columns(file=name)
+    shared = content.n_unique().over("file") > 1
+    hashed = pl.format("{}#{}", "file", content.str.head(8))
+    return named.with_columns(task_content=pl.when(shared).then(hashed).otherwise("file"))
+
+
+def _distinct_labels(stems: dict[tuple[Any, ...], str], names: list[str]) -> dict[Any, str]:
+    families = defaultdict(list)
+    for setting, stem in stems.items():
+        families[stem].append(setting)
+    labels = {}
+    for stem, family in families.items():
+        differing = [i for i in range(len(names)) if len({setting[i] for setting in family}) > 1]
+        for setting in family:
+            details = ", ".join(f"{names[i]}={as_text(setting[i])}" for i in differing)
+            labels[setting] = f"{stem} ({details})" if stem and details else stem or details
+    return labels

@@ -1,0 +1,107 @@
+"""The lr, and the basin, at a memory that was not run, from the lines through those that were."""
+
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from explorer.analysis.fits import MIN_POINTS, Line, lines
+from explorer.analysis.intervals import Z
+from explorer.analysis.measures import Measures
+
+_FITTED = ("best_lr", "basin_low", "basin_high")
+_NUMBERS = ("lr", "lr_lower", "lr_upper", "basin_low", "basin_high", "basin_width")
+_SCHEMA = {
+    "landscape_id": pl.String,
+    **dict.fromkeys(_NUMBERS, pl.Float64),
+    "basin_closed": pl.Boolean,
+    "extrapolation": pl.Float64,
+    "fitted_curves": pl.Int64,
+    "holdout_error": pl.Float64,
+    "holdout_in_basin": pl.Boolean,
+    "note": pl.String,
+}
+# The best lr often lies just under the edge, so the advice keeps this share of the basin's width
+# from each end.
+_MARGIN = 0.25
+_FAR = 10
+
+
+def prediction(curves: pl.DataFrame, measures: Measures, at: float, axis: str) -> pl.DataFrame:
+    """One row for each landscape. `curves` is as in `fits.lines`."""
+    fitted = {name: lines(curves, measures, name) for name in _FITTED}
+    rows = []
+    for (key,), own in curves.sort("at").group_by("landscape_id", maintain_order=True):
+        found = {name: each[key] for name, each in fitted.items() if key in each}
+        rows.append({"landscape_id": key} | _predicted(own, found, at, axis))
+    return pl.DataFrame(rows, _SCHEMA).fill_nan(None)
+
+
+def _predicted(
+    curves: pl.DataFrame, found: dict[str, Line], at: float, axis: str
+) -> dict[str, Any]:
+    if "best_lr" not in found:
+        return {
+            "note": f"Declined: it needs {MIN_POINTS} values of {axis} whose best lr lies inside "
+            "the lrs tried. Add some, or widen lr."
+        }
+    best, x = found["best_lr"], math.log10(at)
+    lr, low, high = _advice(found, x)
+    _, lower, upper = best.at(x)
+    half = math.sqrt(((upper - lower) / 2) ** 2 + Z**2 * best.scatter_at(x))
+    longest_learned = curves.filter("learned")["at"].max()
+    missed = curves.filter(~pl.col("learned"), pl.col("at") <= at)["at"]
+    missed = missed.filter(missed > longest_learned) if longest_learned is not None else missed
+    is_closed = True if len(missed) else None if math.isnan(high - low) else high <= low
+    extrapolation = 10 ** max(x - best.x[-1], best.x[0] - x, 0)
+    notes = [
+        f"Nothing was learned at {axis} {missed[0]:g}, so expect no basin." if len(missed) else "",
+        "The basin's ends cross before here, so expect none." if high <= low else "",
+        "Too few closed basins to fit one." if is_closed is None else "",
+        f"This is {extrapolation:.3g}× beyond the data." if extrapolation > _FAR else "",
+        "Intervals need 3 seeds." if math.isnan(half) else "",
+    ]
+    return _held_out(curves, found) | {
+        "lr": _power(lr),
+        "lr_lower": _power(lr - half),
+        "lr_upper": _power(lr + half),
+        "basin_low": None if is_closed else _power(low),
+        "basin_high": None if is_closed else _power(high),
+        "basin_width": 0.0 if is_closed else high - low,
+        "basin_closed": is_closed,
+        "extrapolation": round(extrapolation, 6),
+        "fitted_curves": len(best.x),
+        "note": " ".join(filter(None, notes)) or None,
+    }
+
+
+def _advice(found: dict[str, Line], x: float) -> tuple[float, float, float]:
+    """The lr to use and the basin's ends, in decades; NaN for an end that has no fit."""
+    best, low, high = (
+        found[name].at(x)[0] if name in found and len(found[name].x) > 1 else math.nan
+        for name in _FITTED
+    )
+    if high > low:
+        margin = _MARGIN * (high - low)
+        best = min(max(best, low + margin), high - margin)
+    return best, low, high
+
+
+def _held_out(curves: pl.DataFrame, found: dict[str, Line]) -> dict[str, Any]:
+    """How the same rule does on the last curve of the fit, when that one is left out."""
+    best = found["best_lr"]
+    x = best.x[-1]
+    lr = _advice({name: line.below(x) for name, line in found.items()}, x)[0]
+    last = curves.filter(pl.col("at").log10() == x).row(0, named=True)
+    has_basin = last["basin_low"] is not None
+    return {
+        "holdout_error": lr - best.y[-1],
+        "holdout_in_basin": last["basin_low"] <= 10**lr <= last["basin_high"]
+        if has_basin
+        else None,
+    }
+
+
+def _power(decades: float) -> float:
+    return float(10 ** np.clip(decades, -300, 300))

@@ -1,0 +1,198 @@
+"""Which trials of some stores are looked at, and the keys and labels of their curves."""
+
+import json
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import polars as pl
+
+from explorer.analysis.labels import LABELS, with_labels
+from explorer.analysis.settings import COSMETIC, NAMES, Settings, latest_revisions, typed_column
+from explorer.analysis.sql import filter_rows
+from explorer.errors import InputError, suggest
+from explorer.space.trial import digest
+from explorer.store import Manifest, Store
+
+IDS = ("curve_id", "landscape_id")
+
+
+class Selection:
+    """
+    Args:
+        stores: where the trials are. A trial that is in several counts once.
+        sweep: keep only the trials of this manifest.
+        where: keep only the trials that meet this SQL condition.
+        target: the loss that counts as learned, in place of each task's own.
+        against: the numeric option that landscapes run along, in memory's place.
+        all_revisions: keep trials of components that have since been revised.
+    """
+
+    def __init__(
+        self,
+        stores: Sequence[Store],
+        *,
+        sweep: Manifest | None = None,
+        where: str | None = None,
+        target: float | None = None,
+        against: str | None = None,
+        all_revisions: bool = False,
+    ) -> None:
+        if target is not None and not math.isfinite(target):
+            raise InputError(f"--target is {target}. Give the loss that counts as learned.")
+        self.stores, self.against, self.target, self.where = stores, against, target, where
+        self.sweep, self.all_revisions = sweep, all_revisions
+
+    @cached_property
+    def axis(self) -> str:
+        """What landscapes run along. Where no task has a memory, that is depth."""
+        if self.against is not None:
+            return self.against
+        keys = self._settings.keys()
+        has_depth_only = "architecture_layers" in keys.columns and not keys["memory"].count()
+        return "architecture_layers" if has_depth_only else "memory"
+
+    @cached_property
+    def manifests(self) -> list[Manifest]:
+        """The sweeps that planned these trials, oldest first."""
+        if self.sweep:
+            return [self.sweep]
+        found = (manifest for store in self.stores for manifest in store.manifests)
+        ordered = sorted(found, key=lambda manifest: manifest.written_at)
+        return list({manifest.sweep_id: manifest for manifest in ordered}.values())
+
+    @cached_property
+    def trials(self) -> pl.LazyFrame:
+        described = self.curves.drop(*NAMES, "memory")
+        rows = self._rows.drop("landscape_id", "options", "resolved", "format").join(
+            described.lazy(), on="curve_id", maintain_order="left"
+        )
+        if any(manifest.kind == "import" for manifest in self.manifests):
+            rows = self._with_settings(rows)
+        if self.target is not None:
+            rows = self._with_target(rows, self.target)
+        if self.where is not None:
+            rows = filter_rows(rows, self.where).lazy()
+        return rows.select("trial_id", *IDS, pl.exclude("trial_id", *IDS))
+
+    def history_of(self, trials: pl.LazyFrame) -> pl.LazyFrame:
+        """The rows that were written with these very trials, and not with a repeat of one."""
+        written = ["trial_id", "written_at"]
+        rows = pl.concat([store.scan("history") for store in self.stores])
+        rows = rows.join(trials.select(written), on=written, how="semi", maintain_order="left")
+        # One store may be a copy of another, or in the middle of being compacted.
+        return rows.unique(["trial_id", "step"], maintain_order=True)
+
+    def is_declared(self) -> pl.Expr:
+        """Whether a search space names a trial's lr, whether or not refinement found it first."""
+        if self.sweep:
+            return self.sweep.in_grid() | (pl.col("role") == "tune")
+        named = pl.col("role") != "refine"
+        if not any(manifest.refine for manifest in self.manifests):
+            return named
+        return pl.any_horizontal(named, *(manifest.in_grid() for manifest in self.manifests))
+
+    @cached_property
+    def stored_curves(self) -> pl.DataFrame:
+        curves = pl.concat([store.curves() for store in self.stores]).unique("curve_id")
+        if self.sweep:
+            planned = pl.col("curve_id").is_in(self.sweep.curve_ids)
+            curves = curves.filter(planned | self.sweep.in_rounds())
+        return curves.sort("curve_id")
+
+    @cached_property
+    def curves(self) -> pl.DataFrame:
+        """One row for each curve, in the order that every table follows."""
+        return self.described(resolved=True)
+
+    def described(self, resolved: bool) -> pl.DataFrame:
+        names = self._keys.select(*IDS, *NAMES, "memory", *LABELS)
+        return names.join(self._settings.typed(resolved), on="curve_id", maintain_order="left")
+
+    @cached_property
+    def readings(self) -> pl.DataFrame:
+        """How to read each curve's trials: `sign` is −1 for a score, and `bins` are a decade's."""
+        options = {"import_direction": pl.String, "import_bins": pl.Float64}
+        known = self.curves.select(
+            "curve_id",
+            *(
+                (pl.col(name) if name in self.curves else pl.lit(None)).cast(dtype).alias(name)
+                for name, dtype in options.items()
+            ),
+        )
+        sign = pl.when(pl.col("import_direction") == "maximize").then(-1).otherwise(1)
+        return known.select("curve_id", sign=sign, bins="import_bins")
+
+    @cached_property
+    def _rows(self) -> pl.LazyFrame:
+        rows = pl.concat([store.trials() for store in self.stores])
+        if len(self.stores) > 1:
+            rows = rows.sort(pl.col("status") == "failed", maintain_order=True)
+            rows = rows.unique("trial_id", keep="first", maintain_order=True)
+        return rows.filter(self.sweep.covers()) if self.sweep else rows
+
+    @cached_property
+    def _settings(self) -> Settings:
+        return Settings(self.stored_curves)
+
+    @cached_property
+    def _keys(self) -> pl.DataFrame:
+        keys = self._settings.keys()
+        if not self.all_revisions:
+            keys = latest_revisions(keys)
+        if self.axis != "memory":
+            self._check_axis(keys)
+        # Labelled apart, or each tuned curve's label would say how it differs from its own rounds.
+        is_round = pl.col("curve_id").is_in(
+            self.stored_curves.filter(role="tune")["curve_id"].implode()
+        )
+        keys = pl.concat(
+            with_labels(keys.filter(side), self.manifests, self.axis)
+            for side in (~is_round, is_round)
+        )
+        if self.axis != "memory":
+            others = keys.drop(*IDS, *LABELS, self.axis, *COSMETIC - set(LABELS), strict=False)
+            ids = [digest(row) for row in others.iter_rows()]
+            keys = keys.with_columns(pl.Series("landscape_id", ids, pl.String))
+        order = pl.exclude(*IDS, *LABELS, "memory", self.axis)
+        return keys.sort(order, "memory", self.axis, "curve_id")
+
+    def _check_axis(self, keys: pl.DataFrame) -> None:
+        numeric = [
+            name
+            for name, dtype in keys.schema.items()
+            if dtype.is_numeric() and not name.endswith("_revision") and keys[name].count()
+        ]
+        if self.axis not in numeric:
+            raise InputError(
+                f"--against needs an option that is set to numbers, and {self.axis!r} "
+                f"is not one. {suggest(self.axis, numeric)}"
+            )
+
+    def _with_settings(self, trials: pl.LazyFrame) -> pl.LazyFrame:
+        """Give each of an import's --best-over columns a column again."""
+        texts = self._rows.select(pl.col("setting").drop_nulls().unique()).collect()["setting"]
+        settings = [json.loads(text) for text in texts]
+        names = sorted({name for setting in settings for name in setting})
+        columns = [typed_column(name, [it.get(name) for it in settings]) for name in names]
+        # One import's --best-over column may be another's --by.
+        shared = [name for name in names if name in self.curves]
+        joined = trials.join(
+            pl.LazyFrame([texts, *columns]), on="setting", how="left", maintain_order="left"
+        )
+        return joined.with_columns(pl.coalesce(name, f"{name}_right") for name in shared).drop(
+            f"{name}_right" for name in shared
+        )
+
+    def _with_target(self, trials: pl.LazyFrame, target: float) -> pl.LazyFrame:
+        reached = (
+            self.history_of(trials)
+            .filter(pl.col("loss") <= target)
+            .group_by("trial_id")
+            .agg(reached=pl.col("step").min())
+        )
+        return (
+            trials.join(reached, on="trial_id", how="left", maintain_order="left")
+            .with_columns(target_loss=pl.lit(target, pl.Float64), steps_to_target="reached")
+            .drop("reached")
+        )

@@ -1,0 +1,209 @@
+"""The keys `refine` and `tune`: the parts of a search space that depend on its results."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from explorer.catalog import Optimizer
+from explorer.catalog.values import Count, Folded, Positive, Real, fold
+from explorer.errors import suggest
+from explorer.space.axes import LR, entries, explain
+from explorer.space.document import Document, Place
+
+# Rounds run on seeds from here up, so that the declared seeds are fresh for the winner.
+FIRST_TUNING_SEED = 1_000_000_000
+# Unless `max_trials` is given, refinement adds at most so many lrs to a curve.
+USUAL_EXTRA_LRS = 50
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+Model = TypeVar("Model", bound=_Frozen)
+
+
+class Refinement(_Frozen):
+    """Find each curve's basin, edge and best lr, starting from the lrs given."""
+
+    resolution: Annotated[Positive, Field(ge=0.001, le=1)] = Field(
+        0.1, description="The widest gap, in decades, that may bracket a measure."
+    )
+    min_lr: LR = Field(1e-9, description="The range is not extended below this.")
+    max_lr: LR = Field(1e3, description="Nor above this.")
+    max_trials: Count | None = Field(None, description="The most trials of one curve, in all.")
+
+    @property
+    def per_decade(self) -> int:
+        """The lattice: 10, 20, 40, ... lrs a decade, so that each holds all coarser ones."""
+        return 10 << max(math.ceil(math.log2(0.1 / self.resolution) - 1e-9), 0)
+
+    def most_lrs(self, declared: int, seeds: int) -> int:
+        return self.max_trials // seeds if self.max_trials else declared + USUAL_EXTRA_LRS
+
+
+class Range(_Frozen):
+    """The values that one option may take: its `choices`, or else numbers from `min` to `max`."""
+
+    min: Real = 0.0
+    max: Real = 0.0
+    log: bool = False
+    choices: tuple[Any, ...] = ()
+
+    def place_of(self, value: Any) -> Any:
+        """A number itself, or a choice's index. JSON gives a pair back as a list."""
+        choices = [_hashable(choice) for choice in self.choices]
+        return choices.index(_hashable(value)) if choices else value
+
+    def declared(self) -> Any:
+        dumped = self.model_dump(mode="json")
+        return dumped.pop("choices") or dumped
+
+
+class Tuning(_Frozen):
+    """Let Optuna choose the optimizer's other settings for each curve."""
+
+    objective: Annotated[Literal["best_loss", "basin_width"], Folded] = Field(
+        "best_loss", description="best_loss is minimised, and basin_width maximised."
+    )
+    sampler: Annotated[Literal["tpe", "qmc", "random"], Folded] = "tpe"
+    rounds: Count = Field(20, le=10_000, description="Settings to try, each at every lr.")
+    seeds: Count = Field(3, le=10_000, description="Seeds of a round, apart from those reported.")
+    ranges: dict[str, Range] = Field(description="For each option, {min, max, log} or a list.")
+
+    def study(self, optimizer: Optimizer, lrs: Sequence[float]) -> "Study | None":
+        """An option that the optimizer's own entry sets stays as it is."""
+        free = tuple(
+            (name, span)
+            for name, span in sorted(self.ranges.items())
+            if optimizer.takes(name) and name not in optimizer.model_fields_set
+        )
+        if not free:
+            return None
+        return Study(self.objective, self.sampler, self.seeds, tuple(lrs), free, self.rounds)
+
+    def declared(self) -> dict[str, Any]:
+        ranges = {name: span.declared() for name, span in self.ranges.items()}
+        return self.model_dump() | {"ranges": ranges}
+
+
+@dataclass(frozen=True)
+class Study:
+    """The tuning of one optimizer: all that its winner depends on."""
+
+    objective: str
+    sampler: str
+    seed_count: int
+    lrs: tuple[float, ...]
+    ranges: tuple[tuple[str, Range], ...]
+    rounds: int
+
+    @property
+    def seeds(self) -> range:
+        return range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + self.seed_count)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in self.ranges]
+
+    def identity(self) -> list[Any]:
+        """Without `rounds`, so that asking for more keeps those already run."""
+        ranges = {name: span.declared() for name, span in self.ranges}
+        return [self.objective, self.sampler, self.seed_count, self.lrs, ranges]
+
+
+def read_refinement(document: Document, value: Any, lrs: int, seeds: int) -> Refinement | None:
+    if not isinstance(value, Mapping):
+        try:
+            return Refinement() if TypeAdapter(bool).validate_python(value) else None
+        except ValidationError:
+            raise document.error(
+                ("refine",),
+                "Write `refine: true`, or options such as `refine: {resolution: 0.05}`.",
+            ) from None
+    rules = _read(document, Refinement, value, ("refine",))
+    if rules.min_lr >= rules.max_lr:
+        raise document.error(("refine", "min_lr"), f"It must be below max_lr, {rules.max_lr:g}.")
+    if rules.most_lrs(lrs, seeds) <= lrs:
+        raise document.error(
+            ("refine", "max_trials"),
+            f"The grid alone gives each curve {lrs * seeds:,} trials, which leaves no room for "
+            f"another lr. Give {(lrs + 1) * seeds:,} or more.",
+        )
+    return rules
+
+
+def read_tuning(
+    document: Document, value: Any, optimizers: Sequence[Optimizer], seeds: Sequence[int]
+) -> Tuning:
+    options = document.mapping(value, ("tune",), Tuning.model_fields, "tune")
+    given = options.get("ranges")
+    if not isinstance(given, Mapping) or not given:
+        example = "ranges: {clip: {min: 0.01, max: 10}, momentum: [0, 0.9]}"
+        raise document.error(("tune", "ranges"), f"Say what to tune, as in `{example}`.")
+    ranges = {
+        fold(name): _read_range(document, fold(name), span, optimizers)
+        for name, span in given.items()
+    }
+    tuning = _read(document, Tuning, options | {"ranges": ranges}, ("tune",))
+    if any(0 <= seed - FIRST_TUNING_SEED < tuning.seeds for seed in seeds):
+        raise document.error(
+            ("seeds",), f"Tuning uses the seeds from {FIRST_TUNING_SEED:,} up. Report on others."
+        )
+    return tuning
+
+
+def _read_range(
+    document: Document, name: str, value: Any, optimizers: Sequence[Optimizer]
+) -> Range:
+    place = ("tune", "ranges", name)
+    if name == "lr":
+        raise document.error(place, "Every round tries each lr of the key `lr`. Remove this range.")
+    takers = [it for it in optimizers if it.takes(name)]
+    if not takers:
+        names = dict.fromkeys(n for it in optimizers for n in it.option_names() if it.takes(n))
+        raise document.error(place, f"No optimizer here has it to tune. {suggest(name, names)}")
+    takers = [it for it in takers if name not in it.model_fields_set]
+    if not takers:
+        raise document.error(
+            place, "Every optimizer that has it sets it. Remove it from the entries to tune."
+        )
+
+    def checked(item: Any, at: Place) -> Any:
+        try:
+            return _hashable([it.checked(name, item) for it in takers].pop())
+        except ValidationError as error:
+            raise document.error(at, explain(error.errors()[0])) from None
+
+    if not isinstance(value, Mapping):
+        choices = dict.fromkeys(checked(item, at) for at, item in entries(document, value, place))
+        if len(choices) < 2:
+            raise document.error(place, "Give {min: ..., max: ...}, or a list of two or more.")
+        return Range(choices=tuple(choices))
+    bounds = document.mapping(value, place, ("min", "max", "log"), "A range")
+    for end in ("min", "max"):
+        if not isinstance(checked(bounds.get(end), (*place, end)), int | float):
+            raise document.error((*place, end), "Give a number, or a list in the range's place.")
+    span = _read(document, Range, bounds, place)
+    if span.min >= span.max:
+        raise document.error((*place, "min"), f"It must be below max, {span.max:g}.")
+    if span.log and span.min <= 0:
+        raise document.error((*place, "min"), "A log range must start above 0.")
+    is_wide = span.min > 0 and span.max >= 10 * span.min
+    return span if "log" in bounds else span.model_copy(update={"log": is_wide})
+
+
+def _read(document: Document, model: type[Model], value: Any, place: Place) -> Model:
+    options = document.mapping(value, place, model.model_fields, str(place[-1]))
+    try:
+        return model(**options)
+    except ValidationError as error:
+        detail = error.errors()[0]
+        raise document.error((*place, detail["loc"][0]), explain(detail)) from None
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value

@@ -1,0 +1,67 @@
+"""Predictions from planted landscapes, whose basin at any memory is known."""
+
+import json
+import math
+
+import pytest
+from pytest import approx
+
+import explorer
+from tests.commands import run
+from tests.planted import plant
+
+LRS = {"min": 1e-7, "max": 10, "per_decade": 10}
+
+
+def closing(trial):
+    """The basin runs from 10^-4.05 to 10^-0.05/memory, so it closes at memory 10,000."""
+    low, high = -4.05, -0.05 - math.log10(trial.curve.memory)
+    if high <= low:
+        return 1.9
+    return min(0.1 + 0.4 * ((2 * math.log10(trial.lr) - low - high) / (high - low)) ** 2, 1.99)
+
+
+def advice(store, memory):
+    return explorer.predict(store, memory).row(0, named=True)
+
+
+def test_the_basin_is_extrapolated_until_it_closes(tmp_path):
+    plant(tmp_path, closing, memory=[1, 10, 100], lr=LRS, seeds=3)
+    near = advice(tmp_path, 1000)
+    assert math.log10(near["lr"]) == approx(-3.55, abs=0.11)
+    assert near["lr_lower"] < 10**-3.55 < near["lr_upper"] < 10 * near["lr_lower"]
+    assert (near["basin_low"], near["basin_high"]) == approx((10**-4.05, 10**-3.05))
+    assert (near["basin_closed"], near["extrapolation"], near["note"]) == (False, 10, None)
+    assert abs(near["holdout_error"]) < 0.21 and near["holdout_in_basin"]
+    far = advice(tmp_path, 1e5)
+    assert (far["basin_closed"], far["basin_width"], far["basin_low"]) == (True, 0, None)
+    assert "expect none" in far["note"] and "beyond the data" in far["note"]
+
+
+def test_a_measured_miss_closes_the_basin_whatever_the_fit(tmp_path):
+    plant(tmp_path, closing, memory=[1, 2, 4], lr=LRS)
+    plant(tmp_path, lambda trial: 1.99, memory=8, lr=LRS)
+    row = advice(tmp_path, 16)
+    assert row["basin_closed"] and "Nothing was learned at memory 8" in row["note"]
+    assert row["lr_lower"] is None and not advice(tmp_path, 3)["basin_closed"]
+
+
+def test_the_left_out_memory_shows_a_bend(tmp_path):
+    plant(tmp_path, closing, memory=[1, 10], lr=LRS)
+    plant(tmp_path, lambda t: min(0.1 + (math.log10(t.lr) + 6) ** 2, 1.99), memory=100, lr=LRS)
+    row = advice(tmp_path, 200)
+    assert row["holdout_error"] == approx(3, abs=0.3) and row["holdout_in_basin"] is False
+
+
+def test_with_fewer_than_three_memories_it_declines(tmp_path):
+    plant(tmp_path / "store", closing, memory=[1, 10], lr=LRS)
+    result = run(tmp_path, "predict", "store", "--memory", 100)
+    assert result.returncode == 2 and "three values of memory" in result.stderr
+    plant(tmp_path / "store", closing, memory=[1, 10, 100], lr=LRS, optimizer="adam")
+    adam, sgd = json.loads(
+        run(tmp_path, "predict", "store", "--memory=200", "--format=json").stdout
+    )
+    assert adam["lr"] > 0 and sgd["lr"] is None and sgd["note"].startswith("Declined")
+    assert "lru · sgd" in run(tmp_path, "predict", "store", "--memory=200").stdout
+    with pytest.raises(explorer.InputError, match="above 0"):
+        explorer.predict(tmp_path / "store", 0)

@@ -1,0 +1,143 @@
+"""Tuning with Optuna: on planted losses through the real planner, and on a real model."""
+
+import math
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import explorer
+from explorer.space import load_space
+from tests.building import SPACE, space_of
+from tests.inline import sweep_inline, sweep_planted
+
+# With no noise, `noise_decay` has no effect.
+RANGES = {"clip": {"min": 0.01, "max": 100}, "noise_decay": {"min": 0, "max": 1}}
+TUNED = SPACE | {
+    "lr": [1e-3, 1e-2, 1e-1, 1],
+    "seeds": 3,
+    "training": {"steps": 1},
+    "tune": {"rounds": 20, "seeds": 1, "ranges": RANGES},
+}
+
+
+def best_at_clip_one(trial):
+    clip = trial.curve.optimizer.clip or 1000
+    if trial.lr * clip > 5:
+        return math.nan
+    return 0.1 + 0.2 * math.log10(clip) ** 2 + 0.05 * (math.log10(trial.lr) + 2) ** 2
+
+
+def table(store, name):
+    return explorer.query(store, f"SELECT * FROM {name}")
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "qmc", "random"])
+def test_the_winner_is_reported_on_fresh_seeds(tmp_path, sampler):
+    space = TUNED | {"tune": TUNED["tune"] | {"sampler": sampler}}
+    ran = sweep_planted(space, tmp_path, best_at_clip_one)
+    rounds, (curve,) = table(tmp_path, "tuning"), table(tmp_path, "sensitivity").rows(named=True)
+    assert rounds["round"].to_list() == list(range(1, 21))
+    assert rounds["optimizer_clip"].n_unique() >= 18
+    assert curve["optimizer_clip"] == rounds.sort("best_loss")["optimizer_clip"][0]
+    assert abs(math.log10(curve["optimizer_clip"])) < 0.4
+    assert (curve["seeds"], curve["completed"] + curve["diverged"]) == (3, 12)
+    assert curve["tuned"] == "optimizer_clip, optimizer_noise_decay"
+    seeds = {role: {t.seed for t in ran if t.role == role} for role in ("tune", "confirm")}
+    assert seeds["confirm"] == {0, 1, 2} and not seeds["tune"] & seeds["confirm"]
+
+
+def test_tuned_curves_form_one_landscape_beside_the_untuned(tmp_path):
+    optimizers = ["sgd", {"name": "sgd", "clip": "none", "noise_decay": 0.55}]
+    space = TUNED | {"memory": [2, 4], "optimizer": optimizers}
+    sweep_planted(space | {"tune": space["tune"] | {"rounds": 2}}, tmp_path, best_at_clip_one)
+    landscapes = table(tmp_path, "scaling")
+    assert sorted(landscapes["optimizer_label", "curves"].rows()) == [("sgd", 2), ("tuned sgd", 2)]
+    assert table(tmp_path, "sensitivity")["optimizer_clip"].drop_nulls().n_unique() == 2
+    assert explorer.status(tmp_path)["planned", "missing"].row(0) == (4 * 12 + 2 * 8, 0)
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "qmc"])
+def test_a_study_resumes_and_extends_to_the_same_end(tmp_path, sampler):
+    rng, tune = np.random.default_rng(0), TUNED["tune"] | {"sampler": sampler, "rounds": 14}
+    space = TUNED | {"tune": tune, "refine": {"max_trials": 24}}
+    calm = sweep_planted(space, tmp_path / "calm", best_at_clip_one)
+    assert {trial.role for trial in calm} == {"tune", "confirm", "refine"}
+
+    def unlucky(trial):
+        return None if rng.random() < 0.05 else best_at_clip_one(trial)
+
+    sweep_planted(space | {"tune": tune | {"rounds": 3}}, tmp_path / "rough", best_at_clip_one)
+    for _ in range(3):
+        sweep_planted(space, tmp_path / "rough", unlucky, packs=4)
+    last = sweep_planted(space, tmp_path / "rough", best_at_clip_one)
+    assert min(trial.curve.round for trial in last if trial.role == "tune") > 3
+    results = [explorer.sweep(space, store=tmp_path / n, report=False) for n in ("calm", "rough")]
+    assert results[0].sensitivity.equals(results[1].sensitivity)
+    assert table(tmp_path / "calm", "tuning").equals(table(tmp_path / "rough", "tuning"))
+
+
+def test_importance_finds_a_setting_that_acts_only_through_divergence(tmp_path):
+    def diverges(trial):
+        return math.nan if trial.curve.optimizer.clip > 1 else 0.1
+
+    sweep_planted(TUNED, tmp_path, diverges)
+    rows = {row["setting"]: row for row in table(tmp_path, "importance").rows(named=True)}
+    assert rows["clip"]["importance"] > 0.9 and rows["clip"]["objective_importance"] > 0.9
+    assert rows["noise_decay"]["importance"] < 0.05 > rows["noise_decay"]["objective_importance"]
+    assert rows["lr"]["importance"] < 0.05 and rows["lr"]["evaluator"] == "fanova"
+
+
+def test_choices_may_be_pairs_flags_or_none(tmp_path):
+    ranges = {"betas": [[0.9, 0.99], [0.5, 0.9]], "clip": ["none", 1], "decay_recurrent": [0, 1]}
+    space = TUNED | {"optimizer": "adam", "tune": {"rounds": 12, "seeds": 1, "ranges": ranges}}
+
+    def loss_of(trial):
+        return trial.curve.optimizer.betas[0] - 0.2 * (trial.curve.optimizer.clip is None)
+
+    sweep_planted(space, tmp_path, loss_of, packs=5)
+    sweep_planted(load_space(space).declared, tmp_path, loss_of)
+    curve = table(tmp_path, "sensitivity")["optimizer_betas", "optimizer_clip", "best_loss"]
+    assert curve.row(0) == ("[0.5, 0.9]", None, approx(0.3))
+    assert table(tmp_path, "importance").sort("importance")["setting"][-1] == "betas"
+
+
+def test_tuning_widens_a_real_basin_on_fresh_seeds(tmp_path):
+    space = {
+        "task": {"name": "teacher_student", "max_angle": 0.3141592654, "eval_size": 32},
+        "memory": 16,
+        "lr": {"min": 1e-5, "max": 10, "per_decade": 2},
+        "architecture": {"name": "complex_diagonal", "hidden": 16},
+        "optimizer": ["sgd", {"name": "sgd", "clip": "none"}],
+        "training": {"batch_size": 8},
+        "tune": {
+            "objective": "basin_width",
+            "rounds": 5,
+            "seeds": 1,
+            "ranges": {"clip": {"min": 0.1, "max": 100}},
+        },
+    }
+    sweep_inline(space, tmp_path)
+    widths = dict(table(tmp_path, "sensitivity")["optimizer_label", "basin_width"].rows())
+    assert widths["tuned sgd"] > widths["sgd"] + 0.4
+
+
+@pytest.mark.parametrize(
+    ("tune", "message"),
+    [
+        ({}, "Say what to tune"),
+        ({"ranges": {"clipp": [1, 2]}}, "Did you mean 'clip'"),
+        ({"ranges": {"lr": [1, 2]}}, "Every round tries each lr"),
+        ({"ranges": {"noise": [0, 1]}}, "Every optimizer that has it sets it"),
+        ({"ranges": {"clip": 1}}, "a list of two or more"),
+        ({"ranges": {"clip": {"min": 1}}}, "ranges.clip.max: Give a number"),
+        ({"ranges": {"momentum": {"min": 0, "max": 1}}}, "1 is not allowed"),
+        ({"ranges": {"momentum": {"min": 0, "max": 0.9, "log": True}}}, "start above 0"),
+        ({"ranges": {"clip": {"min": 2, "max": 1}}}, "must be below max"),
+        ({"ranges": RANGES, "objective": "edge"}, "'best_loss' or 'basin_width'"),
+        ({"ranges": RANGES, "rounds": 10_000, "seeds": 10_000}, "over the limit"),
+    ],
+)
+def test_refusals(tune, message):
+    with pytest.raises(explorer.InputError, match=message):
+        space_of(optimizer={"name": "sgd", "noise": 0}, tune=tune)
