@@ -20,6 +20,7 @@ from explorer.sweeps.cluster import Cluster
 from explorer.sweeps.dispatch import Dispatcher
 from explorer.sweeps.fingerprint import fingerprint
 from explorer.sweeps.planner import Capacity
+from explorer.sweeps.rows import Rows
 from explorer.sweeps.worker import Job, Report, Worker
 from explorer.training.cost import CPU_PACK_BYTES
 
@@ -35,6 +36,7 @@ _TUNE_SETTINGS = {
 }
 # With no pack to give, the driver is asked again by about this many workers a second in all.
 _POLLS_PER_SECOND = 40
+_DELIVERY_SECONDS = 120
 
 
 def run_on_tune(
@@ -99,15 +101,25 @@ class _Pool(_Unsaved, tune.Callback):
         with self._keeping_errors():
             if "refusal" in result:
                 raise ExplorerError(result["refusal"])
-            report: Report = result.pop("report")  # or Tune would keep the rows in its own state
+            report: Report = result.pop("report")
             name = trial.trial_id
-            self.workers[name] = report.actor
+            actor = self.workers[name] = report.actor or self.workers[name]
             self._capacity = Capacity(self._capacity.workers, report.device, report.pack_bytes)
-            self.dispatcher.receive(name, report.rows, report.notes)
+            rows: list[Rows] = []
+            notes: set[str] = set()
+            if report.has_rows:
+                try:
+                    rows, notes = ray.get(actor.deliver.remote(), timeout=_DELIVERY_SECONDS)
+                except ray.exceptions.RayError as error:
+                    # Its next step fails, and the pack is then retried.
+                    self._killed[name] = f"Its worker delivered no rows: {error}"
+                    ray.kill(actor)
+                    return
+            self.dispatcher.receive(name, rows, notes)
             if not result["done"] and name not in self._killed:
                 pack = self.dispatcher.assign(name, self._capacity)
                 # Calls to an actor run in order, so this arrives before Tune's next step.
-                report.actor.assign.remote(pack, len(self.workers) / _POLLS_PER_SECOND)
+                actor.assign.remote(pack, len(self.workers) / _POLLS_PER_SECOND)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self.workers.pop(trial.trial_id, None)

@@ -36,13 +36,13 @@ class Job:
 
 @dataclass(frozen=True)
 class Report:
-    """A worker's answer to a step: the rows of its pack, if it had one, and how to reach it."""
+    """A worker's answer to a step. Tune keeps every one for good, so rows are fetched apart."""
 
+    # How to reach the worker, in its first report alone.
     actor: Any
     device: str
     pack_bytes: int
-    rows: "list[Rows]"
-    notes: set[str]
+    has_rows: bool
 
 
 class Worker(tune.Trainable):
@@ -53,6 +53,7 @@ class Worker(tune.Trainable):
         os.environ["POLARS_MAX_THREADS"] = "1"
         self._job, self._notes = job, set[str]()
         self._pack: Sequence[Trial] = ()
+        self._rows: list[Rows] = []
         self._pause, self._refusal = 0.0, ""
         if config["explorer"] != fingerprint():
             self._refusal = (
@@ -81,19 +82,24 @@ class Worker(tune.Trainable):
         """Called by the driver between two steps. With no pack, the next step is a pause."""
         self._pack, self._pause = pack, pause
 
+    def deliver(self) -> "tuple[list[Rows], set[str]]":
+        """Called by the driver after a step: the pack's rows, and what to tell the user."""
+        rows, self._rows = self._rows, []
+        return rows, self._notes
+
     def step(self) -> dict[str, Any]:
         if self._refusal:
             # Plain text, which the driver can read whatever the two versions are.
             return {"refusal": self._refusal, "done": True}
-        pack, self._pack, rows = self._pack, (), []
+        pack, self._pack = self._pack, ()
         if pack:
-            rows = self.train_pack(pack)
+            self._rows = self.train_pack(pack)
             self._last_busy = time.monotonic()
         else:
             time.sleep(self._pause)
-        actor = ray.get_runtime_context().current_actor
+        actor = None if self.iteration else ray.get_runtime_context().current_actor
         return {
-            "report": Report(actor, self._device, self._pack_bytes, rows, self._notes),
+            "report": Report(actor, self._device, self._pack_bytes, bool(pack)),
             "done": time.monotonic() - self._last_busy > IDLE_LIMIT_SECONDS,
         }
 
