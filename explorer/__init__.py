@@ -10,34 +10,47 @@ from explorer.errors import ExplorerError, InputError
 from explorer.version import __version__
 
 if TYPE_CHECKING:
+    from explorer.api.exchanging import ImportResult, export_optuna, import_results
     from explorer.api.listing import components
     from explorer.api.predicting import predict
     from explorer.api.reading import charts, query, report
+    from explorer.api.replaying import Replay, replay
+    from explorer.api.starting import init
     from explorer.api.sweeping import DryRun, SweepResult, dry_run, sweep
     from explorer.api.upkeep import compact, status
 
 __all__ = [
     "DryRun",
     "ExplorerError",
+    "ImportResult",
     "InputError",
+    "Replay",
     "SweepResult",
     "__version__",
     "charts",
     "compact",
     "components",
     "dry_run",
+    "export_optuna",
+    "import_results",
+    "init",
     "predict",
     "query",
+    "replay",
     "report",
     "status",
     "sweep",
 ]
+_PARTS = (
+    *("reading", "upkeep", "predicting", "sweeping", "listing"),
+    *("exchanging", "replaying", "starting"),
+)
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that training needs no polars and `--help` is quick."""
     if name in __all__:
-        for part in ("reading", "upkeep", "predicting", "sweeping", "listing"):
+        for part in _PARTS:
             module = importlib.import_module(f"explorer.api.{part}")
             if hasattr(module, name):
                 return getattr(module, name)

@@ -13,6 +13,7 @@ from explorer.sweeps.progress import Tally
 from explorer.sweeps.rows import Rows, rows_of
 from explorer.training import train_pack
 from explorer.training.cost import CPU_PACK_BYTES
+from explorer.training.own_models import separately
 from tests.planted import planted_rows
 
 
@@ -24,9 +25,10 @@ def sweep_inline(source, folder):
     """Return the trials that were run."""
 
     def trained(pack, files):
-        record = train_pack(pack, files)
-        assert not record.notes
-        return rows_of(pack, record)
+        for part in separately(pack, files):
+            record = train_pack(part, files)
+            assert not record.notes
+            yield rows_of(part, record)
 
     return _sweep(source, folder, trained, None, 1)
 
@@ -36,7 +38,7 @@ def sweep_planted(source, folder, loss_of, packs=None, workers=1):
 
     def planted(pack, files):
         rows = planted_rows(pack, loss_of)
-        return Rows({"trials": rows}, Counter(rows["status"]))
+        yield Rows({"trials": rows}, Counter(rows["status"]))
 
     return _sweep(source, folder, planted, packs, workers)
 
@@ -49,6 +51,6 @@ def _sweep(source, folder, rows_for, packs, workers):
         dispatcher = Dispatcher(planner_of(space, store), writer, Tally(0, visible=False))
         capacity = Capacity(workers, "cpu", CPU_PACK_BYTES)
         for pack in itertools.islice(iter(lambda: dispatcher.assign("here", capacity), []), packs):
-            dispatcher.receive("here", [rows_for(pack, space.files)], set())
+            dispatcher.receive("here", list(rows_for(pack, space.files)), set())
             ran += pack
     return ran

@@ -10,6 +10,7 @@ from explorer.catalog import CATALOG
 from explorer.store import Manifest
 
 LABELS = (*(f"{kind}_label" for kind in CATALOG), "method_label")
+_PREFIXES = tuple(f"{kind}_" for kind in CATALOG)
 _NOT_OPTIONS = frozenset({"curve_id", "landscape_id", *NAMES, "memory", *LABELS, *COSMETIC})
 
 
@@ -34,7 +35,7 @@ def with_labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.
             stems, [kind, *(name.removeprefix(f"{kind}_") for name in columns)]
         )
         found[f"{kind}_label"] = [labels[row] for row in rows]
-    imported = [name for name in options if name.partition("_")[0] not in CATALOG]
+    imported = [name for name in options if not name.startswith(_PREFIXES)]
     parts = zip(*list(found.values())[1:], _imported_labels(keys, imported), strict=True)
     methods = [" · ".join(filter(None, part)) for part in parts]
     found["method_label"] = [a or b for a, b in zip(methods, found["task_label"], strict=True)]
@@ -52,8 +53,8 @@ def _imported_labels(keys: pl.DataFrame, columns: list[str]) -> list[str]:
     return [
         " · ".join(
             value
-            if isinstance(value, str) and not name.startswith("import_")
-            else f"{name}={as_text(value)}"
+            if isinstance(value, str) and (name == "import_name" or not name.startswith("import_"))
+            else f"{name.removeprefix('import_')}={as_text(value)}"
             for name, value in zip(shown, row, strict=True)
             if value is not None
         )

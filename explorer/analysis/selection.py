@@ -112,7 +112,7 @@ class Selection:
     @cached_property
     def readings(self) -> pl.DataFrame:
         """How to read each curve's trials: `sign` is −1 for a score, and `bins` are a decade's."""
-        options = {"import_direction": pl.String, "import_bins": pl.Float64}
+        options = {"task_metric_direction": pl.String, "import_bins": pl.Float64}
         known = self.curves.select(
             "curve_id",
             *(
@@ -120,7 +120,7 @@ class Selection:
                 for name, dtype in options.items()
             ),
         )
-        sign = pl.when(pl.col("import_direction") == "maximize").then(-1).otherwise(1)
+        sign = pl.when(pl.col("task_metric_direction") == "maximize").then(-1).otherwise(1)
         return known.select("curve_id", sign=sign, bins="import_bins")
 
     @cached_property

@@ -1,6 +1,7 @@
 """Each curve's settings as typed columns."""
 
 import json
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -15,7 +16,7 @@ COSMETIC = frozenset(
     f"{kind}_{name}"
     for kind, entries in CATALOG.items()
     for entry in entries.values()
-    for name in entry.cosmetic
+    for name in (*entry.cosmetic, "code")
 )
 _DTYPES: dict[type, pl.DataType] = {
     bool: pl.Boolean(),
@@ -31,7 +32,7 @@ class Settings:
     def __init__(self, curves: pl.DataFrame) -> None:
         self._identity = curves.select("curve_id", "landscape_id", *NAMES, "memory")
         self._options = [
-            (_defaults(*names) if role != "import" else {}) | json.loads(options)
+            _with_defaults(json.loads(options), names if role != "import" else ())
             for *names, role, options in curves.select(*NAMES, "role", "options").iter_rows()
         ]
         self._automatic = [json.loads(values) for values in curves["resolved"]]
@@ -87,12 +88,17 @@ def latest_revisions(keys: pl.DataFrame) -> pl.DataFrame:
     return keys.filter(*newest) if newest else keys
 
 
-@cache
-def _defaults(*names: str) -> dict[str, Any]:
+def _with_defaults(options: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
     """Rows written before an option existed had the behaviour that is now its default."""
-    entries = (
-        CATALOG[kind].get(name) for kind, name in zip(CATALOG, (*names, "training"), strict=True)
-    )
+    if not names:
+        return options
+    named = zip(CATALOG, (*names, "training"), strict=True)
+    return _defaults(*(it for it in named if f"{it[0]}_code" not in options)) | options
+
+
+@cache
+def _defaults(*built_in: tuple[str, str]) -> dict[str, Any]:
+    entries = (CATALOG[kind].get(name) for kind, name in built_in)
     return {
         f"{entry.kind}_{option}": field.default
         for entry in entries

@@ -11,6 +11,7 @@ import polars as pl
 
 from explorer.analysis import Tables
 from explorer.api.reading import check_output, write_report
+from explorer.catalog.own import Own
 from explorer.errors import ExplorerError, InputError
 from explorer.space import SearchSpace, load_space
 from explorer.space.overrides import Overrides
@@ -81,7 +82,7 @@ def sweep(
     """Train the trials of a search space that the store lacks, and write its report.
 
     Args:
-        space: a YAML file, the name of a bundled search space, or the same data as a mapping.
+        space: a YAML file, the name of a bundled search space, or the same data as a mapping, in which a class may stand for a name.
         store: where trials are kept, a folder or a URI; by default runs/NAME.
         overrides: changes to the search space, such as {"training.steps": 100}.
         address: a running cluster's HOST:PORT or "auto"; by default RAY_ADDRESS, or a Ray of
@@ -186,12 +187,18 @@ class _Plan:
         _ = store.manifests  # refuses a store of a newer format
         manifest = Manifest.of(space)
         work = read_stores([store], lambda stores: missing_work(space, manifest, stores[0]))
+        notes = space.notes()
+        wanted = (order.curve for shape in work.shapes for order in shape.orders)
+        if own := [it for it in wanted if any(isinstance(part, Own) for part in it.components)]:
+            from explorer.training.tryout import try_out
+
+            notes += try_out(own, space.files)
         for shape in work.shapes:
             if shape.curve.architecture.parameters is not None:
                 from explorer.training.cost import estimate_cost
 
                 estimate_cost(shape.curve, space.files)  # refuses a size that cannot be met
-        for note in space.notes():
+        for note in notes:
             _log.warning(note)
         return cls(space, manifest, store, work)
 

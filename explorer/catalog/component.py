@@ -59,6 +59,23 @@ class Component(BaseModel):
         module, _, attribute = code.partition(":")
         return getattr(importlib.import_module(module), attribute)
 
+    def option(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def is_set(self, name: str) -> bool:
+        return name in self.model_fields_set
+
+    def with_options(self, options: dict[str, Any]) -> Self:
+        return self.model_copy(update=options)
+
+    def column_name(self, option: str) -> str:
+        return f"{self.kind}_{option}"
+
+    def columns(self) -> dict[str, Any]:
+        """Return every option and the revision under its column's name."""
+        values = (*self, ("revision", self.revision))
+        return {self.column_name(name): value for name, value in values if name != "label"}
+
     def identity(self) -> dict[str, Any]:
         """Return what a trial id hashes. Defaults stay out, so a new option moves no id."""
         options = {

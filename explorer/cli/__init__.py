@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from explorer import ExplorerError, InputError, __version__
-from explorer.cli import listing, reading, sweeping, upkeep
+from explorer.cli import exchanging, listing, reading, sweeping, upkeep
 
 app = typer.Typer(
     add_completion=False,
@@ -20,8 +20,11 @@ app.command()(upkeep.status)
 app.command()(reading.query)
 app.command()(reading.report)
 app.command()(reading.predict)
+app.command("import")(exchanging.import_results)
+app.command()(exchanging.export)
 app.command()(upkeep.compact)
 app.command("list")(listing.list_components)
+app.command()(listing.init)
 
 
 def _print_version(asked: bool) -> None:

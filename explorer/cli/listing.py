@@ -1,5 +1,7 @@
-"""`explorer list`."""
+"""`explorer list` and `explorer init`: what there is to start from."""
 
+import shlex
+import sys
 from typing import Annotated
 
 from typer import Argument
@@ -38,3 +40,10 @@ def list_components(
         print(*(f"    {line}" for line in lines), "", sep="\n")
     if name is None:
         print(f"Bundled search spaces: {', '.join(bundled_spaces())}")
+
+
+def init(folder: Annotated[str, Argument(help="Where to write them.")] = ".") -> None:
+    """Write a commented search space, with a model, an optimizer and a task of your own."""
+    files = explorer.init(folder)
+    print(*files, sep="\n")
+    print(f"Run it with: explorer sweep {shlex.quote(str(files[0]))}", file=sys.stderr)

@@ -16,6 +16,8 @@ class Call:
     kernels: Kernels
     # How many of the last steps are wanted.
     keep: int
+    # Whether this is a training step. Only a user's module asks.
+    training: bool = False
     # Dropout's factors, (trial, batch, unit): the same at every step. Empty outside training.
     masks: Mapping[str, Tensor] = field(default_factory=dict)
     # Batch norm's means and variances. With None, each batch uses its own; a dict keeps those of

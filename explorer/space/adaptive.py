@@ -79,7 +79,7 @@ class Tuning(_Frozen):
         free = tuple(
             (name, span)
             for name, span in sorted(self.ranges.items())
-            if optimizer.takes(name) and name not in optimizer.model_fields_set
+            if optimizer.takes(name) and not optimizer.is_set(name)
         )
         if not free:
             return None
@@ -166,7 +166,7 @@ def _read_range(
     if not takers:
         names = dict.fromkeys(n for it in optimizers for n in it.option_names() if it.takes(n))
         raise document.error(place, f"No optimizer here has it to tune. {suggest(name, names)}")
-    takers = [it for it in takers if name not in it.model_fields_set]
+    takers = [it for it in takers if not it.is_set(name)]
     if not takers:
         raise document.error(
             place, "Every optimizer that has it sets it. Remove it from the entries to tune."

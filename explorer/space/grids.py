@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import reprlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,10 +11,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from explorer.catalog import EVERYTHING, Component, SettingError
+from explorer.catalog.own import OWN, Code
 from explorer.catalog.values import fold
 from explorer.errors import suggest
 from explorer.space.axes import entries, explain
 from explorer.space.document import Document, Place
+from explorer.space.own_grids import Axes, read_own
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,14 @@ class Grid:
 
     entry: type[Component]
     place: Place
-    axes: dict[str, list[tuple[Place, Any]]]
+    axes: Axes
+    # For a user's own class: what it is, and the bytes that carry it to workers.
+    code: Code | None = None
+    parcel: bytes = b""
+
+    @property
+    def uses_memory(self) -> bool:
+        return self.code.has("memory") if self.code else getattr(self.entry, "uses_memory", False)
 
     @property
     def size(self) -> int:
@@ -43,8 +53,9 @@ class Grid:
             yield component
 
     def _build(self, document: Document, chosen: dict[str, tuple[Place, Any]]) -> Component:
+        options = {name: value for name, (_, value) in chosen.items()}
         try:
-            return self.entry(**{name: value for name, (_, value) in chosen.items()})
+            return OWN[self.entry.kind].of(self.code, options) if self.code else self.entry(**options)
         except ValidationError as error:
             detail = error.errors()[0]
             raise document.error(chosen[str(detail["loc"][0])][0], explain(detail)) from None
@@ -53,14 +64,15 @@ class Grid:
         """Return the entry as the user wrote it, but with typed values and catalog spelling."""
         options: dict[str, Any] = {}
         for name in self.axes:
-            values = list(dict.fromkeys(getattr(setting, name) for setting in settings))
-            if isinstance(values[0], tuple):
-                options[name] = [list(value) for value in values]
+            values = list(dict.fromkeys(setting.option(name) for setting in settings))
+            if any(isinstance(value, tuple) for value in values):
+                options[name] = [list(it) if isinstance(it, tuple) else it for it in values]
             else:
                 options[name] = values if len(values) > 1 else values[0]
         if self.entry.kind == "training":
             return options
-        return {"name": self.entry.name, **options} if options else self.entry.name
+        called = self.code.source if self.code else self.entry.name
+        return {"name": called, **options} if options else called
 
 
 def read_grids(document: Document, kind: str, value: Any) -> list[Grid]:
@@ -72,7 +84,11 @@ def _grid(document: Document, kind: str, value: Any, place: Place) -> Grid:
     if kind == "training":
         entry, options = EVERYTHING[kind][kind], {} if value is None else value
     else:
-        entry, options = _named_entry(document, kind, value, place)
+        called, options = _name_and_options(value)
+        if kind in OWN and (callable(called) or _is_reference(called)):
+            code, parcel, own_axes = read_own(document, kind, called, options, place)
+            return Grid(OWN[kind], place, own_axes, code, parcel)
+        entry = _named_entry(document, kind, called, place, isinstance(value, Mapping))
     options = document.mapping(options, place, entry.option_names(), entry.name)
     for name, option in entry.model_fields.items():
         if option.is_required() and name not in options:
@@ -91,14 +107,21 @@ def _grid(document: Document, kind: str, value: Any, place: Place) -> Grid:
     return Grid(entry, place, axes)
 
 
+def _name_and_options(value: Any) -> tuple[Any, Any]:
+    if not isinstance(value, Mapping):
+        return value, {}
+    name = next((item for key, item in value.items() if fold(key) == "name"), None)
+    return name, {key: item for key, item in value.items() if fold(key) != "name"}
+
+
+def _is_reference(name: Any) -> bool:
+    return isinstance(name, str) and re.fullmatch(r".+:\s*[^\W\d][\w.]*", name) is not None
+
+
 def _named_entry(
-    document: Document, kind: str, value: Any, place: Place
-) -> tuple[type[Component], dict[Any, Any]]:
+    document: Document, kind: str, name: Any, place: Place, has_options: bool
+) -> type[Component]:
     known = EVERYTHING[kind]
-    name, options = value, {}
-    if isinstance(value, Mapping):
-        options = {key: item for key, item in value.items() if fold(key) != "name"}
-        name = next((item for key, item in value.items() if fold(key) == "name"), None)
     if not isinstance(name, str):
         example = next(iter(known))
         given = "" if name is None else f"{reprlib.repr(name)} is not a name. "
@@ -109,8 +132,9 @@ def _named_entry(
         )
     if fold(name) not in known:
         hint = "Put a list in brackets. " if "," in name else ""
+        hint += "Name your own class as file.py:Class. " if "." in name and kind in OWN else ""
         raise document.error(
-            (*place, "name") if isinstance(value, Mapping) else place,
+            (*place, "name") if has_options else place,
             f"There is no {kind} {name!r}. {hint}{suggest(name, known)}",
         )
-    return known[fold(name)], options
+    return known[fold(name)]

@@ -45,7 +45,7 @@ def apply_override(document: Document, override: str) -> None:
     def assign_in_entry(node: Any, place: Place, rest: list[str]) -> Any:
         if not rest:
             return assign(node, place, rest)
-        if isinstance(node, str) and place[:1] in _NAMED and len(place) <= 2:
+        if (isinstance(node, str) or callable(node)) and place[:1] in _NAMED and len(place) <= 2:
             node = {"name": node}
         if place == ("refine",) and not isinstance(node, Mapping):
             node = None  # `true`, which is all the defaults
@@ -77,4 +77,5 @@ def apply_override(document: Document, override: str) -> None:
 
 
 def _is_called(entry: Any, name: str) -> bool:
-    return bool(fold(entry.get("name") if isinstance(entry, Mapping) else entry) == name)
+    called = entry.get("name") if isinstance(entry, Mapping) else entry
+    return bool(fold(getattr(called, "__name__", str(called)).rpartition(":")[2]) == name)

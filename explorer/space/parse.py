@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 from unicodedata import normalize
 
-from explorer.catalog import CATALOG, FileTask, SettingError, Task
+from explorer.catalog import CATALOG, FileTask, SettingError
 from explorer.space.adaptive import Tuning, read_refinement, read_tuning
 from explorer.space.axes import LogRange, read_lrs, read_memories, read_seeds
 from explorer.space.document import Document, Place, open_document
@@ -33,9 +33,12 @@ _KEYS = (
 Placed = list[tuple[Any, Place]]
 
 
-def load_space(space: str | Path | Mapping[str, Any], overrides: Overrides = ()) -> SearchSpace:
+def load_space(
+    space: str | Path | Mapping[str, Any], overrides: Overrides = (), folder: Path | None = None
+) -> SearchSpace:
     """Read and check a search space. Raises `InputError` with the file, the place and the fix."""
     document = open_document(space)
+    document.folder = folder or document.folder
     for override in as_assignments(overrides):
         apply_override(document, override)
     top = document.mapping(document.data, (), _KEYS, "A search space")
@@ -49,7 +52,7 @@ def load_space(space: str | Path | Mapping[str, Any], overrides: Overrides = ())
     seeds = read_seeds(document, top.get("seeds", 3))
     grids = {kind: read_grids(document, kind, top.get(kind)) for kind in CATALOG}
     memories: Sequence[float] = ()
-    if any(cast(type[Task], grid.entry).uses_memory for grid in grids["task"]):
+    if any(grid.uses_memory for grid in grids["task"]):
         if top.get("memory") is None:
             raise document.error((), "No memory is given. Add one, as in `memory: [8, 32, 128]`.")
         memories = read_memories(document, top["memory"])
@@ -95,6 +98,7 @@ def load_space(space: str | Path | Mapping[str, Any], overrides: Overrides = ())
         tune=tune,
         declared={key: declared[key] for key in _KEYS if declared.get(key, []) != []},
         files=files,
+        folder=document.folder,
     )
 
 
@@ -143,6 +147,8 @@ def _expand(document: Document, grids: list[Grid], files: dict[str, bytes]) -> t
     for grid in grids:
         settings = list(grid.expand(document))
         declared.append(grid.declared(settings))
+        if grid.code:
+            files[grid.code.hash] = grid.parcel
         for setting in settings:
             if isinstance(setting, FileTask):
                 with _refusing(document, grid.place):

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from explorer.catalog import Architecture, Optimizer, Task, Training
@@ -27,7 +28,9 @@ class SearchSpace:
     tune: Tuning | None
     # The search space as plain data, overrides applied: enough to run it again.
     declared: dict[str, Any]
-    # The users' data files by content hash. They travel to workers through Ray.
+    # What its paths are relative to.
+    folder: Path
+    # The users' data files and code, by content hash. They travel to workers through Ray.
     files: dict[str, bytes] = field(default_factory=dict, repr=False)
 
     def curves(self) -> Iterator[Curve]:

@@ -69,7 +69,7 @@ class Curve:
 
     def tuned_to(self, setting: Mapping[str, Any]) -> "Curve":
         values = {name: self.optimizer.checked(name, value) for name, value in setting.items()}
-        return replace(self, optimizer=self.optimizer.model_copy(update=values))
+        return replace(self, optimizer=self.optimizer.with_options(values))
 
     def resolved(self) -> "Curve":
         """Return the curve with a number in place of every `auto`. Ids come from the original."""
@@ -86,7 +86,7 @@ class Curve:
         plan = f"{study.sampler} for {study.objective} #{digest(study.identity())[:6]}"
         return (
             self._values()
-            | {f"optimizer_{name}": TUNED for name in study.names}
+            | {self.optimizer.column_name(name): TUNED for name in study.names}
             | {"optimizer_tuning": plan}
             | ({"optimizer_tuning_rounds": study.rounds} if self.round is None else {})
         )
@@ -98,12 +98,7 @@ class Curve:
         return {name: value for name, value in values.items() if value != declared[name]}
 
     def _values(self) -> dict[str, Any]:
-        return {
-            f"{component.kind}_{name}": value
-            for component in self.components
-            for name, value in (*component, ("revision", component.revision))
-            if name != "label"
-        }
+        return {name: value for it in self.components for name, value in it.columns().items()}
 
 
 @dataclass(frozen=True)

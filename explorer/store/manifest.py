@@ -39,12 +39,14 @@ class Manifest(BaseModel):
     versions: dict[str, str]
     # The search space as plain data, or the source of an import.
     source: dict[str, Any]
+    # What that search space's paths are relative to, if it has any.
+    folder: str | None = None
     # The grid is the product of these three.
     curve_ids: list[str]
-    lrs: list[float]
-    seeds: list[int]
+    lrs: list[float] = []
+    seeds: list[int] = []
     # Labels are not in trial ids, so they live here and can change with no retraining.
-    labels: dict[str, Labelled]
+    labels: dict[str, Labelled] = {}
     refine: Refinement | None = None
     # The lrs that refinement added, by curve. They are filled in when the sweep ends.
     refined: dict[str, list[float]] = {}
@@ -66,6 +68,7 @@ class Manifest(BaseModel):
             written_at=datetime.now(UTC),
             versions=installed_versions(),
             source=space.declared,
+            folder=str(space.folder) if space.files else None,
             curve_ids=curve_ids,
             lrs=list(space.lrs),
             seeds=list(space.seeds),

@@ -11,6 +11,9 @@ class Objective(Protocol):
 
     def accuracy(self, outputs: Tensor, targets: Tensor) -> Tensor | None: ...
 
+    def weight(self, targets: Tensor) -> Tensor:
+        """What a batch counts for in a mean over several, (trial or 1,)."""
+
 
 @dataclass(frozen=True)
 class SquaredError:
@@ -25,12 +28,12 @@ class SquaredError:
     def accuracy(self, outputs: Tensor, targets: Tensor) -> None:
         return None
 
+    def weight(self, targets: Tensor) -> Tensor:
+        return targets.new_full((1,), targets.shape[2])
+
 
 class CrossEntropy:
-    """In nats, over the positions whose class is not negative.
-
-    Every sequence of a task has equally many such positions, so means of batches can be averaged.
-    """
+    """In nats, over the positions whose class is not negative."""
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         classes = targets.clamp(min=0).expand(outputs.shape[:-1])
@@ -40,6 +43,9 @@ class CrossEntropy:
     def accuracy(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return _mean_where((outputs.argmax(-1) == targets).to(outputs.dtype), targets >= 0)
 
+    def weight(self, targets: Tensor) -> Tensor:
+        return (targets >= 0).flatten(1).sum(1)
+
 
 def _mean_where(values: Tensor, counted: Tensor) -> Tensor:
-    return (values * counted).flatten(1).sum(1) / counted.flatten(1).sum(1)
+    return (values * counted).flatten(1).sum(1) / counted.flatten(1).sum(1).clamp(min=1)

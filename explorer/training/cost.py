@@ -7,10 +7,12 @@ import psutil
 import torch
 
 from explorer.catalog import PROBES
+from explorer.catalog.own import OwnArchitecture, OwnOptimizer
 from explorer.models import build_network
 from explorer.space import Curve, Errand
 from explorer.tasks import build_task
 from explorer.training.feed import BLOCK
+from explorer.training.own_models import habits
 
 # Fitted to the compiled kernels on one CPU core. Packs are cut by the ratios alone, and
 # `--dry-run` scales the total by timing this machine.
@@ -18,6 +20,9 @@ _SECONDS_PER_WEIGHT_AND_TOKEN = 0.04e-9
 _SECONDS_PER_ACTIVATION = 0.6e-9
 _SECONDS_PER_OUTPUT = 4e-9
 _SECONDS_PER_STEP_AND_LAYER = 0.3e-3
+# A user's code runs in plain torch.
+_SECONDS_PER_KEPT_TENSOR = 12e-6
+_SECONDS_PER_OWN_UPDATE = 0.3e-3
 # With the interpreter, torch and cached data, this keeps a CPU worker under 1.5 GB.
 CPU_PACK_BYTES = 400 << 20
 
@@ -47,8 +52,17 @@ def estimate_cost(curve: Curve, files: Mapping[str, bytes], errand: Errand | Non
     curve = curve.resolved()
     training, layers = curve.training, curve.architecture.layers
     task = build_task(curve.task, curve.memory, 0, files)
-    network = build_network(curve.architecture, task)
-    size, activations = network.layout.size, network.activations(task.length)
+    pack_step, frozen = _SECONDS_PER_STEP_AND_LAYER * (layers + 1), 0
+    trial_step = _SECONDS_PER_OWN_UPDATE * isinstance(curve.optimizer, OwnOptimizer)
+    if isinstance(curve.architecture, OwnArchitecture):
+        own = habits(curve, files)
+        size, frozen, activations = own.size, own.frozen_size, own.activations
+        pack_step += own.kept_tensors * _SECONDS_PER_KEPT_TENSOR
+        if own.obstacle:
+            pack_step, trial_step = _SECONDS_PER_STEP_AND_LAYER, trial_step + pack_step
+    else:
+        network = build_network(curve.architecture, task)
+        size, activations = network.layout.size, network.activations(task.length)
     tokens = training.batch_size * task.length
     # An evaluation runs forward only, which is a third of the work.
     evaluations = training.steps / training.eval_every + 1
@@ -60,11 +74,11 @@ def estimate_cost(curve: Curve, files: Mapping[str, bytes], errand: Errand | Non
     per_token += _SECONDS_PER_OUTPUT * task.output_size * task.scored / task.length
     # Activations and their gradients; inputs and outputs at the larger size of an evaluation.
     ends = 4 * (task.input_size + 3 * task.output_size * task.scored / task.length)
-    floats = tokens * (2 * activations + ends) + 10 * size + 4 * training.steps
+    floats = tokens * (2 * activations + ends) + 10 * size + 2 * frozen + 4 * training.steps
     sequences = 3 * BLOCK * training.batch_size + 2 * curve.task.eval_size
     return Cost(
-        pack_seconds=training.steps * _SECONDS_PER_STEP_AND_LAYER * (layers + 1),
-        trial_seconds=passes * tokens * per_token,
+        pack_seconds=training.steps * pack_step,
+        trial_seconds=passes * tokens * per_token + training.steps * trial_step,
         seed_bytes=sequences * task.sequence_bytes + 3 * BLOCK * 4 * size,  # data and noise
         trial_bytes=int(4 * floats),
     )

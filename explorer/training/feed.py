@@ -82,17 +82,16 @@ class Feed:
         steps = zip(*(column[: len(factors)] for column in columns.values()), strict=True)
         return [dict(zip(columns, values, strict=True)) for values in steps]
 
-    def held_out(self) -> Iterator[tuple[float, Batch]]:
-        """The held-out set in pieces, each with its share of the whole."""
+    def held_out(self) -> Iterator[Batch]:
+        """The held-out set in pieces."""
         count, size = (
             self._held_out["inputs"].shape[3],
             EVAL_BATCHES * self._curve.training.batch_size,
         )
         for start in range(0, count, size):
-            piece = {
+            yield {
                 name: data[0, :, :, start : start + size] for name, data in self._held_out.items()
             }
-            yield min(size, count - start) / count, piece
 
     def sample(self, purpose: str, count: int) -> Batch:
         """One batch of training data from a stream of its own."""

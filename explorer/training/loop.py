@@ -10,6 +10,8 @@ import numpy as np
 import torch
 
 from explorer.catalog import PROBES, Training
+from explorer.catalog.optimizers import Sgd
+from explorer.catalog.own import Own
 from explorer.kernels import kernels_for
 from explorer.space import Errand, Trial
 from explorer.training.feed import BLOCK
@@ -31,6 +33,12 @@ def train_pack(
     kernels: str = "auto",
 ) -> Record:
     """Train trials that differ only in lr, seed and their optimizer's numbers, as one program."""
+    return train_and_keep(trials, files, device, kernels)[0]
+
+
+def train_and_keep(
+    trials: Sequence[Trial], files: Mapping[str, bytes], device: str, kernels: str
+) -> tuple[Record, Pack]:
     started = time.perf_counter()
     curve, place = trials[0].curve.resolved(), torch.device(device)
     pack, errand, notes = (
@@ -39,7 +47,11 @@ def train_pack(
         [],
     )
     fast_card = place.type == REPLAYING_DEVICE and kernels == "auto"
-    if fast_card and (fault := fault_in_fast_path(pack.architecture, type(curve.optimizer), place)):
+    # A user's code may wait for the device, so a step with any in it is not recorded.
+    has_own_code = any(isinstance(it, Own) for it in curve.components)
+    rule = Sgd if has_own_code else type(curve.optimizer)
+    uses_kernels = fast_card and not isinstance(curve.architecture, Own)
+    if uses_kernels and (fault := fault_in_fast_path(pack.architecture, rule, place)):
         fast_card, pack.call = False, replace(pack.call, kernels=kernels_for(place, "reference"))
         notes.append(
             f"The CUDA path failed its check for {curve.architecture.name} ({fault}). "
@@ -63,10 +75,10 @@ def train_pack(
     with _denormals_flushed():
         _probe(pack, errand, 0, np.arange(len(trials)), record)
         if errand.needs_training:
-            survivors = _run_steps(pack, curve.training, record, replayed=fast_card)
+            survivors = _run_steps(pack, curve.training, record, fast_card and not has_own_code)
             _probe(pack, errand, curve.training.steps, survivors, record)
     record.seconds = time.perf_counter() - started
-    return record
+    return record, pack
 
 
 def _run_steps(pack: Pack, training: Training, record: Record, replayed: bool) -> np.ndarray:

@@ -8,9 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from explorer.catalog import own
 from explorer.kernels import Kernels
-from explorer.models import Call, build_network, sized
+from explorer.models import Call, Network, build_network, sized
+from explorer.models.own import OwnNetwork
 from explorer.optim import Optimizer
+from explorer.optim.own import OwnOptimizer
 from explorer.space import Trial
 from explorer.training.feed import Batch, Feed
 
@@ -32,7 +35,12 @@ class Pack:
         self.feed = feed = Feed(curve, sorted({trial.seed for trial in trials}), files, device)
         self.task = feed.tasks[trials[0].seed]
         self.architecture = sized(curve.architecture, self.task)
-        self.network = network = build_network(self.architecture, self.task)
+        network: Network = (
+            OwnNetwork(self.architecture, self.task, curve.memory, trials[0].seed, files)
+            if isinstance(self.architecture, own.OwnArchitecture)
+            else build_network(self.architecture, self.task)
+        )
+        self.network = network
         self.call = Call(kernels, self.task.scored)
         places = {seed: place for place, seed in enumerate(feed.tasks)}
         self.seed_of = torch.tensor([places[trial.seed] for trial in trials], device=device)
@@ -43,8 +51,12 @@ class Pack:
         self.lr = torch.tensor([[trial.lr] for trial in trials], device=device)
         self.alive = torch.ones_like(self.lr, dtype=torch.bool)
         options = [trial.curve.optimizer.at(curve.architecture) for trial in trials]
-        rule = curve.optimizer.implementation()
-        self.optimizer: Optimizer = rule(options, self.parameters, network.layout)
+        given = options, self.parameters, network.layout
+        self.optimizer: Optimizer = (
+            OwnOptimizer(*given, [(trial.lr, trial.seed) for trial in trials], files)
+            if isinstance(curve.optimizer, own.OwnOptimizer)
+            else curve.optimizer.implementation()(*given)
+        )
         for name, (size, rate) in network.dropouts.items():
             feed.add_mask(name, size, rate)
         if self.optimizer.uses("noise"):
@@ -62,7 +74,7 @@ class Pack:
         inputs, targets = self.examples(batch, self.seed_of)
         masks = {name: batch[name].index_select(0, self.seed_of) for name in self.network.dropouts}
         every = weights | self.network.frozen.unpack(self.frozen)
-        outputs = self.network(every, inputs, replace(self.call, masks=masks))
+        outputs = self.network(every, inputs, replace(self.call, training=True, masks=masks))
         loss = self.task.objective.loss(outputs, targets)
         gradients = torch.autograd.grad(loss, leaves, torch.ones_like(loss), materialize_grads=True)
         with torch.no_grad():
@@ -80,22 +92,29 @@ class Pack:
     @torch.no_grad()
     def evaluate(self, rows: Tensor | slice = slice(None)) -> Tensor:
         """Return the held-out loss and accuracy (NaN if the task has none), (trial, 2)."""
-        network, objective, seed_of = self.network, self.task.objective, self.seed_of[rows]
+        objective, (weights, call) = self.task.objective, self.for_evaluation(rows)
+        pieces, counts = [], []
+        for batch in self.feed.held_out():
+            inputs, targets = self.examples(batch, self.seed_of[rows])
+            outputs = self.network(weights, inputs, call)
+            loss, accuracy = objective.loss(outputs, targets), objective.accuracy(outputs, targets)
+            accuracy = torch.full_like(loss, math.nan) if accuracy is None else accuracy
+            pieces.append(torch.stack([loss, accuracy], 1))
+            counts.append(objective.weight(targets)[:, None])
+        count = torch.stack(counts)
+        return (torch.stack(pieces) * (count / count.sum(0))).sum(0)
+
+    @torch.no_grad()
+    def for_evaluation(self, rows: Tensor | slice = slice(None)) -> tuple[dict[str, Tensor], Call]:
+        """Return the weights by name, and a call that holds batch norm's statistics."""
+        network, call = self.network, replace(self.call, statistics={})
         weights = network.layout.unpack(self.parameters[rows]) | network.frozen.unpack(
             self.frozen[rows]
         )
-        call = replace(self.call, statistics={})
         if self.architecture.uses_batch_norm:
             sample = self.feed.sample("statistics", STATISTICS_SEQUENCES)
-            network(weights, self.examples(sample, seed_of)[0], call)
-        pieces = []
-        for share, batch in self.feed.held_out():
-            inputs, targets = self.examples(batch, seed_of)
-            outputs = network(weights, inputs, call)
-            loss, accuracy = objective.loss(outputs, targets), objective.accuracy(outputs, targets)
-            accuracy = torch.full_like(loss, math.nan) if accuracy is None else accuracy
-            pieces.append(share * torch.stack([loss, accuracy], 1))
-        return torch.stack(pieces).sum(0)
+            network(weights, self.examples(sample, self.seed_of[rows])[0], call)
+        return weights, call
 
     def examples(self, batch: Batch, seed_of: Tensor) -> tuple[Tensor, Tensor]:
         """Return each trial's inputs, as floats, and targets; or one set, if all share a seed."""

@@ -6,9 +6,11 @@ from typing import TypeVar
 
 import torch
 
+from explorer.own.tracebacks import own_line
 from explorer.space import Trial
 from explorer.training.cost import estimate_cost, free_bytes
 from explorer.training.loop import train_pack
+from explorer.training.own_models import separately
 from explorer.training.record import Record
 
 Item = TypeVar("Item")
@@ -20,11 +22,11 @@ def train_or_explain(
 ) -> Iterator[Outcome]:
     """Yield each part of the pack with its record, or with the error that stopped it."""
     try:
-        _check_fit(trials, files, device)
-        outcome: Record | str = train_pack(trials, files, device, kernels)
-        parts: Sequence[Sequence[Trial]] = ()
+        if len(parts := separately(trials, files)) == 1:
+            _check_fit(trials, files, device)
+            outcome: Record | str = train_pack(trials, files, device, kernels)
     except Exception as error:
-        outcome = f"{type(error).__name__}: {error}"
+        outcome = f"{type(error).__name__}: {error}{own_line(error)}"
         parts = halves(trials) if _is_out_of_memory(error) else by_curve(trials)
     if len(parts) < 2:
         yield trials, outcome

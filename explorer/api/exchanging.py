@@ -1,0 +1,203 @@
+"""Importing other tools' results, and exporting to Optuna."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from explorer.analysis import Tables
+from explorer.api.reading import Stores, open_stores
+from explorer.errors import InputError
+from explorer.imports.binning import USUAL_BINS, looks_random
+from explorer.imports.runs import Roles, read_runs
+from explorer.imports.sources import read_source
+from explorer.imports.table import Table
+from explorer.imports.trials import column_name, trial_rows
+from explorer.space.trial import digest
+from explorer.store import Manifest, Store, read_stores, stamped
+from explorer.version import __version__
+from explorer.words import counted
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportResult:
+    """What an import found. `trials` and the counts in `skipped` add up to the source's rows."""
+
+    store: str
+    trials: int
+    # Of those: the ones that diverged, and the ones that the store did not have yet.
+    diverged: int
+    added: int
+    curves: int
+    # Rows that are not results, by cause.
+    skipped: dict[str, int]
+    notes: list[str]
+
+
+def import_results(
+    source: str | Path,
+    *,
+    store: str | Path,
+    lr: str,
+    loss: str | None = None,
+    maximize: bool = False,
+    memory: str | None = None,
+    seed: str | None = None,
+    by: str | Sequence[str] = (),
+    best_over: str | Sequence[str] = (),
+    step: str | None = None,
+    initial_loss: float | str | None = None,
+    name: str | None = None,
+    task: str | None = None,
+    bins: float | None = None,
+    study: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> ImportResult:
+    """Add another tool's results to a store. docs/importing.md has the rules.
+
+    Args:
+        source: a CSV, TSV, Parquet, JSON or JSON Lines file, a Ray Tune folder, or an Optuna storage.
+        lr, loss, memory, seed: the columns that play these parts. Optuna needs no `loss`.
+        maximize: whether `loss` is a score.
+        by: columns that tell curves apart.
+        best_over: columns of which the best setting is taken at each lr.
+        step: a column by which each run's last row is kept.
+        initial_loss: the loss before training: a number, or a column.
+        name: imports of one name share their curves; by default the file's.
+        task: a column that holds the task, or a name for it; by default `name`.
+        bins: bins in a decade of lr, or 0 for none; by default 2 if the lrs look random.
+        study: which study of an Optuna storage.
+        decimal: "." or ",", for a file that leaves it open.
+        encoding: that of a text file, if not UTF-8.
+
+    Raises:
+        InputError: with nothing written.
+    """
+    if bins is not None and not 0 <= bins <= 1000:
+        raise InputError(f"--bins is {bins:g}. Give the bins in a decade, up to 1,000, or 0 for none.")
+    opened = Store(store)
+    _ = opened.manifests  # refuses a store of a newer format
+    table = read_source(source, lr, study, encoding)
+    if (loss := loss or next(iter(table.objectives), None)) is None:
+        raise InputError(f"Give --loss, from the columns: {', '.join(table.names)}.")
+    maximize = maximize or table.objectives.get(table.names[table.index(loss, "--loss")], False)
+    name = name or table.title or Path(table.origin).resolve().stem
+    task_column = [task] if task and table.find(task) else []
+    start = _as_number(initial_loss, table)
+    roles = Roles(
+        lr, loss, memory, seed, step,
+        initial_loss=str(initial_loss) if initial_loss is not None and start is None else None,
+        by=list(dict.fromkeys([*task_column, *_columns(by, table)])),
+        best_over=_columns(best_over, table),
+    )  # fmt: skip
+    runs = read_runs(table, roles, decimal)
+    frame = runs.frame if start is None else runs.frame.with_columns(initial_loss=start)
+    if bins is None:
+        bins = USUAL_BINS if looks_random(frame["lr"].unique().to_numpy()) else 0
+    readings: dict[str, Any] = {
+        "task_metric": loss,
+        "task_metric_direction": "maximize" if maximize else "minimize",
+        "import_name": name,
+        "import_memory": memory,
+        "import_bins": float(bins) or None,
+        "import_best_over": ", ".join(sorted(roles.best_over)) or None,
+        "import_initial_loss": None if initial_loss is None else str(start or initial_loss),
+    }
+    options = {key: value for key, value in readings.items() if value is not None}
+    rows = trial_rows(frame, roles, None if task_column else task or name, options)
+    new = read_stores([opened], lambda stores: _not_stored(rows, stores[0], name))
+
+    notes = runs.notes + _notes(roles, bins)
+    curve_ids = rows["curve_id"].unique().sort().to_list()
+    flags = vars(roles) | {"maximize": maximize, "initial_loss": initial_loss, "name": name}
+    flags |= {"task": task, "bins": bins, "study": study, "decimal": decimal, "encoding": encoding}
+    manifest = Manifest(
+        sweep_id=digest([table.origin, curve_ids]),
+        name=name,
+        kind="import",
+        direction=options["task_metric_direction"],
+        written_at=datetime.now(UTC),
+        versions={"explorer": __version__},
+        source={"source": table.origin, "flags": flags, "skipped": runs.skipped, "notes": notes},
+        curve_ids=curve_ids,
+    )
+    if new.height:
+        opened.write_manifest(manifest)
+        opened.append([stamped({"trials": new}, manifest.sweep_id)])
+    return ImportResult(
+        store=opened.folder.name,
+        trials=rows.height,
+        diverged=rows.filter(status="diverged").height,
+        added=new.height,
+        curves=len(curve_ids),
+        skipped=dict(runs.skipped),
+        notes=notes,
+    )
+
+
+def export_optuna(store: Stores, url: str, *, where: str | None = None) -> pl.DataFrame:
+    """Write a study for each landscape, and return `study`, `trials` and `added`.
+
+    `url` is an Optuna storage such as sqlite:///studies.db, or just that file's path.
+    """
+    from explorer.api.reading import check_output
+    from explorer.imports.optuna_export import export_studies
+
+    def read(stores: list[Store]) -> pl.DataFrame:
+        return Tables(stores, where=where).trials.filter(pl.col("role") != "tune").collect()
+
+    trials = read_stores(open_stores(store), read)
+    if trials.is_empty():
+        raise InputError("There is no trial to export. Check --where, or run a sweep first.")
+    if "://" not in url or url.startswith("sqlite:///"):
+        file = check_output(url.removeprefix("sqlite:///"))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        url = f"sqlite:///{file}"
+    return export_studies(trials, url)
+
+
+def _columns(given: str | Sequence[str], table: Table) -> list[str]:
+    """Commas separate names, unless a column has the whole text as its name."""
+    texts = [given] if isinstance(given, str) else given
+    names = (name for text in texts for name in ([text] if table.find(text) else text.split(",")))
+    return list(dict.fromkeys(name.strip() for name in names if name.strip()))
+
+
+def _as_number(value: float | str | None, table: Table) -> float | None:
+    if value is None or (isinstance(value, str) and table.find(value)):
+        return None
+    try:
+        return float(value) if math.isfinite(float(value)) else None
+    except ValueError:
+        return None  # so it is reported as a missing column
+
+
+def _not_stored(rows: pl.DataFrame, store: Store, name: str) -> pl.DataFrame:
+    stored = store.trials().filter(role="import").select("trial_id", stored="loss").collect()
+    same = pl.col("loss").is_close(pl.col("stored"), rel_tol=1e-6) | pl.col("loss").eq_missing(pl.col("stored"))
+    changed = rows.join(stored, on="trial_id").filter(~same.fill_null(False))
+    if changed.height:
+        raise InputError(
+            f"{store.folder.name} already has {counted(changed.height, 'run')} of {name!r} with the "
+            f"same settings and another loss, such as at lr {changed['lr'][0]:g}. Give another "
+            "--name to keep both, or use a new --store."
+        )
+    return rows.join(stored, on="trial_id", how="anti", maintain_order="left")
+
+
+def _notes(roles: Roles, bins: float) -> list[str]:
+    renamed = [
+        f"The column {name!r} is called {column_name(name)!r} here, since its own name is taken."
+        for name in (*(it for it in roles.by if it not in ("task", "architecture", "optimizer")), *roles.best_over)
+        if column_name(name) != name
+    ]
+    binned = (
+        f"The lrs are binned, {bins:g} to a decade: a point is the median of its runs, at the "
+        "geometric mean of their lrs. --bins changes that."
+    )
+    return renamed + [binned] * bool(bins)

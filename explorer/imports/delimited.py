@@ -1,0 +1,84 @@
+"""CSV and TSV, as spreadsheets save them. The header is the first row that names the lr."""
+
+import csv
+import io
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+
+import polars as pl
+
+from explorer.errors import InputError
+from explorer.imports.table import Table, listed, loosely, text_frame
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 200
+_CHUNK = 50_000
+
+
+def read_delimited(text: str, origin: str, lr: str) -> Table:
+    limit = csv.field_size_limit(len(text) + 1)
+    try:
+        return _read(text, origin, lr)
+    finally:
+        csv.field_size_limit(limit)
+
+
+def _read(text: str, origin: str, lr: str) -> Table:
+    lines = io.StringIO(text, newline="")
+    before, separator = _find_header(list(itertools.islice(lines, _HEADER_WITHIN)), origin, lr)
+    lines.seek(0)
+    rows = _rows(itertools.islice(lines, before, None), separator, origin, before)
+    header = next(rows)[1]
+    skipped: Counter[str] = Counter()
+
+    def kept() -> Iterator[tuple[int, list[str]]]:
+        for line, row in rows:
+            if row == header:
+                skipped["repeated header"] += 1
+            elif len(row) > len(header) and "".join(row[len(header) :]).strip():
+                raise InputError(
+                    f"{origin}, line {line}: It has {len(row)} values, and the header has "
+                    f"{len(header)}. Put quotes around a value that holds {separator!r}."
+                )
+            elif "".join(row).strip():
+                yield line, row if len(row) == len(header) else (row + blank)[: len(header)]
+
+    blank, body = [""] * len(header), kept()
+    parts, places = [text_frame([[]] * len(header))], []
+    while chunk := list(itertools.islice(body, _CHUNK)):
+        numbers, values = zip(*chunk, strict=True)
+        parts.append(text_frame(zip(*values, strict=True)))
+        places += numbers
+    names = [name.strip() or f"column {number}" for number, name in enumerate(header, 1)]
+    return Table(origin, names, pl.concat(parts), "line", pl.Series(places, dtype=pl.Int64), skipped)
+
+
+def _rows(
+    lines: Iterator[str], separator: str, origin: str, before: int
+) -> Iterator[tuple[int, list[str]]]:
+    # A last, empty line shows up a quote that is never closed, by being swallowed.
+    reader = csv.reader(itertools.chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True)
+    start, line, row = before + 1, 0, [""]
+    for row in reader:
+        line, start = start, before + reader.line_num + 1
+        yield line, row
+    if row:
+        raise InputError(f"{origin}, line {line}: A quote opens here and never closes. Close it.")
+
+
+def _find_header(lines: list[str], origin: str, lr: str) -> tuple[int, str]:
+    """Return the number of lines above the header, and the separator."""
+    filled: dict[tuple[int, str], list[str]] = {}
+    for (number, line), separator in itertools.product(enumerate(lines), _SEPARATORS):
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        filled[number, separator] = [cell.strip() for cell in cells if cell.strip()]
+    if not any(filled.values()):
+        raise InputError(f"{origin} is empty.")
+    named = [key for key, cells in filled.items() if loosely(lr) in map(loosely, cells)]
+    if named:
+        return max(named, key=lambda key: len(filled[key]))
+    # An unnamed index column leaves a header one cell short of its rows.
+    widest = max(map(len, filled.values()))
+    header = next(cells for cells in filled.values() if len(cells) >= max(widest - 1, min(widest, 2)))
+    raise InputError(f"--lr: {origin} has no column {lr!r}. {listed(lr, header)}")

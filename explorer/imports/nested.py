@@ -1,0 +1,122 @@
+"""JSON, JSON Lines and Parquet. A nested field is a dotted path; a history is its last entry."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from explorer.errors import InputError
+from explorer.imports.table import Table, loosely, text_frame
+
+_MAX_COLUMNS = 10_000
+_SPACE = re.compile(r"\s*")
+
+
+def read_json(text: str, origin: str, lr: str) -> Table:
+    values = json_values(text, origin)
+    first, second = next(values, None), next(values, None)
+    if second is not None:
+        return from_records(origin, "record", enumerate(itertools.chain([first, second], values), 1))
+    return from_records(origin, "record", enumerate(_records_in(first, lr), 1))
+
+
+def json_values(text: str, origin: str) -> Iterator[Any]:
+    """One value, or many in a row. Python's own parser takes the NaN that Python writes."""
+    decoder, position = json.JSONDecoder(), 0
+    while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        try:
+            value, position = decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{origin}, line {error.lineno}, character {error.colno}: This is not valid JSON: "
+                f"{error.msg}. If the file was cut short, remove its last record."
+            ) from None
+        except RecursionError:
+            raise InputError(f"{origin} nests too deeply to be a table of runs.") from None
+        yield value
+
+
+def _records_in(document: Any, lr: str) -> Iterable[Any]:
+    """The runs of one JSON document, in the layouts that scripts and pandas write."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else []
+
+    def has_lr(record: Any) -> bool:
+        return isinstance(record, dict) and loosely(lr) in map(loosely, flattened(record))
+
+    nested = {key: it for key, it in document.items() if isinstance(it, list | dict) and it}
+    if loosely(lr) in map(loosely, nested):  # by column
+        columns = {k: it if isinstance(it, dict) else dict(enumerate(it)) for k, it in nested.items()}
+        rows = dict.fromkeys(row for column in columns.values() for row in column)
+        return ({name: column.get(row) for name, column in columns.items()} for row in rows)
+    if isinstance(nested.get("columns"), list) and isinstance(nested.get("data"), list):
+        return (dict(zip(map(str, nested["columns"]), row, strict=False)) for row in nested["data"])
+    # Under names, which become the column `key`.
+    groups = {key: it if isinstance(it, list) else [it] for key, it in nested.items()}
+    if runs := {key: group for key, group in groups.items() if any(map(has_lr, group))}:
+        return ({"key": key} | run if isinstance(run, dict) else run for key in runs for run in runs[key])
+    for key, group in groups.items():
+        if isinstance(nested[key], list) and has_lr({key: group[0]}):
+            return ({key: run} for run in group)
+    return [document]
+
+
+def flattened(record: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    flat = {}
+    for key, value in record.items():
+        if type(value) is list and value and type(value[-1]) is dict:
+            value = value[-1]
+        if type(value) is dict:
+            flat |= flattened(value, f"{prefix}{key}.")
+        elif value is not None:
+            flat[f"{prefix}{key}"] = json.dumps(value) if type(value) is list else str(value)
+    return flat
+
+
+def from_records(origin: str, unit: str, records: Iterable[tuple[Any, Any]]) -> Table:
+    """`records` pairs each run with its place in the source."""
+    columns: dict[str, list[str | None]] = {}
+    places: list[Any] = []
+    for place, record in records:
+        if not isinstance(record, dict):
+            raise InputError(f'{origin}, {unit} {place}: Each run must be an object, as {{"lr": 0.1}}.')
+        for name, value in flattened(record).items():
+            column = columns.setdefault(name, [])
+            if len(column) < len(places):
+                column += [None] * (len(places) - len(column))
+            column.append(value)
+        places.append(place)
+        if len(columns) > _MAX_COLUMNS:
+            raise InputError(f"{origin} has over {_MAX_COLUMNS:,} fields. Is it a list of runs?")
+    if not columns:
+        raise InputError(f"{origin} holds no runs.")
+    padded = (column + [None] * (len(places) - len(column)) for column in columns.values())
+    return Table(origin, list(columns), text_frame(padded), unit, pl.Series(places))
+
+
+def read_parquet(file: Path) -> Table:
+    try:
+        frame = pl.read_parquet(file, glob=False)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"Cannot read {file} as Parquet: {error}") from None
+    columns = dict(pair for column in frame for pair in _as_text(column.name, column))
+    places = pl.int_range(1, frame.height + 1, eager=True)
+    return Table(str(file), list(columns), text_frame(columns.values()), "row", places)
+
+
+def _as_text(name: str, column: pl.Series) -> Iterator[tuple[str, pl.Series]]:
+    column = column.alias("column")
+    column = column.arr.to_list() if isinstance(column.dtype, pl.Array) else column
+    if isinstance(column.dtype, pl.Struct):
+        for field in column.struct.unnest():
+            yield from _as_text(f"{name}.{field.name}", field)
+    elif isinstance(column.dtype, pl.List) and column.dtype.inner.is_nested():
+        yield from _as_text(name, column.list.last())
+    elif isinstance(column.dtype, pl.List):
+        yield name, "[" + column.cast(pl.List(pl.String)).list.eval(pl.element().fill_null("null")).list.join(", ") + "]"
+    elif column.dtype not in (pl.Binary, pl.Duration, pl.Object):
+        yield name, column.cast(pl.String)

@@ -1,0 +1,96 @@
+"""Numbers as people and programs write them. `1,024` is read only if the file shows how."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from explorer.errors import InputError
+from explorer.imports.table import Table
+
+_VALUE = pl.first()
+# Either mark could be the decimal one here.
+_EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_GROUPED = r"^[+-]?[1-9]\d{0,2}(MARK\d{3})+([^\dMARK].*)?$"
+
+
+class Numbers:
+    """Reads the columns of one table, with the decimal mark that its `numeric` columns show."""
+
+    def __init__(self, table: Table, numeric: Sequence[int], decimal: str | None) -> None:
+        if decimal not in (None, ".", ","):
+            raise InputError(f"--decimal is {decimal!r}. Give . or ,")
+        self._table = table
+        self._tidy = {index: _tidied(table.text(index)) for index in numeric}
+        clear = pl.concat(self._tidy.values()).unique().to_frame().filter(~_VALUE.str.contains(_EITHER))
+        shown = {
+            mark
+            for mark in ".,"
+            if clear.select(_is_decimal(mark).any()).item()
+        }
+        self._decimal = decimal or (shown.pop() if len(shown) == 1 else None)
+        self._is_mixed = len(shown) == 2
+
+    def required(self, index: int) -> pl.Series:
+        """A column of numbers and blanks."""
+        text = self._tidy[index]
+        unsure = text.str.contains(_EITHER) & (text.str.contains(",") | self._is_mixed)
+        if self._decimal is None and unsure.any():
+            raise self._refusal(index, unsure, "could have a decimal mark or thousands. Give --decimal . or --decimal ,")
+        values = self._parsed(text)
+        if (bad := values.is_null() & text.is_not_null()).any():
+            raise self._refusal(index, bad, "is not a number. Correct it, or empty the cell")
+        return values
+
+    def typed(self, index: int) -> pl.Series:
+        """Whole numbers, numbers or flags if all of a column's values are; otherwise its text."""
+        text = self._table.text(index)
+        distinct = text.drop_nulls().unique()
+        if distinct.str.to_lowercase().is_in(["true", "false"]).all():
+            return text.str.to_lowercase() == "true"
+        if not distinct.cast(pl.Int64, strict=False).has_nulls():
+            return text.cast(pl.Int64)
+        values = self._parsed(_tidied(distinct, last_of_list=False))
+        if values.has_nulls() or not values.is_finite().all():
+            return text.str.normalize("NFC")
+        is_whole = ((values == values.round()) & (values.abs() < 2**53)).all()
+        values = values.cast(pl.Int64) if is_whole else values.round_sig_figs(10)
+        return text.replace_strict(distinct, values, default=None)
+
+    def _parsed(self, text: pl.Series) -> pl.Series:
+        is_comma = _is_decimal(",") & (~_VALUE.str.contains(_EITHER) | (self._decimal == ","))
+        has_points = _is_grouped(".") & (~_VALUE.str.contains(_EITHER) | (self._decimal == ","))
+        plain = (
+            pl.when(has_points)
+            .then(_VALUE.str.replace_all(".", "", literal=True).str.replace(",", "."))
+            .when(is_comma)
+            .then(_VALUE.str.replace(",", "."))
+            .when(_is_grouped(","))
+            .then(_VALUE.str.replace_all(",", ""))
+            .otherwise(_VALUE)
+        )
+        number = plain.str.strip_suffix("%").cast(pl.Float64, strict=False)
+        scaled = pl.when(_VALUE.str.ends_with("%")).then(number / 100).otherwise(number)
+        return text.to_frame().select(scaled).to_series()
+
+    def _refusal(self, index: int, bad: pl.Series, problem: str) -> InputError:
+        row, table = int(bad.arg_true()[0]), self._table
+        value = table.text(index)[row][:60]
+        return InputError(f"{table.at(row)}: {value!r} in {table.names[index]!r} {problem}.")
+
+
+def _tidied(text: pl.Series, last_of_list: bool = True) -> pl.Series:
+    value = _VALUE.str.to_lowercase()
+    if last_of_list:
+        value = value.str.replace(r"^\[(?:.*, ?)?([^,]*)\]$", "$1")
+    value = value.str.replace_all(r"(\d)[\s'’](\d{3}|%)", "$1$2").str.replace_all("−", "-")
+    value = value.str.replace("∞", "inf")
+    return text.alias("text").to_frame().select(pl.when(~value.is_in(["", "none", "null"])).then(value)).to_series()
+
+
+def _is_grouped(mark: str) -> pl.Expr:
+    return _VALUE.str.contains(_GROUPED.replace("MARK", f"[{mark}]"))
+
+
+def _is_decimal(mark: str) -> pl.Expr:
+    """Whether it has one such mark, with no other after it."""
+    return _VALUE.str.contains(rf"^[^{mark}]*[{mark}]\d[^.,]*$")

@@ -1,0 +1,64 @@
+"""Trials as Optuna studies, one for each landscape, for optuna-dashboard."""
+
+import math
+from typing import Any
+
+import optuna
+import polars as pl
+from optuna.distributions import BaseDistribution, FloatDistribution
+from optuna.trial import FrozenTrial, TrialState
+
+from explorer.errors import InputError
+from explorer.imports.optuna_storage import explained
+
+MAX_TRIALS = 100_000
+_KEPT = ("trial_id", "seed", "status", "accuracy", "target_loss", "error", "setting")
+
+
+def export_studies(trials: pl.DataFrame, url: str) -> pl.DataFrame:
+    if trials.height > MAX_TRIALS:
+        raise InputError(
+            f"That is {trials.height:,} trials, and Optuna slows to a crawl past the limit of "
+            f"{MAX_TRIALS:,}. Choose some with --where."
+        )
+    rows = []
+    with explained(url):
+        storage = optuna.storages.RDBStorage(url)
+        for (landscape_id,), own in trials.group_by("landscape_id", maintain_order=True):
+            first = own.row(0, named=True)
+            is_score = first.get("task_metric_direction") == "maximize"
+            name = f"{first['task_label']}: {first['method_label']}"[:400] + f" #{landscape_id[:8]}"
+            # The id finds a study again after its label has changed.
+            known = [it for it in optuna.get_all_study_names(storage) if it.endswith(name[-10:])]
+            study = optuna.create_study(
+                storage=storage,
+                study_name=known[0] if known else name,
+                direction="maximize" if is_score else "minimize",
+                load_if_exists=True,
+            )
+            held = {(it.user_attrs.get("trial_id"), it.user_attrs.get("status")) for it in study.get_trials(False)}
+            new = [it for it in own.rows(named=True) if (it["trial_id"], it["status"]) not in held]
+            axes: dict[str, BaseDistribution] = {
+                axis: _distribution(own[axis]) for axis in ("lr", "memory") if own[axis].count()
+            }
+            study.add_trials(_trial(row, axes, is_score) for row in new)
+            rows.append((study.study_name, own.height, len(new)))
+    return pl.DataFrame(rows, {"study": pl.String, "trials": pl.Int64, "added": pl.Int64}, orient="row")
+
+
+def _distribution(values: pl.Series) -> FloatDistribution:
+    ordered = values.sort()
+    return FloatDistribution(ordered[0], ordered[-1], log=values.name == "lr")
+
+
+def _trial(row: dict[str, Any], axes: dict[str, BaseDistribution], is_score: bool) -> FrozenTrial:
+    """A diverged trial is complete, with the worst value that there is."""
+    worst = -math.inf if is_score else math.inf
+    value = {"completed": row["loss"], "diverged": worst}.get(row["status"])
+    return optuna.trial.create_trial(
+        state=TrialState.FAIL if value is None else TrialState.COMPLETE,
+        value=value,
+        params={axis: row[axis] for axis in axes},
+        distributions=axes,
+        user_attrs={name: row[name] for name in _KEPT if row[name] is not None},
+    )

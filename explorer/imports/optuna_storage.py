@@ -1,0 +1,75 @@
+"""Reading an Optuna study, with no write to its storage."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.storages import BaseStorage, JournalStorage, RDBStorage
+from optuna.storages.journal import JournalFileBackend
+from sqlalchemy.exc import SQLAlchemyError
+
+from explorer.errors import InputError, suggest
+from explorer.imports.nested import from_records
+from explorer.imports.table import Table
+from explorer.uris import scrubbed, without_credentials
+
+
+@contextmanager
+def explained(url: str) -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    except InputError:
+        raise
+    except (SQLAlchemyError, ImportError, RuntimeError, ValueError, KeyError, AssertionError, optuna.exceptions.OptunaError) as error:
+        cause = scrubbed(str(getattr(error, "orig", None) or error), url).partition("\n")[0]
+        raise InputError(
+            f"Cannot open {without_credentials(url)} as an Optuna storage: {cause or 'it has no studies'}"
+        ) from None
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def read_optuna(source: Path | str, study: str | None, is_journal: bool = False) -> Table:
+    with explained(str(source)), tempfile.TemporaryDirectory() as scratch:
+        if isinstance(source, str):
+            return _read(RDBStorage(source, skip_table_creation=True), source, study)
+        # Optuna writes to whatever it opens, and an old file needs upgrading.
+        for ending in ("", "-wal"):
+            if Path(f"{source}{ending}").is_file():
+                shutil.copyfile(f"{source}{ending}", f"{scratch}/copy{ending}")
+        if is_journal:
+            return _read(JournalStorage(JournalFileBackend(f"{scratch}/copy")), str(source), study)
+        storage = RDBStorage(f"sqlite:///{scratch}/copy", skip_compatibility_check=True)
+        if storage.get_current_version() != storage.get_head_version():
+            storage.upgrade()
+        return _read(storage, str(source), study)
+
+
+def _read(storage: BaseStorage, source: str, name: str | None) -> Table:
+    origin, names = without_credentials(source), optuna.get_all_study_names(storage)
+    if not names:
+        raise InputError(f"{origin} holds no Optuna study.")
+    if name not in names and (name or len(names) > 1):
+        raise InputError(f"--study: Name one study of {origin}. {suggest(name or '', names)}")
+    study = optuna.load_study(study_name=name or names[0], storage=storage)
+    count = len(study.directions)
+    objectives = ["value"] if count == 1 else [f"values_{i}" for i in range(count)]
+    aliases = study.metric_names or []
+
+    def run(trial: optuna.trial.FrozenTrial) -> dict[str, Any]:
+        values = dict(zip([*objectives, *aliases], (trial.values or []) * 2, strict=False))
+        known = {"number": trial.number, "state": trial.state.name, "user_attrs": trial.user_attrs}
+        renamed = {f"params.{n}" if n in known | values else n: v for n, v in trial.params.items()}
+        return renamed | known | values
+
+    table = from_records(origin, "trial", ((it.number, run(it)) for it in study.get_trials(False)))
+    maximized = [it == optuna.study.StudyDirection.MAXIMIZE for it in study.directions]
+    table.objectives = dict(zip([*objectives, *aliases], maximized * 2, strict=False))
+    table.title = study.study_name
+    return table

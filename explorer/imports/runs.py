@@ -1,0 +1,181 @@
+"""From a table's rows to one row for each run. Every row that is left out is counted."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from explorer.errors import InputError
+from explorer.imports.numbers import Numbers
+from explorer.imports.table import Table
+from explorer.words import counted
+
+_STATE_COLUMNS = ("state", "status")
+_UNFINISHED = {
+    "pruned": ("pruned",),
+    "crashed": (
+        *("crashed", "fail", "failed", "error", "errored", "killed", "preempted"),
+        *("cancelled", "canceled", "aborted", "interrupted", "timeout", "oom"),
+    ),
+    "unfinished": ("running", "waiting", "pending", "paused", "queued", "scheduled"),
+}
+_NAMED_COLUMNS = 12
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which column plays which part, by the names that the user gave."""
+
+    lr: str
+    loss: str
+    memory: str | None = None
+    seed: str | None = None
+    step: str | None = None
+    initial_loss: str | None = None
+    by: Sequence[str] = ()
+    best_over: Sequence[str] = ()
+
+
+@dataclass
+class Runs:
+    """`frame` has `row`, the roles, and `by_0`, `over_0` and so on. A loss of NaN diverged."""
+
+    frame: pl.DataFrame
+    skipped: Counter[str]
+    notes: list[str] = field(default_factory=list)
+
+    def skip(self, condition: pl.Expr, cause: str) -> None:
+        kept = self.frame.filter(~condition.fill_null(False))
+        self.skipped += Counter({cause: self.frame.height - kept.height})
+        self.frame = kept
+
+
+def read_runs(table: Table, roles: Roles, decimal: str | None) -> Runs:
+    places = _places(table, roles)
+    numeric = {role: places[role] for role in ("lr", "loss", "memory", "step", "initial_loss") if role in places}
+    if table.cells.is_empty():
+        raise InputError(f"{table.origin} has a header and no rows.")
+    for role, index in places.items():
+        if (role in numeric or role == "seed") and not table.text(index).count():
+            raise InputError(
+                f"--{role.replace('_', '-')}: The column {table.names[index]!r} of {table.origin} "
+                "is empty in every row. Name another, or export the runs again with it filled."
+            )
+    numbers = Numbers(table, list(numeric.values()), decimal)
+    frame = pl.DataFrame(
+        {role: (numbers.required if role in numeric else numbers.typed)(i) for role, i in places.items()}
+    ).with_row_index("row")
+    frame = frame.with_columns(
+        *(pl.lit(None, pl.Float64).alias(it) for it in ("memory", "initial_loss") if it not in places),
+        seed=_seeds(frame["seed"]) if "seed" in places else pl.lit(None, pl.Int64),
+        state=_states(table),
+    ).with_columns(pl.col("lr", "memory").round_sig_figs(10))
+    runs = Runs(frame, Counter(table.skipped))
+    _skip_unusable(runs, places)
+    key = [role for role in frame.columns if role not in ("row", "loss", "initial_loss", "state")]
+    _refuse_repeats(runs, table, key, places)
+    if "step" in places:
+        _keep_last_steps(runs, [role for role in key if role != "step"])
+    if runs.frame.is_empty():
+        causes = ", ".join(f"{cause} ({count:,})" for cause, count in runs.skipped.items())
+        raise InputError(f"No row of {table.origin} is a result: {causes}.")
+    return runs
+
+
+def _places(table: Table, roles: Roles) -> dict[str, int]:
+    flags = {
+        role: (name, f"--{role.replace('_', '-')}")
+        for role, name in vars(roles).items()
+        if isinstance(name, str)
+    }
+    flags |= {f"by_{i}": (name, "--by") for i, name in enumerate(roles.by)}
+    flags |= {f"over_{i}": (name, "--best-over") for i, name in enumerate(roles.best_over)}
+    places: dict[str, int] = {}
+    for role, (name, flag) in flags.items():
+        index = table.index(name, flag)
+        others = [flags[other][1] for other, taken in places.items() if taken == index]
+        # A run's number of steps may also play memory's part.
+        if others and {flag, *others} != {"--memory", "--step"}:
+            raise InputError(f"The column {name!r} is given to {others[0]} and to {flag}. Keep one.")
+        places[role] = index
+    return places
+
+
+def _seeds(values: pl.Series) -> pl.Series:
+    """A seed that is not a whole number, such as a run's name, is hashed to one."""
+    if values.dtype == pl.Int64:
+        return values
+    text = values.cast(pl.String)
+    names = text.drop_nulls().unique()
+    hashes = [int.from_bytes(hashlib.sha256(name.encode()).digest()[:6]) for name in names]
+    return text.replace_strict(names, hashes, default=None, return_dtype=pl.Int64)
+
+
+def _states(table: Table) -> pl.Expr:
+    known = ["diverged", *(state for states in _UNFINISHED.values() for state in states)]
+    columns = [
+        pl.lit(table.text(index).str.to_lowercase().str.strip_prefix("trialstate."))
+        for name in _STATE_COLUMNS
+        for index in table.find(name)
+    ]
+    return pl.coalesce(*(pl.when(it.is_in(known)).then(it) for it in columns), pl.lit(None, pl.String))
+
+
+def _skip_unusable(runs: Runs, places: dict[str, int]) -> None:
+    state, loss, lr = pl.col("state"), pl.col("loss"), pl.col("lr")
+    for cause, states in _UNFINISHED.items():
+        runs.skip(state.is_in(states), cause)
+    is_diverged = (state == "diverged") | ~loss.is_finite()
+    runs.frame = runs.frame.with_columns(loss=pl.when(is_diverged).then(float("nan")).otherwise(loss))
+    runs.skip(lr.is_null(), "no lr")
+    runs.skip(~lr.is_finite() | (lr <= 0), "lr not above 0")
+    runs.skip(loss.is_null(), "no loss")
+    for role in {"memory", "step"} & set(places):
+        runs.skip(~pl.col(role).is_finite().fill_null(False), f"no {role}")
+
+
+def _refuse_repeats(runs: Runs, table: Table, key: list[str], places: dict[str, int]) -> None:
+    repeated = runs.frame.filter(pl.struct(key).is_duplicated())
+    if repeated.is_empty():
+        return
+    # Each row is set beside the first that has its key.
+    rows = repeated["row"]
+    firsts = repeated.select(pl.col("row").first().over(key))["row"]
+    differing = {
+        index: differs
+        for index, column in enumerate(table.cells)
+        if index not in (places[role] for role in key if role in places)
+        and (differs := column.gather(rows).ne_missing(column.gather(firsts))).any()
+    }
+    if not differing:
+        runs.skip(~pl.struct(key).is_first_distinct(), "exact copy of another")
+        return
+    example = int(next(iter(differing.values())).arg_true()[0])
+    # Settings take few values, and results and ids many.
+    others = sorted(differing.keys() - {places["loss"]}, key=lambda i: table.cells[:, i].n_unique())
+    names = ", ".join(table.names[index] for index in others[:_NAMED_COLUMNS])
+    names += ", …" * (len(others) > _NAMED_COLUMNS)
+    advice = (
+        f"They differ in: {names}. Give each setting to --by or --best-over, a repeat's number to "
+        "--seed, or a log's step to --step"
+        if others
+        else "They differ in the loss alone. Add a column that numbers them, and give it to --seed"
+    )
+    raise InputError(
+        f"{table.origin}: {counted(repeated.height, 'row')} repeat an lr within a curve, such as "
+        f"{table.unit}s {table.places[firsts[example]]} and {table.places[rows[example]]}. {advice}."
+    )
+
+
+def _keep_last_steps(runs: Runs, run: list[str]) -> None:
+    step = pl.col("step")
+    runs.skip(step < step.max().over(run), "earlier step of a run")
+    curve = [role for role in run if role == "memory" or role.startswith("by_")]
+    short = runs.frame.filter(step < step.max().over(curve), pl.col("loss").is_not_nan()).height
+    if short:
+        runs.notes.append(
+            f"{counted(short, 'run')} ended at an earlier step than others of the same curve, and "
+            "count with their last loss."
+        )

@@ -1,0 +1,103 @@
+"""From imported runs to rows of the table `trials`."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from explorer.analysis import measures, scaling
+from explorer.analysis.labels import LABELS
+from explorer.analysis.settings import COSMETIC, NAMES
+from explorer.errors import InputError
+from explorer.imports.runs import Roles
+from explorer.space.trial import digest
+from explorer.store.schema import SCHEMAS
+
+MAX_CURVES = 100_000
+_TAKEN = {
+    *(name for schema in SCHEMAS.values() for name in schema),
+    *measures.COLUMNS,
+    *measures.BOUNDS,
+    *scaling.COLUMNS,
+    *scaling.BOUNDS,
+    *LABELS,
+    *COSMETIC,
+    *(f"{kind}_revision" for kind in (*NAMES, "training")),
+    *("auto", "tuned", "sign", "bins", "declared", "reached", "file", "stage", "seeds", "lrs"),
+    *("completed", "diverged", "failed", "excess", "in_basin", "lowest_loss", "highest_loss"),
+    *("share_learned", "interval_note", "best_setting", "measure", "fit", "fit_lower", "fit_upper"),
+    *("note", "extrapolation", "lr_lower", "lr_upper", "importance", "objective", "rounds", "*"),
+    *("task_metric", "task_metric_direction", "task_content", "optimizer_tuning", "evaluator"),
+}
+
+
+def column_name(name: str) -> str:
+    """A user's column keeps its name, unless that means something else here or to polars."""
+    return f"by_{name}" if name in _TAKEN or name.startswith(("^", "import_")) else name
+
+
+def trial_rows(runs: pl.DataFrame, roles: Roles, task: str | None, options: dict[str, Any]) -> pl.DataFrame:
+    """`options` describe the whole import. With no `task`, the first --by column holds it."""
+    by = [f"by_{i}" for i in range(len(roles.by))]
+    curves = runs.select(*by, "memory").unique(maintain_order=True)
+    if curves.height > MAX_CURVES:
+        raise InputError(
+            f"--by and --memory make {curves.height:,} curves, over the limit of {MAX_CURVES:,}. "
+            "Leave out a column that differs for every run."
+        )
+    names = list(roles.by) if task else ["task", *roles.by[1:]]
+    described = [
+        _curve({"task": task} | dict(zip(names, values, strict=True)), memory, options)
+        for *values, memory in curves.iter_rows()
+    ]
+    text = dict.fromkeys(("curve_id", "landscape_id", *NAMES, "options"), pl.String)
+    rows = runs.join(
+        curves.hstack(pl.DataFrame(described, text)), on=[*by, "memory"], nulls_equal=True, maintain_order="left"
+    ).with_columns(setting=_settings(runs, roles.best_over))
+    # Python's spelling of a float, because polars' own could change.
+    keys = rows.select("curve_id", "lr", "seed", "setting").iter_rows()
+    ids = [hashlib.sha256(repr(key).encode()).hexdigest()[:20] for key in keys]
+    loss = pl.col("loss")
+    return rows.select(
+        *text,
+        *("memory", "lr", "seed", "setting", "initial_loss"),
+        trial_id=pl.Series(ids),
+        status=pl.when(loss.is_nan()).then(pl.lit("diverged")).otherwise(pl.lit("completed")),
+        loss=loss.fill_nan(None),
+        resolved=pl.lit("{}"),
+        role=pl.lit("import"),
+    )
+
+
+def _curve(by: dict[str, Any], memory: float | None, shared: dict[str, Any]) -> dict[str, Any]:
+    names = {kind: None if by.get(kind) is None else str(by[kind]) for kind in NAMES}
+    names["task"] = names["task"] or "unnamed"
+    options = {column_name(name): value for name, value in by.items() if name not in NAMES} | shared
+    landscape_id = digest([names, {name: _plain(value) for name, value in options.items()}])
+    return names | {
+        "curve_id": digest({"landscape": landscape_id, "memory": memory}),
+        "landscape_id": landscape_id,
+        "options": json.dumps(options),
+    }
+
+
+def _settings(runs: pl.DataFrame, names: Sequence[str]) -> pl.Series:
+    if not names:
+        return pl.Series([None] * runs.height, dtype=pl.String)
+    columns = sorted((column_name(name), f"over_{i}") for i, name in enumerate(names))
+    values = runs.select(own for _, own in columns)
+    distinct = values.unique()
+    texts = [
+        json.dumps({name: _plain(it) for (name, _), it in zip(columns, row, strict=True)})
+        for row in distinct.iter_rows()
+    ]
+    named = distinct.with_columns(setting=pl.Series(texts))
+    return values.join(named, on=values.columns, nulls_equal=True, maintain_order="left")["setting"]
+
+
+def _plain(value: Any) -> Any:
+    """One file's whole numbers are another's floats."""
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    return int(value) if is_whole else value

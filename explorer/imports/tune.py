@@ -1,0 +1,46 @@
+"""A Ray Tune experiment folder. Only its JSON is read: a pickle could run anything."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from explorer.errors import InputError
+from explorer.imports.nested import from_records, json_values
+from explorer.imports.table import Table
+
+
+def read_tune(folder: Path) -> Table:
+    files = [*folder.rglob("result.json"), *folder.rglob("params.json")]
+    trials = sorted({file.parent for file in files})
+    if not trials:
+        raise InputError(
+            f"{folder} is not a Ray Tune experiment: no folder in it has a result.json. Give "
+            "the experiment's folder, or one file."
+        )
+    states = dict(pair for parent in {it.parent for it in trials} for pair in _states(parent))
+    runs = ((it.name, _last_report(it, states.get(it))) for it in trials)
+    return from_records(str(folder), "trial", runs)
+
+
+def _last_report(trial: Path, state: str | None) -> dict[str, Any]:
+    run: dict[str, Any] = {}
+    try:
+        for name in ("params.json", "result.json"):
+            text = (trial / name).read_text("utf-8") if (trial / name).is_file() else ""
+            for report in json_values(text, name):
+                run |= {"config": report} if name == "params.json" else report
+    except InputError:
+        state = "crashed"  # in the middle of a line
+    # Tune leaves the error of a trial that it then restored, so its own record comes first.
+    state = state or ("crashed" if (trial / "error.txt").exists() else None)
+    return run | ({"state": state} if state else {})
+
+
+def _states(experiment: Path) -> Iterator[tuple[Path, str]]:
+    for file in sorted(experiment.glob("experiment_state-*.json"))[-1:]:
+        with suppress(ValueError, KeyError, TypeError):  # the layout is Tune's own, and varies
+            for text, _ in json.loads(file.read_bytes())["trial_data"]:
+                trial = json.loads(text)
+                yield experiment / trial["relative_logdir"], trial["status"]

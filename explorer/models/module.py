@@ -1,0 +1,40 @@
+"""One trained trial as an ordinary torch.nn.Module."""
+
+from dataclasses import replace
+
+from torch import Tensor, nn
+
+from explorer.kernels import reference
+from explorer.models.call import Call
+from explorer.models.layer import Weights
+from explorer.models.network import Network
+from explorer.models.own import OwnNetwork
+
+
+def as_module(network: Network, weights: Weights, call: Call) -> nn.Module:
+    """`weights` are those of a pack of one."""
+    if isinstance(network, OwnNetwork):
+        return network.with_weights(weights)
+    return Trained(network, weights, replace(call, kernels=reference)).eval()
+
+
+class Trained(nn.Module):
+    """A built-in architecture, with no dropout. A layer's weights are under its name."""
+
+    def __init__(self, network: Network, weights: Weights, call: Call) -> None:
+        super().__init__()
+        self._network, self._call = network, call
+        for path, values in weights.items():
+            owner: nn.Module = self
+            *parents, name = path.split(".")
+            for parent in parents:
+                if parent not in dict(owner.named_children()):
+                    owner.add_module(parent, nn.Module())
+                owner = owner.get_submodule(parent)
+            is_trained = path in network.layout.shapes
+            owner.register_parameter(name, nn.Parameter(values[0].clone(), is_trained))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        weights = {name: values[None] for name, values in self.named_parameters()}
+        call = replace(self._call, keep=inputs.shape[1])
+        return self._network(weights, inputs.transpose(0, 1)[None], call)[0].transpose(0, 1)

@@ -1,0 +1,110 @@
+"""A user's source files as one value, which a machine that lacks the files can import from."""
+
+import ast
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import linecache
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+# A file of one of these names beside the user's must not stand in for the real module.
+RESERVED = sys.stdlib_module_names | {"explorer", "numpy", "torch"}
+
+
+class Source(NamedTuple):
+    path: str
+    text: str
+
+    @classmethod
+    def read(cls, file: Path) -> "Source":
+        return cls(str(file), importlib.util.decode_source(file.read_bytes()))
+
+    @property
+    def is_package(self) -> bool:
+        return Path(self.path).name == "__init__.py"
+
+
+def is_installed(file: str | Path) -> bool:
+    """Whether workers can be expected to have this file already."""
+    path = Path(file).resolve()
+    homes = (sysconfig.get_path("stdlib"), Path(__file__).parents[1])
+    return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(
+        path.is_relative_to(Path(home).resolve()) for home in homes
+    )
+
+
+def file_of(module: str, root: Path) -> Path | None:
+    stem = root.joinpath(*module.split("."))
+    return next((f for f in (stem / "__init__.py", Path(f"{stem}.py")) if f.is_file()), None)
+
+
+def with_imports(module: str, file: Path, root: Path) -> dict[str, Source]:
+    """Return a module, and every module under `root` that it imports, directly or not."""
+    sources, waiting = {}, {module: file}
+    while waiting:
+        name, path = waiting.popitem()
+        sources[name] = source = Source.read(path)
+        for imported in (name, *_imports(name, source)):
+            parts = imported.split(".")
+            for parent in (".".join(parts[: end + 1]) for end in range(len(parts))):
+                is_new = parts[0] not in RESERVED and parent not in sources
+                if is_new and (found := file_of(parent, root)):
+                    waiting[parent] = found
+    return sources
+
+
+def _imports(module: str, source: Source) -> Iterator[str]:
+    package = module.split(".") if source.is_package else module.split(".")[:-1]
+    for node in ast.walk(ast.parse(source.text, source.path)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) - node.level + 1] if node.level else []
+            base += [node.module] if node.module else []
+            yield from (".".join([*base, alias.name]) for alias in node.names)
+
+
+class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self, sources: Mapping[str, Source]) -> None:
+        self._sources = sources
+
+    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:  # type: ignore[override]
+        is_parent = any(other.startswith(f"{name}.") for other in self._sources)
+        if name not in self._sources and not is_parent:
+            return None
+        is_package = is_parent or self._sources[name].is_package
+        return importlib.machinery.ModuleSpec(name, self, is_package=is_package)
+
+    def exec_module(self, module: ModuleType) -> None:
+        if source := self._sources.get(module.__name__):
+            module.__file__ = source.path
+            # So that a traceback shows these lines, whatever is on this disk.
+            lines = source.text.splitlines(keepends=True)
+            linecache.cache[source.path] = (len(source.text), None, lines, source.path)
+            exec(compile(source.text, source.path, "exec", dont_inherit=True), vars(module))
+
+
+@contextmanager
+def importable(sources: Mapping[str, Source]) -> Iterator[None]:
+    """Import these very texts, and afterwards put back any modules that the user had imported."""
+    tops = {name.partition(".")[0] for name in sources}
+    hidden = {n: sys.modules.pop(n) for n in list(sys.modules) if n.partition(".")[0] in tops}
+    sys.meta_path.insert(0, importer := _Importer(sources))
+    try:
+        yield
+    finally:
+        # It stays behind Python's own finders, for an import inside a function.
+        ours = [it for it in sys.meta_path if isinstance(it, _Importer) and it is not importer]
+        others = [it for it in sys.meta_path if not isinstance(it, _Importer)]
+        sys.meta_path[:] = [*others, importer, *ours]
+        sys.modules.update(
+            (name, module)
+            for name, module in hidden.items()
+            if not isinstance(getattr(module, "__loader__", None), _Importer)
+        )

@@ -1,0 +1,95 @@
+"""The JSON Schema that editors complete search spaces from. The parser has the last word.
+
+python -m explorer.space.json_schema > explorer/search_space.schema.json
+"""
+
+import inspect
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel
+
+from explorer.catalog import EVERYTHING
+from explorer.catalog.own import OWN
+from explorer.space.adaptive import Refinement, Tuning
+
+Schema = dict[str, Any]
+
+# YAML 1.1 reads 1e-3 as text.
+_NUMBER = {"type": ["number", "string"], "pattern": r"^([-+]?[\d.]+([eE][-+]?\d+)?|auto|none)$"}
+_NUMBERS = {"$ref": "#/$defs/numbers"}
+
+
+def json_schema() -> Schema:
+    span = _mapping(dict.fromkeys(("min", "max", "per_decade"), _NUMBER), ["min", "max"])
+    keys = {
+        "name": {"type": "string", "description": "Names the store and the report."},
+        **{kind: _one_or_list(_defined(kind)) for kind in OWN},
+        "memory": _NUMBERS | {"description": "How far back the task makes the model remember."},
+        "lr": {"anyOf": [_NUMBERS, span], "description": "A list, or {min, max, per_decade}."},
+        "seeds": _NUMBERS | {"description": "A count, or a list."},
+        "training": _one_or_list(_defined("training")),
+        "probes": _one_or_list(_defined("probe")),
+        "refine": {"anyOf": [{"type": "boolean"}, _options(Refinement)]},
+        "tune": _options(Tuning),
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "An Explorer search space",
+        **_mapping(keys, ["task", "lr", "architecture", "optimizer"]),
+        "$defs": {"numbers": _one_or_list(_NUMBER)} | {it: _entries(it) for it in EVERYTHING},
+    }
+
+
+def _defined(name: str) -> Schema:
+    return {"$ref": f"#/$defs/{name}"}
+
+
+def _entries(kind: str) -> Schema:
+    if kind == "training":
+        return _options(EVERYTHING[kind][kind])
+    choices: list[Schema] = []
+    for name, entry in EVERYTHING[kind].items():
+        called = {"const": name, "description": inspect.getdoc(entry)}
+        choices += [called, _options(entry, name=called)]
+    if kind in OWN:
+        own = {"type": "string", "pattern": ":", "description": "Your own class, as file.py:Class."}
+        choices += [own, {"type": "object", "properties": {"name": own}, "required": ["name"]}]
+    return {"anyOf": choices}
+
+
+def _options(model: type[BaseModel], **leading: Schema) -> Schema:
+    described = model.model_json_schema()
+    hidden = getattr(model, "derived", ())
+    options = {k: _option(it) for k, it in described["properties"].items() if k not in hidden}
+    return _mapping(leading | options, [*leading, *described.get("required", ())])
+
+
+def _option(described: Schema) -> Schema:
+    value = described.get("anyOf", [described])[0]
+    words = {key: described[key] for key in ("description", "default") if key in described}
+    if value["type"] in ("number", "integer"):
+        return _NUMBERS | words
+    if value["type"] == "boolean":
+        return _one_or_list({"enum": [True, False, "auto"]}) | words
+    if "enum" in value:
+        return _one_or_list({"enum": value["enum"]}) | words
+    return {"type": list(dict.fromkeys([value["type"], "array"]))} | words
+
+
+def _mapping(properties: Schema, required: Iterable[str]) -> Schema:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(required),
+        "additionalProperties": False,
+    }
+
+
+def _one_or_list(item: Schema) -> Schema:
+    return {"anyOf": [item, {"type": "array", "items": item}]}
+
+
+if __name__ == "__main__":
+    print(json.dumps(json_schema(), ensure_ascii=False, separators=(",", ":")))

@@ -1,0 +1,138 @@
+"""A user's task: any class with `sample(rng, count)`. docs/own-components.md is the protocol."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from explorer.catalog import own
+from explorer.errors import InputError
+from explorer.own.classes import load
+from explorer.seeding import all_seeded
+from explorer.streams import stream
+from explorer.tasks.objectives import CrossEntropy, Objective, SquaredError
+from explorer.tasks.task import Examples, Task, entropy
+
+_BASELINE_SEQUENCES = 1024
+
+
+class OwnTask(Task):
+    def __init__(
+        self, options: own.OwnTask, memory: float | None, seed: int, files: Mapping[str, bytes]
+    ) -> None:
+        self._name, self._seed = options.name, seed
+        with all_seeded(stream(seed, "task")):
+            self._own = load(options.own_code, files)(**options.keywords(memory=memory, seed=seed))
+        if not hasattr(self._own, "sample"):
+            raise self._refusal("needs a method sample(rng, count) that returns (inputs, targets)")
+        inputs, targets = self._drawn(self._own.sample, stream(seed, "shapes"), 3)
+        self.symbolic, self._has_classes = inputs.ndim == 2, targets.ndim == 2
+        self.length, self.scored = inputs.shape[1], targets.shape[1]
+        self.input_size = self._size("input_size", inputs, "symbols")
+        self.output_size = self._size("output_size", targets, "classes")
+        self.objective = CrossEntropy() if self._has_classes else SquaredError()
+        if hasattr(self._own, "loss"):
+            if not hasattr(self._own, "baseline"):
+                raise self._refusal("has its own loss, so it needs a `baseline` in those units too")
+            self.objective = _OwnLoss(self._own.loss, self.objective)
+
+    def sample(self, rng: np.random.Generator, count: int) -> Examples:
+        return self._checked(self._drawn(self._own.sample, rng, count))
+
+    def held_out(self, seed: int, count: int) -> Examples:
+        draw = getattr(self._own, "held_out", self._own.sample)
+        return self._checked(self._drawn(draw, stream(seed, "evaluation"), count))
+
+    @cached_property
+    def baseline(self) -> float:  # type: ignore[override]
+        """By default the loss of the best constant answer."""
+        if hasattr(self._own, "baseline"):
+            return self._number("baseline")
+        targets = self.sample(stream(self._seed, "baseline"), _BASELINE_SEQUENCES)[1]
+        if self._has_classes:
+            return entropy(targets[targets >= 0])
+        return float(targets.var((0, 1), dtype=float).mean())
+
+    @property
+    def target(self) -> float:
+        return self._number("target") if hasattr(self._own, "target") else self.baseline / 2
+
+    def _number(self, name: str) -> float:
+        value = getattr(self._own, name)
+        return float(value() if callable(value) else value)
+
+    def _drawn(self, draw: Callable[..., Any], rng: np.random.Generator, count: int) -> Examples:
+        with all_seeded(rng):
+            pair = draw(rng, count)
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise self._refusal("must return a pair, (inputs, targets)")
+        inputs, targets = (np.asarray(it.detach() if torch.is_tensor(it) else it) for it in pair)
+        given = f"returns inputs of {inputs.shape} and targets of {targets.shape} for {count} sequences"
+        if inputs.ndim == 3 or (inputs.ndim == 2 and inputs.dtype.kind == "f"):
+            inputs = np.atleast_3d(inputs).astype(np.float32)
+        elif inputs.ndim != 2:
+            raise self._refusal(f"{given}. Inputs are (count, time, input_size)")
+        # An answer with no time axis is due at the last step.
+        rank = 3 if targets.dtype.kind == "f" else 2
+        targets = targets.reshape(*targets.shape[:1], *[1] * (rank - targets.ndim), *targets.shape[1:])
+        if targets.ndim != rank or {len(inputs), len(targets)} != {count}:
+            raise self._refusal(
+                f"{given}. Targets are floats of (count, steps, output_size), or whole numbers of "
+                "(count, steps)"
+            )
+        if targets.shape[1] > inputs.shape[1]:
+            raise self._refusal(f"{given}: more answers than steps")
+        return inputs, targets
+
+    def _size(self, name: str, array: np.ndarray, things: str) -> int:
+        if array.ndim == 3:
+            if getattr(self._own, name, array.shape[2]) != array.shape[2]:
+                raise self._refusal(
+                    f"has {name} {getattr(self._own, name)}, but the last axis of its array is "
+                    f"{array.shape[2]}. An answer at each step is (count, steps, output_size)"
+                )
+            return int(array.shape[2])
+        if not hasattr(self._own, name):
+            raise self._refusal(
+                f"returns whole numbers, which are {things}. Set `{name}` to how many there are, "
+                "or return floats"
+            )
+        return int(getattr(self._own, name))
+
+    def _checked(self, examples: Examples) -> Examples:
+        inputs, targets = examples
+        if (inputs.shape[1], targets.shape[1]) != (self.length, self.scored):
+            raise self._refusal("changes its length between calls. Pad to one length")
+        if self.symbolic and not 0 <= inputs.min() <= inputs.max() < self.input_size:
+            raise self._refusal(f"has a symbol outside 0 to {self.input_size - 1}")
+        if self._has_classes and targets.max() >= self.output_size:
+            raise self._refusal(f"has the class {targets.max()}, with output_size {self.output_size}")
+        if not (np.isfinite(inputs).all() and np.isfinite(targets).all()):
+            raise self._refusal("returns a value that is not finite, which would pass for divergence")
+        return examples
+
+    def _refusal(self, problem: str) -> InputError:
+        return InputError(f"The task {self._name} {problem}.")
+
+
+@dataclass(frozen=True)
+class _OwnLoss:
+    """`function` sees one trial, batch first."""
+
+    function: Callable[[Tensor, Tensor], Tensor]
+    usual: Objective
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        targets = targets.expand(len(outputs), *targets.shape[1:])
+        pairs = zip(outputs.transpose(1, 2), targets.transpose(1, 2), strict=True)
+        return torch.stack([self.function(*pair).mean() for pair in pairs])
+
+    def accuracy(self, outputs: Tensor, targets: Tensor) -> Tensor | None:
+        return self.usual.accuracy(outputs, targets)
+
+    def weight(self, targets: Tensor) -> Tensor:
+        return self.usual.weight(targets)

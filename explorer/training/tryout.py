@@ -1,0 +1,53 @@
+"""A user's classes get two tiny steps before the sweep, so that a mistake shows at once."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import torch
+
+from explorer.catalog.own import Own, OwnArchitecture
+from explorer.kernels import reference
+from explorer.own.tracebacks import blaming
+from explorer.space import Curve, Trial
+from explorer.training.own_models import habits, looks_ahead
+from explorer.training.pack import Pack
+
+
+def try_out(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
+    """Raise `InputError` for code that fails, and return notes on code that runs."""
+    notes: dict[tuple[str, str], str] = {}
+    tried = set()
+    for curve in sorted(curves, key=lambda curve: curve.memory or 0):
+        if (key := (curve.task, curve.architecture, curve.optimizer)) in tried:
+            continue
+        tried.add(key)
+        own = ", ".join(it.own_code.source for it in curve.components if isinstance(it, Own))
+        with blaming(f"{own} failed on a tiny batch of {curve.task.name}"):
+            _two_steps(curve, files)
+            if not isinstance(model := curve.architecture, OwnArchitecture):
+                continue
+            if obstacle := habits(curve, files).obstacle:
+                notes[model.name, "packing"] = (
+                    f"{model.name} cannot be packed, so its trials run one after another "
+                    f"({obstacle})."
+                )
+            if looks_ahead(curve, files):
+                notes[model.name, "causality"] = (
+                    f"{model.name} looks into the future: its outputs change with later inputs, so "
+                    "its losses may not be those of a causal model. Check for a missing mask, "
+                    "padding on both sides, or a norm taken across time."
+                )
+    return list(notes.values())
+
+
+def _two_steps(curve: Curve, files: Mapping[str, bytes]) -> None:
+    tiny = replace(
+        curve,
+        task=curve.task.model_copy(update={"eval_size": 3}),
+        training=curve.training.model_copy(update={"steps": 2, "warmup": 0, "batch_size": 3}),
+    )
+    pack = Pack([Trial(tiny, 1e-6, 0)], files, reference, torch.device("cpu"))
+    for batch in pack.feed.block(0):
+        pack.step(batch)
+    pack.evaluate()
+    _ = pack.task.baseline, pack.task.target
