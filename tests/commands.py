@@ -36,6 +36,15 @@ def run(folder, *arguments, **environment):
     return finish(start(folder, *arguments, **environment))
 
 
+def python(folder, code):
+    """Run code that has no file, as a notebook does, and return what it prints."""
+    result = subprocess.run(
+        [sys.executable, "-c", code], cwd=folder, capture_output=True, text=True, timeout=240
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

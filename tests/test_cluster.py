@@ -158,6 +158,17 @@ def test_killing_a_worker_the_driver_and_a_node_loses_nothing(cluster, tmp_path)
     assert not training_among(head.processes())
 
 
+def test_a_users_module_reaches_a_worker_that_cannot_see_it(cluster):
+    shutil.copy(ROOT / "tests/own_code.py", cluster.folder / "cells.py")
+    (cluster.folder / "model.py").write_text("from cells import PlainGru as Cell")
+    changes = "architecture=model.py:Cell", "memory=4", "training.steps=20"
+    result = finish(cluster.sweep("space.yaml", "--store=own", *(f"--set={it}" for it in changes)))
+    assert result.returncode == 0, result.stderr
+    rows = trials(cluster.folder / "own")
+    assert rows.select("architecture", "status").rows() == [("Cell", "completed")] * 6
+    assert not CAN_ISOLATE or set(rows["node"]) == {"first"}
+
+
 def test_a_worker_with_another_version_is_an_error(cluster, tmp_path):
     for node in cluster.nodes[1:]:
         node.kill()

@@ -1,26 +1,70 @@
-"""The manual's search spaces load, and it names every component and option."""
+"""The manual's examples run, its links lead somewhere, and it names every component and option."""
 
 import re
 from pathlib import Path
 
 import pytest
 
+import explorer
 from explorer.catalog import EVERYTHING
 from explorer.space import load_space
+from tests.commands import python
+from tests.inline import sweep_inline
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = [
-    pytest.param(block, id=page.name)
-    for page in PAGES
-    for block in re.findall(r"```yaml\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-]
+PAGES = [ROOT / "README.md", ROOT / "reports/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
+def examples(language, pages=PAGES):
+    return [
+        pytest.param(block, id=page.name)
+        for page in pages
+        for block in re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    ]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """With a brief quickstart in runs/."""
+    folder = tmp_path_factory.mktemp("manual")
+    brief = {"memory": [2, 3, 4], "lr": [1e-4, 3e-3, 0.03, 10], "training": {"steps": 40}}
+    space = (
+        load_space("quickstart").declared
+        | brief
+        | {"probes": {"name": "sharpness", "stage": "start"}}
+    )
+    sweep_inline(space, folder / "runs/quickstart")
+    return folder
+
+
+@pytest.mark.parametrize("example", examples("yaml"))
 def test_example_search_spaces_load(example, tmp_path):
     (tmp_path / "example.yaml").write_text(example, "utf-8")
     assert list(load_space(tmp_path / "example.yaml").curves())
+
+
+@pytest.mark.parametrize("example", examples("sql", PAGES[2:]))
+def test_example_queries_find_rows(example, folder):
+    for statement in filter(str.strip, example.split(";")):
+        assert explorer.query(folder / "runs/quickstart", statement).height, statement
+
+
+def test_python_examples_run(folder):
+    code = "\n".join(example.values[0] for example in examples("python"))
+    last = "print(type(model).__name__, history.height, trials.height)"
+    assert python(folder, f"{code}\n{last}").splitlines()[-1] == "Trained 31 216"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w-]", "", it.lower().replace(" ", "-")) for it in headings
+            ]
 
 
 @pytest.mark.parametrize("kind", EVERYTHING)

@@ -1,24 +1,22 @@
-"""The report: its charts' data and geometry, its tables, and the page in a real browser."""
+"""The report: its charts' data and geometry, and its tables."""
 
 import itertools
-import json
 import math
 import re
 import subprocess
 import sys
 
 import pytest
-import yaml
 
-from explorer.reports import charts, formats, render_page
+import explorer
+from explorer.reports import charts, formats, limits
 from explorer.reports.figures import axes, bands, basin_width, heat_map, loss_curves
 from explorer.reports.measure_tables import curve_table, landscape_table
 from explorer.reports.sections import sections
-from tests.browser import chromium, opened
 from tests.planted import plant, tables
 
 LRS = [1e-4, 1e-3, 1e-2, 1e-1, 1.0]
-HOSTILE = ["</script><b>", 'it\'s "a.b[0]" \\ {{ 7 }} <!--', "<img src=x>&amp;"]
+ALL = "side_by_side/all methods"
 
 
 def cursed(trial):
@@ -39,7 +37,9 @@ def rows(found, figure, layer=None, task="teacher_student"):
 
 def records(table):
     return [
-        dict(zip(table.headings, row, strict=True)) for group in table.groups for row in group.rows
+        {heading: value for heading, (value, _) in zip(table.headings, row, strict=True)}
+        for group in table.groups
+        for row in group.rows
     ]
 
 
@@ -79,7 +79,7 @@ def test_each_outcome_has_a_colour_of_its_own(tmp_path):
         *[bands.NOT_RUN] * 4,
         bands.DIVERGED,
     ]
-    colours = bands.Bands(sections(found)[0]).colours
+    colours = bands.Bands.for_section(sections(found)[0]).colours
     assert set(cells) <= set(colours)
     assert len(set(colours.values())) == len(colours)
 
@@ -111,29 +111,29 @@ def test_memory_zero_has_a_row_below_the_rest(tmp_path):
 
 def test_huge_losses_are_clipped_and_divergence_is_drawn_above_them(tmp_path):
     found = tables(plant(tmp_path, by_lr(1.0, 0.0, 0.1, 1e30, math.nan), lr=LRS))
-    _, zero, _, huge, diverged = rows(found, "loss_curves", "point")
+    _, zero, _, huge, diverged = rows(found, ALL, "point")
     assert (zero["mark"], zero["loss"]) == (loss_curves.BELOW, "0")
     assert 0 < zero["y"] < 0.1
     assert (huge["mark"], huge["y"], huge["loss"]) == (loss_curves.ABOVE, 4.0, "1e30")
     assert diverged["mark"] == loss_curves.DIVERGED
     assert diverged["y"] > huge["y"]
     assert "line" not in diverged
-    references = {row["reference"]: row["y"] for row in rows(found, "loss_curves", "reference")}
+    references = {row["reference"]: row["y"] for row in rows(found, ALL, "reference")}
     assert references == {"target": 0.5, "baseline": 1.0}
 
 
 def test_negative_losses_are_drawn_where_they_lie(tmp_path):
     found = tables(plant(tmp_path, by_lr(1.0, 0.0, -3.0, 0.7, 1.0), lr=LRS))
-    assert [row["y"] for row in rows(found, "loss_curves", "point")] == [1, 0, -3, 0.7, 1]
+    assert [row["y"] for row in rows(found, ALL, "point")] == [1, 0, -3, 0.7, 1]
     assert not loss_curves.LossScale.of(sections(found)[0]).is_log
 
 
 def test_open_basins_and_horizons_are_lower_bounds(tmp_path):
-    found = tables(plant(tmp_path, by_lr(1.0, 1.0, 0.3, 0.2, 0.1), lr=LRS))
-    [point] = rows(found, "basin_width")
+    found = tables(plant(tmp_path, by_lr(1.0, 1.0, 0.3, 0.2, 0.1), lr=LRS, memory=[4, 8]))
+    _, point = rows(found, "basin_width")
     assert (point["mark"], point["basin_width"]) == (basin_width.OPEN, pytest.approx(2.5))
     [section] = sections(found)
-    [curve], [landscape] = records(curve_table(section)), records(landscape_table(section))
+    [_, curve], [landscape] = records(curve_table(section)), records(landscape_table(section))
     assert (curve["basin width"], curve["basin"]) == ("≥ 2.50", "3.2e-3 to ≥ 1")
     assert (curve["best lr"], curve["best loss"], curve["over lrs"]) == ("1 †", "0.1", "1e-4 to 1")
     assert landscape["horizon"] == "≥ 8"
@@ -165,7 +165,12 @@ def test_charts_are_valid_and_display_above_altairs_row_limit(tmp_path):
     found = tables(plant(tmp_path, cursed, lr=lr, memory=list(range(1, 43))))
     assert found.points.height > 5000
     named = charts(found)
-    assert [name.split("/")[1] for name in named] == ["heat_map", "loss_curves", "basin_width"]
+    assert [name.split("/")[1] for name in named] == [
+        "heat_map",
+        "loss_curves",
+        "basin_width",
+        "scaling",
+    ]
     for chart in named.values():
         assert "vegaEmbed" in chart._repr_mimebundle_()["text/html"]
 
@@ -187,107 +192,41 @@ def test_formats(text, expected):
     assert text == expected
 
 
-def test_the_page_holds_the_bundle_once_and_strict_json(curse):
-    page = render_page(curse, "curse")
-    assert len(page) < 1_200_000
-    specs = re.findall(r'<script type="application/json">(.*?)</script>', page)
-    assert len(specs) == 3
-    for spec in specs:
-        json.loads(spec, parse_constant=pytest.fail)
+def test_cells_of_a_refined_grid_tile_their_row(tmp_path):
+    found = tables(plant(tmp_path, cursed, lr=[1e-4, 1e-2, 1.1e-2, 1.3e-2, 1], memory=[1, 10]))
+    cells = rows(found, "heat_map", "cell")[:5]
+    assert all(cell["x"] < cell["lr"] < cell["x2"] for cell in cells)
+    assert all(a["x2"] == b["x"] for a, b in itertools.pairwise(cells))
+
+
+def test_the_fits_are_drawn_from_their_table(curse):
+    fitted = [row for row in rows(curse, "scaling", "fit") if row["measure"] == "edge"]
+    assert [row["y"] * row["x"] for row in fitted] == pytest.approx([10**-0.5] * 4)
+
+
+def test_a_large_store_keeps_its_best_methods_and_says_so(tmp_path, monkeypatch):
+    def wider_with_size(trial):
+        return 0.1 if trial.lr in LRS[: trial.curve.architecture.hidden] else 1.5
+
+    monkeypatch.setattr(limits, "TASK_CELLS", 25)
+    space = {"architecture": {"name": "gru", "hidden": [1, 2, 3, 4]}, "memory": [2, 4], "lr": LRS}
+    [shown], _ = limits.within_limits(sections(tables(plant(tmp_path, wider_with_size, **space))))
+    assert [it.measures["architecture_hidden"] for it in shown.drawn.landscapes] == [3, 4]
+    assert "the 2 best-ranked of 4 methods" in shown.omissions[0]
+    assert len(shown.whole.ranked) == 4
+
+
+@pytest.mark.parametrize(
+    ("form", "start"), [("svg", b"<svg"), ("pdf", b"%PDF"), ("png", b"\x89PNG")]
+)
+def test_figures_are_written_as_files(tmp_path, form, start):
+    store = plant(tmp_path / "store", cursed, lr=LRS, task={"name": "copy", "label": "../a/b"})
+    explorer.report(store, tmp_path / "page.html", figures=tmp_path / "out", figure_format=form)
+    files = sorted((tmp_path / "out").iterdir())
+    assert [file.stem for file in files] == ["a-b-heat_map", "a-b-side_by_side-all-methods"]
+    assert all(file.read_bytes().startswith(start) for file in files)
 
 
 def test_reports_load_neither_torch_nor_ray():
     code = "import sys, explorer.reports; sys.exit(bool({'torch', 'ray'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    def show(found, title="report", **options):
-        file = tmp_path / "report.html"
-        file.write_text(render_page(found, title), encoding="utf-8")
-        return opened(browser, file, **options)
-
-    return show
-
-
-def assert_drawn(visit, tasks=1):
-    assert visit.complaints == []
-    assert visit.requests == []
-    drawn = visit.page.locator(".chart").all()
-    assert len(drawn) == 3 * tasks
-    for chart in drawn:
-        marks = chart.locator(".role-mark.mark-symbol > path, .role-mark.mark-rect > path")
-        assert marks.count() or "every trial failed" in chart.text_content()
-        assert not re.search("NaN|undefined", chart.locator("svg.marks").inner_html())
-
-
-STORES = {
-    "one trial": (lambda trial: 0.1, {}),
-    "all diverged": (lambda trial: math.nan, {"lr": LRS, "memory": [2, 4], "initial": math.inf}),
-    "all failed": (lambda trial: None, {"lr": LRS, "memory": [2, 4]}),
-    "all zero": (lambda trial: 0.0, {"lr": LRS, "target": 0.0, "baseline": 0.0}),
-    "one memory, negative": (by_lr(0.0, -3.0, -1e-9, 1e30, None), {"lr": LRS, "target": -1.0}),
-    "two tasks, memory zero": (
-        cursed,
-        {"task": {"name": "copy", "items": [1, 2]}, "memory": [0, 9]},
-    ),
-    "many methods": (cursed, {"architecture": {"name": "gru", "hidden": list(range(1, 11))}}),
-}
-
-
-@pytest.mark.parametrize(("loss_of", "space"), STORES.values(), ids=STORES.keys())
-def test_awkward_stores_draw(show, tmp_path, loss_of, space):
-    found = tables(plant(tmp_path / "store", loss_of, **space))
-    with show(found) as visit:
-        assert_drawn(visit, tasks=found.scaling["task_label"].n_unique())
-
-
-def test_the_page_shows_every_cell_and_says_what_made_it(show, curse):
-    with show(curse, width=800) as visit:
-        assert_drawn(visit)
-        page = visit.page
-        assert page.inner_text("#counts") == "20 trials · 10 diverged · 0 failed"
-        assert "Basin width after 300 steps" in page.locator(".chart").last.text_content()
-        assert yaml.safe_load(page.inner_text("pre")) == curse.manifests[0].source
-        assert page.evaluate("document.documentElement.scrollWidth") <= 800
-        cells = page.locator(".chart").first.locator(".role-mark.mark-rect").first.locator("path")
-        boxes = [cell.bounding_box() for cell in cells.all()]
-        assert len({(round(box["x"]), round(box["y"])) for box in boxes}) == 20
-        assert all(box["width"] > 20 and box["height"] > 20 for box in boxes)
-        # This cell's centre lies under the mark of the best lr.
-        cells.nth(3).hover(force=True)
-        assert "1 completed" in page.inner_text("#vg-tooltip-element")
-
-
-def test_the_page_states_its_axis_filter_and_target(show, tmp_path):
-    space = {"architecture": {"name": "lru", "hidden": [8, 16]}, "memory": [2, 4], "lr": LRS}
-    folder = plant(tmp_path / "store", cursed, **space)
-    found = tables(folder, against="architecture_hidden", where="lr < 0.5", target=0.25)
-    with show(found) as visit:
-        assert_drawn(visit)
-        header = visit.page.inner_text("header")
-        assert all(text in header for text in ("architecture_hidden", "lr < 0.5", "0.25"))
-
-
-def test_labels_stay_text(show, tmp_path):
-    labels = [*HOSTILE, "long" * 50]
-    architectures = [
-        {"name": "lru", "hidden": i + 1, "label": label} for i, label in enumerate(labels)
-    ]
-    task = {"name": "copy", "label": HOSTILE[0]}
-    found = tables(plant(tmp_path / "store", cursed, task=task, architecture=architectures))
-    with show(found, title=HOSTILE[0]) as visit:
-        assert_drawn(visit)
-        page = visit.page
-        assert page.title() == page.inner_text("h1") == page.inner_text("main h2") == HOSTILE[0]
-        assert page.locator("img, h1 b, h2 b, table b, figure b, pre b").count() == 0
-        for place in page.locator(".chart, table").all():
-            assert all(label in place.text_content() for label in HOSTILE)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 1280

@@ -19,6 +19,8 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
         if is_refined
         else ("Try lower lrs, or add `refine: true`", "Try higher lrs, or add `refine: true`")
     )
+    if "import_name" in curves.columns and not curves["import_name"].null_count():
+        lower, higher = "Try lower lrs", "Try higher lrs"
     kinds = [
         (at_low_end, "the best lr is the lowest tried, so a better one may lie below", lower),
         (

@@ -24,7 +24,9 @@ def with_labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.
     for kind in CATALOG:
         columns = [name for name in options if name.startswith(f"{kind}_")]
         names = keys[kind].fill_null("") if kind in NAMES else [""] * keys.height
-        rows = pl.DataFrame([pl.Series("", names, pl.String), *readable[columns]]).rows()
+        rows = pl.DataFrame(
+            [pl.Series("", names, pl.String), *map(readable.get_column, columns)]
+        ).rows()
         stems = {row: row[0] for row in rows}
         for row, landscape_id in zip(rows, keys["landscape_id"], strict=True):
             stems[row] = getattr(given.get(landscape_id), kind, None) or stems[row]

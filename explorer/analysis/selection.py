@@ -75,10 +75,11 @@ class Selection:
             rows = filter_rows(rows, self.where).lazy()
         return rows.select("trial_id", *IDS, pl.exclude("trial_id", *IDS))
 
-    def history_of(self, trials: pl.LazyFrame) -> pl.LazyFrame:
+    def history_of(self, trials: pl.LazyFrame, steps: list[int] | None = None) -> pl.LazyFrame:
         """The rows that were written with these very trials, and not with a repeat of one."""
         written = ["trial_id", "written_at"]
         rows = pl.concat([store.scan("history") for store in self.stores])
+        rows = rows if steps is None else rows.filter(pl.col("step").is_in(steps))
         rows = rows.join(trials.select(written), on=written, how="semi", maintain_order="left")
         # One store may be a copy of another, or in the middle of being compacted.
         return rows.unique(["trial_id", "step"], maintain_order=True)

@@ -11,13 +11,14 @@ from explorer.analysis.comparison import comparison
 from explorer.analysis.curves import Curves
 from explorer.analysis.labels import LABELS
 from explorer.analysis.prediction import prediction
+from explorer.analysis.ranking import ranking
 from explorer.analysis.scaling import scaling
 from explorer.analysis.selection import IDS, Selection
 from explorer.analysis.settings import NAMES
 
 TABLES = (
     *("trials", "history", "points", "sensitivity", "scaling", "fits", "comparison"),
-    *("tuning", "importance", "probes", "probe_curves"),
+    *("ranking", "tuning", "importance", "probes", "probe_curves"),
 )
 
 
@@ -67,6 +68,16 @@ class Tables(Selection):
         return _keyed(self._landscapes, values.rename({"at": self.axis}), "landscape_id")
 
     @cached_property
+    def ranking(self) -> pl.DataFrame:
+        """One row for each landscape with a result, the best of each task first."""
+        found = self._reported
+        curves = found.frame.join(self.curves.select("curve_id", "task_label"), on="curve_id")
+        values = ranking(curves, self.scaling, found.measures)
+        order = values.select("landscape_id")
+        keyed = _keyed(self._landscapes, values, "landscape_id")
+        return order.join(keyed, on="landscape_id", maintain_order="left")
+
+    @cached_property
     def comparison(self) -> pl.DataFrame:
         """One row for each two methods on one task and memory."""
         return self.compared(pl.lit(True))
@@ -86,8 +97,11 @@ class Tables(Selection):
 
     @cached_property
     def cautions(self) -> list[str]:
-        is_refined = all(manifest.refine for manifest in self.manifests)
-        return cautions(self.sensitivity, self.axis, is_refined and bool(self.manifests))
+        return cautions(self.sensitivity, self.axis, self.is_refined)
+
+    @property
+    def is_refined(self) -> bool:
+        return bool(self.manifests) and all(manifest.refine for manifest in self.manifests)
 
     @cached_property
     def tuning(self) -> pl.DataFrame:

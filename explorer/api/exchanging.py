@@ -61,7 +61,8 @@ def import_results(
     """Add another tool's results to a store. docs/importing.md has the rules.
 
     Args:
-        source: a CSV, TSV, Parquet, JSON or JSON Lines file, a Ray Tune folder, or an Optuna storage.
+        source: a CSV, TSV, Parquet, JSON or JSON Lines file, a Ray Tune folder, or an Optuna
+            storage.
         lr, loss, memory, seed: the columns that play these parts. Optuna needs no `loss`.
         maximize: whether `loss` is a score.
         by: columns that tell curves apart.
@@ -79,7 +80,9 @@ def import_results(
         InputError: with nothing written.
     """
     if bins is not None and not 0 <= bins <= 1000:
-        raise InputError(f"--bins is {bins:g}. Give the bins in a decade, up to 1,000, or 0 for none.")
+        raise InputError(
+            f"--bins is {bins:g}. Give the bins in a decade, up to 1,000, or 0 for none."
+        )
     opened = Store(store)
     _ = opened.manifests  # refuses a store of a newer format
     table = read_source(source, lr, study, encoding)
@@ -179,12 +182,14 @@ def _as_number(value: float | str | None, table: Table) -> float | None:
 
 def _not_stored(rows: pl.DataFrame, store: Store, name: str) -> pl.DataFrame:
     stored = store.trials().filter(role="import").select("trial_id", stored="loss").collect()
-    same = pl.col("loss").is_close(pl.col("stored"), rel_tol=1e-6) | pl.col("loss").eq_missing(pl.col("stored"))
+    same = pl.col("loss").is_close(pl.col("stored"), rel_tol=1e-6) | pl.col("loss").eq_missing(
+        pl.col("stored")
+    )
     changed = rows.join(stored, on="trial_id").filter(~same.fill_null(False))
     if changed.height:
         raise InputError(
-            f"{store.folder.name} already has {counted(changed.height, 'run')} of {name!r} with the "
-            f"same settings and another loss, such as at lr {changed['lr'][0]:g}. Give another "
+            f"{store.folder.name} already has {counted(changed.height, 'run')} of {name!r} with "
+            f"the same settings and another loss, such as at lr {changed['lr'][0]:g}. Give another "
             "--name to keep both, or use a new --store."
         )
     return rows.join(stored, on="trial_id", how="anti", maintain_order="left")
@@ -193,7 +198,10 @@ def _not_stored(rows: pl.DataFrame, store: Store, name: str) -> pl.DataFrame:
 def _notes(roles: Roles, bins: float) -> list[str]:
     renamed = [
         f"The column {name!r} is called {column_name(name)!r} here, since its own name is taken."
-        for name in (*(it for it in roles.by if it not in ("task", "architecture", "optimizer")), *roles.best_over)
+        for name in (
+            *(it for it in roles.by if it not in ("task", "architecture", "optimizer")),
+            *roles.best_over,
+        )
         if column_name(name) != name
     ]
     binned = (

@@ -11,7 +11,7 @@ import polars as pl
 
 from explorer.analysis import Tables, run_sql
 from explorer.catalog.values import user_path
-from explorer.errors import ExplorerError, InputError
+from explorer.errors import ExplorerError, InputError, suggest
 from explorer.store import Store, read_stores
 from explorer.uris import without_credentials
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import altair as alt
 
 Stores = str | Path | Sequence[str | Path]
+_IMAGES = "svg", "pdf", "png"
 
 
 def query(
@@ -50,6 +51,8 @@ def report(
     store: Stores,
     output: str | Path | None = None,
     *,
+    figures: str | Path | None = None,
+    figure_format: str = "svg",
     where: str | None = None,
     target: float | None = None,
     against: str | None = None,
@@ -57,15 +60,28 @@ def report(
 ) -> Path:
     """Write one HTML file that opens with no network, by default reports/STORE.html.
 
-    The other arguments are as in `query`.
+    With `figures`, each chart is also written into that folder as "svg", "pdf" or "png". The other
+    arguments are as in `query`.
     """
+    if (form := figure_format.lower()) not in _IMAGES:
+        raise InputError(f"There is no --figure-format {form!r}. {suggest(form, _IMAGES)}")
+    folder = None if figures is None else check_output(f"{figures}/chart.{form}").parent
     stores = open_stores(store)
     title = "+".join(opened.folder.title for opened in stores)
     page = check_output(output or Path("reports", f"{title}.html"))
     tables = partial(
         Tables, where=where, target=target, against=against, all_revisions=all_revisions
     )
-    read_stores(stores, lambda fresh: write_report(tables(fresh), title, page))
+
+    def write(fresh: list[Store]) -> None:
+        write_report(found := tables(fresh), title, page)
+        if folder is not None:
+            from explorer import reports
+
+            for name, image in reports.images(reports.charts(found), form):
+                write_output(folder / name, image)
+
+    read_stores(stores, write)
     return page
 
 

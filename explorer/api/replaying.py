@@ -51,7 +51,9 @@ def replay(
     else:
         manifest = next((it for it in opened.manifests if it.sweep_id == row["sweep_id"]), None)
         if manifest is None:
-            raise InputError("The store has lost that trial's manifest. Give its search space as space=.")
+            raise InputError(
+                "The store has lost that trial's manifest. Give its search space as space=."
+            )
         loaded = load_space(manifest.source, folder=Path(manifest.folder or "."))
     trial = _trial_in(loaded, row)
 

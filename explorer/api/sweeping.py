@@ -82,7 +82,8 @@ def sweep(
     """Train the trials of a search space that the store lacks, and write its report.
 
     Args:
-        space: a YAML file, the name of a bundled search space, or the same data as a mapping, in which a class may stand for a name.
+        space: a YAML file, the name of a bundled search space, or the same data as a mapping,
+            in which a class may stand for a name.
         store: where trials are kept, a folder or a URI; by default runs/NAME.
         overrides: changes to the search space, such as {"training.steps": 100}.
         address: a running cluster's HOST:PORT or "auto"; by default RAY_ADDRESS, or a Ray of

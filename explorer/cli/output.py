@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-import polars.selectors as cs
 from rich.cells import cell_len
 
 from explorer.api.reading import check_output, write_output
 from explorer.errors import InputError, suggest
+from explorer.spreadsheets import as_csv
 
 FORMATS = ("table", "csv", "json", "parquet")
 MAX_TABLE_ROWS = 1000
@@ -66,7 +66,7 @@ def encode(frame: pl.DataFrame, form: str) -> bytes:
     buffer = io.BytesIO()
     try:
         if form == "csv":
-            _defused(frame).write_csv(buffer)
+            buffer.write(as_csv(frame))
         elif form == "json":
             frame.write_json(buffer)
             buffer.write(b"\n")
@@ -99,11 +99,3 @@ def _cell(value: Any) -> str:
 def printable(text: str) -> str:
     """Show control characters, so that a label cannot break a row or drive the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def _defused(frame: pl.DataFrame) -> pl.DataFrame:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    formula = r"^([=+\-@\t\r])"
-    names = pl.Series(frame.columns, dtype=pl.String).str.replace(formula, "'$1")
-    safe = frame.with_columns(cs.string().str.replace(formula, "'$1"))
-    return safe.rename(dict(zip(frame.columns, names, strict=True)))

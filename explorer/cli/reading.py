@@ -71,14 +71,24 @@ def report(
         Path | None,
         Option("--output", "-o", help="The file to write.", show_default="reports/STORE.html"),
     ] = None,
+    figures: Annotated[
+        str | None, Option(metavar="DIR", help="Also write each chart as a file in this folder.")
+    ] = None,
+    figure_format: Annotated[str, Option(help="svg, pdf or png.")] = "svg",
     where: Where = None,
     target: Target = None,
     against: Against = None,
     all_revisions: AllRevisions = False,
 ) -> None:
     """Draw stores as one HTML file that opens with no network."""
-    print(
-        explorer.report(
-            stores, output, where=where, target=target, against=against, all_revisions=all_revisions
-        )
+    page = explorer.report(
+        stores,
+        output,
+        figures=figures,
+        figure_format=figure_format,
+        where=where,
+        target=target,
+        against=against,
+        all_revisions=all_revisions,
     )
+    print(page)

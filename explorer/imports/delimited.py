@@ -45,13 +45,16 @@ def _read(text: str, origin: str, lr: str) -> Table:
                 yield line, row if len(row) == len(header) else (row + blank)[: len(header)]
 
     blank, body = [""] * len(header), kept()
-    parts, places = [text_frame([[]] * len(header))], []
+    parts = [text_frame([[]] * len(header))]
+    places: list[int] = []
     while chunk := list(itertools.islice(body, _CHUNK)):
         numbers, values = zip(*chunk, strict=True)
         parts.append(text_frame(zip(*values, strict=True)))
         places += numbers
     names = [name.strip() or f"column {number}" for number, name in enumerate(header, 1)]
-    return Table(origin, names, pl.concat(parts), "line", pl.Series(places, dtype=pl.Int64), skipped)
+    return Table(
+        origin, names, pl.concat(parts), "line", pl.Series(places, dtype=pl.Int64), skipped
+    )
 
 
 def _rows(
@@ -80,5 +83,7 @@ def _find_header(lines: list[str], origin: str, lr: str) -> tuple[int, str]:
         return max(named, key=lambda key: len(filled[key]))
     # An unnamed index column leaves a header one cell short of its rows.
     widest = max(map(len, filled.values()))
-    header = next(cells for cells in filled.values() if len(cells) >= max(widest - 1, min(widest, 2)))
+    header = next(
+        cells for cells in filled.values() if len(cells) >= max(widest - 1, min(widest, 2))
+    )
     raise InputError(f"--lr: {origin} has no column {lr!r}. {listed(lr, header)}")

@@ -20,7 +20,9 @@ def read_json(text: str, origin: str, lr: str) -> Table:
     values = json_values(text, origin)
     first, second = next(values, None), next(values, None)
     if second is not None:
-        return from_records(origin, "record", enumerate(itertools.chain([first, second], values), 1))
+        return from_records(
+            origin, "record", enumerate(itertools.chain([first, second], values), 1)
+        )
     return from_records(origin, "record", enumerate(_records_in(first, lr), 1))
 
 
@@ -50,7 +52,9 @@ def _records_in(document: Any, lr: str) -> Iterable[Any]:
 
     nested = {key: it for key, it in document.items() if isinstance(it, list | dict) and it}
     if loosely(lr) in map(loosely, nested):  # by column
-        columns = {k: it if isinstance(it, dict) else dict(enumerate(it)) for k, it in nested.items()}
+        columns = {
+            k: it if isinstance(it, dict) else dict(enumerate(it)) for k, it in nested.items()
+        }
         rows = dict.fromkeys(row for column in columns.values() for row in column)
         return ({name: column.get(row) for name, column in columns.items()} for row in rows)
     if isinstance(nested.get("columns"), list) and isinstance(nested.get("data"), list):
@@ -58,7 +62,11 @@ def _records_in(document: Any, lr: str) -> Iterable[Any]:
     # Under names, which become the column `key`.
     groups = {key: it if isinstance(it, list) else [it] for key, it in nested.items()}
     if runs := {key: group for key, group in groups.items() if any(map(has_lr, group))}:
-        return ({"key": key} | run if isinstance(run, dict) else run for key in runs for run in runs[key])
+        return (
+            {"key": key} | run if isinstance(run, dict) else run
+            for key in runs
+            for run in runs[key]
+        )
     for key, group in groups.items():
         if isinstance(nested[key], list) and has_lr({key: group[0]}):
             return ({key: run} for run in group)
@@ -66,7 +74,7 @@ def _records_in(document: Any, lr: str) -> Iterable[Any]:
 
 
 def flattened(record: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in record.items():
         if type(value) is list and value and type(value[-1]) is dict:
             value = value[-1]
@@ -83,7 +91,9 @@ def from_records(origin: str, unit: str, records: Iterable[tuple[Any, Any]]) -> 
     places: list[Any] = []
     for place, record in records:
         if not isinstance(record, dict):
-            raise InputError(f'{origin}, {unit} {place}: Each run must be an object, as {{"lr": 0.1}}.')
+            raise InputError(
+                f'{origin}, {unit} {place}: Each run must be an object, as {{"lr": 0.1}}.'
+            )
         for name, value in flattened(record).items():
             column = columns.setdefault(name, [])
             if len(column) < len(places):
@@ -117,6 +127,13 @@ def _as_text(name: str, column: pl.Series) -> Iterator[tuple[str, pl.Series]]:
     elif isinstance(column.dtype, pl.List) and column.dtype.inner.is_nested():
         yield from _as_text(name, column.list.last())
     elif isinstance(column.dtype, pl.List):
-        yield name, "[" + column.cast(pl.List(pl.String)).list.eval(pl.element().fill_null("null")).list.join(", ") + "]"
+        yield (
+            name,
+            "["
+            + column.cast(pl.List(pl.String))
+            .list.eval(pl.element().fill_null("null"))
+            .list.join(", ")
+            + "]",
+        )
     elif column.dtype not in (pl.Binary, pl.Duration, pl.Object):
         yield name, column.cast(pl.String)

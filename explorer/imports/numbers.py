@@ -21,12 +21,10 @@ class Numbers:
             raise InputError(f"--decimal is {decimal!r}. Give . or ,")
         self._table = table
         self._tidy = {index: _tidied(table.text(index)) for index in numeric}
-        clear = pl.concat(self._tidy.values()).unique().to_frame().filter(~_VALUE.str.contains(_EITHER))
-        shown = {
-            mark
-            for mark in ".,"
-            if clear.select(_is_decimal(mark).any()).item()
-        }
+        clear = (
+            pl.concat(self._tidy.values()).unique().to_frame().filter(~_VALUE.str.contains(_EITHER))
+        )
+        shown = {mark for mark in ".," if clear.select(_is_decimal(mark).any()).item()}
         self._decimal = decimal or (shown.pop() if len(shown) == 1 else None)
         self._is_mixed = len(shown) == 2
 
@@ -35,7 +33,11 @@ class Numbers:
         text = self._tidy[index]
         unsure = text.str.contains(_EITHER) & (text.str.contains(",") | self._is_mixed)
         if self._decimal is None and unsure.any():
-            raise self._refusal(index, unsure, "could have a decimal mark or thousands. Give --decimal . or --decimal ,")
+            raise self._refusal(
+                index,
+                unsure,
+                "could have a decimal mark or thousands. Give --decimal . or --decimal ,",
+            )
         values = self._parsed(text)
         if (bad := values.is_null() & text.is_not_null()).any():
             raise self._refusal(index, bad, "is not a number. Correct it, or empty the cell")
@@ -84,7 +86,12 @@ def _tidied(text: pl.Series, last_of_list: bool = True) -> pl.Series:
         value = value.str.replace(r"^\[(?:.*, ?)?([^,]*)\]$", "$1")
     value = value.str.replace_all(r"(\d)[\s'’](\d{3}|%)", "$1$2").str.replace_all("−", "-")
     value = value.str.replace("∞", "inf")
-    return text.alias("text").to_frame().select(pl.when(~value.is_in(["", "none", "null"])).then(value)).to_series()
+    return (
+        text.alias("text")
+        .to_frame()
+        .select(pl.when(~value.is_in(["", "none", "null"])).then(value))
+        .to_series()
+    )
 
 
 def _is_grouped(mark: str) -> pl.Expr:

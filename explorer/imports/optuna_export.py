@@ -36,14 +36,19 @@ def export_studies(trials: pl.DataFrame, url: str) -> pl.DataFrame:
                 direction="maximize" if is_score else "minimize",
                 load_if_exists=True,
             )
-            held = {(it.user_attrs.get("trial_id"), it.user_attrs.get("status")) for it in study.get_trials(False)}
+            held = {
+                (it.user_attrs.get("trial_id"), it.user_attrs.get("status"))
+                for it in study.get_trials(False)
+            }
             new = [it for it in own.rows(named=True) if (it["trial_id"], it["status"]) not in held]
             axes: dict[str, BaseDistribution] = {
                 axis: _distribution(own[axis]) for axis in ("lr", "memory") if own[axis].count()
             }
             study.add_trials(_trial(row, axes, is_score) for row in new)
             rows.append((study.study_name, own.height, len(new)))
-    return pl.DataFrame(rows, {"study": pl.String, "trials": pl.Int64, "added": pl.Int64}, orient="row")
+    return pl.DataFrame(
+        rows, {"study": pl.String, "trials": pl.Int64, "added": pl.Int64}, orient="row"
+    )
 
 
 def _distribution(values: pl.Series) -> FloatDistribution:

@@ -26,10 +26,19 @@ def explained(url: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (SQLAlchemyError, ImportError, RuntimeError, ValueError, KeyError, AssertionError, optuna.exceptions.OptunaError) as error:
+    except (
+        SQLAlchemyError,
+        ImportError,
+        RuntimeError,
+        ValueError,
+        KeyError,
+        AssertionError,
+        optuna.exceptions.OptunaError,
+    ) as error:
         cause = scrubbed(str(getattr(error, "orig", None) or error), url).partition("\n")[0]
         raise InputError(
-            f"Cannot open {without_credentials(url)} as an Optuna storage: {cause or 'it has no studies'}"
+            f"Cannot open {without_credentials(url)} as an Optuna storage: "
+            f"{cause or 'it has no studies'}"
         ) from None
     finally:
         optuna.logging.set_verbosity(verbosity)

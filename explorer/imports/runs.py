@@ -54,7 +54,11 @@ class Runs:
 
 def read_runs(table: Table, roles: Roles, decimal: str | None) -> Runs:
     places = _places(table, roles)
-    numeric = {role: places[role] for role in ("lr", "loss", "memory", "step", "initial_loss") if role in places}
+    numeric = {
+        role: places[role]
+        for role in ("lr", "loss", "memory", "step", "initial_loss")
+        if role in places
+    }
     if table.cells.is_empty():
         raise InputError(f"{table.origin} has a header and no rows.")
     for role, index in places.items():
@@ -65,10 +69,17 @@ def read_runs(table: Table, roles: Roles, decimal: str | None) -> Runs:
             )
     numbers = Numbers(table, list(numeric.values()), decimal)
     frame = pl.DataFrame(
-        {role: (numbers.required if role in numeric else numbers.typed)(i) for role, i in places.items()}
+        {
+            role: (numbers.required if role in numeric else numbers.typed)(i)
+            for role, i in places.items()
+        }
     ).with_row_index("row")
     frame = frame.with_columns(
-        *(pl.lit(None, pl.Float64).alias(it) for it in ("memory", "initial_loss") if it not in places),
+        *(
+            pl.lit(None, pl.Float64).alias(it)
+            for it in ("memory", "initial_loss")
+            if it not in places
+        ),
         seed=_seeds(frame["seed"]) if "seed" in places else pl.lit(None, pl.Int64),
         state=_states(table),
     ).with_columns(pl.col("lr", "memory").round_sig_figs(10))
@@ -98,7 +109,9 @@ def _places(table: Table, roles: Roles) -> dict[str, int]:
         others = [flags[other][1] for other, taken in places.items() if taken == index]
         # A run's number of steps may also play memory's part.
         if others and {flag, *others} != {"--memory", "--step"}:
-            raise InputError(f"The column {name!r} is given to {others[0]} and to {flag}. Keep one.")
+            raise InputError(
+                f"The column {name!r} is given to {others[0]} and to {flag}. Keep one."
+            )
         places[role] = index
     return places
 
@@ -120,7 +133,9 @@ def _states(table: Table) -> pl.Expr:
         for name in _STATE_COLUMNS
         for index in table.find(name)
     ]
-    return pl.coalesce(*(pl.when(it.is_in(known)).then(it) for it in columns), pl.lit(None, pl.String))
+    return pl.coalesce(
+        *(pl.when(it.is_in(known)).then(it) for it in columns), pl.lit(None, pl.String)
+    )
 
 
 def _skip_unusable(runs: Runs, places: dict[str, int]) -> None:
@@ -128,7 +143,9 @@ def _skip_unusable(runs: Runs, places: dict[str, int]) -> None:
     for cause, states in _UNFINISHED.items():
         runs.skip(state.is_in(states), cause)
     is_diverged = (state == "diverged") | ~loss.is_finite()
-    runs.frame = runs.frame.with_columns(loss=pl.when(is_diverged).then(float("nan")).otherwise(loss))
+    runs.frame = runs.frame.with_columns(
+        loss=pl.when(is_diverged).then(float("nan")).otherwise(loss)
+    )
     runs.skip(lr.is_null(), "no lr")
     runs.skip(~lr.is_finite() | (lr <= 0), "lr not above 0")
     runs.skip(loss.is_null(), "no loss")
@@ -165,7 +182,8 @@ def _refuse_repeats(runs: Runs, table: Table, key: list[str], places: dict[str, 
     )
     raise InputError(
         f"{table.origin}: {counted(repeated.height, 'row')} repeat an lr within a curve, such as "
-        f"{table.unit}s {table.places[firsts[example]]} and {table.places[rows[example]]}. {advice}."
+        f"{table.unit}s {table.places[firsts[example]]} and {table.places[rows[example]]}. "
+        f"{advice}."
     )
 
 

@@ -35,10 +35,12 @@ class Table:
 
     def index(self, name: str, flag: str) -> int:
         if not (found := self.find(name)):
-            raise InputError(f"{flag}: {self.origin} has no column {name!r}. {listed(name, self.names)}")
+            raise InputError(
+                f"{flag}: {self.origin} has no column {name!r}. {listed(name, self.names)}"
+            )
         if len(found) > 1:
             raise InputError(
-                f"{flag}: {self.origin} has {len(found)} columns called {name!r}. Rename all but one."
+                f"{flag}: {self.origin} has {len(found)} columns called {name!r}. Keep just one."
             )
         return found[0]
 
@@ -57,7 +59,9 @@ def loosely(name: str) -> str:
 
 
 def listed(name: str, names: Sequence[str]) -> str:
-    endings = [own for own in names if loosely(own).endswith((f".{loosely(name)}", f"/{loosely(name)}"))]
+    endings = [
+        own for own in names if loosely(own).endswith((f".{loosely(name)}", f"/{loosely(name)}"))
+    ]
     if len(endings) == 1:
         return f"Did you mean {endings[0]!r}? {suggest('', names[:_LISTED])}"
     return suggest(name, names[:_LISTED])

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from explorer.analysis import measures, scaling
+from explorer.analysis import measures, ranking, scaling
 from explorer.analysis.labels import LABELS
 from explorer.analysis.settings import COSMETIC, NAMES
 from explorer.errors import InputError
@@ -22,6 +22,7 @@ _TAKEN = {
     *measures.BOUNDS,
     *scaling.COLUMNS,
     *scaling.BOUNDS,
+    *ranking.COLUMNS,
     *LABELS,
     *COSMETIC,
     *(f"{kind}_revision" for kind in (*NAMES, "training")),
@@ -38,7 +39,9 @@ def column_name(name: str) -> str:
     return f"by_{name}" if name in _TAKEN or name.startswith(("^", "import_")) else name
 
 
-def trial_rows(runs: pl.DataFrame, roles: Roles, task: str | None, options: dict[str, Any]) -> pl.DataFrame:
+def trial_rows(
+    runs: pl.DataFrame, roles: Roles, task: str | None, options: dict[str, Any]
+) -> pl.DataFrame:
     """`options` describe the whole import. With no `task`, the first --by column holds it."""
     by = [f"by_{i}" for i in range(len(roles.by))]
     curves = runs.select(*by, "memory").unique(maintain_order=True)
@@ -54,7 +57,10 @@ def trial_rows(runs: pl.DataFrame, roles: Roles, task: str | None, options: dict
     ]
     text = dict.fromkeys(("curve_id", "landscape_id", *NAMES, "options"), pl.String)
     rows = runs.join(
-        curves.hstack(pl.DataFrame(described, text)), on=[*by, "memory"], nulls_equal=True, maintain_order="left"
+        curves.hstack(pl.DataFrame(described, text)),
+        on=[*by, "memory"],
+        nulls_equal=True,
+        maintain_order="left",
     ).with_columns(setting=_settings(runs, roles.best_over))
     # Python's spelling of a float, because polars' own could change.
     keys = rows.select("curve_id", "lr", "seed", "setting").iter_rows()

@@ -21,10 +21,18 @@ class _Instance:
     """One trial's optimizer, with a copy of its weights in the shapes that the model uses."""
 
     def __init__(
-        self, build: Any, options: own.OwnOptimizer, row: Tensor, layout: Layout, lr: float, seed: int
+        self,
+        build: Any,
+        options: own.OwnOptimizer,
+        row: Tensor,
+        layout: Layout,
+        lr: float,
+        seed: int,
     ) -> None:
         self._layout, self._first_seed = layout, drawn(stream(seed, "optimizer"))
-        named = {name: it[0].clone().requires_grad_() for name, it in layout.unpack(row[None]).items()}
+        named = {
+            name: it[0].clone().requires_grad_() for name, it in layout.unpack(row[None]).items()
+        }
         self._weights = list(named.values())
         recurrent = [it for name, it in named.items() if name in layout.recurrent]
         others = [it for name, it in named.items() if name not in layout.recurrent]

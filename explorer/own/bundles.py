@@ -74,7 +74,7 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def __init__(self, sources: Mapping[str, Source]) -> None:
         self._sources = sources
 
-    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
         is_parent = any(other.startswith(f"{name}.") for other in self._sources)
         if name not in self._sources and not is_parent:
             return None

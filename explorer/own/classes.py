@@ -39,7 +39,9 @@ def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
     if isinstance(given, str):
         reference, place, attribute = given, *(it.strip() for it in given.rpartition(":")[::2])
     elif not hasattr(given, "__qualname__"):
-        raise InputError(f"Give the class itself, {type(given).__name__}, with its options beside it.")
+        raise InputError(
+            f"Give the class itself, {type(given).__name__}, with its options beside it."
+        )
     else:
         reference, place, attribute = "", given.__module__, given.__qualname__
     reference = reference or f"{place}:{attribute}"
@@ -55,7 +57,9 @@ def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
             target = target or _open(parcel)
             content = content if parcel.sources else _release(target)
         if not callable(target):
-            raise InputError(f"{reference} is not a class. Name one, or a function that builds one.")
+            raise InputError(
+                f"{reference} is not a class. Name one, or a function that builds one."
+            )
         signature = inspect.signature(target).parameters.values()
     _loaded[_hash(content)] = target
     code = Code(
@@ -114,7 +118,8 @@ def _local_sources(module: str) -> dict[str, Source]:
 
 
 def _by_value(target: Any) -> tuple[_Parcel, Any]:
-    structure, sources = Structure(target), {}
+    structure = Structure(target)
+    sources: dict[str, Source] = {}
     for module in structure.modules:
         sources |= _local_sources(module)
     parcel = _Parcel("", "", sources, cloudpickle.dumps(target))

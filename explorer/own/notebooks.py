@@ -57,7 +57,9 @@ class Structure:
             members = {name: it for name, it in vars(value).items() if name not in _BOOKKEEPING}
             yield from (value.__name__, value.__bases__, members)
         elif isinstance(value, FunctionType):
-            used = {n: value.__globals__[n] for n in _names(value.__code__) if n in value.__globals__}
+            used = {
+                n: value.__globals__[n] for n in _names(value.__code__) if n in value.__globals__
+            }
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             yield from (value.__code__, value.__defaults__, value.__kwdefaults__, used, cells)
         elif isinstance(value, staticmethod | classmethod):
@@ -72,7 +74,10 @@ class Structure:
         elif _is_in_notebook(type(value)) or hasattr(value, "state_dict"):
             yield from (type(value), getattr(value, "__dict__", None))
         else:
-            yield from (re.sub(" at 0x[0-9a-f]+", "", repr(value)), getattr(value, "__wrapped__", 0))
+            yield from (
+                re.sub(" at 0x[0-9a-f]+", "", repr(value)),
+                getattr(value, "__wrapped__", 0),
+            )
 
     def _named(self, module: str, name: str) -> str:
         file = getattr(sys.modules.get(module), "__file__", None)

@@ -1,11 +1,13 @@
 """Numbers as the charts and the tables both show them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from explorer.words import counted
 
 MISSING = "–"
+Format = Callable[[float | None], str]
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -38,6 +40,28 @@ def fixed(value: float | None, decimals: int = 2) -> str:
 
 def at_least(text: str, is_open: bool | None) -> str:
     return f"≥ {text}" if is_open else text
+
+
+def bounds(row: Mapping[str, Any], name: str, form: Format) -> str:
+    """A measure's interval; nothing if it has none, or if that has no length."""
+    lower, upper = row.get(f"{name}_lower"), row.get(f"{name}_upper")
+    if lower == upper:
+        return ""
+    if lower is None or upper is None:
+        return f"{form(lower)} or more" if upper is None else f"{form(upper)} or less"
+    return f"{form(lower)} to {form(upper)}"
+
+
+def estimate(row: Mapping[str, Any], name: str, form: Format, unit: str = "") -> str:
+    """Return "3.3 decades (3.0 to 3.6)"."""
+    interval = bounds(row, name, form)
+    return form(row[name]) + unit + (f" ({interval})" if interval else "")
+
+
+def shortened(text: str, characters: int) -> str:
+    """Cut the middle: long names tend to differ at their ends, where the optimizer is."""
+    half = characters // 2
+    return text if len(text) <= characters else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def extent(counts: Iterable[int | None], noun: str) -> str:

@@ -1,29 +1,33 @@
-"""The tables of measures, as text for the page."""
+"""The tables of measures, as text for the page. A column with nothing in it is left out."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from explorer.analysis.settings import as_text
 from explorer.reports.figures.style import method_colour
-from explorer.reports.formats import MISSING, fixed, lr, number, setting
-from explorer.reports.sections import Curve, Landscape, Section
+from explorer.reports.formats import MISSING, Format, at_least, bounds, fixed, lr, number, setting
+from explorer.reports.sections import Curve, Landscape, Row, Section
 
 Subject = TypeVar("Subject", Curve, Landscape)
+
+MOST_RANKED = 100
 
 
 @dataclass(frozen=True)
 class Column(Generic[Subject]):
     heading: str
     text: Callable[[Subject], str]
+    interval: Callable[[Subject], str] = lambda _: ""
 
 
 @dataclass(frozen=True)
 class Group:
-    """The rows of one method."""
+    """The rows of one method. A cell is a value and its interval."""
 
     method: str
     colour: str
-    rows: list[list[str]]
+    rows: list[list[tuple[str, str]]]
 
 
 @dataclass(frozen=True)
@@ -32,63 +36,113 @@ class Table:
     groups: list[Group]
 
 
+def ranking_table(section: Section) -> Table:
+    def ranked(heading: str, name: str, form: Format) -> Column[Landscape]:
+        return _measure(heading, name, form, lambda it: it.ranking)
+
+    def at_longest(heading: str, name: str, form: Format) -> Column[Landscape]:
+        return _measure(heading, name, form, lambda it: it.ranked_curve.measures)
+
+    columns: list[Column[Landscape]] = [
+        ranked("rank", "rank", setting),
+        Column(
+            "basin width",
+            lambda it: at_least(fixed(it.ranking["mean_basin_width"]), it.ranking["basin_open"]),
+            lambda it: bounds(it.ranking, "mean_basin_width", fixed),
+        ),
+        Column("horizon", lambda it: MISSING if section.is_flat else it.horizon_text),
+        at_longest(f"best {section.metric}", "best_loss", number),
+        Column("accuracy", lambda it: fixed(it.ranking["best_accuracy"], 3)),
+        Column("best lr", lambda it: _best_lr(it.ranked_curve)),
+        ranked("parameters", "parameters", _count),
+        at_longest("steps", "training_steps", _count),
+        ranked("stricter width", "strict_basin_width", fixed),
+        ranked("stricter rank", "strict_rank", setting),
+    ]
+    return _table(section.ranked[:MOST_RANKED], columns, lambda landscape: [landscape])
+
+
 def landscape_table(section: Section) -> Table:
     columns: list[Column[Landscape]] = [
-        Column("curves learned", lambda it: "{curves_learned} of {curves}".format_map(it.measures)),
+        Column("curves learned", _learned),
         Column("horizon", lambda it: it.horizon_text),
-        Column("width slope", lambda it: fixed(it.measures["width_slope"])),
-        Column("edge exponent", lambda it: fixed(it.measures["edge_exponent"])),
-        Column("basin high exponent", lambda it: fixed(it.measures["basin_high_exponent"])),
-        Column("best lr exponent", lambda it: fixed(it.measures["best_lr_exponent"])),
-        Column("transfer lr", lambda it: lr(it.measures["transfer_lr"])),
+        _measure("width slope", "width_slope", fixed),
+        _measure("edge exponent", "edge_exponent", fixed),
+        _measure("basin high exponent", "basin_high_exponent", fixed),
+        _measure("best lr exponent", "best_lr_exponent", fixed),
+        _measure("transfer lr", "transfer_lr", lr),
         Column("transfer regret", lambda it: number(it.measures["transfer_regret"])),
     ]
-    return _table(section, columns, lambda landscape: [landscape])
+    return _table(section.landscapes, columns, lambda landscape: [landscape])
 
 
 def curve_table(section: Section) -> Table:
     columns: list[Column[Curve]] = [
-        Column(section.axis, lambda it: setting(it.at)),
-        Column("basin width", lambda it: it.width_text(decimals=2)),
+        Column(section.axis, lambda it: it.name),
+        Column(
+            "basin width",
+            lambda it: it.width_text(decimals=2),
+            lambda it: bounds(it.measures, "basin_width", fixed),
+        ),
         Column("basin", _basin),
         Column("best lr", _best_lr),
         Column("edge", lambda it: lr(it.measures["edge_lr"])),
-        Column("best loss", lambda it: number(it.measures["best_loss"])),
+        _measure(f"best {section.metric}", "best_loss", number),
+        Column("accuracy", lambda it: fixed(it.measures["best_accuracy"], 3)),
     ]
-    if section.distinct("best_accuracy"):
-        columns.append(Column("accuracy", lambda it: fixed(it.measures["best_accuracy"], 3)))
     if len(section.distinct("target_loss")) > 1:
-        columns.append(Column("target", lambda it: number(it.measures["target_loss"])))
+        columns.append(_measure("target", "target_loss", number))
     columns += [
         Column("sensitivity", lambda it: number(it.measures["sensitivity"])),
         Column("over lrs", lambda it: _range(it.measures["lr_min"], it.measures["lr_max"])),
-        Column("steps", lambda it: setting(it.measures.get("training_steps"))),
-        Column("seeds", lambda it: setting(it.measures["seeds"])),
-        Column("diverged", lambda it: setting(it.measures["diverged"])),
-        Column("failed", lambda it: setting(it.measures["failed"])),
+        _measure("steps", "training_steps", _count),
+        *(_measure(name, name, _count) for name in ("seeds", "diverged", "failed")),
+        Column("tuned to", _tuned),
     ]
-    return _table(section, columns, lambda landscape: landscape.curves)
+    return _table(section.landscapes, columns, lambda landscape: landscape.curves)
+
+
+def _measure(
+    heading: str, name: str, form: Format, row: Callable[[Subject], Row] = lambda it: it.measures
+) -> Column[Subject]:
+    return Column(
+        heading, lambda it: form(row(it).get(name)), lambda it: bounds(row(it), name, form)
+    )
 
 
 def _table(
-    section: Section,
+    landscapes: list[Landscape],
     columns: list[Column[Subject]],
     subjects: Callable[[Landscape], list[Subject]],
 ) -> Table:
+    every = [subject for landscape in landscapes for subject in subjects(landscape)]
+    used = [column for column in columns if any(column.text(it) != MISSING for it in every)]
     groups = [
         Group(
             landscape.method,
-            method_colour(landscape.rank),
-            [[column.text(subject) for column in columns] for subject in subjects(landscape)],
+            method_colour(landscape.hue),
+            [
+                [(it.text(subject), it.interval(subject)) for it in used]
+                for subject in subjects(landscape)
+            ],
         )
-        for landscape in section.landscapes
+        for landscape in landscapes
     ]
-    return Table([column.heading for column in columns], groups)
+    return Table([column.heading for column in used], groups)
+
+
+def _count(value: float | None) -> str:
+    return MISSING if value is None else f"{value:,.0f}"
+
+
+def _learned(landscape: Landscape) -> str:
+    learned, curves = landscape.measures["curves_learned"], landscape.measures["curves"]
+    return MISSING if learned is None else f"{learned} of {curves}"
 
 
 def _basin(curve: Curve) -> str:
     measures = curve.measures
-    if not measures["learned"]:
+    if not curve.has_basin:
         return MISSING if measures["learned"] is None else "not learned"
     low = ("≤ " if measures["basin_low_open"] else "") + lr(measures["basin_low"])
     high = ("≥ " if measures["basin_high_open"] else "") + lr(measures["basin_high"])
@@ -101,3 +155,9 @@ def _best_lr(curve: Curve) -> str:
 
 def _range(low: float | None, high: float | None) -> str:
     return lr(low) if low == high else f"{lr(low)} to {lr(high)}"
+
+
+def _tuned(curve: Curve) -> str:
+    names = filter(None, curve.measures["tuned"].split(", "))
+    values = (f"{it.removeprefix('optimizer_')}={as_text(curve.measures[it])}" for it in names)
+    return ", ".join(values) or MISSING

@@ -4,75 +4,100 @@ import json
 from functools import cache
 from typing import Any
 
-import altair as alt
 import jinja2
+import polars as pl
 import vl_convert
-import yaml
 from markupsafe import Markup
 
 from explorer.analysis import Tables
-from explorer.reports import formats
-from explorer.reports.figures import FIGURES, probes
-from explorer.reports.measure_tables import curve_table, landscape_table
+from explorer.analysis.cautions import cautions
+from explorer.reports import formats, provenance
+from explorer.reports.embedding import VEGA_LITE, packed, packed_chart
+from explorer.reports.figures import figures, training
+from explorer.reports.findings import findings, survival
+from explorer.reports.histories import MOST_SEEDS, training_curves
+from explorer.reports.limits import Shown, within_limits
+from explorer.reports.measure_tables import curve_table, landscape_table, ranking_table
 from explorer.reports.quantities import TOPICS
 from explorer.reports.sections import Section, sections
-from explorer.words import counted
+from explorer.words import counted, duration
 
 
 def render_page(tables: Tables, title: str) -> str:
     """Return the whole page. It is not ASCII: write it as UTF-8."""
     totals = tables.sensitivity.select("completed", "diverged", "failed").sum().row(0, named=True)
+    shown, omissions = within_limits(sections(tables))
+    histories = training_curves(tables, [it.drawn for it in shown])
+    downloads, too_large = provenance.downloads(tables)
     return _template().render(
         title=title,
         trials=sum(totals.values()),
         totals=totals,
-        axis=tables.axis,
-        cautions=tables.cautions,
+        omissions=omissions,
         where=tables.where,
         target=None if tables.target is None else formats.setting(tables.target),
-        tasks=[_task(section) for section in sections(tables)],
-        manifests=tables.manifests,
+        tasks=[
+            _task(tables, it, histories.filter(section=index).drop("section"))
+            for index, it in enumerate(shown)
+        ],
+        training={scale: packed_chart(training.draw(scale)) for scale in training.SCALES},
+        most_seeds=MOST_SEEDS,
+        sources=provenance.sources(tables),
+        report_command=provenance.report_command(tables),
         runs=tables.provenance.rows(named=True),
+        downloads=downloads,
+        too_large=too_large,
         vega=_vega_bundle(),
     )
 
 
-def _task(section: Section) -> dict[str, Any]:
+def _task(tables: Tables, shown: Shown, histories: pl.DataFrame) -> dict[str, Any]:
+    whole, drawn = shown.whole, shown.drawn
+    charts = {name: packed_chart(chart) for name, chart in figures(drawn, tables).items()}
     facts = [
-        *(_losses(section, name) for name in ("target", "baseline")),
-        section.steps_text,
-        formats.extent(section.distinct("seeds"), "seed"),
+        *(_losses(whole, name) for name in ("target", "baseline")),
+        whole.steps_text,
+        formats.extent(whole.distinct("seeds"), "seed"),
     ]
     return {
-        "name": section.task,
+        "section": whole,
         "facts": [fact for fact in facts if fact],
-        "specs": {name: draw(section).to_dict(validate=False) for name, draw in FIGURES.items()},
-        "landscapes": landscape_table(section),
-        "curves": curve_table(section),
-        "curve_count": len(section.curves),
-        "probes": _probe_topics(section),
+        "findings": findings(whole),
+        "cautions": _weaknesses(tables, whole) + shown.omissions,
+        "ranking": ranking_table(whole),
+        "survival": survival(whole),
+        "charts": charts,
+        "histories": packed(histories.write_json().encode()) if histories.height else None,
+        "landscapes": landscape_table(drawn),
+        "curves": curve_table(drawn),
+        "curve_count": len(drawn.curves),
+        "probes": [it for it in TOPICS if any(part.name in charts for part in it.quantities)],
     }
 
 
-def _probe_topics(section: Section) -> list[dict[str, Any]]:
-    drawn, topics = probes.draw_all(section), []
-    for topic in TOPICS:
-        if charts := [drawn[it.name] for it in topic.quantities if it.name in drawn]:
-            specs = [chart.to_dict(validate=False) for chart in charts]
-            topics.append({"heading": topic.heading, "note": topic.note, "specs": specs})
-    return topics
+def _weaknesses(tables: Tables, section: Section) -> list[str]:
+    curves = tables.sensitivity.filter(pl.col("task_label") == section.task)
+    found = cautions(curves, tables.axis, tables.is_refined)
+    if failed := int(curves["failed"].sum()):
+        found.append(
+            f"The measures leave out {counted(failed, 'failed trial')}. `explorer status` says "
+            "why, and running the sweep again retries them."
+        )
+    own = set(curves["curve_id"])
+    for manifest in tables.manifests:
+        if manifest.kind == "import" and own.intersection(manifest.curve_ids):
+            found += manifest.source["notes"]
+            found += [
+                f"The import of {manifest.name} left out {counted(count, 'row')} ({cause})."
+                for cause, count in manifest.source["skipped"].items()
+            ]
+    return list(dict.fromkeys(found))
 
 
 def _losses(section: Section, name: str) -> str:
     losses = section.distinct(f"{name}_loss")
     ends = dict.fromkeys(formats.number(loss) for loss in losses[:1] + losses[-1:])
-    return f"{name} loss {' to '.join(ends)}" if losses else ""
-
-
-def _as_yaml(source: dict[str, Any]) -> str:
-    return yaml.safe_dump(
-        source, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
-    )
+    return f"{name} {section.metric} {' to '.join(ends)}" if losses else ""
 
 
 @cache
@@ -84,19 +109,18 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    # `tojson` escapes <, > and &, so no label can end a script. NaN would not parse as JSON.
-    environment.policies["json.dumps_kwargs"] = {
-        "allow_nan": False,
-        "ensure_ascii": False,
-        "separators": (",", ":"),
+    environment.filters |= {
+        "fromjson": json.loads,
+        "counted": counted,
+        "duration": duration,
+        "setting": formats.setting,
+        "packed": lambda text: packed(text.encode()),
     }
-    environment.filters |= {"yaml": _as_yaml, "fromjson": json.loads, "counted": counted}
     return environment.get_template("page.html")
 
 
 @cache
 def _vega_bundle() -> Markup:
     """Vega, Vega-Lite and `vegaEmbed`, at the version that Altair writes for."""
-    version = "_".join(alt.SCHEMA_VERSION.split(".")[:2])
     # The stub requires `snippet`, which the function itself defaults.
-    return Markup(vl_convert.javascript_bundle(vl_version=version))  # type: ignore[call-arg]
+    return Markup(vl_convert.javascript_bundle(vl_version=VEGA_LITE))  # type: ignore[call-arg]

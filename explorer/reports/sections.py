@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from explorer.analysis import Tables
@@ -11,38 +12,32 @@ from explorer.reports import formats
 Row = dict[str, Any]
 
 _POINT_COLUMNS = (
-    "curve_id",
-    "lr",
-    "loss",
-    "lowest_loss",
-    "highest_loss",
-    "completed",
-    "diverged",
-    "failed",
-    "declared",
+    *("curve_id", "lr", "loss", "lowest_loss", "highest_loss"),
+    *("completed", "diverged", "failed", "declared"),
 )
 _PROBE_COLUMNS = (
-    "curve_id",
-    "quantity",
-    "stage",
-    "part",
-    "position",
-    "value",
-    "lr",
-    "seeds",
-    "edge_lr",
+    *("curve_id", "quantity", "stage", "part", "position", "value", "lr", "seeds", "edge_lr"),
 )
+_FIT_COLUMNS = ("landscape_id", "measure", "fit", "fit_lower", "fit_upper")
 
 
 @dataclass(frozen=True)
 class Curve:
-    # Its value on the axis that landscapes run along.
+    # Its value on the axis that landscapes run along, and how that is written.
     at: float | None
+    name: str
+    # Its method, and that method's place on the whole page, which fixes its colour.
+    method: str
+    hue: int
     # Its row of `sensitivity`, and its rows of `points` in lr order.
     measures: Row
     points: list[Row]
     # Its rows of `probe_curves`, by quantity.
     probes: dict[str, list[Row]]
+
+    @property
+    def has_basin(self) -> bool:
+        return self.measures["basin_low"] is not None
 
     @property
     def is_open(self) -> bool:
@@ -51,21 +46,31 @@ class Curve:
     def width_text(self, decimals: int) -> str:
         return formats.at_least(formats.fixed(self.measures["basin_width"], decimals), self.is_open)
 
+    def cell(self, point: Row) -> str:
+        """What ties a cell of the heat map to its training curves."""
+        return f"{self.measures['curve_id']} {point['lr']:.10g}"
+
 
 @dataclass(frozen=True)
 class Landscape:
     # What sets it apart within its task: architecture, optimizer and any other key.
     method: str
-    # The method's rank on the whole page, which fixes its colour.
-    rank: int
-    # Its row of `scaling`.
-    measures: Row
+    hue: int
     curves: list[Curve]
+    # Its rows of `scaling` and `ranking`, and those of `fits`, whose axis is `at`.
+    measures: Row = field(default_factory=dict)
+    ranking: Row = field(default_factory=dict)
+    fits: list[Row] = field(default_factory=list)
 
     @property
     def horizon_text(self) -> str:
         horizon = formats.setting(self.measures["horizon"])
         return formats.at_least(horizon, self.measures["horizon_open"])
+
+    @property
+    def ranked_curve(self) -> Curve:
+        """The curve at the longest memory that the ranking covers."""
+        return next(curve for curve in self.curves if curve.at == self.ranking["ranked_to"])
 
 
 @dataclass(frozen=True)
@@ -75,14 +80,40 @@ class Section:
     task: str
     axis: str
     landscapes: list[Landscape]
+    is_transposed: bool = False
 
-    @property
+    @cached_property
     def curves(self) -> list[Curve]:
         return [curve for landscape in self.landscapes for curve in landscape.curves]
 
-    @property
+    @cached_property
     def points(self) -> list[Row]:
         return [point for curve in self.curves for point in curve.points]
+
+    @cached_property
+    def ranked(self) -> list[Landscape]:
+        """Those with a result, best first."""
+        return sorted(
+            (it for it in self.landscapes if it.ranking), key=lambda it: it.ranking["row"]
+        )
+
+    @cached_property
+    def is_flat(self) -> bool:
+        """Whether there is one memory or none, and so nothing to scale with."""
+        return len({curve.at for curve in self.curves}) == 1
+
+    @cached_property
+    def sign(self) -> int:
+        """−1 for a score, so that sign × value is always better when lower."""
+        return -1 if self.distinct("task_metric_direction") == ["maximize"] else 1
+
+    @cached_property
+    def metric(self) -> str:
+        return next(iter(self.distinct("task_metric")), "loss")
+
+    @property
+    def steps_text(self) -> str:
+        return formats.extent(self.distinct("training_steps"), "step")
 
     def distinct(self, column: str) -> list[Any]:
         """The values that a column of `sensitivity` takes here, in order, without null."""
@@ -97,46 +128,67 @@ class Section:
 
         return replace(self, landscapes=list(filter(has_it, self.landscapes)))
 
-    @property
-    def steps_text(self) -> str:
-        return formats.extent(self.distinct("training_steps"), "step")
+    def transposed(self) -> "Section":
+        """A panel for each memory, in which the methods take the memories' part."""
+        panels = defaultdict(list)
+        for index, landscape in enumerate(self.landscapes):
+            for curve in landscape.curves:
+                panels[curve.at].append(replace(curve, at=2.0**-index, name=curve.method))
+        landscapes = [
+            Landscape("" if at is None else f"{self.axis} {formats.setting(at)}", 0, panels[at])
+            for at in sorted(panels, key=lambda at: (at is not None, at))
+        ]
+        return Section(self.task, "method", landscapes, is_transposed=True)
 
 
 def sections(tables: Tables) -> list[Section]:
     """Return the tasks and their landscapes in the order that the search spaces declare them."""
+    axis = tables.axis
     points = _grouped(tables.points.select(_POINT_COLUMNS).iter_rows(named=True), "curve_id")
     probes = _grouped(tables.probe_curves.select(_PROBE_COLUMNS).iter_rows(named=True), "curve_id")
+    fits = _grouped(
+        tables.fits.select(*_FIT_COLUMNS, at=axis).iter_rows(named=True), "landscape_id"
+    )
     curves = _grouped(tables.sensitivity.iter_rows(named=True), "landscape_id")
-    planned = (curve_id for manifest in tables.manifests for curve_id in manifest.curve_ids)
+    ranking = {
+        row["landscape_id"]: row | {"row": index}
+        for index, row in enumerate(tables.ranking.iter_rows(named=True))
+    }
+    planned = (key for it in tables.manifests if it.kind == "sweep" for key in it.curve_ids)
     order = {curve_id: i for i, curve_id in enumerate(dict.fromkeys(planned))}
 
     def declared_position(landscape: Row) -> int:
         members = curves[landscape["landscape_id"]]
         return min(order.get(curve["curve_id"], len(order)) for curve in members)
 
+    def curve_of(row: Row, method: str, hue: int) -> Curve:
+        key, at = row["curve_id"], row[axis]
+        by_quantity = _grouped(probes[key], "quantity")
+        return Curve(at, formats.setting(at), method, hue, row, points[key], by_quantity)
+
     scaling = sorted(tables.scaling.iter_rows(named=True), key=declared_position)
-    ranks: dict[str, int] = {}
+    hues: dict[str, int] = {}
     found = []
     for task, rows in _grouped(scaling, "task_label").items():
         landscapes: dict[str, Landscape] = {}
         for row in rows:
-            method = _method(row, tables.axis)
+            key, method = row["landscape_id"], _method(row, axis)
             # Labels are free text, so two sets of them can join into one name.
             if method in landscapes:
-                method += f" [{row['landscape_id'][:8]}]"
-            members = [
-                Curve(
-                    curve[tables.axis],
-                    curve,
-                    points[curve["curve_id"]],
-                    _grouped(probes[curve["curve_id"]], "quantity"),
-                )
-                for curve in curves[row["landscape_id"]]
-            ]
-            rank = ranks.setdefault(method, len(ranks))
-            landscapes[method] = Landscape(method, rank, row, members)
-        found.append(Section(task, tables.axis, list(landscapes.values())))
+                method += f" [{key[:8]}]"
+            hue = hues.setdefault(method, len(hues))
+            members = [curve_of(curve, method, hue) for curve in curves[key]]
+            landscapes[method] = Landscape(
+                method, hue, members, row, ranking.get(key, {}), fits[key]
+            )
+        found.append(Section(task, _axis_name(rows, axis), list(landscapes.values())))
     return found
+
+
+def _axis_name(landscapes: list[Row], axis: str) -> str:
+    """An import's own name for what plays memory's part, and an option's without its prefix."""
+    names = {row.get("import_memory") for row in landscapes} if axis == "memory" else set()
+    return (len(names) == 1 and names.pop()) or axis.removeprefix("architecture_")
 
 
 def _method(row: Row, axis: str) -> str:

@@ -131,7 +131,9 @@ def open_document(space: str | Path | Mapping[str, Any]) -> Document:
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
     name = re.sub(r"[^\w.+-]", "_", normalize("NFC", file.stem)).lstrip(".+-")
-    return Document(data, str(file), file.absolute().parent, name, root)
+    # Nobody's files lie beside a bundled search space.
+    folder = file.absolute().parent if file == user_path(space) else Path.cwd()
+    return Document(data, str(file), folder, name, root)
 
 
 def parse_yaml(source: bytes | str, origin: str) -> tuple[yaml.Node | None, Any]:

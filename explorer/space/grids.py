@@ -55,7 +55,9 @@ class Grid:
     def _build(self, document: Document, chosen: dict[str, tuple[Place, Any]]) -> Component:
         options = {name: value for name, (_, value) in chosen.items()}
         try:
-            return OWN[self.entry.kind].of(self.code, options) if self.code else self.entry(**options)
+            return (
+                OWN[self.entry.kind].of(self.code, options) if self.code else self.entry(**options)
+            )
         except ValidationError as error:
             detail = error.errors()[0]
             raise document.error(chosen[str(detail["loc"][0])][0], explain(detail)) from None

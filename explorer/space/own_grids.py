@@ -33,7 +33,9 @@ def read_own(
     settable = entry.settable(code)
     spelled = {fold(name): name for name in (*entry.option_names(), *settable)}
     if code.takes_any:
-        spelled = {fold(str(key)): str(key) for key in options if key not in entry.supplied} | spelled
+        spelled = {
+            fold(str(key)): str(key) for key in options if key not in entry.supplied
+        } | spelled
     axes = {
         spelled[key]: entries(document, value, (*place, key))
         for key, value in document.mapping(options, place, spelled, code.name).items()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from explorer import catalog
-from explorer.catalog import own
+from explorer.catalog.own import OwnTask as OwnTaskOptions
 from explorer.tasks.own import OwnTask
 from explorer.tasks.task import Task
 
@@ -14,7 +14,7 @@ def build_task(
     options: catalog.Task, memory: float | None, seed: int, files: Mapping[str, bytes]
 ) -> Task:
     """Pose a task, whose options hold no `auto`, at one memory and for one seed."""
-    if isinstance(options, own.OwnTask):
+    if isinstance(options, OwnTaskOptions):
         return OwnTask(options, memory, seed, files)
     data = [files[options.content]] if isinstance(options, catalog.FileTask) else []
     task: Task = options.implementation()(options, memory, seed, *data)

@@ -48,7 +48,7 @@ class OwnTask(Task):
         return self._checked(self._drawn(draw, stream(seed, "evaluation"), count))
 
     @cached_property
-    def baseline(self) -> float:  # type: ignore[override]
+    def baseline(self) -> float:
         """By default the loss of the best constant answer."""
         if hasattr(self._own, "baseline"):
             return self._number("baseline")
@@ -71,14 +71,18 @@ class OwnTask(Task):
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise self._refusal("must return a pair, (inputs, targets)")
         inputs, targets = (np.asarray(it.detach() if torch.is_tensor(it) else it) for it in pair)
-        given = f"returns inputs of {inputs.shape} and targets of {targets.shape} for {count} sequences"
+        given = (
+            f"returns inputs of {inputs.shape} and targets of {targets.shape} for {count} sequences"
+        )
         if inputs.ndim == 3 or (inputs.ndim == 2 and inputs.dtype.kind == "f"):
             inputs = np.atleast_3d(inputs).astype(np.float32)
         elif inputs.ndim != 2:
             raise self._refusal(f"{given}. Inputs are (count, time, input_size)")
         # An answer with no time axis is due at the last step.
         rank = 3 if targets.dtype.kind == "f" else 2
-        targets = targets.reshape(*targets.shape[:1], *[1] * (rank - targets.ndim), *targets.shape[1:])
+        targets = targets.reshape(
+            *targets.shape[:1], *[1] * (rank - targets.ndim), *targets.shape[1:]
+        )
         if targets.ndim != rank or {len(inputs), len(targets)} != {count}:
             raise self._refusal(
                 f"{given}. Targets are floats of (count, steps, output_size), or whole numbers of "
@@ -110,9 +114,13 @@ class OwnTask(Task):
         if self.symbolic and not 0 <= inputs.min() <= inputs.max() < self.input_size:
             raise self._refusal(f"has a symbol outside 0 to {self.input_size - 1}")
         if self._has_classes and targets.max() >= self.output_size:
-            raise self._refusal(f"has the class {targets.max()}, with output_size {self.output_size}")
+            raise self._refusal(
+                f"has the class {targets.max()}, with output_size {self.output_size}"
+            )
         if not (np.isfinite(inputs).all() and np.isfinite(targets).all()):
-            raise self._refusal("returns a value that is not finite, which would pass for divergence")
+            raise self._refusal(
+                "returns a value that is not finite, which would pass for divergence"
+            )
         return examples
 
     def _refusal(self, problem: str) -> InputError:

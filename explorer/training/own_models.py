@@ -93,7 +93,9 @@ class _Sample:
         try:
             packed = self.run([0, 1], modes, self.inputs)
         except Exception as error:
-            return "torch.func.vmap cannot run it: " + str(error).split(". ")[0].splitlines()[0][:120]
+            return (
+                "torch.func.vmap cannot run it: " + str(error).split(". ")[0].splitlines()[0][:120]
+            )
         for together, *each in zip(packed, *alone, strict=True):
             a, b = (it.detach().double().nan_to_num(0, 0, 0) for it in (together, torch.cat(each)))
             if (a - b).norm() > _TOLERANCE * b.norm():

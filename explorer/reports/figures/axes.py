@@ -5,16 +5,18 @@ import json
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import altair as alt
 
 from explorer.reports import formats
-from explorer.reports.figures.style import top_legend
+from explorer.reports.figures.style import method_colour, top_legend
 from explorer.reports.sections import Section
 
 # The ratio between neighbours that is assumed for a value that has none.
 LONE_STEP = 2.0
 MOST_TICKS = 8
+_NAME_CHARACTERS = 56
 
 
 def cell_edges(values: Iterable[float]) -> dict[float, tuple[float, float]]:
@@ -29,7 +31,7 @@ def cell_edges(values: Iterable[float]) -> dict[float, tuple[float, float]]:
 
 @dataclass(frozen=True)
 class LogAxis:
-    title: str
+    title: str | None
     low: float
     high: float
     ticks: dict[float, str]
@@ -52,6 +54,7 @@ class LogAxis:
             labelOverlap="greedy",
             labelSeparation=2,
             labelFlush=False,
+            labelLimit=0,
         )
 
 
@@ -95,23 +98,24 @@ def places(section: Section) -> dict[float | None, float]:
 
 
 def memory_axis(section: Section) -> LogAxis:
-    ticks = {place: formats.setting(value) for value, place in places(section).items()}
+    names = {curve.at: formats.shortened(curve.name, _NAME_CHARACTERS) for curve in section.curves}
+    ticks = {place: names[value] for value, place in places(section).items()}
     edges = cell_edges(ticks)
-    return LogAxis(section.axis, edges[min(ticks)][0], edges[max(ticks)][1], ticks)
+    title = None if section.is_transposed else section.axis
+    return LogAxis(title, edges[min(ticks)][0], edges[max(ticks)][1], ticks)
 
 
-def memory_colour(section: Section) -> alt.Color:
-    """A colour for each memory, which rows give as text in `at`."""
-    memories = [formats.setting(at) for at in places(section)]
-    return alt.Color(
-        "at:O",
-        scale=alt.Scale(domain=memories, scheme=alt.SchemeParams("plasma", extent=[0.95, -0.1])),
-        legend=top_legend(
-            section.axis,
-            titleOrient="left",
-            symbolType="stroke",
-            symbolStrokeWidth=3,
-            symbolOpacity=1,
-            columns=16,
-        ),
-    )
+def curve_colour(section: Section, symbol: str = "stroke") -> alt.Color:
+    """A colour for each memory or, transposed, each method. Rows give its name in `at`."""
+    look: dict[str, Any] = {"symbolType": symbol, "symbolStrokeWidth": 3, "symbolOpacity": 1}
+    if section.is_transposed:
+        curves = sorted(section.curves, key=lambda curve: -(curve.at or 0))
+        colours = {curve.name: method_colour(curve.hue) for curve in curves}
+        columns = max(120 // (max(map(len, colours)) + 6), 1)
+        scale = alt.Scale(domain=list(colours), range=list(colours.values()))
+        legend = top_legend(**look, columns=columns, labelLimit=900)
+    else:
+        memories = [formats.setting(at) for at in places(section)]
+        scale = alt.Scale(domain=memories, scheme=alt.SchemeParams("plasma", extent=[0.95, -0.1]))
+        legend = top_legend(section.axis, **look, titleOrient="left", columns=16)
+    return alt.Color("at:O", scale=scale, legend=legend)

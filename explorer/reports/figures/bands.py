@@ -1,12 +1,12 @@
-"""The heat map's colours: blue if a loss meets its curve's target, and warm if it does not."""
+"""The heat map's colours: blue if a loss could be in its curve's basin, and warm if not."""
 
 import math
 
-from explorer.analysis.walking import BLOW_UP
+from explorer.analysis.walking import BLOW_UP, NEAR_BEST
 from explorer.reports import formats
 from explorer.reports.sections import Curve, Section
 
-ABOVE_TARGET = "above target"
+ABOVE_TARGET = "misses target"
 ABOVE_BASELINE = "above baseline"
 BLOWN_UP = "blown up"
 DIVERGED = "diverged"
@@ -14,66 +14,98 @@ FAILED = "failed"
 NOT_RUN = "not run"
 
 _BLUES = "#0b3c7c", "#1d64ad", "#3f8fcb", "#7db8e0"
-_OTHERS = {
-    ABOVE_TARGET: "#faefd2",
-    ABOVE_BASELINE: "#f3d9a8",
-    BLOWN_UP: "#eaa662",
-    DIVERGED: "#c4622d",
-    FAILED: "#9aa0a6",
-    NOT_RUN: "#ffffff",
-}
+_WARM = "#faefd2", "#f3d9a8", "#eaa662"
+_NO_LOSS = {DIVERGED: "#c4622d", FAILED: "#9aa0a6", NOT_RUN: "#ffffff"}
 # One freak loss near zero should not take every shade of blue for itself.
 _DEEPEST = 1e-4
 
 
 class Bands:
-    """The named ranges of loss of one section.
+    """The named ranges of loss of one section, and their colours."""
 
-    Where its curves share a target, the blues are cut at losses. Otherwise they are cut at
-    fractions of each curve's own target.
-    """
+    title: str
+    colours: dict[str, str]
+
+    @staticmethod
+    def for_section(section: Section) -> "Bands":
+        has_targets = all(
+            curve.measures["target_loss"] is not None or curve.measures["best_loss"] is None
+            for curve in section.curves
+        )
+        return _ByTarget(section) if has_targets else _ByBest(section)
+
+    def of(self, curve: Curve, loss: float | None) -> str:
+        if loss is None:
+            return FAILED
+        return DIVERGED if math.isinf(loss) else self._of_finite(curve, loss)
+
+    def _of_finite(self, curve: Curve, loss: float) -> str:
+        raise NotImplementedError
+
+
+class _ByTarget(Bands):
+    """Blues are cut at losses where the curves share a target, and otherwise at shares of it."""
 
     def __init__(self, section: Section) -> None:
-        targets = section.distinct("target_loss")
+        targets, self._sign = section.distinct("target_loss"), section.sign
         self._relative = len(targets) != 1
-        top = 1.0 if self._relative else targets[0]
+        top = 1.0 if self._relative else self._sign * targets[0]
         bests = [
             self._level(curve, curve.measures["best_loss"])
             for curve in section.curves
             if curve.measures["learned"]
         ]
-        unit = " × target" if self._relative else ""
+        within, unit = "≤" if self._sign > 0 else "≥", " × target" if self._relative else ""
         self._cuts = {
-            f"≤ {formats.number(cut)}{unit}": cut for cut in _cuts(min(bests, default=top), top)
+            f"{within} {formats.number(self._sign * cut)}{unit}": cut
+            for cut in _cuts(min(bests, default=top), top)
         }
-        self._met = "≤ target" if self._relative else f"≤ {formats.number(top)} (target)"
-
-    @property
-    def colours(self) -> dict[str, str]:
+        target = "target" if self._relative else f"{formats.number(targets[0])} (target)"
+        self._met = f"{within} {target}"
         learned = [*self._cuts, self._met]
-        return dict(zip(learned, _BLUES[-len(learned) :], strict=True)) | _OTHERS
+        missed = dict(zip((ABOVE_TARGET, ABOVE_BASELINE, BLOWN_UP), _WARM, strict=True))
+        if not section.distinct("baseline_loss"):
+            del missed[ABOVE_BASELINE]
+        self.title = f"median {section.metric}"
+        self.colours = dict(zip(learned, _BLUES[-len(learned) :], strict=True)) | missed | _NO_LOSS
 
-    def of(self, curve: Curve, loss: float | None) -> str:
-        if loss is None:
-            return FAILED
-        if loss == math.inf:
-            return DIVERGED
+    def _of_finite(self, curve: Curve, loss: float) -> str:
         target, baseline, initial = (
-            curve.measures[name] for name in ("target_loss", "baseline_loss", "initial_loss")
+            None if (value := curve.measures[name]) is None else self._sign * value
+            for name in ("target_loss", "baseline_loss", "initial_loss")
         )
-        if target is not None and loss <= target:
+        cost = self._sign * loss
+        if target is not None and cost <= target:
             level = self._level(curve, loss)
             return next((name for name, cut in self._cuts.items() if level <= cut), self._met)
-        references = [value for value in (baseline, initial) if value is not None]
-        if references and loss > BLOW_UP * max(references):
+        start = max((value for value in (baseline, initial) if value is not None), default=None)
+        if start is not None and cost > start + (BLOW_UP - 1) * abs(start):
             return BLOWN_UP
-        return ABOVE_BASELINE if baseline is not None and loss > baseline else ABOVE_TARGET
+        return ABOVE_BASELINE if baseline is not None and cost > baseline else ABOVE_TARGET
 
     def _level(self, curve: Curve, loss: float) -> float:
         if not self._relative:
-            return loss
+            return self._sign * loss
         target = curve.measures["target_loss"]
         return loss / target if target > 0 else 1.0
+
+
+class _ByBest(Bands):
+    """With no target, a loss is measured against its own curve's best."""
+
+    def __init__(self, section: Section) -> None:
+        shares = 0.01, 0.02, NEAR_BEST, 0.1, 0.5
+        self._cuts = {f"within {share:.0%}": share for share in shares} | {"further": math.inf}
+        self.title = "from the curve’s best"
+        self.colours = dict(zip(self._cuts, _BLUES[1:] + _WARM, strict=True)) | _NO_LOSS
+
+    def _of_finite(self, curve: Curve, loss: float) -> str:
+        best = curve.measures["best_loss"]
+        return next(
+            name
+            for name, share in self._cuts.items()
+            if share == math.inf or abs(loss - best) <= share * abs(best)
+        )
 
 
 def _cuts(lowest: float, top: float) -> list[float]:

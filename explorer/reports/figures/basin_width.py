@@ -24,14 +24,14 @@ def draw(section: Section) -> alt.TopLevelMixin:
     x = axes.memory_axis(section).x("x")
     y = alt.Y(
         "basin_width:Q",
-        scale=alt.Scale(domain=[0, max(1, 1.08 * widest)], nice=False),
+        scale=alt.Scale(domain=[0, max(1, 1.15 * widest)], nice=False),
         axis=alt.Axis(title="basin width (decades of lr)", tickCount=5),
     )
     methods = [landscape.method for landscape in section.landscapes]
-    ranks = [landscape.rank for landscape in section.landscapes]
+    hues = [landscape.hue for landscape in section.landscapes]
     legend = style.method_legend()
-    colours = alt.Scale(domain=methods, range=[style.method_colour(rank) for rank in ranks])
-    dashes = alt.Scale(domain=methods, range=[style.method_dash(rank) for rank in ranks])
+    colours = alt.Scale(domain=methods, range=[style.method_colour(hue) for hue in hues])
+    dashes = alt.Scale(domain=methods, range=[style.method_dash(hue) for hue in hues])
     colour = alt.Color("method:N", scale=colours, legend=legend)
     lines = (
         alt.Chart()
@@ -63,7 +63,12 @@ def draw(section: Section) -> alt.TopLevelMixin:
         )
     )
     title = f"Basin width after {section.steps_text}" if section.steps_text else "Basin width"
-    layers = [lines, points]
+    intervals = (
+        alt.Chart()
+        .mark_rule(aria=False, opacity=0.45, clip=True)
+        .encode(x, alt.Y("lower:Q"), y2="upper:Q", color=colour)
+    )
+    layers = [lines, intervals, points]
     if not section.distinct("basin_width"):
         layers.append(style.all_failed(alt.Chart().transform_aggregate(curves="count()")))
     return style.styled(
@@ -84,12 +89,14 @@ def _rows(section: Section) -> Iterator[Row]:
     for i, landscape in enumerate(section.landscapes):
         shift = pixel ** ((i - (count - 1) / 2) * min(_DODGE, _MOST_DODGE / count))
         for curve in landscape.curves:
-            learned = curve.measures["learned"]
             yield {
                 "method": landscape.method,
-                "at": formats.setting(curve.at),
+                "at": curve.name,
                 "x": places[curve.at] * shift,
                 "basin_width": curve.measures["basin_width"],
-                "text": curve.width_text(decimals=2),
-                "mark": OPEN if curve.is_open else CLOSED if learned else NOT_LEARNED,
+                "text": "≥ " * curve.is_open
+                + formats.estimate(curve.measures, "basin_width", formats.fixed),
+                "lower": curve.measures["basin_width_lower"],
+                "upper": curve.measures["basin_width_upper"] or curve.measures["basin_width"],
+                "mark": OPEN if curve.is_open else CLOSED if curve.has_basin else NOT_LEARNED,
             }

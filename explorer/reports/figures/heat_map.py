@@ -10,6 +10,7 @@ from explorer.reports import formats
 from explorer.reports.figures import axes, panels
 from explorer.reports.figures.bands import NOT_RUN, Bands
 from explorer.reports.figures.style import CROSS, INK, MUTED, layer, styled, top_legend
+from explorer.reports.limits import MOST_LRS
 from explorer.reports.sections import Curve, Landscape, Row, Section
 
 BASIN = "basin"
@@ -42,11 +43,15 @@ class _Grid:
     """Places the cells and the marks of a section's panels."""
 
     def __init__(self, section: Section) -> None:
-        self.bands = Bands(section)
+        self.bands = Bands.for_section(section)
         self.lr = axes.lr_axis(section)
         self.places = axes.places(section)
         self._row_edges = axes.cell_edges(self.places.values())
-        self._declared = {point["lr"] for point in section.points if point["declared"]}
+        self._names = {curve.at: curve.name for curve in section.curves}
+        self._joins_edges = not section.is_transposed
+        declared = {point["lr"] for point in section.points if point["declared"]}
+        is_grid = len(declared) <= MOST_LRS and not section.distinct("import_bins")
+        self._declared = declared if is_grid else set()
 
     def rows(self, landscape: Landscape) -> Iterator[Row]:
         yield {"layer": "caption", "text": _caption(landscape)}
@@ -58,28 +63,34 @@ class _Grid:
                     is_box = "x2" in row
                     yield row | ({"y": y, "y2": y2} if is_box else {"y": place})
             else:
-                yield _not_run(at, self.lr.low, self.lr.high) | {"y": y, "y2": y2}
+                yield _not_run(self._names[at], self.lr.low, self.lr.high) | {"y": y, "y2": y2}
 
     def _curve_rows(self, curve: Curve) -> Iterator[Row]:
         points = {point["lr"]: point for point in curve.points}
         # An lr that another curve has keeps its cell here, so that a gap is not painted over.
+        # Nor is an empty bin.
+        reach = 10 ** (0.75 / bins) if (bins := curve.measures.get("import_bins")) else math.inf
         edges = {
-            lr: (max(x, self.lr.low), min(x2, self.lr.high))
+            lr: (max(x, self.lr.low, lr / reach), min(x2, self.lr.high, lr * reach))
             for lr, (x, x2) in axes.cell_edges(self._declared | set(points)).items()
         }
         for lr, (x, x2) in edges.items():
             if (point := points.get(lr)) is None:
-                yield _not_run(curve.at, x, x2) | {"lr": lr}
+                yield _not_run(curve.name, x, x2) | {"lr": lr}
                 continue
             band = self.bands.of(curve, point["loss"])
-            yield {"layer": "cell", "band": band, "x": x, "x2": x2} | panels.point_facts(
-                curve, point
-            )
+            cell = {
+                "layer": "cell",
+                "band": band,
+                "cell": curve.cell(point),
+                "method": curve.method,
+            }
+            yield cell | {"x": x, "x2": x2} | panels.point_facts(curve, point)
             if point["diverged"]:
-                yield {"layer": "cross", "x": lr, "faint": point["loss"] == math.inf}
+                yield {"layer": "cross", "x": lr, "faint": math.isinf(point["loss"])}
 
         measures = curve.measures
-        if measures["learned"]:
+        if curve.has_basin:
             low, high = measures["basin_low"], measures["basin_high"]
             # An open end is the last lr itself: the outline takes in that whole cell.
             if measures["basin_low_open"]:
@@ -94,12 +105,12 @@ class _Grid:
         if measures["edge_lr"] is not None:
             yield {"layer": "mark", "mark": EDGE, "x": measures["edge_lr"]}
         # A null edge stays in, to break the line there.
-        yield {"layer": "edge", "x": measures["edge_lr"]}
+        yield {"layer": "edge", "x": measures["edge_lr"] if self._joins_edges else None}
         yield {"layer": "width", "text": curve.width_text(decimals=1)}
 
 
 def _caption(landscape: Landscape) -> str:
-    exponent, horizon = landscape.measures["edge_exponent"], landscape.measures["horizon"]
+    exponent, horizon = map(landscape.measures.get, ("edge_exponent", "horizon"))
     parts = [
         "" if exponent is None else f"edge exponent {formats.fixed(exponent)}",
         "" if horizon is None else f"horizon {landscape.horizon_text}",
@@ -107,8 +118,8 @@ def _caption(landscape: Landscape) -> str:
     return " · ".join(filter(None, parts))
 
 
-def _not_run(at: float | None, x: float, x2: float) -> Row:
-    facts = {"at": formats.setting(at), "lr": None, "loss": formats.MISSING, "seeds": NOT_RUN}
+def _not_run(at: str, x: float, x2: float) -> Row:
+    facts = {"at": at, "lr": None, "loss": formats.MISSING, "seeds": NOT_RUN}
     return {"layer": "cell", "band": NOT_RUN, "x": x, "x2": x2} | facts
 
 
@@ -119,7 +130,7 @@ def _layers(section: Section, grid: _Grid) -> alt.LayerChart:
         "band:N",
         scale=alt.Scale(domain=list(colours), range=list(colours.values())),
         legend=top_legend(
-            "median loss",
+            grid.bands.title,
             titleOrient="left",
             symbolType="square",
             symbolSize=190,

@@ -32,6 +32,8 @@ class LossScale:
 
     floor: float
     ceiling: float
+    title: str
+    is_log: bool
 
     @classmethod
     def of(cls, section: Section) -> "LossScale":
@@ -39,20 +41,13 @@ class LossScale:
         references = _finite(section.distinct("target_loss") + section.distinct("baseline_loss"))
         shown = losses + references or [1.0]
         floor, ceiling = min(shown), max(shown)
-        if references and (reference := max(references)) > 0:
-            start = max([reference, *section.distinct("initial_loss")])
-            limit = min(_MOST_ABOVE * reference, BLOW_UP * start)
-            ceiling = min(ceiling, limit)
-            if floor >= 0 and min(references) > 0:
+        if section.sign > 0:
+            ceiling = min(ceiling, _highest(section, references))
+            if floor >= 0 and references and min(references) > 0:
                 lowest = min(value for value in shown if value > 0)
                 floor = max(lowest / 2 if floor == 0 else lowest, min(references) * _MOST_BELOW)
-        elif references:
-            ceiling = min(ceiling, max(references) + _MOST_ABOVE * (abs(floor) or 1))
-        return cls(floor, ceiling if ceiling > floor else floor + (abs(floor) or 1))
-
-    @property
-    def is_log(self) -> bool:
-        return self.floor > 0
+        ceiling = ceiling if ceiling > floor else floor + (abs(floor) or 1)
+        return cls(floor, ceiling, section.metric, is_log=floor > 0 and section.sign > 0)
 
     def clipped(self, loss: float) -> float:
         return min(max(loss, self.floor), self.ceiling)
@@ -67,7 +62,7 @@ class LossScale:
         low, high = self.at(-_MARGIN), self.at(1 + _MARGIN + _STRIP)
         if self.is_log and len(ticks := axes.round_ticks(low, self.ceiling)) > 1:
             labels = {tick: formats.number(tick) for tick in ticks}
-            return axes.LogAxis("loss", low, high, labels).y(field)
+            return axes.LogAxis(self.title, low, high, labels).y(field)
         scale = alt.Scale(
             type="log" if self.is_log else "linear", domain=[low, high], nice=False, zero=False
         )
@@ -78,8 +73,17 @@ class LossScale:
             i * step for i in range(math.ceil(low / step), math.floor(self.ceiling / step) + 1)
         ]
         return alt.Y(
-            f"{field}:Q", scale=scale, axis=alt.Axis(title="loss", values=values, format=".6~g")
+            f"{field}:Q", scale=scale, axis=alt.Axis(title=self.title, values=values, format=".6~g")
         )
+
+
+def _highest(section: Section, references: list[float]) -> float:
+    """Where the scale ends, so that one run that blew up does not flatten the rest."""
+    if section.distinct("baseline_loss") and (reference := max(references, default=0)) > 0:
+        start = max([reference, *section.distinct("initial_loss")])
+        return min(_MOST_ABOVE * reference, BLOW_UP * start)
+    worst = max(references + _finite(section.distinct("best_loss")), default=1.0)
+    return worst + _MOST_ABOVE * (abs(worst) or 1)
 
 
 def draw(section: Section) -> alt.TopLevelMixin:
@@ -108,7 +112,7 @@ def _point_rows(curve: Curve, scale: LossScale, lane: float) -> Iterator[Row]:
         # Without `line`, the line breaks here.
         if loss is None:
             yield row
-        elif loss == math.inf:
+        elif math.isinf(loss):
             yield row | {"mark": DIVERGED, "y": lane}
         else:
             y = scale.clipped(loss)
@@ -124,22 +128,23 @@ def _point_rows(curve: Curve, scale: LossScale, lane: float) -> Iterator[Row]:
 def _reference_rows(landscape: Landscape, scale: LossScale) -> Iterator[Row]:
     """One rule if the curves agree on a reference loss; else one for each, in its colour."""
     for name in _REFERENCES:
-        losses = {curve.at: curve.measures[f"{name}_loss"] for curve in landscape.curves}
+        losses = {curve.name: curve.measures[f"{name}_loss"] for curve in landscape.curves}
         known = {at: scale.clipped(loss) for at, loss in losses.items() if loss is not None}
         if len(set(known.values())) == 1:
             yield {"layer": "reference", "reference": name, "y": max(known.values())}
             continue
         for at, y in known.items():
-            yield {"layer": "own reference", "reference": name, "y": y, "at": formats.setting(at)}
+            yield {"layer": "own reference", "reference": name, "y": y, "at": at}
 
 
 def _layers(section: Section, scale: LossScale) -> alt.LayerChart:
     x, y = axes.lr_axis(section).x("lr"), scale.y("y")
-    colour = axes.memory_colour(section)
+    colour = axes.curve_colour(section)
+    known = {name: it for name, it in _REFERENCES.items() if section.distinct(f"{name}_loss")}
     dash = alt.StrokeDash(
         "reference:N",
-        scale=alt.Scale(domain=list(_REFERENCES), range=list(_REFERENCES.values())),
-        legend=top_legend(symbolStrokeColor=INK, symbolSize=400),
+        scale=alt.Scale(domain=list(known), range=list(known.values())),
+        legend=top_legend(symbolStrokeColor=INK, symbolSize=400) if known else None,
     )
     shape = alt.Shape(
         "mark:N", scale=alt.Scale(domain=list(_SHAPES), range=list(_SHAPES.values())), legend=None

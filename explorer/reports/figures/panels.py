@@ -59,7 +59,7 @@ def point_facts(curve: Curve, point: Row) -> Row:
             f" ({formats.number(point['lowest_loss'])} to {formats.number(point['highest_loss'])})"
         )
     return {
-        "at": formats.setting(curve.at),
+        "at": curve.name,
         "lr": point["lr"],
         "loss": loss,
         "seeds": ", ".join(outcomes),
@@ -70,7 +70,7 @@ def point_tooltip(section: Section) -> list[alt.Tooltip]:
     return [
         alt.Tooltip("at:N", title=section.axis),
         alt.Tooltip("lr:Q", format=".3~g"),
-        alt.Tooltip("loss:N", title="median loss"),
+        alt.Tooltip("loss:N", title=f"median {section.metric}"),
         alt.Tooltip("seeds:N"),
     ]
 
@@ -80,16 +80,16 @@ def _arranged(landscapes: list[Landscape]) -> tuple[list[Landscape], int]:
     for label in "architecture_label", "optimizer_label":
         columns: dict[str, list[Landscape]] = {}
         for landscape in landscapes:
-            columns.setdefault(landscape.measures[label], []).append(landscape)
+            columns.setdefault(landscape.measures.get(label, ""), []).append(landscape)
         is_grid = len({len(column) for column in columns.values()}) == 1
         if is_grid and 1 < len(columns) <= _MOST_COLUMNS:
             rows = zip(*columns.values(), strict=True)
             return [landscape for row in rows for landscape in row], len(columns)
-    return landscapes, min(len(landscapes), _MOST_COLUMNS)
+    return landscapes, 2 if len(landscapes) == 4 else min(len(landscapes), _MOST_COLUMNS)
 
 
 def _title_lines(method: str, characters: int) -> list[str]:
-    lines = textwrap.wrap(method, characters)
+    lines = textwrap.wrap(method, characters) or [""]
     if len(lines) <= _TITLE_LINES:
         return lines
     # Long names tend to differ at their ends, where the options and the optimizer are.

@@ -101,7 +101,7 @@ def _draw(section: Section, quantity: Quantity) -> alt.TopLevelMixin:
 def _rows(landscape: Landscape, quantity: Quantity) -> Iterator[Row]:
     for curve in landscape.curves:
         readings = curve.probes.get(quantity.name, [])
-        shared = {"method": landscape.method, "at": formats.setting(curve.at), "x": curve.at}
+        shared = {"method": landscape.method, "at": curve.name, "x": curve.at}
         for reading in readings:
             row = shared | {name: reading[name] for name in ("stage", "value", "lr", "seeds")}
             if quantity.along:
@@ -129,7 +129,7 @@ def _x_axis(
 def _colour(section: Section, quantity: Quantity, rows: list[Row]) -> alt.Color:
     """Colour the rows by what has a line. For parts, this gives each row its `kind`."""
     if quantity.lines == "curve":
-        return axes.memory_colour(section)
+        return axes.curve_colour(section)
     if quantity.lines == "part":
         parts = {row["part"] for row in rows}
         is_pooled = len(parts) > max(_FEW_PARTS, len(set(map(_kind, parts))))
@@ -143,7 +143,7 @@ def _colour(section: Section, quantity: Quantity, rows: list[Row]) -> alt.Color:
             scale=alt.Scale(domain=kinds, scheme=scheme),
             legend=legend if len(kinds) <= _MOST_ENTRIES else None,
         )
-    methods = {it.method: style.method_colour(it.rank) for it in section.landscapes}
+    methods = {it.method: style.method_colour(it.hue) for it in section.landscapes}
     return alt.Color(
         "method:N",
         scale=alt.Scale(domain=list(methods), range=list(methods.values())),

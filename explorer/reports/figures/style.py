@@ -16,15 +16,16 @@ CROSS = "M-1,-1L1,1M-1,1L1,-1"
 _COLOURS = "#0072b2", "#56b4e9", "#d55e00", "#e69f00", "#009e73", "#222222", "#cc79a7", "#882255"
 _DASHES = [1, 0], [7, 3], [2, 2], [8, 3, 2, 3], [14, 4]
 _LEGEND_CHARACTERS = 70
+PALETTE_SIZE = len(_COLOURS)
 
 
-def method_colour(rank: int) -> str:
-    return _COLOURS[rank % len(_COLOURS)]
+def method_colour(hue: int) -> str:
+    return _COLOURS[hue % PALETTE_SIZE]
 
 
-def method_dash(rank: int) -> list[int]:
+def method_dash(hue: int) -> list[int]:
     """Past eight, colours cannot be told apart, so they repeat with another dash."""
-    return _DASHES[rank // len(_COLOURS) % len(_DASHES)]
+    return _DASHES[hue // PALETTE_SIZE % len(_DASHES)]
 
 
 def inline(rows: list[Row]) -> Any:

@@ -1,15 +1,78 @@
-// Charts are drawn one at a time, so that the top of a long page shows first.
-(async () => {
+const unpacked = (text) => {
+  const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
+};
+
+const embed = (element, spec, actions) =>
+  vegaEmbed(element, spec, { renderer: "svg", actions, scaleFactor: 2 });
+
+const training = document.getElementById("training");
+let trainingChart;
+training.querySelector("button").onclick = () => (training.hidden = true);
+addEventListener("keydown", (event) => event.key === "Escape" && (training.hidden = true));
+
+async function showTraining(histories, cell) {
+  const trials = (await histories).filter((trial) => trial.cell === cell.cell);
+  const losses = trials.flatMap((trial) => [...trial.loss, trial.final ?? 1, trial.target ?? 1]);
+  const scale = losses.every((loss) => loss > 0) ? "log" : "linear";
+  const spec = await unpacked(training.dataset[scale]).json();
+  const names = new Set([cell.method, cell.at]);
+  const title = `${[...names].join(" at ")}, lr ${Number(cell.lr.toPrecision(3))}`;
+  training.querySelector("b").textContent = trials.length ? title : `${title}: nothing was logged`;
+  trainingChart?.finalize();
+  training.hidden = false;
+  trainingChart = await embed(training.querySelector("div"), { ...spec, data: { values: trials } }, false);
+}
+
+async function draw(chart) {
   const actions = { export: true, source: false, compiled: false, editor: false };
-  for (const chart of document.querySelectorAll(".chart")) {
+  const { view } = await embed(chart, await unpacked(chart.dataset.spec).json(), actions);
+  const packed = chart.parentElement.dataset.histories;
+  let histories;
+  view.addEventListener("click", (_, item) => {
+    if (packed && item?.datum?.cell) showTraining((histories ??= unpacked(packed).json()), item.datum);
+  });
+}
+
+// Only charts on show are drawn, and one at a time, so that the top of a long page comes first.
+const waiting = new Set(document.querySelectorAll(".chart"));
+let isDrawing = false;
+async function drawShown() {
+  if (isDrawing) return;
+  isDrawing = true;
+  delete document.body.dataset.drawn;
+  for (let chart; (chart = [...waiting].find((it) => !it.closest("[hidden]"))); ) {
+    waiting.delete(chart);
     try {
-      const spec = JSON.parse(chart.nextElementSibling.textContent);
-      await vegaEmbed(chart, spec, { renderer: "svg", actions, scaleFactor: 2 });
+      await draw(chart);
+      performance.mark("chart");
     } catch (error) {
       console.error(error);
       chart.textContent = `This chart could not be drawn: ${error.message}`;
     }
     await new Promise((resume) => setTimeout(resume));
   }
+  isDrawing = false;
   document.body.dataset.drawn = "true";
-})();
+}
+
+for (const select of document.querySelectorAll("select[data-shows]")) {
+  const choose = () =>
+    [...document.getElementById(select.dataset.shows).children].forEach((choice, index) => {
+      choice.hidden = select.value !== "all" && select.value !== String(index);
+    });
+  choose();
+  select.onchange = () => {
+    choose();
+    drawShown();
+  };
+}
+
+for (const button of document.querySelectorAll("button[data-file]")) {
+  button.onclick = async () => {
+    const href = URL.createObjectURL(await unpacked(button.dataset.content).blob());
+    Object.assign(document.createElement("a"), { href, download: button.dataset.file }).click();
+  };
+}
+
+drawShown();

@@ -1,0 +1,104 @@
+"""The methods of each task in order, and whether that order survives a stricter target."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from explorer.analysis.intervals import interval
+from explorer.analysis.measures import Measures
+
+_AT_LONGEST = ("best_lr", "best_loss", "best_accuracy", "parameters")
+COLUMNS = (
+    *("rank", "mean_basin_width", "mean_basin_width_lower", "mean_basin_width_upper"),
+    *("basin_open", "lead_is_clear", "horizon", "horizon_open", "strict_rank"),
+    *("strict_basin_width", "ranked_from", "ranked_to", *_AT_LONGEST),
+)
+
+
+def ranking(curves: pl.DataFrame, scaling: pl.DataFrame, measures: Measures) -> pl.DataFrame:
+    """A row for each landscape with a result, by its mean basin width and then its horizon.
+
+    `curves` is as in `fits.lines`, with `task_label`. The mean is over the memories that all of a
+    task's methods were run at, so that none gains by having skipped the hard ones.
+    """
+    task, at = "task_label", pl.col("at")
+    is_shared = pl.len().over(task, "at") == pl.col("landscape_id").n_unique().over(task)
+    used = (
+        curves.drop_nulls("basin_width")
+        .with_columns(is_shared=is_shared)
+        .filter(pl.col("is_shared") | ~pl.col("is_shared").any().over(task))
+    )
+    found = (
+        used.join(_strict_widths(used, measures), on="curve_id", how="left")
+        .sort("at")
+        .group_by(task, "landscape_id")
+        .agg(
+            pl.col(*_AT_LONGEST, "sign").last(),
+            pl.col("strict_basin_width").mean(),
+            "column",
+            mean_basin_width=pl.col("basin_width").mean(),
+            grid=pl.col("basin_width_grid").sum() / pl.len() ** 2,
+            basin_open=(pl.col("basin_low_open") | pl.col("basin_high_open")).any(),
+            ranked_from=at.min(),
+            ranked_to=at.max(),
+        )
+        .join(scaling.select("landscape_id", "horizon", "horizon_open"), on="landscape_id")
+        .with_columns(
+            rank=_rank("mean_basin_width", -pl.col("horizon").fill_null(-np.inf)).over(task),
+            strict_rank=pl.when(pl.col("strict_basin_width").is_not_null()).then(
+                _rank("strict_basin_width").over(task)
+            ),
+        )
+        .sort(task, "rank", "best_loss", "landscape_id")
+    )
+    return (
+        _with_intervals(found, measures)
+        .with_columns(pl.col("best_loss") * pl.col("sign"))
+        .select("landscape_id", *COLUMNS)
+    )
+
+
+def _rank(width: str, *then: pl.Expr) -> pl.Expr:
+    """Widths on one grid of lrs often tie, but for rounding. Ties share the better rank."""
+    return pl.struct(-pl.col(width).round(6), *then).rank("min").cast(pl.Int64)
+
+
+def _strict_widths(curves: pl.DataFrame, measures: Measures) -> pl.DataFrame:
+    """The stricter target is halfway from the target to the best loss of any method there."""
+    target, best = pl.col("target_loss"), pl.col("best_loss").min().over("task_label", "at")
+    strict = curves.select("curve_id", target=(target + pl.min_horizontal(best, target)) / 2)
+    strict = strict.drop_nulls()
+    targets = dict(strict.iter_rows())
+    blocks = [
+        replace(
+            block,
+            target=np.array([targets.get(key, np.nan) for key in block.curve_ids]),
+            is_resampled=False,
+        )
+        for block in measures.blocks
+    ]
+    widths = Measures.of(blocks).frame.select("curve_id", strict_basin_width="basin_width")
+    return widths.join(strict, on="curve_id", how="semi")
+
+
+def _with_intervals(ranked: pl.DataFrame, measures: Measures) -> pl.DataFrame:
+    """Add the mean's interval, and whether its lead over the next row lies clear of zero."""
+    widths = measures.resamples["basin_width"]
+    again = np.full((len(widths), ranked.height), np.nan)
+    for index, columns in enumerate(ranked["column"].to_list()):
+        if None not in columns:
+            again[:, index] = widths[:, columns].mean(1)
+    mean, grid = ranked["mean_basin_width"].to_numpy(), ranked["grid"].to_numpy()
+    lower, upper = interval(mean, again, grid)
+    lead, _ = interval(
+        mean - np.roll(mean, -1), again - np.roll(again, -1, 1), grid + np.roll(grid, -1)
+    )
+    is_open, has_next = pl.col("basin_open"), pl.col("task_label") == pl.col("task_label").shift(-1)
+    return ranked.with_columns(
+        mean_basin_width_lower=pl.Series(np.maximum(lower, 0), nan_to_null=True),
+        mean_basin_width_upper=pl.when(~is_open).then(pl.Series(upper, nan_to_null=True)),
+        lead_is_clear=pl.when(has_next).then(
+            (pl.Series(lead, nan_to_null=True) > 0) & ~is_open.shift(-1)
+        ),
+    )

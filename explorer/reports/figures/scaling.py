@@ -1,0 +1,80 @@
+"""The power laws: each landscape's edge, basin top and best lr, with the fitted lines' bands."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import altair as alt
+
+from explorer.reports import formats
+from explorer.reports.figures import axes, panels, style
+from explorer.reports.sections import Landscape, Row, Section
+
+# Each measure's name, its exponent, and the flag under which it is only a bound.
+_MEASURES = {
+    "edge_lr": ("edge", "edge_exponent", None),
+    "basin_high": ("basin high", "basin_high_exponent", "basin_high_open"),
+    "best_lr": ("best lr", "best_lr_exponent", "best_at_end"),
+}
+_NAMES = [name for name, _, _ in _MEASURES.values()]
+_SHAPES = ["diamond", "triangle-up", "circle"]
+_DASHES: list[list[float]] = [[1, 0], [6, 3], [1.5, 2.5]]
+_HEIGHT, _LINE = 170, 13
+
+
+def draw(section: Section) -> alt.TopLevelMixin:
+    section = replace(section, landscapes=[it for it in section.landscapes if it.fits])
+    places = axes.places(section)
+    rows = {it.method: list(_rows(it, places)) for it in section.landscapes}
+    values = [row["y"] for own in rows.values() for row in own if "y" in row] or [1.0]
+    low, high = min(values) / 3, max(values) * 3
+    ticks = {tick: formats.lr(tick) for tick in axes.round_ticks(low, high)}
+    lr = axes.LogAxis("learning rate", low, high, ticks)
+    x, y = axes.memory_axis(section).x("x"), lr.y("y")
+    colour = alt.Color("colour:N", scale=None)
+    legend = style.top_legend(symbolStrokeColor=style.INK, symbolFillColor=style.INK)
+    shape = alt.Shape("measure:N", scale=alt.Scale(domain=_NAMES, range=_SHAPES), legend=legend)
+    dash = alt.StrokeDash("measure:N", scale=alt.Scale(domain=_NAMES, range=_DASHES), legend=None)
+    tooltip = [
+        alt.Tooltip("at:N", title=section.axis),
+        "measure:N",
+        alt.Tooltip("text:N", title="lr"),
+    ]
+    layers = [
+        style.layer("fit")
+        .mark_area(aria=False, opacity=0.14, clip=True)
+        .encode(x, lr.y("lower"), y2="upper:Q", color=colour, detail="measure:N"),
+        style.layer("fit")
+        .mark_line(aria=False, strokeWidth=1.6, clip=True)
+        .encode(x, y, color=colour, strokeDash=dash),
+        style.layer("point")
+        .mark_point(filled=True, size=55, opacity=1)
+        .encode(x, y, color=colour, shape=shape, tooltip=tooltip),
+        style.layer("caption")
+        .mark_text(
+            align="left", baseline="top", color=style.MUTED, lineBreak="\n", lineHeight=_LINE
+        )
+        .encode(x=alt.value(0), y=alt.value(-4 - _LINE * len(_MEASURES)), text="text:N"),
+    ]
+    return style.styled(
+        panels.small_multiples(
+            section, alt.LayerChart(layer=layers), lambda it: rows[it.method], _HEIGHT
+        )
+    )
+
+
+def _rows(landscape: Landscape, places: dict[float | None, float]) -> Iterator[Row]:
+    lines = []
+    for column, (name, exponent, flag) in _MEASURES.items():
+        shared = {"measure": name, "colour": style.method_colour(landscape.hue)}
+        lines.append(
+            f"{name} exponent {formats.estimate(landscape.measures, exponent, formats.fixed)}"
+        )
+        for curve in landscape.curves:
+            if curve.measures[column] is not None and not (flag and curve.measures[flag]):
+                text = formats.estimate(curve.measures, column, formats.lr)
+                place = {"x": places[curve.at], "y": curve.measures[column]}
+                yield shared | place | {"layer": "point", "at": curve.name, "text": text}
+        for fit in (fit for fit in landscape.fits if fit["measure"] == column):
+            band = {"lower": fit["fit_lower"], "upper": fit["fit_upper"]}
+            yield shared | band | {"layer": "fit", "x": fit["at"], "y": fit["fit"]}
+    yield {"layer": "caption", "text": "\n".join(lines)}

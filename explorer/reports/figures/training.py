@@ -1,0 +1,42 @@
+"""One cell's training curves. The page gives it rows of `histories.training_curves` on a click."""
+
+from typing import Literal
+
+import altair as alt
+
+from explorer.reports.figures import style
+
+Scale = Literal["log", "linear"]
+SCALES: tuple[Scale, ...] = "log", "linear"
+
+
+def draw(scale: Scale) -> alt.TopLevelMixin:
+    def y(field: str) -> alt.Y:
+        axis = alt.Axis(title="training loss", format=".3~g", tickCount=5)
+        return alt.Y(f"{field}:Q", scale=alt.Scale(type=scale, zero=False), axis=axis)
+
+    def x(field: str) -> alt.X:
+        return alt.X(f"{field}:Q", axis=alt.Axis(title="step", tickCount=5))
+
+    legend = style.top_legend("seed", titleOrient="left", symbolType="stroke", symbolStrokeWidth=3)
+    seed = alt.Color("seed:O", scale=alt.Scale(scheme="viridis"), legend=legend)
+    ends = alt.Chart().transform_calculate(end="peek(datum.step)", last="peek(datum.loss)")
+    layers = [
+        alt.Chart().mark_rule(color=style.INK, strokeDash=[6, 3]).encode(y("target")),
+        alt.Chart()
+        .transform_flatten(["step", "loss"])
+        .mark_line(strokeWidth=1.5)
+        .encode(x("step"), y("loss"), color=seed, tooltip=["seed:O", "step:Q", "loss:Q"]),
+        ends.transform_filter(alt.datum.status == "completed")
+        .mark_point(filled=True, size=50, opacity=1)
+        .encode(
+            x("end"),
+            y("final"),
+            color=seed,
+            tooltip=["seed:O", alt.Tooltip("final:Q", title="held-out loss")],
+        ),
+        ends.transform_filter(alt.datum.status == "diverged")
+        .mark_point(shape=style.CROSS, size=70, opacity=1)
+        .encode(x("end"), y("last"), color=seed, tooltip=["seed:O", "status:N"]),
+    ]
+    return style.styled(alt.layer(*layers, data=style.inline([])).properties(width=360, height=200))

@@ -1,0 +1,69 @@
+"""The training curves behind the cells that are drawn."""
+
+import polars as pl
+
+from explorer.analysis import Tables
+from explorer.reports.limits import evenly
+from explorer.reports.sections import Section
+
+MOST_SEEDS = 7
+# Logged steps: of one trial, and of the whole page.
+_MOST_STEPS, _FEWEST_STEPS, _PAGE_STEPS = 60, 8, 1_200_000
+
+
+def training_curves(tables: Tables, sections: list[Section]) -> pl.DataFrame:
+    """A row for each trial with a history: its task's index, its cell, and lists over steps."""
+    cells = pl.LazyFrame(
+        [
+            (index, curve.cell(point), point["curve_id"], point["lr"])
+            for index, section in enumerate(sections)
+            for curve in section.curves
+            for point in curve.points
+        ],
+        {"section": pl.Int64, "cell": pl.String, "curve_id": pl.String, "lr": pl.Float64},
+        orient="row",
+    )
+    trials = (
+        tables.trials.filter(pl.col("status") != "failed", pl.col("role") != "import")
+        .select(
+            *("trial_id", "written_at", "curve_id", "lr", "seed", "status"),
+            final=_short("loss"),
+            target=_short("target_loss"),
+        )
+        .join(cells, on=["curve_id", "lr"])
+        .filter(pl.col("seed").rank("ordinal").over("cell") <= MOST_SEEDS)
+        .collect()
+    )
+    most = min(max(_PAGE_STEPS // max(trials.height, 1), _FEWEST_STEPS), _MOST_STEPS)
+    loss = pl.coalesce("train_loss", "loss").cast(pl.Float64)
+    logged = (
+        tables.history_of(trials.lazy(), steps=_steps(sections, most))
+        .select("trial_id", "step", loss=loss)
+        .filter(pl.col("loss").is_finite())
+        .sort("step")
+        .group_by("trial_id")
+        .agg("step", _short("loss"))
+    )
+    return (
+        trials.lazy()
+        .join(logged, on="trial_id")
+        .sort("cell", "seed")
+        .select("section", "cell", "seed", "status", "final", "target", "step", "loss")
+        .collect()
+    )
+
+
+def _short(name: str) -> pl.Expr:
+    """Three digits, in float32 since that is written with no more."""
+    return pl.col(name).round_sig_figs(3).cast(pl.Float32)
+
+
+def _steps(sections: list[Section], most: int) -> list[int]:
+    schedules = {
+        (curve.measures["training_steps"], curve.measures["training_log_every"])
+        for section in sections
+        for curve in section.curves
+        if curve.measures.get("training_log_every")
+    }
+    chosen = (evenly([*range(0, steps, every), steps], most) for steps, every in schedules)
+    return sorted({step for steps in chosen for step in steps})
