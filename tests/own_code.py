@@ -106,10 +106,11 @@ class Fixed:
     """The same batch at every step, so that a plain torch loop can follow it."""
 
     def __init__(self, memory):
-        self.inputs = np.random.default_rng(0).standard_normal((64, memory, 2)).astype("float32")
+        self.inputs = np.random.default_rng(0).standard_normal((8, memory, 2)).astype("float32")
 
     def sample(self, rng, count):
-        return self.inputs[:count], self.inputs[:count, :, :1].cumsum(1) / 2
+        inputs = self.inputs[np.arange(count) % 8]
+        return inputs, inputs[..., :1].cumsum(1) / 2
 
 
 class FirstSymbol:

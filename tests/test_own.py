@@ -128,7 +128,7 @@ def test_torchs_adam_is_ours_with_noise_and_through_a_divergence(tmp_path):
         for name in ("adam", "torch.optim:Adam")
     )
     assert ours.count(None) == 2
-    assert theirs == pytest.approx(ours, rel=1e-4)
+    np.testing.assert_allclose(np.array(theirs, float), np.array(ours, float), rtol=1e-4)
 
 
 def test_a_task_of_symbols_gets_a_baseline_and_an_accuracy(tmp_path):

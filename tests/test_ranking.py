@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from explorer.reports.findings import findings, survival
+from explorer.reports.findings import findings, parts, survival
 from explorer.reports.sections import sections
 from tests.planted import plant, tables
 
@@ -18,6 +18,10 @@ def landscapes(trial):
     if trial.lr > top:
         return math.nan
     return 1.5 if trial.lr < 9e-5 or name == "rnn" else {"lru": 0.4, "gru": 0.1}[name]
+
+
+def plain(*sentences):
+    return "".join(parts(" ".join(sentences)))
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +53,7 @@ def test_methods_go_by_mean_width_and_again_under_a_stricter_target(found):
 
 def test_the_findings_say_what_was_planted(found):
     [section] = sections(found)
-    said = {finding.topic: finding.text for finding in findings(section)}
+    said = {finding.topic: plain(*finding.sentences) for finding in findings(section)}
     assert said["Widest basin"].startswith("lru · sgd works over 5.0 decades of lr (4.6 to 5.4)")
     assert "clearly behind" in said["Widest basin"]
     assert (
@@ -62,7 +66,7 @@ def test_the_findings_say_what_was_planted(found):
         "rnn · sgd never reached the target."
     )
     assert "falls, as a power of memory, for gru · sgd at −1.00" in said["The edge"]
-    assert survival(section).endswith("first place goes to gru · sgd.")
+    assert plain(survival(section)).endswith("first place goes to gru · sgd.")
 
 
 def test_skipping_the_hard_memories_gains_nothing_and_ties_are_not_leads(tmp_path):

@@ -110,7 +110,7 @@ def test_a_click_shows_that_cells_training_curves(show, tmp_path):
         assert panel.is_hidden()
         cells_of(page).nth(4).click(force=True)
         page.wait_for_selector("#training .mark-line path")
-        assert panel.locator("b").inner_text() == "linear_rnn · sgd at 4, lr 0.01"
+        assert panel.locator("b").inner_text() == "linear_rnn · sgd, memory 4, lr 0.01"
         assert panel.locator(".role-mark.mark-line path").count() == 3
         dots = panel.locator(".role-mark.mark-symbol path")
         shown = dots.evaluate_all("dots => dots.map(dot => dot.__data__.datum.final)")

@@ -16,6 +16,11 @@ _NOT_OPTIONS = frozenset({"curve_id", "landscape_id", *NAMES, "memory", *LABELS,
 
 def with_labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.DataFrame:
     """Name each component: its latest label or its name, plus the options that set it apart."""
+    labels = _labels(keys.unique("landscape_id", maintain_order=True), manifests, axis)
+    return keys.join(labels, on="landscape_id", maintain_order="left")
+
+
+def _labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.DataFrame:
     given = {key: labels for manifest in manifests for key, labels in manifest.labels.items()}
     readable = _with_file_names(keys)
     options = [name for name in keys.columns if name not in _NOT_OPTIONS and name != axis]
@@ -41,7 +46,7 @@ def with_labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.
     parts = zip(*list(found.values())[1:], _imported_labels(keys, imported), strict=True)
     methods = [" · ".join(filter(None, part)) for part in parts]
     found["method_label"] = [a or b for a, b in zip(methods, found["task_label"], strict=True)]
-    return keys.with_columns(pl.Series(name, texts, pl.String) for name, texts in found.items())
+    return pl.DataFrame(found, dict.fromkeys(found, pl.String)).with_columns(keys["landscape_id"])
 
 
 def _imported_labels(keys: pl.DataFrame, columns: list[str]) -> list[str]:

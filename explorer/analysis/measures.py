@@ -4,6 +4,7 @@ docs/measures.md defines them. `sensitivity` is from Wortsman et al. 2023 (arXiv
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,8 @@ COLUMNS = (*ESTIMATES, *_FLAGS, "lr_min", "lr_max")
 BOUNDS = tuple(name for name in with_bounds(*ESTIMATES) if name not in ESTIMATES)
 # Seeds disagree if they alone make the basin's width uncertain by so many decades either way.
 DISAGREEMENT = 0.5
+# Each takes about 150 MB.
+_THREADS = 4
 
 _SCHEMA = (
     {"curve_id": pl.String()}
@@ -57,12 +60,11 @@ class Measures:
     def of(cls, blocks: Sequence[Block]) -> "Measures":
         frames = [pl.DataFrame(schema=_SCHEMA)]
         kept = {name: [np.empty((RESAMPLES, 0), np.float32)] for name in (*ESTIMATES, "learned")}
-        for block in blocks:
-            with np.errstate(all="ignore"):
-                frame, resamples = _measure(block)
+        with ThreadPoolExecutor(min(pl.thread_pool_size(), _THREADS)) as pool:
+            for block, (frame, resamples) in zip(blocks, pool.map(_measure, blocks), strict=True):
                 for name, parts in kept.items() if block.is_resampled else ():
-                    parts.append(resamples[name].astype(np.float32))
-            frames.append(frame)
+                    parts.append(resamples[name])
+                frames.append(frame)
         is_resampled = pl.col("is_resampled")
         frame = pl.concat(frames).with_columns(
             column=pl.when(is_resampled).then(is_resampled.cum_sum() - 1),
@@ -86,6 +88,7 @@ class Measures:
             yield (1 - share) * taken(values, right - 1) + share * taken(values, right)
 
 
+@np.errstate(all="ignore")
 def _measure(block: Block) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
     loss, initial = block.medians(block.loss), block.medians(block.initial)
     found = walk(loss, initial, block.baseline, block.target)
@@ -109,6 +112,9 @@ def _measure(block: Block) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
         columns[f"{name}_lower"], columns[f"{name}_upper"] = (
             10**end if name in LRS else end for end in ends
         )
+    # Where no loss is below zero, presumably none can be.
+    floor = np.where((block.loss < 0).any((1, 2)), -np.inf, 0)
+    columns["best_loss_lower"] = np.maximum(columns["best_loss_lower"], floor)
     _limit(columns, found.lowest[0], block.lr.shape[1])
     declared = np.where(block.declared, block.lr, np.nan)
     columns |= {f"{name}_grid": variance for name, variance in grid.items()} | {
@@ -121,7 +127,8 @@ def _measure(block: Block) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
         learned=pl.when(pl.Series(~np.isnan(block.target))).then("learned"),
         is_resampled=block.is_resampled,
     )
-    resamples = {name: rows[1:] for name, rows in (scaled | {"learned": found.has_basin}).items()}
+    scaled["learned"] = found.has_basin
+    resamples = {name: rows[1:].astype(np.float32) for name, rows in scaled.items()}
     return frame.select(list(_SCHEMA)), resamples
 
 

@@ -48,7 +48,7 @@ class Selection:
         """What landscapes run along. Where no task has a memory, that is depth."""
         if self.against is not None:
             return self.against
-        keys = self._settings.keys()
+        keys = self._settings.keys
         has_depth_only = "architecture_layers" in keys.columns and not keys["memory"].count()
         return "architecture_layers" if has_depth_only else "memory"
 
@@ -138,7 +138,7 @@ class Selection:
 
     @cached_property
     def _keys(self) -> pl.DataFrame:
-        keys = self._settings.keys()
+        keys = self._settings.keys
         if not self.all_revisions:
             keys = latest_revisions(keys)
         if self.axis != "memory":

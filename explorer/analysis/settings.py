@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import polars as pl
@@ -31,48 +31,51 @@ class Settings:
 
     def __init__(self, curves: pl.DataFrame) -> None:
         self._identity = curves.select("curve_id", "landscape_id", *NAMES, "memory")
+        self._resolved = curves["resolved"]
+        # The curves of a landscape share their options, so each set is read once.
+        places: dict[tuple[str, ...], int] = {}
+        rows = curves.select(*NAMES, "role", "options").iter_rows()
+        self._places = [places.setdefault(row, len(places)) for row in rows]
         self._options = [
             _with_defaults(json.loads(options), names if role != "import" else ())
-            for *names, role, options in curves.select(*NAMES, "role", "options").iter_rows()
+            for *names, role, options in places
         ]
-        self._automatic = [json.loads(values) for values in curves["resolved"]]
 
+    @cached_property
     def keys(self) -> pl.DataFrame:
         """As text. This is what groups curves and labels them."""
-        return self._frame(self._options)
+        order = {kind: rank for rank, kind in enumerate(CATALOG)}
+        names = sorted(
+            dict.fromkeys(name for row in self._options for name in row),
+            key=lambda name: order.get(name.partition("_")[0], len(order)),
+        )
+        columns = (typed_column(name, [row.get(name) for row in self._options]) for name in names)
+        places = pl.Series(self._places, dtype=pl.UInt32)
+        return self._identity.hstack([column.gather(places) for column in columns])
 
     def typed(self, resolved: bool) -> pl.DataFrame:
         """As the value that the trials used, or as null. `auto` and `tuned` name those options.
 
         Users filter these columns, and SQL would silently compare text with a number.
         """
-        rows = []
-        names: dict[str, list[str]] = {AUTO: [], TUNED: []}
-        for options, values in zip(self._options, self._automatic, strict=True):
+        words = [{n: it for n, it in row.items() if it in (AUTO, TUNED)} for row in self._options]
+        columns = {
+            name: [self._options[place].get(name) for place in self._places]
+            for name in set().union(*words)
+        }
+        named: dict[str, list[str]] = {AUTO: [], TUNED: []}
+        parsed, declared = cache(json.loads), _declared_types()
+        for row, (place, text) in enumerate(zip(self._places, self._resolved, strict=True)):
+            values = parsed(text)
             # The same words in a user's own option, or in an imported column, are only text.
-            standing = {
-                name: value
-                for name, value in options.items()
-                if value in (AUTO, TUNED) and (name in values or name in _declared_types())
-            }
-            rows.append(
-                options | {name: values.get(name) if resolved else None for name in standing}
-            )
-            for word, texts in names.items():
-                texts.append(", ".join(name for name, value in standing.items() if value == word))
-        options_only = self._frame(rows).drop("landscape_id", *NAMES, "memory")
-        return options_only.with_columns(
-            pl.Series(word, texts, pl.String) for word, texts in names.items()
-        )
-
-    def _frame(self, rows: list[dict[str, Any]]) -> pl.DataFrame:
-        order = {kind: rank for rank, kind in enumerate(CATALOG)}
-        names = sorted(
-            dict.fromkeys(name for row in rows for name in row),
-            key=lambda name: order.get(name.partition("_")[0], len(order)),
-        )
-        return self._identity.hstack(
-            [typed_column(name, [row.get(name) for row in rows]) for name in names]
+            standing = {n: it for n, it in words[place].items() if n in values or n in declared}
+            for name in standing:
+                columns[name][row] = values.get(name) if resolved else None
+            for word, texts in named.items():
+                texts.append(", ".join(name for name, it in standing.items() if it == word))
+        return self.keys.drop("landscape_id", *NAMES, "memory").with_columns(
+            *(typed_column(name, values) for name, values in columns.items()),
+            *(pl.Series(word, texts, pl.String) for word, texts in named.items()),
         )
 
 

@@ -9,17 +9,24 @@ from explorer.reports.formats import estimate
 from explorer.reports.sections import Landscape, Section
 
 _NAMED = 4
+# Stands on each side of a method's name, which the page sets off from the words around it.
+_MARK = "\x1f"
 
 
 @dataclass(frozen=True)
 class Finding:
     topic: str
-    text: str
+    sentences: list[str]
+
+
+def parts(sentence: str) -> list[str]:
+    """Words and methods' names, in turn."""
+    return sentence.split(_MARK)
 
 
 def findings(section: Section) -> list[Finding]:
     if not section.ranked:
-        return [Finding("No result", "Every trial failed.")]
+        return [Finding("No result", ["Every trial failed."])]
     topics = {
         "Widest basin": _widest(section),
         f"As {section.axis} grows": _narrowing(section),
@@ -28,7 +35,7 @@ def findings(section: Section) -> list[Finding]:
         f"Best {section.metric}": _best_loss(section),
         "Which lr to use": _advice(section),
     }
-    texts = {topic: " ".join(sentences) for topic, sentences in topics.items()}
+    texts = {topic: list(sentences) for topic, sentences in topics.items()}
     return [Finding(topic, text) for topic, text in texts.items() if text]
 
 
@@ -57,13 +64,17 @@ def _widest(section: Section) -> Iterator[str]:
     where = (
         f" on average over {section.axis} {low} to {high}" if low != high else _at(leader, section)
     )
-    yield f"{leader.method} works over {_mean_width(leader, ' decades of lr')}{where}."
+    yield f"{_name(leader)} works over {_mean_width(leader, ' decades of lr')}{where}."
     if others:
-        lead = {True: ", clearly behind", False: "; the difference is not clear", None: ""}
+        lead = {
+            True: ", and on the same seeds it is clearly behind",
+            False: "; the difference is not clear",
+            None: "",
+        }
         verdict = lead[leader.ranking["lead_is_clear"]]
-        yield f"Next is {others[0].method} with {_mean_width(others[0])}{verdict}."
+        yield f"Next is {_name(others[0])} with {_mean_width(others[0])}{verdict}."
     if others[1:]:
-        yield f"Last is {others[-1].method} with {_mean_width(others[-1])}."
+        yield f"Last is {_name(others[-1])} with {_mean_width(others[-1])}."
 
 
 def _narrowing(section: Section) -> Iterator[str]:
@@ -73,7 +84,14 @@ def _narrowing(section: Section) -> Iterator[str]:
         yield f"The basin narrows, {unit}, for {_slopes(falling, 'width_slope')}."
     if rising:
         yield f"The basin widens, {unit}, for {_slopes(rising, 'width_slope')}."
-    if level:
+    closed = [
+        it
+        for it in section.ranked
+        if it.measures["curves_learned"] and it.curves[-1].measures["learned"] is False
+    ]
+    if closed:
+        yield f"The basin closes altogether for {_names(closed)}."
+    if level := [it for it in level if it.method not in {other.method for other in closed}]:
         yield f"No clear change in width for {_names(level)}."
     if unsure:
         yield f"The change in width, {unit}, is {_slopes(unsure, 'width_slope')}."
@@ -119,7 +137,7 @@ def _best_loss(section: Section) -> Iterator[str]:
     if usable:
         best = min(usable, key=lambda it: section.sign * it.ranking["best_loss"])
         value = estimate(best.ranked_curve.measures, "best_loss", formats.number)
-        yield f"{best.method} reaches {value}{_at(best, section)}."
+        yield f"{_name(best)} reaches {value}{_at(best, section)}."
 
 
 def _advice(section: Section) -> Iterator[str]:
@@ -131,7 +149,7 @@ def _advice(section: Section) -> Iterator[str]:
     if not usable:
         return
     lrs = [
-        f"{estimate(it.ranked_curve.measures, 'best_lr', formats.lr)} for {it.method}"
+        f"{estimate(it.ranked_curve.measures, 'best_lr', formats.lr)} for {_name(it)}"
         for it in usable
     ]
     yield f"The best lr{_at(usable[0], section)} is {_listed(lrs)}."
@@ -140,7 +158,7 @@ def _advice(section: Section) -> Iterator[str]:
         regret = estimate(measures, "transfer_regret", lambda value: formats.number(value, 2))
         yield (
             f"One lr for every {section.axis}, {formats.lr(measures['transfer_lr'])}, costs "
-            f"{usable[0].method} {regret} in mean {section.metric}."
+            f"{_name(usable[0])} {regret} in mean {section.metric}."
         )
 
 
@@ -156,7 +174,7 @@ def _by_sign(section: Section, slope: str) -> list[list[Landscape]]:
 
 def _slopes(landscapes: list[Landscape], slope: str) -> str:
     return _listed(
-        [f"{it.method} at {estimate(it.measures, slope, formats.fixed)}" for it in landscapes]
+        [f"{_name(it)} at {estimate(it.measures, slope, formats.fixed)}" for it in landscapes]
     )
 
 
@@ -171,8 +189,12 @@ def _at(landscape: Landscape, section: Section) -> str:
     return "" if at is None else f" at {section.axis} {formats.setting(at)}"
 
 
+def _name(landscape: Landscape) -> str:
+    return _MARK + landscape.method.replace(_MARK, " ") + _MARK
+
+
 def _names(landscapes: list[Landscape]) -> str:
-    return _listed([it.method for it in landscapes])
+    return _listed([_name(it) for it in landscapes])
 
 
 def _listed(texts: list[str]) -> str:

@@ -14,7 +14,7 @@ from explorer.analysis.cautions import cautions
 from explorer.reports import formats, provenance
 from explorer.reports.embedding import VEGA_LITE, packed, packed_chart
 from explorer.reports.figures import figures, training
-from explorer.reports.findings import findings, survival
+from explorer.reports.findings import findings, parts, survival
 from explorer.reports.histories import MOST_SEEDS, training_curves
 from explorer.reports.limits import Shown, within_limits
 from explorer.reports.measure_tables import curve_table, landscape_table, ranking_table
@@ -111,6 +111,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {
         "fromjson": json.loads,
+        "parts": parts,
         "counted": counted,
         "duration": duration,
         "setting": formats.setting,

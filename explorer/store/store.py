@@ -217,7 +217,7 @@ def _index_of(
         index.lazy()
         .select("trial_id", "status", "written_at")
         .with_row_index("row")
-        .filter(pl.col("trial_id").is_duplicated())
+        .filter(pl.col("trial_id").hash().is_duplicated())  # quicker, and a clash drops out below
         .sort(failed, pl.when(failed).then(-time).otherwise(time))
         .filter(~pl.col("trial_id").is_first_distinct())
     )

@@ -83,7 +83,9 @@ class OwnTask(Task):
         targets = targets.reshape(
             *targets.shape[:1], *[1] * (rank - targets.ndim), *targets.shape[1:]
         )
-        if targets.ndim != rank or {len(inputs), len(targets)} != {count}:
+        if {len(inputs), len(targets)} != {count}:
+            raise self._refusal(f"{given}. The first axis of both must be `count` long")
+        if targets.ndim != rank:
             raise self._refusal(
                 f"{given}. Targets are floats of (count, steps, output_size), or whole numbers of "
                 "(count, steps)"

@@ -31,9 +31,9 @@ def draw(section: Section) -> alt.TopLevelMixin:
     lr = axes.LogAxis("learning rate", low, high, ticks)
     x, y = axes.memory_axis(section).x("x"), lr.y("y")
     colour = alt.Color("colour:N", scale=None)
-    legend = style.top_legend(symbolStrokeColor=style.INK, symbolFillColor=style.INK)
+    legend = style.top_legend(symbolFillColor=style.INK, symbolStrokeWidth=0)
     shape = alt.Shape("measure:N", scale=alt.Scale(domain=_NAMES, range=_SHAPES), legend=legend)
-    dash = alt.StrokeDash("measure:N", scale=alt.Scale(domain=_NAMES, range=_DASHES), legend=None)
+    dash = alt.StrokeDash("measure:N", scale=alt.Scale(domain=_NAMES, range=_DASHES), legend=legend)
     tooltip = [
         alt.Tooltip("at:N", title=section.axis),
         "measure:N",

@@ -56,6 +56,7 @@ def method_legend() -> alt.Legend:
         title=None,
         symbolType="stroke",
         symbolSize=500,
+        symbolOpacity=1,
         symbolStrokeWidth=2.5,
         labelExpr="legend_lines[indexof(domain('color'), datum.value)]",
     )

@@ -1,4 +1,7 @@
-"""One cell's training curves. The page gives it rows of `histories.training_curves` on a click."""
+"""One cell's training curves.
+
+On a click, the page gives it rows of `histories.training_curves`, and the ranges of its two axes.
+"""
 
 from typing import Literal
 
@@ -13,10 +16,15 @@ SCALES: tuple[Scale, ...] = "log", "linear"
 def draw(scale: Scale) -> alt.TopLevelMixin:
     def y(field: str) -> alt.Y:
         axis = alt.Axis(title="training loss", format=".3~g", tickCount=5)
-        return alt.Y(f"{field}:Q", scale=alt.Scale(type=scale, zero=False), axis=axis)
+        return alt.Y(
+            f"{field}:Q",
+            scale=alt.Scale(type=scale, domain=alt.ExprRef("losses"), nice=False),
+            axis=axis,
+        )
 
     def x(field: str) -> alt.X:
-        return alt.X(f"{field}:Q", axis=alt.Axis(title="step", tickCount=5))
+        steps = alt.Scale(domain=alt.ExprRef("steps"))
+        return alt.X(f"{field}:Q", scale=steps, axis=alt.Axis(title="step", tickCount=5))
 
     legend = style.top_legend("seed", titleOrient="left", symbolType="stroke", symbolStrokeWidth=3)
     seed = alt.Color("seed:O", scale=alt.Scale(scheme="viridis"), legend=legend)

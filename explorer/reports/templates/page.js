@@ -11,26 +11,31 @@ let trainingChart;
 training.querySelector("button").onclick = () => (training.hidden = true);
 addEventListener("keydown", (event) => event.key === "Escape" && (training.hidden = true));
 
-async function showTraining(histories, cell) {
+async function showTraining(histories, cell, axis) {
   const trials = (await histories).filter((trial) => trial.cell === cell.cell);
-  const losses = trials.flatMap((trial) => [...trial.loss, trial.final ?? 1, trial.target ?? 1]);
-  const scale = losses.every((loss) => loss > 0) ? "log" : "linear";
-  const spec = await unpacked(training.dataset[scale]).json();
-  const names = new Set([cell.method, cell.at]);
-  const title = `${[...names].join(" at ")}, lr ${Number(cell.lr.toPrecision(3))}`;
+  const known = (values) => (values.length ? values : [1]);
+  const losses = known(trials.flatMap((it) => [...it.loss, it.final, it.target]).filter((it) => it !== null));
+  const [low, high] = [Math.min(...losses), Math.max(...losses)];
+  const spec = await unpacked(training.dataset[low > 0 ? "log" : "linear"]).json();
+  spec.data = { values: trials };
+  spec.params = [
+    { name: "losses", value: low > 0 ? [low / 1.1, high * 1.1] : [low, high] },
+    { name: "steps", value: [0, Math.max(1, ...trials.flatMap((it) => it.step))] },
+  ];
+  const title = `${cell.method}${axis ? `, ${axis} ${cell.at}` : ""}, lr ${Number(cell.lr.toPrecision(3))}`;
   training.querySelector("b").textContent = trials.length ? title : `${title}: nothing was logged`;
   trainingChart?.finalize();
   training.hidden = false;
-  trainingChart = await embed(training.querySelector("div"), { ...spec, data: { values: trials } }, false);
+  trainingChart = await embed(training.querySelector("div"), spec, false);
 }
 
 async function draw(chart) {
   const actions = { export: true, source: false, compiled: false, editor: false };
   const { view } = await embed(chart, await unpacked(chart.dataset.spec).json(), actions);
-  const packed = chart.parentElement.dataset.histories;
+  const { histories: packed, axis } = chart.parentElement.dataset;
   let histories;
   view.addEventListener("click", (_, item) => {
-    if (packed && item?.datum?.cell) showTraining((histories ??= unpacked(packed).json()), item.datum);
+    if (packed && item?.datum?.cell) showTraining((histories ??= unpacked(packed).json()), item.datum, axis);
   });
 }
 
