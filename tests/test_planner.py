@@ -63,3 +63,13 @@ def test_workers_finish_together_and_packs_fit_in_memory(tmp_path, workers):
         each.append(cost.trial_seconds)
     assert each == sorted(each, reverse=True)
     assert np.mean(finish) > 0.95 * max(finish)
+
+
+def test_no_two_packs_measure_the_same_start(tmp_path):
+    probes = {"name": "sharpness", "stage": "start"}
+    space = space_of(
+        memory=128, lr={"min": 1e-6, "max": 1, "per_decade": 2}, seeds=5, probes=probes
+    )
+    packs = list(packs_of(planner_of(space, Store(tmp_path)), 8))
+    assert len(packs) > 1
+    assert sorted(seed for pack in packs for seed in {it.seed for it in pack}) == [0, 1, 2, 3, 4]

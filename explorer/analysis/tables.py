@@ -36,7 +36,11 @@ class Tables(Selection):
         """How many trials ran with each set of versions on each device, when, and for how long."""
         time = pl.col("written_at")
         groups = self.trials.group_by("versions", "device").agg(
-            pl.col("seconds").sum(), trials=pl.len(), first=time.min(), last=time.max()
+            pl.col("seconds").sum(),
+            *((pl.col("status") == name).sum().alias(name) for name in ("diverged", "failed")),
+            trials=pl.len(),
+            first=time.min(),
+            last=time.max(),
         )
         return groups.sort("first").collect()
 

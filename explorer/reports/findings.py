@@ -9,6 +9,11 @@ from explorer.reports.formats import estimate
 from explorer.reports.sections import Landscape, Section
 
 _NAMED = 4
+_LEADS = {
+    True: ", and on the same seeds it is clearly behind",
+    False: "; the difference is not clear",
+    None: "",
+}
 # Stands on each side of a method's name, which the page sets off from the words around it.
 _MARK = "\x1f"
 
@@ -32,7 +37,7 @@ def findings(section: Section) -> list[Finding]:
         f"As {section.axis} grows": _narrowing(section),
         "Where learning stops": _stopping(section),
         "The edge": _edges(section),
-        f"Best {section.metric}": _best_loss(section),
+        f"Best {section.noun}": _best_loss(section),
         "Which lr to use": _advice(section),
     }
     texts = {topic: list(sentences) for topic, sentences in topics.items()}
@@ -54,7 +59,7 @@ def survival(section: Section) -> str:
 
 
 def _widest(section: Section) -> Iterator[str]:
-    leader, *others = section.ranked
+    leader = section.ranked[0]
     if not leader.ranking["mean_basin_width"]:
         if not any(curve.has_basin for curve in section.curves):
             reached = "reached the target" if section.distinct("target_loss") else "stayed finite"
@@ -64,17 +69,15 @@ def _widest(section: Section) -> Iterator[str]:
     where = (
         f" on average over {section.axis} {low} to {high}" if low != high else _at(leader, section)
     )
-    yield f"{_name(leader)} works over {_mean_width(leader, ' decades of lr')}{where}."
+    tied = [it for it in section.ranked if it.ranking["rank"] == 1]
+    verb, others = "each work" if tied[1:] else "works", section.ranked[len(tied) :]
+    yield f"{_names(tied)} {verb} over {_mean_width(leader, ' decades of lr')}{where}."
     if others:
-        lead = {
-            True: ", and on the same seeds it is clearly behind",
-            False: "; the difference is not clear",
-            None: "",
-        }
-        verdict = lead[leader.ranking["lead_is_clear"]]
+        verdict = _LEADS[tied[-1].ranking["lead_is_clear"]]
         yield f"Next is {_name(others[0])} with {_mean_width(others[0])}{verdict}."
     if others[1:]:
-        yield f"Last is {_name(others[-1])} with {_mean_width(others[-1])}."
+        last = [it for it in others if it.ranking["rank"] == others[-1].ranking["rank"]]
+        yield f"Last: {_names(last)}, with {_mean_width(last[0])}."
 
 
 def _narrowing(section: Section) -> Iterator[str]:
@@ -148,17 +151,18 @@ def _advice(section: Section) -> Iterator[str]:
     ]
     if not usable:
         return
-    lrs = [
-        f"{estimate(it.ranked_curve.measures, 'best_lr', formats.lr)} for {_name(it)}"
-        for it in usable
-    ]
-    yield f"The best lr{_at(usable[0], section)} is {_listed(lrs)}."
+    sharing: dict[str, list[Landscape]] = {}
+    for it in usable:
+        sharing.setdefault(estimate(it.ranked_curve.measures, "best_lr", formats.lr), []).append(it)
+    lrs = [f"{lr} for {_names(own)}" for lr, own in sharing.items()]
+    others = " The ranking has the rest." * (len(lrs) > _NAMED)
+    yield f"The best lr{_at(usable[0], section)} is {'; '.join(lrs[:_NAMED])}.{others}"
     measures = usable[0].measures
     if not section.is_flat and measures["transfer_lr"] is not None:
         regret = estimate(measures, "transfer_regret", lambda value: formats.number(value, 2))
         yield (
             f"One lr for every {section.axis}, {formats.lr(measures['transfer_lr'])}, costs "
-            f"{_name(usable[0])} {regret} in mean {section.metric}."
+            f"{_name(usable[0])} {regret} in mean {section.noun}."
         )
 
 

@@ -51,7 +51,7 @@ def ranking_table(section: Section) -> Table:
             lambda it: bounds(it.ranking, "mean_basin_width", fixed),
         ),
         Column("horizon", lambda it: MISSING if section.is_flat else it.horizon_text),
-        at_longest(f"best {section.metric}", "best_loss", number),
+        at_longest(f"best {section.noun}", "best_loss", number),
         Column("accuracy", lambda it: fixed(it.ranking["best_accuracy"], 3)),
         Column("best lr", lambda it: _best_lr(it.ranked_curve)),
         ranked("parameters", "parameters", _count),
@@ -87,7 +87,7 @@ def curve_table(section: Section) -> Table:
         Column("basin", _basin),
         Column("best lr", _best_lr),
         Column("edge", lambda it: lr(it.measures["edge_lr"])),
-        _measure(f"best {section.metric}", "best_loss", number),
+        _measure(f"best {section.noun}", "best_loss", number),
         Column("accuracy", lambda it: fixed(it.measures["best_accuracy"], 3)),
     ]
     if len(section.distinct("target_loss")) > 1:

@@ -25,13 +25,12 @@ from explorer.words import counted, duration
 
 def render_page(tables: Tables, title: str) -> str:
     """Return the whole page. It is not ASCII: write it as UTF-8."""
-    totals = tables.sensitivity.select("completed", "diverged", "failed").sum().row(0, named=True)
+    totals = tables.provenance.select("trials", "diverged", "failed").sum().row(0, named=True)
     shown, omissions = within_limits(sections(tables))
     histories = training_curves(tables, [it.drawn for it in shown])
     downloads, too_large = provenance.downloads(tables)
     return _template().render(
         title=title,
-        trials=sum(totals.values()),
         totals=totals,
         omissions=omissions,
         where=tables.where,
@@ -55,9 +54,13 @@ def _task(tables: Tables, shown: Shown, histories: pl.DataFrame) -> dict[str, An
     whole, drawn = shown.whole, shown.drawn
     charts = {name: packed_chart(chart) for name, chart in figures(drawn, tables).items()}
     facts = [
+        *(
+            f"{name}, {'higher' if whole.sign < 0 else 'lower'} is better"
+            for name in whole.distinct("task_metric")
+        ),
         *(_losses(whole, name) for name in ("target", "baseline")),
         whole.steps_text,
-        formats.extent(whole.distinct("seeds"), "seed"),
+        "" if whole.distinct("import_bins") else formats.extent(whole.distinct("seeds"), "seed"),
     ]
     return {
         "section": whole,
@@ -83,6 +86,15 @@ def _weaknesses(tables: Tables, section: Section) -> list[str]:
             f"The measures leave out {counted(failed, 'failed trial')}. `explorer status` says "
             "why, and running the sweep again retries them."
         )
+    if any(curve.has_basin and curve.measures["target_loss"] is None for curve in section.curves):
+        found.append(
+            "With no target, a basin is where a curve is within 5% of its own best, so a method "
+            "that is poor at every lr can have a wide one. Give --target."
+        )
+    found += [
+        f"Each lr shows its best setting of {names}, which flatters it if the runs are noisy."
+        for names in section.distinct("import_best_over")
+    ]
     own = set(curves["curve_id"])
     for manifest in tables.manifests:
         if manifest.kind == "import" and own.intersection(manifest.curve_ids):
@@ -97,7 +109,7 @@ def _weaknesses(tables: Tables, section: Section) -> list[str]:
 def _losses(section: Section, name: str) -> str:
     losses = section.distinct(f"{name}_loss")
     ends = dict.fromkeys(formats.number(loss) for loss in losses[:1] + losses[-1:])
-    return f"{name} {section.metric} {' to '.join(ends)}" if losses else ""
+    return f"{name} {section.noun} {' to '.join(ends)}" if losses else ""
 
 
 @cache

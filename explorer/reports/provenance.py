@@ -48,7 +48,7 @@ def downloads(tables: Tables) -> tuple[dict[str, str], list[str]]:
     costly: dict[str, tuple[int, Callable[[], pl.DataFrame]]] = {
         "comparison": (sum(n * (n - 1) // 2 for n in methods), lambda: tables.comparison),
         "trials": (
-            curves.select(pl.sum_horizontal("completed", "diverged", "failed").sum()).item(),
+            int(tables.provenance["trials"].sum()),
             # A page is passed around, and the names of its author's machines need not be.
             lambda: tables.trials.drop("node").collect(),
         ),

@@ -112,6 +112,11 @@ class Section:
         return next(iter(self.distinct("task_metric")), "loss")
 
     @property
+    def noun(self) -> str:
+        """The metric, where its own name could be too long."""
+        return "loss" if self.sign > 0 else "score"
+
+    @property
     def steps_text(self) -> str:
         return formats.extent(self.distinct("training_steps"), "step")
 

@@ -70,8 +70,9 @@ class Planner:
         for shape in shapes:
             key, size = shape_key(shape.curve, shape.errand), shape.size
             if key not in self._queue_of:
-                cost = estimate_cost(shape.curve, self._files, shape.errand)
-                self._queue_of[key] = _Queue(shape, cost, -(-size // len(shape.orders[0].seeds)))
+                per_seed = -(-size // len(shape.orders[0].seeds))
+                cost = estimate_cost(shape.curve, self._files, shape.errand, per_seed)
+                self._queue_of[key] = _Queue(shape, cost, per_seed)
             queue = self._queue_of[key]
             if not queue.left:
                 self._queues.append(queue)
@@ -164,5 +165,10 @@ def _pack_size(queue: _Queue, left: int, seconds_left: float, capacity: Capacity
         worthwhile = max(share, OVERHEAD * efficient)
         wanted = min(max(efficient / 2, min(efficient, brief, share / 2)), worthwhile)
     fitting = cost.trials_within(capacity.pack_bytes, queue.trials_per_seed)
-    size = min(math.ceil(wanted), fitting, LARGEST_PACK)
-    return math.ceil(left / math.ceil(left / size))  # even packs, with no small one at the end
+    most = min(fitting, LARGEST_PACK)
+    # Each pack that holds some of a seed would repeat that seed's probes at the start.
+    is_shared = any(stage == "start" for _, stage in queue.shape.errand.probes)
+    unit = queue.trials_per_seed if is_shared and queue.trials_per_seed <= most else 1
+    size, units = min(math.ceil(wanted / unit), most // unit), math.ceil(left / unit)
+    even = math.ceil(units / math.ceil(units / size))  # with no small pack at the end
+    return min(even * unit, left)

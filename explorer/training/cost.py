@@ -20,7 +20,8 @@ _SECONDS_PER_WEIGHT_AND_TOKEN = 0.04e-9
 _SECONDS_PER_ACTIVATION = 0.6e-9
 _SECONDS_PER_OUTPUT = 4e-9
 _SECONDS_PER_STEP_AND_LAYER = 0.3e-3
-# A user's code runs in plain torch.
+# Probes and a user's code run in plain torch.
+_SECONDS_PER_REFERENCE_STEP = 4e-6
 _SECONDS_PER_KEPT_TENSOR = 12e-6
 _SECONDS_PER_OWN_UPDATE = 0.3e-3
 # With the interpreter, torch and cached data, this keeps a CPU worker under 1.5 GB.
@@ -48,7 +49,9 @@ class Cost:
         return max(1, int((budget - self.seed_bytes) / each))
 
 
-def estimate_cost(curve: Curve, files: Mapping[str, bytes], errand: Errand | None = None) -> Cost:
+def estimate_cost(
+    curve: Curve, files: Mapping[str, bytes], errand: Errand | None = None, trials_per_seed: int = 1
+) -> Cost:
     curve = curve.resolved()
     training, layers = curve.training, curve.architecture.layers
     task = build_task(curve.task, curve.memory, 0, files)
@@ -67,9 +70,13 @@ def estimate_cost(curve: Curve, files: Mapping[str, bytes], errand: Errand | Non
     # An evaluation runs forward only, which is a third of the work.
     evaluations = training.steps / training.eval_every + 1
     passes = training.steps + evaluations * curve.task.eval_size / training.batch_size / 3
+    probing = 0.0
     if errand is not None:
-        probing = (PROBES[name].cost_in_steps for name, stage in errand.probes if stage == "end")
-        passes = passes * errand.needs_training + sum(probing) + 1
+        # At the start, the trials of a seed share one measurement.
+        shares = {"start": 1 / trials_per_seed, "end": 1}
+        probing = sum(PROBES[name].cost_in_steps * shares[stage] for name, stage in errand.probes)
+        passes = passes * errand.needs_training + probing + 1
+    probe_loops = probing * task.length * layers * _SECONDS_PER_REFERENCE_STEP
     per_token = _SECONDS_PER_WEIGHT_AND_TOKEN * size + _SECONDS_PER_ACTIVATION * activations
     per_token += _SECONDS_PER_OUTPUT * task.output_size * task.scored / task.length
     # Activations and their gradients; inputs and outputs at the larger size of an evaluation.
@@ -78,7 +85,7 @@ def estimate_cost(curve: Curve, files: Mapping[str, bytes], errand: Errand | Non
     sequences = 3 * BLOCK * training.batch_size + 2 * curve.task.eval_size
     return Cost(
         pack_seconds=training.steps * pack_step,
-        trial_seconds=passes * tokens * per_token + training.steps * trial_step,
+        trial_seconds=passes * tokens * per_token + training.steps * trial_step + probe_loops,
         seed_bytes=sequences * task.sequence_bytes + 3 * BLOCK * 4 * size,  # data and noise
         trial_bytes=int(4 * floats),
     )

@@ -66,7 +66,7 @@ class _ByTarget(Bands):
         missed = dict(zip((ABOVE_TARGET, ABOVE_BASELINE, BLOWN_UP), _WARM, strict=True))
         if not section.distinct("baseline_loss"):
             del missed[ABOVE_BASELINE]
-        self.title = f"median {section.metric}"
+        self.title = f"median {section.noun}"
         self.colours = dict(zip(learned, _BLUES[-len(learned) :], strict=True)) | missed | _NO_LOSS
 
     def _of_finite(self, curve: Curve, loss: float) -> str:

@@ -134,6 +134,7 @@ def _layers(section: Section, grid: _Grid) -> alt.LayerChart:
             titleOrient="left",
             symbolType="square",
             symbolSize=190,
+            columns=0 if len(section.landscapes) > 1 else 5,
             symbolStrokeColor="#c9ced4",
             symbolStrokeWidth=1,
         ),

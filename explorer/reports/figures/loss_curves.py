@@ -34,6 +34,7 @@ class LossScale:
     ceiling: float
     title: str
     is_log: bool
+    strip: float
 
     @classmethod
     def of(cls, section: Section) -> "LossScale":
@@ -47,7 +48,9 @@ class LossScale:
                 lowest = min(value for value in shown if value > 0)
                 floor = max(lowest / 2 if floor == 0 else lowest, min(references) * _MOST_BELOW)
         ceiling = ceiling if ceiling > floor else floor + (abs(floor) or 1)
-        return cls(floor, ceiling, section.metric, is_log=floor > 0 and section.sign > 0)
+        has_diverged = any(math.isinf(point["loss"] or 0) for point in section.points)
+        is_log = floor > 0 and section.sign > 0
+        return cls(floor, ceiling, section.metric, is_log, _STRIP * has_diverged)
 
     def clipped(self, loss: float) -> float:
         return min(max(loss, self.floor), self.ceiling)
@@ -59,7 +62,7 @@ class LossScale:
         return self.floor + (self.ceiling - self.floor) * share
 
     def y(self, field: str) -> alt.Y:
-        low, high = self.at(-_MARGIN), self.at(1 + _MARGIN + _STRIP)
+        low, high = self.at(-_MARGIN), self.at(1 + _MARGIN + self.strip)
         if self.is_log and len(ticks := axes.round_ticks(low, self.ceiling)) > 1:
             labels = {tick: formats.number(tick) for tick in ticks}
             return axes.LogAxis(self.title, low, high, labels).y(field)
@@ -96,7 +99,12 @@ def draw(section: Section) -> alt.TopLevelMixin:
     }
 
     def rows(landscape: Landscape) -> Iterator[Row]:
-        yield {"layer": "strip", "y": scale.at(1 + _MARGIN), "y2": scale.at(1 + _MARGIN + _STRIP)}
+        if scale.strip:
+            yield {
+                "layer": "strip",
+                "y": scale.at(1 + _MARGIN),
+                "y2": scale.at(1 + _MARGIN + _STRIP),
+            }
         if all(curve.measures["best_loss"] is None for curve in landscape.curves):
             yield {"layer": "all failed"}
         yield from _reference_rows(landscape, scale)
