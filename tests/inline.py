@@ -38,7 +38,11 @@ def sweep_planted(source, folder, loss_of, packs=None, workers=1):
 
     def planted(pack, files):
         rows = planted_rows(pack, loss_of)
-        yield Rows({"trials": rows}, Counter(rows["status"]))
+        is_failed = rows["status"] == "failed"
+        if failed := list(itertools.compress(pack, is_failed)):
+            yield rows_of(failed, "planted")
+        if (rows := rows.filter(~is_failed)).height:
+            yield Rows({"trials": rows}, Counter(rows["status"]))
 
     return _sweep(source, folder, planted, packs, workers)
 

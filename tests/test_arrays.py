@@ -5,9 +5,10 @@ import math
 import numpy as np
 import pytest
 
+import explorer
 from explorer import InputError
 from explorer.tasks import build_task
-from tests.building import space_of, train
+from tests.building import SPACE, space_of, train
 
 RNG = np.random.default_rng(0)
 LABELS = np.repeat([3, 7], 200)  # sorted, as files often are
@@ -101,3 +102,15 @@ def test_a_cut_file_and_one_past_the_limit(tmp_path, monkeypatch):
     task["path"].write_bytes(task["path"].read_bytes()[:-40])
     with pytest.raises(InputError, match=r"Save it with numpy\.savez"):
         space_of(task=task)
+
+
+@pytest.mark.parametrize(
+    ("offset", "labels", "advice"),
+    [(1.7e9, np.arange(40) % 2, "Subtract its mean"), (0, np.arange(40) == 3, "all of one class")],
+)
+def test_data_that_would_give_a_meaningless_loss_is_refused(tmp_path, offset, labels, advice):
+    inputs = np.random.default_rng(0).standard_normal((40, 5)) + offset
+    np.savez(tmp_path / "data.npz", inputs=inputs, labels=labels)
+    task = {"name": "arrays", "path": str(tmp_path / "data.npz")}
+    with pytest.raises(explorer.InputError, match=advice):
+        explorer.dry_run(SPACE | {"task": task}, store=tmp_path / "store")

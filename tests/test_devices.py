@@ -82,8 +82,8 @@ def test_a_replayed_step_trains_as_the_plain_one_does(traced, monkeypatch, optim
 
 def fault(device="cpu", **setting):
     curve = curve_of(**setting).resolved()
-    check = selfcheck.fault_in_fast_path.__wrapped__
-    return check(curve.architecture, type(curve.optimizer), torch.device(device))
+    selfcheck._faults.clear()
+    return selfcheck.fault_in_fast_path(curve, {}, torch.device(device))
 
 
 @pytest.mark.parametrize(
@@ -92,6 +92,8 @@ def fault(device="cpu", **setting):
         (None, None),
         ("outputs", "its kernels disagree with the reference"),
         ("gradients", "its kernels disagree with the reference"),
+        ("shared inputs", "its kernels disagree with the reference"),
+        ("last step only", "its kernels disagree with the reference"),
         ("graph", "its graph disagrees with the step that it recorded"),
         ("compiler", "RuntimeError: no compiler"),
     ],
@@ -105,7 +107,9 @@ def test_the_workers_check_catches_each_kind_of_fault(monkeypatch, broken, expec
             raise RuntimeError("no compiler")
         if broken == "gradients":
             recurrent = 0.5 * recurrent + 0.5 * recurrent.detach()
-        return right(cell, inputs, driving, recurrent, *rest) * (1.1 if broken == "outputs" else 1)
+        outputs = right(cell, inputs, driving, recurrent, *rest)
+        cases = {"outputs": 1, "shared inputs": len(inputs) == 1, "last step only": rest[2] == 1}
+        return outputs * (1.1 if cases.get(broken) else 1)
 
     def capture(work):
         result = work() if broken == "graph" else None
@@ -114,7 +118,17 @@ def test_the_workers_check_catches_each_kind_of_fault(monkeypatch, broken, expec
     monkeypatch.setattr(cpu, "dense", dense)
     monkeypatch.setattr(graph, "capture", capture)
     monkeypatch.setattr(graph, "warm_up", lambda work: work())
-    assert fault(architecture="gru", optimizer="adam") == expected
+    assert fault(architecture="gru", optimizer="adam", task="adding", memory=999) == expected
+
+
+@pytest.mark.parametrize(
+    "architecture",
+    [{"name": "rnn", "init_scale": 8, "hidden": 64}, {"name": "normalized_lstm", "gamma_h": 8}],
+)
+def test_the_workers_check_passes_a_chaotic_model(monkeypatch, architecture):
+    monkeypatch.setattr(graph, "capture", lambda work: work)
+    monkeypatch.setattr(graph, "warm_up", lambda work: work())
+    assert fault(architecture=architecture) is None
 
 
 @pytest.mark.gpu

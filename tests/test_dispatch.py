@@ -79,3 +79,22 @@ def test_a_pack_is_overdue_only_after_its_limit(tmp_path, monkeypatch):
             assert not dispatcher.overdue()
             patch.setattr(time, "monotonic", lambda: now + 700)
             assert list(dispatcher.overdue()) == ["worker"]
+
+
+def test_a_sweep_goes_on_if_only_its_first_optimizer_fails(tmp_path):
+    space = MANY_PACKS | {"memory": 500, "optimizer": {"name": "sgd", "momentum": [0, 0.9]}}
+    with dispatching(tmp_path, **space) as dispatcher:
+        failed = 0
+        while not (pack := dispatcher.assign("w", ONE))[-1].curve.optimizer.momentum:
+            dispatcher.receive("w", [rows_of(pack, "ValueError: no momentum")], set())
+            failed += 1
+    assert failed > 3
+
+
+def test_only_workers_that_never_started_end_a_sweep(tmp_path):
+    with dispatching(tmp_path) as dispatcher:
+        assert [len(dispatcher.assign(worker, ONE)) for worker in "abcd"] == [1, 0, 0, 0]
+        for worker in "abcdef":
+            dispatcher.lose(worker, "Its node died")
+        with pytest.raises(explorer.ExplorerError, match="cannot start"):
+            dispatcher.lose("g", "ImportError")

@@ -41,9 +41,8 @@ def step(optimizer, parameters, gradient, lr, number=1, noise=None):
     ("theirs", "options"), CASES, ids=lambda case: getattr(case, "__name__", "")
 )
 def test_matches_torch_optim_over_many_steps(theirs, options, dtype, tolerance):
-    settings = space_of(
-        optimizer=options | {"clip": [None, 0.7], "weight_decay": [0, 0.1], "decay_recurrent": True}
-    ).optimizers
+    shared = {"clip": [None, 0.7], "weight_decay": [0, 0.1], "decay_recurrent": True}
+    settings = [curve.optimizer for curve in space_of(optimizer=options | shared).curves()]
     generator = torch.Generator().manual_seed(0)
     ours = torch.randn(len(settings), 12, generator=generator, dtype=dtype)
     lrs = torch.logspace(-3, -2, len(settings), dtype=dtype)[:, None]

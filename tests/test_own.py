@@ -141,7 +141,7 @@ def test_a_task_of_symbols_gets_a_baseline_and_an_accuracy(tmp_path):
 
 def test_replay_gives_the_stored_trial_and_a_model_that_scores_the_same(tmp_path):
     task = {"name": f"{FILE}:Absolute", "eval_size": 16}
-    architectures = ["lru", "lstm", f"{FILE}:Normed"]
+    architectures = ["lru", {"name": "lstm", "block_norm": "batch"}, f"{FILE}:Normed"]
     sweep_inline(SPACE | FIXED | {"task": task, "architecture": architectures}, tmp_path)
     inputs, targets = map(torch.from_numpy, own_code.Fixed(6).sample(None, 16))
     stored = explorer.query(tmp_path, "SELECT trial_id, loss FROM trials WHERE lr = 0.01").rows()

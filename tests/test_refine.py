@@ -10,6 +10,7 @@ from pytest import approx
 import explorer
 from tests.building import SPACE, space_of
 from tests.inline import sweep_inline, sweep_planted
+from tests.planted import tables
 
 COARSE = SPACE | {"lr": [1e-3, 1e-2], "seeds": 3, "refine": True, "training": {"steps": 1}}
 
@@ -147,3 +148,26 @@ def test_probes_reach_refined_trials_too(tmp_path):
 def test_refusals(refine, message):
     with pytest.raises(explorer.InputError, match=message):
         space_of(refine=refine)
+
+
+def test_adding_seeds_gives_what_a_fresh_store_would(tmp_path):
+    def noisy(trial):
+        shift = np.random.default_rng(trial.seed).normal(0, 0.4, 2)
+        return bowl(-4 + shift[0], -1.5 + shift[1], 0)(trial)
+
+    sweep_planted(COARSE, tmp_path / "grown", noisy)
+    for name in ("grown", "fresh"):
+        sweep_planted(COARSE | {"seeds": 9}, tmp_path / name, noisy)
+    assert len(trial_ids(tmp_path / "grown")) > len(trial_ids(tmp_path / "fresh"))
+    assert curves(tmp_path / "grown") == curves(tmp_path / "fresh")
+
+
+def test_a_plateau_at_high_lrs_does_not_hide_the_basin_below(tmp_path):
+    sweep_planted(COARSE | {"lr": [1, 10]}, tmp_path, bowl(-3.5, -2.5, 9))
+    assert curves(tmp_path)[0]["basin_width"] == approx(1, abs=0.1)
+
+
+def test_an_unfinished_refinement_is_said_to_be(tmp_path):
+    for packs, is_said in (3, True), (None, False):
+        sweep_planted(COARSE, tmp_path, bowl(-4.3, -1.2, -0.4), packs=packs)
+        assert ("not reached its resolution" in str(tables(tmp_path).cautions)) == is_said

@@ -88,3 +88,20 @@ def test_rows_from_before_an_option_existed_show_its_default(tmp_path):
     assert "layers" not in older["options"].item()
     Store(tmp_path / "old").append([{"trials": older}])
     assert explorer.query(tmp_path / "old", "SELECT architecture_layers FROM trials").item() == 1
+
+
+@pytest.mark.parametrize("damage", ["overwritten", "absent"])
+def test_damage_to_one_column_is_named_when_it_is_read(tmp_path, damage):
+    (file,) = plant(tmp_path, lambda trial: trial.lr, lr=[1, 2, 3]).glob("trials/*")
+    if damage == "absent":
+        pl.read_parquet(file).drop("loss").write_parquet(file)
+    else:
+        column = (
+            pq.read_metadata(file).row_group(0).column(pq.read_schema(file).names.index("loss"))
+        )
+        data, start = bytearray(file.read_bytes()), column.data_page_offset
+        data[start : start + 20] = bytes([255] * 20)
+        file.write_bytes(data)
+    for table in ("trials", "sensitivity"):
+        with pytest.raises(explorer.InputError, match=f"{file.name} is damaged"):
+            explorer.query(tmp_path, f"SELECT * FROM {table}")

@@ -122,7 +122,9 @@ def test_adding(length):
     marks, marked = inputs[..., 1], inputs.prod(-1)
     assert (marks[:, : length // 2].sum(1) == 1).all() and (marks.sum(1) == 2).all()
     np.testing.assert_allclose(marked.sum(1), sums.ravel())
-    assert stored_loss(task, np.ones_like(sums), sums) == approx(task.baseline, rel=0.03)
+    # The best answer from the last step alone.
+    blind = (1 + marked[:, -1] - marks[:, -1] / 2).reshape(sums.shape)
+    assert stored_loss(task, blind, sums) == approx(task.baseline, rel=0.03)
     one_value = marked[:, length // 2 :].sum(1).reshape(sums.shape) + 0.5
     assert stored_loss(task, one_value, sums) == approx(2 * task.target, rel=0.03)
 

@@ -103,4 +103,14 @@ def test_an_exception_fails_only_the_setting_that_raised_it(monkeypatch):
     monkeypatch.setattr(recovery, "train_pack", picky)
     (_, fine), (_, error) = outcomes(optimizer={"name": "sgd", "momentum": [0, 0.9]}, seeds=2)
     assert np.isfinite(fine.final_loss).all()
-    assert error == "ValueError: no momentum"
+    assert error.startswith("ValueError: no momentum (test_training.py:")
+
+
+@pytest.mark.parametrize("optimizer", [{"name": "adam", "clip": 1}, "fromage"])
+def test_a_huge_but_finite_gradient_is_not_a_divergence(optimizer):
+    model = {"name": "rnn", "init_scale": 6}
+    record = train(
+        architecture=model, task="adding", memory=170, optimizer=optimizer, training={"steps": 2}
+    )
+    assert record.grad_norm[0, 0] ** 2 > np.finfo(np.float32).max.item()
+    assert record.diverged_step.tolist() == [0]

@@ -4,12 +4,15 @@ import math
 
 import numpy as np
 import pytest
+import yaml
 from pytest import approx
 
 import explorer
 from explorer.space import load_space
 from tests.building import SPACE, space_of
+from tests.commands import run
 from tests.inline import sweep_inline, sweep_planted
+from tests.planted import tables
 
 # With no noise, `noise_decay` has no effect.
 RANGES = {"clip": {"min": 0.01, "max": 100}, "noise_decay": {"min": 0, "max": 1}}
@@ -129,6 +132,7 @@ def test_tuning_widens_a_real_basin_on_fresh_seeds(tmp_path):
         ({"ranges": {"clipp": [1, 2]}}, "Did you mean 'clip'"),
         ({"ranges": {"lr": [1, 2]}}, "Every round tries each lr"),
         ({"ranges": {"noise": [0, 1]}}, "Every optimizer that has it sets it"),
+        ({"ranges": {"decay_recurrent": ["auto", 1]}}, "cannot be tuned"),
         ({"ranges": {"clip": 1}}, "a list of two or more"),
         ({"ranges": {"clip": {"min": 1}}}, "ranges.clip.max: Give a number"),
         ({"ranges": {"momentum": {"min": 0, "max": 1}}}, "1 is not allowed"),
@@ -141,3 +145,38 @@ def test_tuning_widens_a_real_basin_on_fresh_seeds(tmp_path):
 def test_refusals(tune, message):
     with pytest.raises(explorer.InputError, match=message):
         space_of(optimizer={"name": "sgd", "noise": 0}, tune=tune)
+
+
+def test_no_setting_is_tried_twice_and_a_narrow_range_is_searched(tmp_path):
+    listed = {"ranges": {"momentum": [0, 0.5, 0.9]}}
+    sweep_planted(TUNED | {"tune": listed}, tmp_path / "listed", best_at_clip_one)
+    assert sorted(table(tmp_path / "listed", "tuning")["optimizer_momentum"]) == [0, 0.5, 0.9]
+    narrow = {"ranges": {"momentum": {"min": 0.999, "max": 0.9999}}, "rounds": 5}
+    sweep_planted(TUNED | {"tune": narrow}, tmp_path / "narrow", best_at_clip_one)
+    assert table(tmp_path / "narrow", "tuning")["optimizer_momentum"].n_unique() == 5
+
+
+def test_a_stalled_study_and_an_open_winner_are_warned_of(tmp_path):
+    space = TUNED | {"tune": TUNED["tune"] | {"rounds": 2, "objective": "basin_width"}}
+    sweep_planted(space, tmp_path, lambda trial: None)
+    assert "tuning has not ended" in str(tables(tmp_path).cautions)
+    with pytest.raises(explorer.InputError, match="but tuning rounds"):
+        explorer.report(tmp_path, tmp_path / "page.html")
+    sweep_planted(space, tmp_path, lambda trial: 0.1)
+    said = str(tables(tmp_path).cautions)
+    assert "in tuning was open" in said and "not ended" not in said
+
+
+def test_a_sweep_whose_only_study_fails_still_tells_why(tmp_path):
+    (tmp_path / "step.py").write_text(
+        "import torch\n"
+        "def Step(params, lr, gain=0.0):\n"
+        "    assert not gain, 'too much gain'\n"
+        "    return torch.optim.SGD(params, lr)\n"
+    )
+    tune = {"ranges": {"gain": [0, 1]}, "seeds": 1}
+    space = TUNED | {"optimizer": "step.py:Step", "tune": tune, "seeds": 1}
+    (tmp_path / "space.yaml").write_text(yaml.safe_dump(space))
+    result = run(tmp_path, "sweep", "space.yaml", "--workers", 1)
+    assert result.returncode in (1, 2) and "too much gain" in result.stderr
+    assert "explorer/" not in result.stderr

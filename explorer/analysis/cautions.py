@@ -11,7 +11,7 @@ _NAMED = 2
 
 
 def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[str]:
-    """`curves` is the table `sensitivity`."""
+    """`curves` is the table `sensitivity`, with `is_unsettled`."""
     best, at_end = pl.col("best_lr"), pl.col("best_at_end")
     at_low_end = at_end & (best <= pl.col("lr_min"))
     lower, higher = (
@@ -36,6 +36,11 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
         ),
         (pl.col("best_loss").is_infinite(), "every lr diverged", lower),
         (
+            pl.col("is_unsettled"),
+            "refinement has not reached its resolution",
+            "Run the sweep again, or raise refine.max_trials",
+        ),
+        (
             pl.col("seeds_disagree"),
             "the seeds disagree on whether, or over how wide a range, it learns",
             "Add seeds",
@@ -54,6 +59,21 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
             listed = "; ".join([*names, "…"] if count > _NAMED else names)
             found.append(f"On {counted(count, 'curve')} ({listed}), {problem}. {change}.")
     return found
+
+
+def tuning_cautions(rounds: pl.DataFrame, won: list[str], by_width: list[str]) -> list[str]:
+    """`rounds` is the table `tuning`. The lists are of studies: finished, and tuned for width."""
+    study, width = pl.col("study_id"), pl.col("basin_width")
+    is_open = pl.col("basin_low_open") | pl.col("basin_high_open")
+    kinds = {
+        "tuning has not ended, so there is no result yet. Run the sweep again; if a setting always "
+        "fails, narrow its range": ~study.is_in(won),
+        "the widest basin in tuning was open, so a wider one may have lost. Widen lr": (
+            study.is_in(by_width) & is_open & (width >= width.max().over(study) - 1e-6)
+        ),
+    }
+    counts = {text: rounds.filter(it)["study_id"].n_unique() for text, it in kinds.items()}
+    return [f"On {counted(count, 'curve')}, {text}." for text, count in counts.items() if count]
 
 
 def _name(curve: dict[str, Any], axis: str, with_task: bool) -> str:

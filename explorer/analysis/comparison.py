@@ -3,9 +3,8 @@
 import numpy as np
 import polars as pl
 
-from explorer.analysis.intervals import Z, interval
+from explorer.analysis.intervals import for_verdict, interval
 from explorer.analysis.measures import Measures
-from explorer.analysis.resampling import MIN_SEEDS
 from explorer.errors import InputError
 
 MAX_PAIRS = 1_000_000
@@ -78,22 +77,14 @@ def _compared(pairs: pl.DataFrame, measures: Measures) -> pl.DataFrame:
 def _difference(
     pairs: pl.DataFrame, measures: Measures, name: str, grid: np.ndarray, sign: np.ndarray
 ) -> list[pl.Series]:
-    from scipy.special import stdtrit  # slow to import, and most queries compare nothing
-
     known = (pairs["column_a"].is_not_null() & pairs["column_b"].is_not_null()).to_numpy()
     a, b = (pairs[f"column_{side}"].filter(known).to_numpy() for side in "ab")
     estimate = (pairs[f"{name}_a"] - pairs[f"{name}_b"]).to_numpy()
     lower, upper = np.full((2, pairs.height), np.nan)
     with np.errstate(invalid="ignore"):
         again = (measures.resamples[name][:, a] - measures.resamples[name][:, b]) * sign[known]
-    if name == "best_loss":
-        # With no grid term to steady it, a variance from few seeds needs Student's t: with 3
-        # seeds, 1.96 called equal methods different 14% of the time.
-        seeds = np.minimum(pairs["seeds_a"].to_numpy(), pairs["seeds_b"].to_numpy())[known]
-        stretch = stdtrit(np.maximum(seeds, MIN_SEEDS) - 1, 0.975) / Z
-    else:
-        stretch = 1.0
-    lower[known], upper[known] = interval(estimate[known], again * stretch, grid[known])
+    seeds = np.minimum(pairs["seeds_a"].to_numpy(), pairs["seeds_b"].to_numpy())[known]
+    lower[known], upper[known] = interval(estimate[known], for_verdict(again, seeds), grid[known])
     # One side diverged at every lr, in every resample.
     certain = known.copy()
     certain[known] = np.isinf(estimate[known]) & (again == estimate[known]).all(0)

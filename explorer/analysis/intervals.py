@@ -37,5 +37,15 @@ def interval(
     )
 
 
+def for_verdict(resamples: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """Stretch a difference's resamples from the normal to Student's t.
+
+    With 3 seeds and no grid term to steady it, 1.96 called equal methods different 15% of the time.
+    """
+    from scipy.special import stdtrit  # slow to import, and most queries compare nothing
+
+    return resamples * stdtrit(np.maximum(seeds, MIN_SEEDS) - 1, 0.975) / Z
+
+
 def with_bounds(*names: str) -> list[str]:
     return [f"{name}{end}" for name in names for end in ("", "_lower", "_upper")]

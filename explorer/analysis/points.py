@@ -40,6 +40,15 @@ def results(trials: pl.LazyFrame, readings: pl.DataFrame) -> pl.DataFrame:
         )
         .collect()
     )
+    if not rows["declared"].all():
+        # An lr that was refined before seeds were added would steer the walk with too few.
+        seeds = pl.len().over("curve_id", "lr")
+        is_declared = pl.col("declared").any().over("curve_id", "lr")
+        rows = (
+            rows.with_columns(tried=seeds)
+            .filter(is_declared | (pl.col("tried") == pl.col("tried").max().over("curve_id")))
+            .drop("tried")
+        )
     if rows["bins"].count():
         rows = _binned(rows)
     if rows["setting"].count():

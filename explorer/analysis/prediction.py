@@ -58,7 +58,7 @@ def _predicted(
     notes = [
         f"Nothing was learned at {axis} {missed[0]:g}, so expect no basin." if len(missed) else "",
         "The basin's ends cross before here, so expect none." if high <= low else "",
-        "Too few closed basins to fit one." if is_closed is None else "",
+        "Too few basins have both ends found to fit one." if is_closed is None else "",
         f"This is {extrapolation:.3g}× beyond the data." if extrapolation > _FAR else "",
         "Intervals need 3 seeds." if math.isnan(half) else "",
     ]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from explorer.analysis.intervals import interval
+from explorer.analysis.intervals import for_verdict, interval
 from explorer.analysis.measures import Measures
 
 _AT_LONGEST = ("best_lr", "best_loss", "best_accuracy", "parameters")
@@ -37,6 +37,7 @@ def ranking(curves: pl.DataFrame, scaling: pl.DataFrame, measures: Measures) -> 
             pl.col(*_AT_LONGEST, "sign").last(),
             pl.col("strict_basin_width").mean(),
             "column",
+            pl.col("seeds").min(),
             mean_basin_width=pl.col("basin_width").mean(),
             grid=pl.col("basin_width_grid").sum() / pl.len() ** 2,
             basin_open=(pl.col("basin_low_open") | pl.col("basin_high_open")).any(),
@@ -91,9 +92,9 @@ def _with_intervals(ranked: pl.DataFrame, measures: Measures) -> pl.DataFrame:
             again[:, index] = widths[:, columns].mean(1)
     mean, grid = ranked["mean_basin_width"].to_numpy(), ranked["grid"].to_numpy()
     lower, upper = interval(mean, again, grid)
-    lead, _ = interval(
-        mean - np.roll(mean, -1), again - np.roll(again, -1, 1), grid + np.roll(grid, -1)
-    )
+    seeds = ranked["seeds"].to_numpy()
+    leads = for_verdict(again - np.roll(again, -1, 1), np.minimum(seeds, np.roll(seeds, -1)))
+    lead, _ = interval(mean - np.roll(mean, -1), leads, grid + np.roll(grid, -1))
     is_open, has_next = pl.col("basin_open"), pl.col("task_label") == pl.col("task_label").shift(-1)
     return ranked.with_columns(
         mean_basin_width_lower=pl.Series(np.maximum(lower, 0), nan_to_null=True),

@@ -13,6 +13,7 @@ from explorer.space.adaptive import Refinement
 _REACH = 2
 # Before a curve is said to learn nothing, gaps this near its lowest loss are made this small.
 _LOOK_WITHIN, _LOOK_GAP = 1.0, 0.3
+_SMALL_LR = -4
 _ROUNDING = 1e-6
 
 
@@ -32,9 +33,10 @@ def _outwards(
     x: np.ndarray, loss: np.ndarray, found: Walk, initial: float, rules: Refinement
 ) -> Iterator[int]:
     count, lattice = len(x), rules.per_decade
-    # Only a loss that hardly moved shows that smaller lrs have nothing to offer.
+    # Only a loss that hardly moved shows that smaller lrs have nothing to offer, and only at a
+    # small lr: a model that a large one has saturated also ends near its initial loss.
     has_moved = not abs(float(loss[0]) - float(initial)) <= PROGRESS * abs(initial)
-    is_low_open = found.below < 0 if found.has_basin else has_moved
+    is_low_open = found.below < 0 if found.has_basin else has_moved or x[0] > _SMALL_LR + _ROUNDING
     if is_low_open or (found.progressed and found.lowest == 0):
         least = math.ceil(math.log10(rules.min_lr) * lattice - _ROUNDING)
         steps = (max((math.floor(x[0] - 0.5) - i) * lattice, least) for i in range(_REACH))

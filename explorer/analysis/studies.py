@@ -1,5 +1,6 @@
 """What Optuna is asked: the next setting to try, and which settings mattered."""
 
+import itertools
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,10 +36,22 @@ def propose(study: Study, study_id: str, past: Sequence[Tried]) -> dict[str, Any
             rebuilt = optuna.create_study(sampler=kind[study.sampler](seed=seed + len(past)))
             rebuilt.add_trials(_trials(ranges, past))
         asked = rebuilt.ask(space).params
-    return {
+    setting = {
         name: span.choices[asked[name]] if span.choices else _within(span, asked[name])
         for name, span in ranges.items()
     }
+    # Among choices alone, Optuna soon repeats itself.
+    every = itertools.product(*(span.choices for span in ranges.values()))
+    others = (dict(zip(ranges, values, strict=True)) for values in every)
+    tried = [trial.params for trial in _trials(ranges, past)]
+    return next(
+        (
+            it
+            for it in itertools.chain([setting], others)
+            if {name: span.place_of(it[name]) for name, span in ranges.items()} not in tried
+        ),
+        setting,
+    )
 
 
 def importances(ranges: Mapping[str, Range], tried: Sequence[Tried]) -> dict[str, float]:
@@ -69,8 +82,9 @@ def quiet_optuna() -> Iterator[None]:
 
 
 def _within(span: Range, value: float) -> float:
-    """Three digits are enough to tune to, and can be typed again."""
-    return min(max(rounded(float(f"{value:.3g}")), span.min), span.max)
+    """Three digits, of the value or of a narrow range, are enough and can be typed again."""
+    size = min(abs(value) or math.inf, span.max - span.min)
+    return min(max(rounded(round(value, 2 - math.floor(math.log10(size)))), span.min), span.max)
 
 
 def _distributions(ranges: Mapping[str, Range]) -> dict[str, BaseDistribution]:

@@ -6,7 +6,7 @@ from functools import cached_property
 import polars as pl
 
 from explorer.analysis import fits, probes, tuned
-from explorer.analysis.cautions import cautions
+from explorer.analysis.cautions import cautions, tuning_cautions
 from explorer.analysis.comparison import comparison
 from explorer.analysis.curves import Curves
 from explorer.analysis.labels import LABELS
@@ -101,11 +101,35 @@ class Tables(Selection):
 
     @cached_property
     def cautions(self) -> list[str]:
-        return cautions(self.sensitivity, self.axis, self.is_refined)
+        return self.cautions_on(pl.lit(True))
 
-    @property
-    def is_refined(self) -> bool:
-        return bool(self.manifests) and all(manifest.refine for manifest in self.manifests)
+    def cautions_on(self, chosen: pl.Expr) -> list[str]:
+        is_refined = bool(self.manifests) and all(manifest.refine for manifest in self.manifests)
+        curves = self.sensitivity.filter(chosen).join(
+            self._unsettled, on="curve_id", how="left", maintain_order="left"
+        )
+        found = cautions(curves, self.axis, is_refined)
+        if not any(manifest.tune for manifest in self.manifests):
+            return found
+        studies = self.stored_curves.select("curve_id", "study_id")
+        won = studies.join(self.sensitivity, on="curve_id", how="semi")["study_id"]
+        by_width = [
+            key
+            for it in self.manifests
+            if it.tune and it.tune.objective == "basin_width"
+            for key in it.study_ids
+        ]
+        return found + tuning_cautions(self.tuning.filter(chosen), won.to_list(), by_width)
+
+    @cached_property
+    def _unsettled(self) -> pl.DataFrame:
+        """Whether a refined curve has an end in a gap wider than the resolution asked for."""
+        asked = {
+            key: it.refine.resolution for it in self.manifests if it.refine for key in it.curve_ids
+        }
+        resolution = pl.col("curve_id").replace_strict(asked, default=None, return_dtype=pl.Float64)
+        gap = (12 * pl.max_horizontal("basin_low_grid", "basin_high_grid", "edge_lr_grid")).sqrt()
+        return self._reported.frame.select("curve_id", is_unsettled=gap > 1.001 * resolution)
 
     @cached_property
     def tuning(self) -> pl.DataFrame:

@@ -144,5 +144,6 @@ def open_stores(stores: Stores) -> list[Store]:
 
 def _require_trials(tables: Tables) -> None:
     if tables.sensitivity.is_empty():
-        cause = f"meets the condition {tables.where!r}" if tables.where else "has been stored yet"
+        cause = "but tuning rounds has" if tables.tuning.height else "has"
+        cause = f"meets the condition {tables.where!r}" if tables.where else f"{cause} been stored"
         raise InputError(f"There is nothing to draw: no trial {cause}.")

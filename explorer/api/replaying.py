@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -63,6 +64,7 @@ def replay(
 
     record, pack = train_and_keep([trial], loaded.files, device, "auto")
     history = rows_of([trial], record).tables["history"]
+    pack.call = replace(pack.call, keep=pack.task.length)  # batch statistics for every step
     model = as_module(pack.network, *pack.for_evaluation())
     return Replay(model, history.select("trial_id", pl.exclude("trial_id")))
 

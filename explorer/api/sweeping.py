@@ -12,6 +12,7 @@ import polars as pl
 from explorer.analysis import Tables
 from explorer.api.reading import check_output, write_report
 from explorer.catalog.own import Own
+from explorer.catalog.tasks import Arrays
 from explorer.errors import ExplorerError, InputError
 from explorer.space import SearchSpace, load_space
 from explorer.space.overrides import Overrides
@@ -118,11 +119,13 @@ def sweep(
 
     def conclude(stores: list[Store]) -> SweepResult:
         tables = Tables(stores, sweep=manifest)
-        if page:
-            write_report(tables, plan.space.name, page)
+        # With a failure in every curve's tuning, there are errors to tell and nothing to draw.
+        written = page if tables.sensitivity.height else None
+        if written:
+            write_report(tables, plan.space.name, written)
         return SweepResult(
             store=plan.store.folder.name,
-            report=page,
+            report=written,
             planned=manifest.planned
             + len(manifest.seeds) * sum(map(len, manifest.refined.values())),
             ran=tally.statuses.total(),
@@ -194,11 +197,11 @@ class _Plan:
             from explorer.training.tryout import try_out
 
             notes += try_out(own, space.files)
-        for shape in work.shapes:
-            if shape.curve.architecture.parameters is not None:
-                from explorer.training.cost import estimate_cost
+        for curve in (shape.curve for shape in work.shapes):
+            if curve.architecture.parameters is not None or isinstance(curve.task, Arrays):
+                from explorer.training.tryout import check_built
 
-                estimate_cost(shape.curve, space.files)  # refuses a size that cannot be met
+                check_built(curve, space.files)
         for note in notes:
             _log.warning(note)
         return cls(space, manifest, store, work)

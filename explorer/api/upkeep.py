@@ -14,7 +14,7 @@ def status(store: str | Path) -> pl.DataFrame:
     """Count each sweep's planned, completed, diverged, failed and missing trials.
 
     `seconds` is the workers' training time, and `errors` the failures' causes with their counts.
-    Every file of the store is checked, and a damaged one is named.
+    Every file of the store is opened, and a truncated or foreign one is named.
     """
 
     def read(stores: list[Store]) -> pl.DataFrame:

@@ -52,20 +52,32 @@ def read_sequences(
             f"It holds {inputs.size:,} numbers, over the limit of {max_bytes // 4:,}. Use fewer."
         )
     lengths = lengths.astype(np.int64)
+    given = inputs.reshape(count, longest, -1)[:, : lengths.max()]
+    is_padding = np.arange(given.shape[1]) >= lengths[:, None]
     with np.errstate(over="ignore"):
-        inputs = inputs.reshape(count, longest, -1)[:, : lengths.max()].astype(
-            np.float32, order="C"
-        )
-    inputs[np.arange(inputs.shape[1]) >= lengths[:, None]] = 0  # padding may hold anything
+        inputs = given.astype(np.float32, order="C")
+    inputs[is_padding] = 0  # it may hold anything
     if not (finite := np.isfinite(inputs).all((1, 2))).all():
         raise refuse(
             f"Sequence {finite.argmin()} holds NaN or infinity. Remove it or, if that is padding, "
             "add a 'lengths' array."
         )
+    if given.dtype.itemsize > 4 and (feature := _too_fine(given[~is_padding])) is not None:
+        raise refuse(
+            f"Feature {feature} varies by so little beside its size that float32 would lose it. "
+            "Subtract its mean."
+        )
     buffer = io.BytesIO()
     for array in (inputs, classes.astype(np.int64), lengths):
         np.save(buffer, array)
     return buffer.getvalue(), count
+
+
+def _too_fine(steps: np.ndarray) -> int | None:
+    """The first feature that float32 would round to fewer than about a hundred values."""
+    low, high = steps.min(0).astype(float), steps.max(0).astype(float)
+    is_lost = (high > low) & (high - low < 1e-5 * np.abs(high))
+    return int(is_lost.argmax()) if is_lost.any() else None
 
 
 def _load(file: Path, required: tuple[str, ...], max_bytes: int) -> dict[str, np.ndarray]:
@@ -89,9 +101,17 @@ def _load(file: Path, required: tuple[str, ...], max_bytes: int) -> dict[str, np
                 name: np.lib.format.read_array(archive.open(entry), allow_pickle=False)
                 for name, entry in wanted.items()
             }
-    except (zipfile.BadZipFile, ValueError, EOFError, MemoryError, zlib.error) as error:
+    except (
+        zipfile.BadZipFile,
+        ValueError,
+        EOFError,
+        MemoryError,
+        RuntimeError,
+        zlib.error,
+    ) as error:
         raise SettingError(
             "path",
             f"{file} is not an .npz file of plain arrays ({error}). Save it with numpy.savez, "
-            "padding ragged sequences and adding a 'lengths' array. Pickles are never read.",
+            "with text as labels.astype(str), and ragged sequences padded beside a 'lengths' "
+            "array. Pickles are never read.",
         ) from None

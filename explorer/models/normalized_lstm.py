@@ -85,6 +85,7 @@ class NormalizedLstm(WeightNormLstm):
         spread = np.hypot(options.gamma_x, options.gamma_h)
         if options.gate_spread == "sum":
             spread = options.gamma_x + options.gamma_h
+        spread *= options.init_scale or 1  # at 0 the constants would be infinite
         cell, state = variances(spread, options.gamma_c, weights["bias"].reshape(4, -1))
         return weights | {
             "gamma_x": weights["gamma_x"] * options.gamma_x,

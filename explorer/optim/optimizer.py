@@ -65,7 +65,7 @@ class Optimizer(ABC):
         arXiv:1511.06807).
         """
         if self.uses("clip"):
-            gradient = gradient * (self.setting("clip") / (norm + 1e-6)).clamp(max=1)
+            gradient = gradient * (self.exact("clip") / (norm + 1e-6)).clamp(max=1).to(self._dtype)
         if noise is not None:
             variance = self.exact("noise") / step ** self.exact("noise_decay")
             gradient = gradient.addcmul(noise, variance.sqrt().to(self._dtype))

@@ -10,7 +10,6 @@ import vl_convert
 from markupsafe import Markup
 
 from explorer.analysis import Tables
-from explorer.analysis.cautions import cautions
 from explorer.reports import formats, provenance
 from explorer.reports.embedding import VEGA_LITE, packed, packed_chart
 from explorer.reports.figures import figures, training
@@ -80,7 +79,7 @@ def _task(tables: Tables, shown: Shown, histories: pl.DataFrame) -> dict[str, An
 
 def _weaknesses(tables: Tables, section: Section) -> list[str]:
     curves = tables.sensitivity.filter(pl.col("task_label") == section.task)
-    found = cautions(curves, tables.axis, tables.is_refined)
+    found = tables.cautions_on(pl.col("task_label") == section.task)
     if failed := int(curves["failed"].sum()):
         found.append(
             f"The measures leave out {counted(failed, 'failed trial')}. `explorer status` says "

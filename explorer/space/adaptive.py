@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from explorer.catalog import Optimizer
-from explorer.catalog.values import Count, Folded, Positive, Real, fold
+from explorer.catalog.values import AUTO, Count, Folded, Positive, Real, fold
 from explorer.errors import suggest
 from explorer.space.axes import LR, entries, explain
 from explorer.space.document import Document, Place
@@ -153,7 +153,8 @@ def read_tuning(
         raise document.error(
             ("seeds",), f"Tuning uses the seeds from {FIRST_TUNING_SEED:,} up. Report on others."
         )
-    return tuning
+    settings = math.prod(len(span.choices) or math.inf for span in ranges.values())
+    return tuning.model_copy(update={"rounds": min(tuning.rounds, settings)})
 
 
 def _read_range(
@@ -182,6 +183,8 @@ def _read_range(
         choices = dict.fromkeys(checked(item, at) for at, item in entries(document, value, place))
         if len(choices) < 2:
             raise document.error(place, "Give {min: ..., max: ...}, or a list of two or more.")
+        if AUTO in choices:
+            raise document.error(place, "`auto` cannot be tuned. List the values themselves.")
         return Range(choices=tuple(choices))
     bounds = document.mapping(value, place, ("min", "max", "log"), "A range")
     for end in ("min", "max"):
@@ -190,6 +193,8 @@ def _read_range(
     span = _read(document, Range, bounds, place)
     if span.min >= span.max:
         raise document.error((*place, "min"), f"It must be below max, {span.max:g}.")
+    if span.max > 1 and all(type(checked(end, place)) is int for end in (span.min, span.max)):
+        raise document.error(place, "It takes whole numbers. List them, as in [1, 2, 4].")
     if span.log and span.min <= 0:
         raise document.error((*place, "min"), "A log range must start above 0.")
     is_wide = span.min > 0 and span.max >= 10 * span.min

@@ -112,6 +112,12 @@ class Store:
             "sweeps", f"{manifest.sweep_id}.json", manifest.model_dump_json().encode()
         )
 
+    def name_damage(self) -> None:
+        """Read the files of the tables in use whole, and refuse any that cannot be."""
+        for table, names in self._names.items():
+            if error := self._blame(self.folder.sources(table, names), table):
+                raise error from None
+
     def _blame(self, sources: list[Any], table: str) -> InputError | None:
         bad = []
         for name, source in zip(self.names(table), sources, strict=True):
@@ -124,9 +130,10 @@ class Store:
             return None
         others = f" So are {', '.join(bad[1:_NAMED_FILES])}." if bad[1:] else ""
         others += f" And {len(bad) - _NAMED_FILES:,} more." if bad[_NAMED_FILES:] else ""
+        then = "replaces what it held" if table != "history" else "does not restore this history"
         return InputError(
             f"{self._shown(bad[0])} is damaged, or is not one of Explorer's {table} files.{others} "
-            "Move it out of the store; running the sweep again replaces any trials that it held."
+            f"Move it out of the store; running the sweep again {then}."
         )
 
     def _read_manifest(self, name: str) -> Manifest:
@@ -159,12 +166,22 @@ def read_stores(stores: Sequence[Store], read: Callable[[list[Store]], Result]) 
     for _ in range(_READ_ATTEMPTS):
         try:
             return read(list(stores))
-        except Exception:
+        except Exception as error:
             if not any(store.is_stale() for store in stores):
+                for store in stores if _may_be_damage(error) else ():
+                    store.name_damage()
                 raise
         time.sleep(0.1)
         stores = [Store(store.folder) for store in stores]
     return read(list(stores))
+
+
+def _may_be_damage(error: BaseException) -> bool:
+    """Opening a store reads only some columns. Reading them all is too slow for a slip in SQL."""
+    cause = error.__context__ if isinstance(error, InputError) else error
+    is_a_name = "unable to find column" in str(cause)
+    failures = pl.exceptions.ComputeError, pl.exceptions.ColumnNotFoundError
+    return isinstance(cause, failures) and not is_a_name
 
 
 def stamped(tables: Tables, sweep_id: str | None = None) -> Tables:

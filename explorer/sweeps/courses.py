@@ -57,7 +57,9 @@ class Course:
 
     def take(self, rows: pl.DataFrame) -> Order | None:
         """Note trials of the current order. With the last of them, return the next order."""
-        self._note(rows.filter(pl.col("status") != "failed").select(RESULT).to_series())
+        # The rows of a pack that failed have no column for a loss.
+        if (results := rows.filter(pl.col("status") != "failed")).height:
+            self._note(results.select(RESULT).to_series())
         self._awaited -= rows.height
         return None if self._awaited else self._advance()
 

@@ -37,7 +37,8 @@ class Dispatcher:
         self._pack_timeout = pack_timeout
         self._running: dict[str, _Assignment] = {}
         self._retries: deque[_Assignment] = deque()
-        self._lost_while_idle = 0
+        self._started: set[str] = set()
+        self._failed_starts = 0
 
     @property
     def finished(self) -> bool:
@@ -50,6 +51,7 @@ class Dispatcher:
 
     def assign(self, worker: str, capacity: Capacity) -> Sequence[Trial]:
         """Return the worker's next pack, which is empty if there is nothing to do now."""
+        self._started.add(worker)
         work = (
             self._retries.popleft()
             if self._retries
@@ -63,16 +65,18 @@ class Dispatcher:
 
     def receive(self, worker: str, rows: list[Rows], notes: set[str]) -> None:
         self._tally.show(notes)
-        self._lost_while_idle = 0
+        self._failed_starts = 0
         if finished := self._running.pop(worker, None):
             self._finish(finished.trials, rows)
 
     def lose(self, worker: str, cause: str) -> None:
         """A worker died or hung. Its pack runs again in parts, to spare the trials not at fault."""
         lost = self._running.pop(worker, None)
+        had_started = worker in self._started
+        self._started.discard(worker)
         if lost is None:
-            self._lost_while_idle += 1
-            if self._lost_while_idle >= ATTEMPTS and not self._running:
+            self._failed_starts += not had_started
+            if self._failed_starts >= ATTEMPTS and not self._running:
                 raise ExplorerError(
                     "Workers cannot start. Check that every node has this version of Explorer. "
                     f"The last one said:\n{cause}"
@@ -99,10 +103,11 @@ class Dispatcher:
         }
 
     def _finish(self, trials: Sequence[Trial], parts: list[Rows]) -> None:
+        for rows in parts:
+            self._writer.add(rows.tables)
         self._planner.tell(trials, parts)
         self._tally.total = self._planner.total
         for rows in parts:
-            self._writer.add(rows.tables)
             self._tally.add(rows.statuses, rows.error, self._planner.share_left)
         if self._planner.is_hopeless:
             error = self._tally.errors.most_common(1)[0][0]

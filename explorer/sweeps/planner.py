@@ -64,7 +64,8 @@ class Planner:
         self._add(work.shapes)
         self._course_of = {it.order.curve.id: it for it in work.courses if it.order}
         # Counted only while nothing has succeeded.
-        self._failed_packs: int | None = 0
+        self._failed_packs: int | None = None if work.stored else 0
+        self._untried = {order.curve.optimizer for shape in work.shapes for order in shape.orders}
 
     def _add(self, shapes: Sequence[Shape]) -> None:
         for shape in shapes:
@@ -91,8 +92,8 @@ class Planner:
 
     @property
     def is_hopeless(self) -> bool:
-        """Whether work is left, though nothing has succeeded and every shape has been tried."""
-        enough = (self._failed_packs or 0) >= HOPELESS_PACKS
+        """Whether work is left, though every shape and optimizer has failed and none succeeded."""
+        enough = (self._failed_packs or 0) >= HOPELESS_PACKS and not self._untried
         return enough and self.has_work and all(queue.has_failed for queue in self._queues)
 
     def seconds_of(self, pack: Sequence[Trial]) -> float:
@@ -108,6 +109,7 @@ class Planner:
         if self._failed_packs is None or any(rows.error is None for rows in parts):
             self._failed_packs = None
             return
+        self._untried -= {trial.curve.optimizer for trial in pack}
         # The other shapes go first, to find out soon whether anything works.
         self._failed_packs, queue.has_failed = self._failed_packs + 1, True
         if queue in self._queues:

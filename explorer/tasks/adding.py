@@ -20,13 +20,14 @@ class Adding(Task):
         inputs = np.zeros((count, self.length, 2), np.float32)
         inputs[..., 0] = rng.random((count, self.length), np.float32)
         half, rows = self.length // 2, np.arange(count)[:, None]
-        marked = rng.integers((0, half), (half, self.length), (count, 2))
+        # A mark on the last step could be read with no memory.
+        marked = rng.integers((0, half), (half, max(self.length - 1, 2)), (count, 2))
         inputs[rows, marked, 1] = 1
         return inputs, inputs[rows, marked, 0].sum(1).reshape(count, 1, 1)
 
     @property
     def baseline(self) -> float:
-        return 1 / 6  # the variance of the sum
+        return 1 / 6 if self.length > 2 else 1 / 12  # the variance of the values not in sight
 
     @property
     def target(self) -> float:

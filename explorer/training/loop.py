@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from explorer.catalog import PROBES, Training
-from explorer.catalog.optimizers import Sgd
 from explorer.catalog.own import Own
 from explorer.kernels import kernels_for
 from explorer.space import Errand, Trial
@@ -49,9 +48,8 @@ def train_and_keep(
     fast_card = place.type == REPLAYING_DEVICE and kernels == "auto"
     # A user's code may wait for the device, so a step with any in it is not recorded.
     has_own_code = any(isinstance(it, Own) for it in curve.components)
-    rule = Sgd if has_own_code else type(curve.optimizer)
     uses_kernels = fast_card and not isinstance(curve.architecture, Own)
-    if uses_kernels and (fault := fault_in_fast_path(pack.architecture, rule, place)):
+    if uses_kernels and (fault := fault_in_fast_path(trials[0].curve, files, place)):
         fast_card, pack.call = False, replace(pack.call, kernels=kernels_for(place, "reference"))
         notes.append(
             f"The CUDA path failed its check for {curve.architecture.name} ({fault}). "
@@ -75,7 +73,8 @@ def train_and_keep(
     with _denormals_flushed():
         _probe(pack, errand, 0, np.arange(len(trials)), record)
         if errand.needs_training:
-            survivors = _run_steps(pack, curve.training, record, fast_card and not has_own_code)
+            replayed = fast_card and not has_own_code
+            survivors = _run_steps(pack, curve.training, record, replayed=replayed)
             _probe(pack, errand, curve.training.steps, survivors, record)
     record.seconds = time.perf_counter() - started
     return record, pack

@@ -79,8 +79,9 @@ class Pack:
         gradients = torch.autograd.grad(loss, leaves, torch.ones_like(loss), materialize_grads=True)
         with torch.no_grad():
             gradient = torch.cat([piece.flatten(1) for piece in gradients], 1)
-            norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
-            figures = torch.cat([loss[:, None], norm], 1)
+            # In float32 it would overflow for a finite gradient, which clipping could have tamed.
+            norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True, dtype=torch.float64)
+            figures = torch.cat([loss[:, None].double(), norm], 1)
             self.alive &= (figures < math.inf).all(1, keepdim=True)
             noise = batch["noise"].index_select(0, self.seed_of) if "noise" in batch else None
             lr, step = self.lr * batch["lr_factor"], batch["step"]

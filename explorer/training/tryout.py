@@ -1,4 +1,4 @@
-"""A user's classes get two tiny steps before the sweep, so that a mistake shows at once."""
+"""What can be checked only by building it, before the sweep, so that a mistake shows at once."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -6,15 +6,28 @@ from dataclasses import replace
 import torch
 
 from explorer.catalog.own import Own, OwnArchitecture
+from explorer.catalog.tasks import Arrays
+from explorer.errors import InputError
 from explorer.kernels import reference
 from explorer.own.tracebacks import blaming
 from explorer.space import Curve, Trial
+from explorer.tasks import build_task
+from explorer.training.cost import estimate_cost
 from explorer.training.own_models import habits, looks_ahead
 from explorer.training.pack import Pack
 
 
+def check_built(curve: Curve, files: Mapping[str, bytes]) -> None:
+    estimate_cost(curve, files)  # refuses a number of parameters that cannot be met
+    if isinstance(task := curve.task, Arrays) and not build_task(task, 0, 0, files).baseline:
+        raise InputError(
+            f"{task.path}: The sequences that would be scored are all of one class. Raise "
+            "held_out or eval_size, or add sequences of the rarer classes."
+        )
+
+
 def try_out(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
-    """Raise `InputError` for code that fails, and return notes on code that runs."""
+    """Give users' classes two tiny steps. Raise `InputError` for code that fails; return notes."""
     notes: dict[tuple[str, str], str] = {}
     tried = set()
     for curve in sorted(curves, key=lambda curve: curve.memory or 0):

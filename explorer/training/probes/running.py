@@ -5,12 +5,13 @@ import torch
 from torch import Tensor
 
 from explorer.catalog import Probe
+from explorer.training.cost import free_bytes
 from explorer.training.pack import Pack
 from explorer.training.probes.subject import Reading, Stepper, Subject
 
 SEQUENCES = 32
 # The reference, in float64 and differentiated twice, holds far more than a compiled kernel does.
-_BYTES_PER_ACTIVATION = 200
+_BYTES_PER_ACTIVATION, _LEAST_BYTES_PER_ACTIVATION = 200, 24
 _SLICE_BYTES = 300 << 20
 
 
@@ -21,6 +22,9 @@ def run_probe(pack: Pack, probe: type[Probe], steps_taken: int) -> list[Reading]
         rows, copies = pack.one_of_each_seed()
     length = pack.task.length
     each = SEQUENCES * length * pack.network.activations(length) + pack.network.layout.size * 4
+    needed = _LEAST_BYTES_PER_ACTIVATION * each
+    if needed > free_bytes(pack.lr.device.type):
+        raise MemoryError(f"one trial needs over {needed / 1e9:,.0f} GB. Lower memory or hidden")
     slices = rows.split(max(1, _SLICE_BYTES // (_BYTES_PER_ACTIVATION * each)))
     measure = probe().implementation()
     readings = [list(measure(_subject(pack, part, steps_taken))) for part in slices]

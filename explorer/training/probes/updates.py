@@ -28,7 +28,8 @@ def measure(subject: Subject) -> Iterator[Reading]:
         for name, values in layout.unpack(response.abs().double()).items():
             yield Reading("effective_lr", values.log().flatten(1).mean(1).exp(), name)
 
-    change = optimizer.update(gradient, gradient.norm(dim=1, keepdim=True), weights, lr, step)
+    norm = gradient.double().norm(dim=1, keepdim=True)
+    change = optimizer.update(gradient, norm, weights, lr, step)
     sizes = optimizer.norms(weights)
     relative = (optimizer.norms(change) / sizes).where(sizes > 0, math.nan)
     for name, values in zip(layout.shapes, relative.unbind(1), strict=True):
