@@ -134,3 +134,30 @@ class Absolute(Fixed):
 class Unsized:
     def sample(self, rng, count):
         return rng.random((count, 5, 1)), rng.integers(3, size=count)
+
+
+class Masked(PlainGru):
+    def __init__(self, input_size, output_size):
+        super().__init__(input_size, output_size)
+        self.readout.weight.register_hook(lambda gradient: 0 * gradient)
+
+
+class TimeFirst(TorchLstm):
+    def forward(self, inputs):
+        self.lstm.batch_first = False
+        return super().forward(inputs)
+
+
+class Derived(Rotating):
+    def __init__(self, input_size, output_size, weights=None, **options):
+        super().__init__(input_size, output_size, **options)
+        self.register_buffer("weights", torch.tensor([1.0] + weights, dtype=torch.float64))  # noqa: RUF005
+        self.register_buffer("nothing", torch.empty(0))
+
+    def forward(self, inputs):
+        return super().forward(inputs) * (self.weights @ self.weights).float() * np.random.rand()
+
+
+class Flat:
+    def sample(self, rng, count):
+        return (values := rng.random((count, 6))), values.cumsum(1)

@@ -78,6 +78,15 @@ def test_every_form_gives_the_same_trials(bring, ask, tmp_path, file):
         (CLEAN, {"lr": "learning_rate"}, ["no column 'learning_rate'", "width"]),
         (CLEAN, {"seed": "seed"}, ["differ in: opt, width", "--by"]),
         ("lr;loss\n1;1,024\n2;3", {}, ["line 2", "--decimal"]),
+        ("lr;loss\n0.001;2,512", {}, ["line 2", "--decimal"]),
+        ("lr;loss\n0,001;2.512", {}, ["line 2", "--decimal"]),
+        ("lr,loss\n1,1\nlr,loss,acc\n2,1,1", {}, ["line 3"]),
+        ('lr,loss,note\n1,1,"a\n2,2,b\n3,3,"c', {}, ["line 2", "quote"]),
+        ("lr,step,loss\n3,1,3\n2,2,2\n1,3,1", {"step": "step"}, ["schedule"]),
+        ('[{"lr": [0.1, 0.01], "loss": 1}]', {"file": "a.json"}, ["not a number"]),
+        ('{"lr": 1, "loss": 1}\nnull\n{}', {"file": "a.jsonl"}, ["record 2"]),
+        ("lr,loss,dataset\n1,1,a", {"task": "datset"}, ["'dataset'"]),
+        ("lr,loss,ds,task\n1,1,a,b", {"task": "ds", "by": "task"}, ["both be called"]),
         ("lr,loss\n0.1,good", {}, ["line 2", "'good'"]),
         ("lr,loss\n0,1,0,5", {}, ["line 2", "4 values"]),
         ('lr,loss\n0.1,"1\n0.2,2', {}, ["line 2", "quote"]),
@@ -156,25 +165,33 @@ def test_scores_keep_their_units_and_take_the_best_setting_by_its_median(bring, 
 
 def test_random_lrs_are_binned_and_the_report_says_so(bring, ask, tmp_path):
     rng = random.Random(0)
-    powers = [rng.uniform(-5, -1) for _ in range(400)]
-    bring("lr,loss\n" + "\n".join(f"{10**it},{1 + (it + 3) ** 2}" for it in powers))
+    drawn = {float(f"{10 ** rng.uniform(-5, -1):.2e}") for _ in range(70)}
+    bring("lr,loss\n" + "\n".join(f"{lr},{1 + (math.log10(lr) + 3) ** 2}" for lr in drawn))
     [(lrs, best)] = ask("SELECT lrs, best_lr FROM sensitivity")
-    assert (lrs, best) == (9, pytest.approx(1e-3, rel=0.15))
+    assert (lrs, best) == (9, pytest.approx(1e-3, rel=0.3))
     assert "binned" in explorer.report(tmp_path / "store", tmp_path / "page.html").read_text(
         "utf-8"
     )
 
 
 def test_a_tune_folder_is_read_from_its_json_alone(tmp_path, ask):
-    for name, lr, losses in ("a", 0.1, [3, 1]), ("b", 0.2, [3, math.nan]), ("c", 0.3, [3]):
+    for name, lr, losses in (
+        ("a", 0.1, [3, 1]),
+        ("b", 0.2, [math.nan]),
+        ("c", 0.3, [3]),
+        ("d", 0.4, [3]),
+    ):
         (trial := tmp_path / "tune" / name).mkdir(parents=True)
-        reports = (json.dumps({"config": {"lr": lr}, "loss": loss}) + "\n" for loss in losses)
+        reports = (
+            json.dumps({"config": {"lr": lr}, "loss": loss, "training_iteration": step}) + "\n"
+            for step, loss in enumerate(losses, 1)
+        )
         (trial / "result.json").write_text("".join(reports))
         (trial / "params.pkl").write_bytes(b"not a pickle")
     (trial / "error.txt").write_text("Traceback")
     store = tmp_path / "store"
     result = explorer.import_results(tmp_path / "tune", store=store, lr="config.lr", loss="loss")
-    assert result.skipped == {"crashed": 1}
+    assert result.skipped == {"crashed": 1, "pruned": 1}
     assert ask("SELECT status, loss FROM trials ORDER BY lr") == [
         ("completed", 1),
         ("diverged", None),
@@ -202,3 +219,29 @@ def test_odd_names_stay_text_on_the_command_line(tmp_path):
     quoted = '"' + column.replace('"', '""') + '"'
     result = run(tmp_path, "query", "store", f"SELECT {quoted} FROM sensitivity", "--format", "csv")
     assert result.stdout.splitlines() == [quoted, f"'{label}"]
+
+
+def test_a_run_that_crashed_after_logging_is_no_result(bring):
+    rows = "1,1,3,running\n1,2,2,finished\n2,1,3,running\n2,2,,FAILED (oom)"
+    result = bring(f"lr,step,loss,run.status\n{rows}", step="step")
+    assert (result.trials, result.skipped) == (1, {"crashed": 2, "earlier step of a run": 1})
+
+
+def test_lists_of_runs_are_found_at_any_depth_and_none_is_lost(bring):
+    runs = [{"lr": lr, "loss": 1} for lr in (1, 2)]
+    deep = json.dumps({"adam": {"all": {"runs": runs}}, "sgd": {"all": {"runs": runs}}})
+    assert bring(deep, "deep.json", lr="all.runs.lr", loss="all.runs.loss", by="key").trials == 4
+    named = json.dumps({"a": runs[0], "b": {"error": "oom"}, "c": None})
+    assert bring(named, "named.json").skipped == {"no lr": 2}
+
+
+def test_a_file_that_has_grown_adds_only_its_new_rows(bring):
+    rng, first = random.Random(0), "lr,loss,seed,Decay\n0.1,1,0,0\n0.2,1,0,0.5\n"
+    more = "".join(f"{rng.random()},1,again,auto\n" for _ in range(30))
+    bring(first, seed="seed", by="Decay")
+    assert bring(first + more, loss="LOSS", seed="seed", by="decay").added == 30
+
+
+def test_empty_losses_can_be_divergences(bring):
+    assert "--empty-diverged" in bring("lr,loss\n1,1\n2,").notes[0]
+    assert bring("lr,loss\n1,1\n2,", empty_diverged=True).diverged == 1

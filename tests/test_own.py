@@ -162,6 +162,19 @@ def test_probes_measure_a_module_too(tmp_path):
     assert {"gradient", "gsc_time", "sharpness", "relative_update"} <= set(found["quantity"])
 
 
+def test_a_subclass_gets_its_memory_its_list_and_its_buffers(tmp_path, caplog):
+    architecture = {"name": own_code.Derived, "weights": [[0.5]]}
+    assert notes(caplog, tmp_path, architecture=architecture) == ""
+    assert None not in final_losses(tmp_path, architecture=architecture)
+    trial_id = explorer.query(tmp_path, "SELECT trial_id FROM trials")["trial_id"][0]
+    assert len(explorer.replay(tmp_path, trial_id).model.decay) == FIXED["memory"]
+    assert caplog.text == ""
+
+
+def test_a_forgotten_batch_first_gets_a_warning(tmp_path, caplog):
+    assert "batch_first=True" in notes(caplog, tmp_path, architecture=own_code.TimeFirst)
+
+
 def test_a_look_into_the_future_gets_a_warning(tmp_path, caplog):
     assert "Peeking looks into the future" in notes(caplog, tmp_path, architecture=own_code.Peeking)
 
@@ -177,6 +190,9 @@ def test_a_look_into_the_future_gets_a_warning(tmp_path, caplog):
         ({"optimizer": "absent.package:Step"}, ["Install"]),
         ({"optimizer": "torch.optim:LBFGS"}, ["closure"]),
         ({"task": own_code.Unsized}, ["output_size"]),
+        ({"task": own_code.Flat}, ["targets[..., None]"]),
+        ({"architecture": own_code.Masked}, ["no hook"]),
+        ({"architecture": {"name": own_code.Derived, "weight": 1}}, ["'weights'"]),
     ],
 )
 def test_a_mistake_shows_before_the_sweep(tmp_path, changes, words):
@@ -187,13 +203,17 @@ def test_a_mistake_shows_before_the_sweep(tmp_path, changes, words):
     assert not (tmp_path / "store").exists()
 
 
-def test_editing_a_file_or_what_it_imports_makes_new_curves(tmp_path):
-    (tmp_path / "parts.py").write_text(FILE.read_text())
+@pytest.mark.parametrize("home", [".", "library"])
+def test_editing_a_file_or_what_it_imports_makes_new_curves(tmp_path, monkeypatch, home):
+    (tmp_path / "library").mkdir()
+    monkeypatch.syspath_prepend(tmp_path / "library")
+    monkeypatch.delitem(sys.modules, "parts", raising=False)
+    (tmp_path / home / "parts.py").write_text(FILE.read_text())
     (tmp_path / "model.py").write_text("from parts import PlainGru as Cell\n")
     space = SPACE | {"architecture": "model.py:Cell", "training": {"steps": 2}}
     (file := tmp_path / "space.yaml").write_text(yaml.safe_dump(space))
     assert [len(sweep_inline(file, tmp_path / "store")) for _ in range(2)] == [1, 0]
-    (tmp_path / "parts.py").write_text(FILE.read_text().replace("torch.tanh", "torch.sin"))
+    (tmp_path / home / "parts.py").write_text(FILE.read_text().replace("torch.tanh", "torch.sin"))
     assert len(sweep_inline(file, tmp_path / "store")) == 1
     curves = explorer.query(tmp_path / "store", "SELECT method_label, best_loss FROM sensitivity")
     assert curves["method_label"].n_unique() == curves["best_loss"].n_unique() == 2

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,7 @@ def import_results(
     best_over: str | Sequence[str] = (),
     step: str | None = None,
     initial_loss: float | str | None = None,
+    empty_diverged: bool = False,
     name: str | None = None,
     task: str | None = None,
     bins: float | None = None,
@@ -69,6 +71,7 @@ def import_results(
         best_over: columns of which the best setting is taken at each lr.
         step: a column by which each run's last row is kept.
         initial_loss: the loss before training: a number, or a column.
+        empty_diverged: whether an empty loss stands for NaN, as pandas saves it.
         name: imports of one name share their curves; by default the file's.
         task: a column that holds the task, or a name for it; by default `name`.
         bins: bins in a decade of lr, or 0 for none; by default 2 if the lrs look random.
@@ -85,21 +88,29 @@ def import_results(
         )
     opened = Store(store)
     _ = opened.manifests  # refuses a store of a newer format
-    table = read_source(source, lr, study, encoding)
+    table = read_source(source, lr, study, encoding, keep_short=step is not None)
     if (loss := loss or next(iter(table.objectives), None)) is None:
         raise InputError(f"Give --loss, from the columns: {', '.join(table.names)}.")
-    maximize = maximize or table.objectives.get(table.names[table.index(loss, "--loss")], False)
+    loss, memory = table.spelled(loss, "--loss"), memory and table.spelled(memory, "--memory")
+    maximize = maximize or table.objectives.get(loss, False)
     name = name or table.title or Path(table.origin).resolve().stem
-    task_column = [task] if task and table.find(task) else []
+    is_column = task and (table.find(task) or get_close_matches(task, table.names, cutoff=0.85))
+    task_column = [table.spelled(task, "--task")] if task and is_column else []
     start = _as_number(initial_loss, table)
+    is_named = initial_loss is not None and start is None
     roles = Roles(
         lr, loss, memory, seed, step,
-        initial_loss=str(initial_loss) if initial_loss is not None and start is None else None,
-        by=list(dict.fromkeys([*task_column, *_columns(by, table)])),
-        best_over=_columns(best_over, table),
+        initial_loss=table.spelled(str(initial_loss), "--initial-loss") if is_named else None,
+        by=list(dict.fromkeys([*task_column, *_columns(by, table, "--by")])),
+        best_over=_columns(best_over, table, "--best-over"),
     )  # fmt: skip
-    runs = read_runs(table, roles, decimal)
+    runs = read_runs(table, roles, decimal, empty_diverged)
     frame = runs.frame if start is None else runs.frame.with_columns(initial_loss=start)
+    if bins is None:  # a file that has grown keeps its curves
+        earlier = (
+            it for it in reversed(opened.manifests) if (it.kind, it.name) == ("import", name)
+        )
+        bins = next((it.source["flags"]["bins"] for it in earlier), None)
     if bins is None:
         bins = USUAL_BINS if looks_random(frame["lr"].unique().to_numpy()) else 0
     readings: dict[str, Any] = {
@@ -109,7 +120,7 @@ def import_results(
         "import_memory": memory,
         "import_bins": float(bins) or None,
         "import_best_over": ", ".join(sorted(roles.best_over)) or None,
-        "import_initial_loss": None if initial_loss is None else str(start or initial_loss),
+        "import_initial_loss": roles.initial_loss if start is None else str(start),
     }
     options = {key: value for key, value in readings.items() if value is not None}
     rows = trial_rows(frame, roles, None if task_column else task or name, options)
@@ -118,6 +129,7 @@ def import_results(
     notes = runs.notes + _notes(roles, bins)
     curve_ids = rows["curve_id"].unique().sort().to_list()
     flags = vars(roles) | {"maximize": maximize, "initial_loss": initial_loss, "name": name}
+    flags |= {"empty_diverged": empty_diverged}
     flags |= {"task": task, "bins": bins, "study": study, "decimal": decimal, "encoding": encoding}
     manifest = Manifest(
         sweep_id=digest([table.origin, curve_ids]),
@@ -157,6 +169,8 @@ def export_optuna(store: Stores, url: str, *, where: str | None = None) -> pl.Da
     trials = read_stores(open_stores(store), read)
     if trials.is_empty():
         raise InputError("There is no trial to export. Check --where, or run a sweep first.")
+    if url == "sqlite://":
+        raise InputError("That database would live in memory. Give sqlite:///studies.db.")
     if "://" not in url or url.startswith("sqlite:///"):
         file = check_output(url.removeprefix("sqlite:///"))
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -164,11 +178,11 @@ def export_optuna(store: Stores, url: str, *, where: str | None = None) -> pl.Da
     return export_studies(trials, url)
 
 
-def _columns(given: str | Sequence[str], table: Table) -> list[str]:
+def _columns(given: str | Sequence[str], table: Table, flag: str) -> list[str]:
     """Commas separate names, unless a column has the whole text as its name."""
     texts = [given] if isinstance(given, str) else given
     names = (name for text in texts for name in ([text] if table.find(text) else text.split(",")))
-    return list(dict.fromkeys(name.strip() for name in names if name.strip()))
+    return list(dict.fromkeys(table.spelled(name.strip(), flag) for name in names if name.strip()))
 
 
 def _as_number(value: float | str | None, table: Table) -> float | None:

@@ -1,6 +1,8 @@
 """Training one stored trial again, for a close look."""
 
 import json
+import logging
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -63,6 +65,12 @@ def replay(
     from explorer.training.loop import train_and_keep
 
     record, pack = train_and_keep([trial], loaded.files, device, "auto")
+    again, stored = float(record.final_loss[0]), row["loss"]
+    if stored is not None and not math.isclose(again, stored, rel_tol=0.01):
+        logging.getLogger("explorer").warning(
+            f"The replay's loss is {again:.4g}, and the stored one {stored:.4g}. Near the edge, "
+            "rounding can do that. Otherwise something outside the trial's id has changed."
+        )
     history = rows_of([trial], record).tables["history"]
     pack.call = replace(pack.call, keep=pack.task.length)  # batch statistics for every step
     model = as_module(pack.network, *pack.for_evaluation())

@@ -21,6 +21,7 @@ class Parameter(NamedTuple):
     has_plain_default: bool
     default: Any
     is_text: bool
+    is_tuple: bool
     is_variadic: bool
 
 
@@ -121,7 +122,10 @@ class Own(Component):
             for name, value in supplied.items()
             if self.own_code.has(name) and value is not None
         }
-        return dict(self.arguments) | wanted
+        # Options are kept as tuples, but were written as lists.
+        pairs = {it.name for it in self.own_code.parameters if it.is_tuple}
+        given = {n: it if n in pairs else _listed(it) for n, it in self.arguments}
+        return given | wanted
 
     def _defaults(self) -> dict[str, Any]:
         known = self.settable(self.own_code).values()
@@ -159,6 +163,10 @@ class OwnTask(Own, Task):
 
 
 OWN: dict[str, type[Own]] = {it.kind: it for it in (OwnTask, OwnArchitecture, OwnOptimizer)}
+
+
+def _listed(value: Any) -> Any:
+    return [_listed(item) for item in value] if isinstance(value, tuple) else value
 
 
 def _typed(value: Any, default: Any, is_text: bool) -> Any:

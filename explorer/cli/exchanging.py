@@ -30,6 +30,9 @@ def import_results(
     ] = None,
     step: Annotated[str | None, _column("Keep each run's last row by this.")] = None,
     initial_loss: Annotated[str | None, _column("The loss before training.", "LOSS|COL")] = None,
+    empty_diverged: Annotated[
+        bool, Option("--empty-diverged", help="An empty loss is NaN, as pandas saves it.")
+    ] = False,
     name: Annotated[
         str | None, Option(help="Imports of one name share curves.", show_default="the file's")
     ] = None,
@@ -56,6 +59,7 @@ def import_results(
         best_over=best_over or (),
         step=step,
         initial_loss=initial_loss,
+        empty_diverged=empty_diverged,
         name=name,
         task=task,
         bins=bins,

@@ -13,7 +13,7 @@ def looks_random(lrs: np.ndarray) -> bool:
         return False
     decades = np.log10(lrs)
     is_sparse = len(lrs) <= _DENSEST_GRID * max(decades[-1] - decades[0], 1)
-    is_typed = _is_whole(lrs / 10 ** (np.floor(decades) - 2), 1e-4) & is_sparse
+    is_typed = _is_whole(lrs / 10 ** (np.floor(decades) - 1), 1e-4) & is_sparse
     is_power = _is_whole(decades * 240, 1e-3) | _is_whole(np.log2(lrs) * 4, 1e-5)
     return bool((is_typed | is_power | _is_even(decades) | _is_even(lrs)).mean() < 0.5)
 

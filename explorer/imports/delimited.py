@@ -61,13 +61,27 @@ def _rows(
     lines: Iterator[str], separator: str, origin: str, before: int
 ) -> Iterator[tuple[int, list[str]]]:
     # A last, empty line shows up a quote that is never closed, by being swallowed.
-    reader = csv.reader(itertools.chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True)
+    lines, again = itertools.tee(itertools.chain(lines, ["\n"]))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     start, line, row = before + 1, 0, [""]
     for row in reader:
         line, start = start, before + reader.line_num + 1
+        own = list(itertools.islice(again, start - line))
+        if own[1:] and not _is_well_quoted(own, separator):
+            break
         yield line, row
     if row:
         raise InputError(f"{origin}, line {line}: A quote opens here and never closes. Close it.")
+
+
+def _is_well_quoted(lines: list[str], separator: str) -> bool:
+    """Otherwise a stray quote would swallow the rows down to the next one."""
+    try:
+        return bool(
+            list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+        )
+    except csv.Error:
+        return False
 
 
 def _find_header(lines: list[str], origin: str, lr: str) -> tuple[int, str]:
@@ -80,7 +94,8 @@ def _find_header(lines: list[str], origin: str, lr: str) -> tuple[int, str]:
         raise InputError(f"{origin} is empty.")
     named = [key for key, cells in filled.items() if loosely(lr) in map(loosely, cells)]
     if named:
-        return max(named, key=lambda key: len(filled[key]))
+        first = min(named, key=lambda key: (len(filled[key]) < 2, key[0]))[0]
+        return max((key for key in named if key[0] == first), key=lambda key: len(filled[key]))
     # An unnamed index column leaves a header one cell short of its rows.
     widest = max(map(len, filled.values()))
     header = next(

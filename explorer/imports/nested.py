@@ -13,17 +13,26 @@ from explorer.errors import InputError
 from explorer.imports.table import Table, loosely, text_frame
 
 _MAX_COLUMNS = 10_000
+_NOT_TEXT = pl.Binary, pl.Duration, pl.Object
 _SPACE = re.compile(r"\s*")
 
 
 def read_json(text: str, origin: str, lr: str) -> Table:
     values = json_values(text, origin)
-    first, second = next(values, None), next(values, None)
-    if second is not None:
-        return from_records(
-            origin, "record", enumerate(itertools.chain([first, second], values), 1)
-        )
-    return from_records(origin, "record", enumerate(_records_in(first, lr), 1))
+    leading = list(itertools.islice(values, 2))
+    records = _records_in(leading[0], lr) if len(leading) == 1 else itertools.chain(leading, values)
+    if "." in lr:
+        records = (run for record in records for run in _unfolded(record, loosely(lr)))
+    return from_records(origin, "record", enumerate(records, 1))
+
+
+def _unfolded(record: Any, path: str) -> Iterable[Any]:
+    """A list on the way to the lr holds runs, and is no history."""
+    for key, value in record.items() if isinstance(record, dict) else ():
+        if path.startswith(prefix := f"{loosely(key)}.") and value:
+            items, rest = value if isinstance(value, list) else [value], path.removeprefix(prefix)
+            return (record | {key: run} for item in items for run in _unfolded(item, rest))
+    return [record]
 
 
 def json_values(text: str, origin: str) -> Iterator[Any]:
@@ -35,7 +44,7 @@ def json_values(text: str, origin: str) -> Iterator[Any]:
         except json.JSONDecodeError as error:
             raise InputError(
                 f"{origin}, line {error.lineno}, character {error.colno}: This is not valid JSON: "
-                f"{error.msg}. If the file was cut short, remove its last record."
+                f"{error.msg}. Correct it or, if the file ends here, remove that record."
             ) from None
         except RecursionError:
             raise InputError(f"{origin} nests too deeply to be a table of runs.") from None
@@ -61,16 +70,16 @@ def _records_in(document: Any, lr: str) -> Iterable[Any]:
         return (dict(zip(map(str, nested["columns"]), row, strict=False)) for row in nested["data"])
     # Under names, which become the column `key`.
     groups = {key: it if isinstance(it, list) else [it] for key, it in nested.items()}
-    if runs := {key: group for key, group in groups.items() if any(map(has_lr, group))}:
-        return (
-            {"key": key} | run if isinstance(run, dict) else run
-            for key in runs
-            for run in runs[key]
-        )
-    for key, group in groups.items():
-        if isinstance(nested[key], list) and has_lr({key: group[0]}):
-            return ({key: run} for run in group)
-    return [document]
+    runs = {key: group for key, group in groups.items() if any(map(has_lr, group))}
+    if any(isinstance(nested[key], dict) for key in runs):  # so that one with no lr is counted
+        runs = {
+            key: groups.get(key, [{}]) for key, it in document.items() if key in groups or not it
+        }
+    if not runs:
+        return [document]
+    return (
+        {"key": key} | run if isinstance(run, dict) else run for key in runs for run in runs[key]
+    )
 
 
 def flattened(record: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
@@ -126,7 +135,7 @@ def _as_text(name: str, column: pl.Series) -> Iterator[tuple[str, pl.Series]]:
             yield from _as_text(f"{name}.{field.name}", field)
     elif isinstance(column.dtype, pl.List) and column.dtype.inner.is_nested():
         yield from _as_text(name, column.list.last())
-    elif isinstance(column.dtype, pl.List):
+    elif isinstance(column.dtype, pl.List) and column.dtype.inner not in _NOT_TEXT:
         yield (
             name,
             "["
@@ -135,5 +144,5 @@ def _as_text(name: str, column: pl.Series) -> Iterator[tuple[str, pl.Series]]:
             .list.join(", ")
             + "]",
         )
-    elif column.dtype not in (pl.Binary, pl.Duration, pl.Object):
+    elif column.dtype not in (pl.List, *_NOT_TEXT):
         yield name, column.cast(pl.String)

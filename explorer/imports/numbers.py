@@ -16,23 +16,25 @@ _GROUPED = r"^[+-]?[1-9]\d{0,2}(MARK\d{3})+([^\dMARK].*)?$"
 class Numbers:
     """Reads the columns of one table, with the decimal mark that its `numeric` columns show."""
 
-    def __init__(self, table: Table, numeric: Sequence[int], decimal: str | None) -> None:
+    def __init__(self, table: Table, numeric: Sequence[int], lr: int, decimal: str | None) -> None:
         if decimal not in (None, ".", ","):
             raise InputError(f"--decimal is {decimal!r}. Give . or ,")
         self._table = table
-        self._tidy = {index: _tidied(table.text(index)) for index in numeric}
+        self._tidy = {i: _tidied(table.text(i), last_of_list=i != lr) for i in numeric}
         clear = (
             pl.concat(self._tidy.values()).unique().to_frame().filter(~_VALUE.str.contains(_EITHER))
         )
         shown = {mark for mark in ".," if clear.select(_is_decimal(mark).any()).item()}
-        self._decimal = decimal or (shown.pop() if len(shown) == 1 else None)
-        self._is_mixed = len(shown) == 2
+        self._decimal = decimal or (min(shown) if len(shown) == 1 else None)
+        self._shown, self._is_told = shown, decimal is not None
 
-    def required(self, index: int) -> pl.Series:
-        """A column of numbers and blanks."""
+    def required(self, index: int, is_count: bool) -> pl.Series:
+        """A column of numbers and blanks. Only a count has thousands without being told so."""
         text = self._tidy[index]
-        unsure = text.str.contains(_EITHER) & (text.str.contains(",") | self._is_mixed)
-        if self._decimal is None and unsure.any():
+        sure = "" if len(self._shown) == 2 else ".," if is_count and self._shown else self._decimal
+        doubted = [mark for mark in ".," if mark not in ("." if sure is None else sure)]
+        unsure = text.str.contains(_EITHER) & text.str.contains(f"[_{''.join(doubted)}]")
+        if unsure.any() and not self._is_told:
             raise self._refusal(
                 index,
                 unsure,
@@ -52,7 +54,8 @@ class Numbers:
         if not distinct.cast(pl.Int64, strict=False).has_nulls():
             return text.cast(pl.Int64)
         values = self._parsed(_tidied(distinct, last_of_list=False))
-        if values.has_nulls() or not values.is_finite().all():
+        is_list = self._decimal != "," and distinct.str.contains(r"^[1-9]\d*,\d{3}").any()
+        if is_list or values.has_nulls() or not values.is_finite().all():
             return text.str.normalize("NFC")
         is_whole = ((values == values.round()) & (values.abs() < 2**53)).all()
         values = values.cast(pl.Int64) if is_whole else values.round_sig_figs(10)

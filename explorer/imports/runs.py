@@ -1,6 +1,7 @@
 """From a table's rows to one row for each run. Every row that is left out is counted."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,12 +13,13 @@ from explorer.imports.numbers import Numbers
 from explorer.imports.table import Table
 from explorer.words import counted
 
-_STATE_COLUMNS = ("state", "status")
+_STATE_COLUMN = re.compile(r"(.*[._/ ])?(state|status)", re.IGNORECASE)
 _UNFINISHED = {
-    "pruned": ("pruned",),
+    "pruned": ("pruned", "early_stopped"),
     "crashed": (
         *("crashed", "fail", "failed", "error", "errored", "killed", "preempted"),
         *("cancelled", "canceled", "aborted", "interrupted", "timeout", "oom"),
+        *("abandoned", "out_of_memory"),
     ),
     "unfinished": ("running", "waiting", "pending", "paused", "queued", "scheduled"),
 }
@@ -52,7 +54,7 @@ class Runs:
         self.frame = kept
 
 
-def read_runs(table: Table, roles: Roles, decimal: str | None) -> Runs:
+def read_runs(table: Table, roles: Roles, decimal: str | None, empty_diverged: bool) -> Runs:
     places = _places(table, roles)
     numeric = {
         role: places[role]
@@ -67,10 +69,12 @@ def read_runs(table: Table, roles: Roles, decimal: str | None) -> Runs:
                 f"--{role.replace('_', '-')}: The column {table.names[index]!r} of {table.origin} "
                 "is empty in every row. Name another, or export the runs again with it filled."
             )
-    numbers = Numbers(table, list(numeric.values()), decimal)
+    numbers = Numbers(table, list(numeric.values()), places["lr"], decimal)
     frame = pl.DataFrame(
         {
-            role: (numbers.required if role in numeric else numbers.typed)(i)
+            role: numbers.required(i, role in ("memory", "step"))
+            if role in numeric
+            else numbers.typed(i)
             for role, i in places.items()
         }
     ).with_row_index("row")
@@ -83,12 +87,19 @@ def read_runs(table: Table, roles: Roles, decimal: str | None) -> Runs:
         seed=_seeds(frame["seed"]) if "seed" in places else pl.lit(None, pl.Int64),
         state=_states(table),
     ).with_columns(pl.col("lr", "memory").round_sig_figs(10))
-    runs = Runs(frame, Counter(table.skipped))
-    _skip_unusable(runs, places)
     key = [role for role in frame.columns if role not in ("row", "loss", "initial_loss", "state")]
+    run = [role for role in key if role != "step"]
+    if "step" in places:  # how a run ended is in its last row
+        frame = frame.with_columns(
+            pl.col("state").sort_by("step", nulls_last=True).last().over(run)
+        )
+    if empty_diverged:
+        frame = frame.with_columns(pl.col("loss").fill_null(float("nan")))
+    runs = Runs(frame, Counter(table.skipped), list(table.notes))
+    _skip_unusable(runs, places)
     _refuse_repeats(runs, table, key, places)
     if "step" in places:
-        _keep_last_steps(runs, [role for role in key if role != "step"])
+        _keep_last_steps(runs, run, table)
     if runs.frame.is_empty():
         causes = ", ".join(f"{cause} ({count:,})" for cause, count in runs.skipped.items())
         raise InputError(f"No row of {table.origin} is a result: {causes}.")
@@ -123,15 +134,16 @@ def _seeds(values: pl.Series) -> pl.Series:
     text = values.cast(pl.String)
     names = text.drop_nulls().unique()
     hashes = [int.from_bytes(hashlib.sha256(name.encode()).digest()[:6]) for name in names]
-    return text.replace_strict(names, hashes, default=None, return_dtype=pl.Int64)
+    hashed = text.replace_strict(names, hashes, default=None, return_dtype=pl.Int64)
+    return text.cast(pl.Int64, strict=False).fill_null(hashed)
 
 
 def _states(table: Table) -> pl.Expr:
     known = ["diverged", *(state for states in _UNFINISHED.values() for state in states)]
     columns = [
-        pl.lit(table.text(index).str.to_lowercase().str.strip_prefix("trialstate."))
-        for name in _STATE_COLUMNS
-        for index in table.find(name)
+        pl.lit(table.text(index).str.to_lowercase().str.extract(r"^(?:\w+\.)?(\w+)"))
+        for index, name in enumerate(table.names)
+        if _STATE_COLUMN.fullmatch(name)
     ]
     return pl.coalesce(
         *(pl.when(it.is_in(known)).then(it) for it in columns), pl.lit(None, pl.String)
@@ -149,6 +161,11 @@ def _skip_unusable(runs: Runs, places: dict[str, int]) -> None:
     runs.skip(lr.is_null(), "no lr")
     runs.skip(~lr.is_finite() | (lr <= 0), "lr not above 0")
     runs.skip(loss.is_null(), "no loss")
+    if runs.skipped["no loss"]:
+        runs.notes.append(
+            "pandas saves NaN as an empty cell. If the runs with no loss diverged, import again "
+            "with --empty-diverged."
+        )
     for role in {"memory", "step"} & set(places):
         runs.skip(~pl.col(role).is_finite().fill_null(False), f"no {role}")
 
@@ -187,11 +204,17 @@ def _refuse_repeats(runs: Runs, table: Table, key: list[str], places: dict[str, 
     )
 
 
-def _keep_last_steps(runs: Runs, run: list[str]) -> None:
-    step = pl.col("step")
+def _keep_last_steps(runs: Runs, run: list[str], table: Table) -> None:
+    step, rows = pl.col("step"), runs.frame.height
     runs.skip(step < step.max().over(run), "earlier step of a run")
     curve = [role for role in run if role == "memory" or role.startswith("by_")]
     short = runs.frame.filter(step < step.max().over(curve), pl.col("loss").is_not_nan()).height
+    # Ray Tune's reader has kept the last rows already.
+    if table.unit != "trial" and 2 * runs.frame.height > rows and 2 * short > runs.frame.height:
+        raise InputError(
+            f"--step: Most lrs of {table.origin} stand at one step only. If the lr follows a "
+            "schedule, give --lr the column of its peak. If each row is a whole run, drop --step."
+        )
     if short:
         runs.notes.append(
             f"{counted(short, 'run')} ended at an earlier step than others of the same curve, and "

@@ -22,7 +22,9 @@ _PACKED = {
 }
 
 
-def read_source(source: str | Path, lr: str, study: str | None, encoding: str | None) -> Table:
+def read_source(
+    source: str | Path, lr: str, study: str | None, encoding: str | None, keep_short: bool
+) -> Table:
     location = str(source).removeprefix("sqlite:///")
     if location.startswith(_DATABASES) and "://" in location:
         return _read_optuna(location, study)
@@ -30,7 +32,11 @@ def read_source(source: str | Path, lr: str, study: str | None, encoding: str | 
         raise InputError(f"Cannot import from {without_credentials(location)}. Download it first.")
     path = user_path(location)
     try:
-        return read_tune(path) if path.is_dir() else _read_file(path, lr, study, encoding)
+        return (
+            read_tune(path, keep_short) if path.is_dir() else _read_file(path, lr, study, encoding)
+        )
+    except UnicodeEncodeError as error:
+        raise InputError(f"{path} has a broken character in {error.object[:60]!r}.") from None
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
 
@@ -60,7 +66,7 @@ def _read_file(file: Path, lr: str, study: str | None, encoding: str | None) -> 
         ) from None
     except LookupError:
         raise InputError(f"There is no --encoding {encoding!r}. Try cp1252 or utf-16.") from None
-    reader = read_json if file.suffix.lower() in _JSON else read_delimited
+    reader = read_json if file.suffix.lower() in _JSON or text.startswith('{"') else read_delimited
     return reader(text, str(file), lr)
 
 

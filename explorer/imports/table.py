@@ -25,6 +25,7 @@ class Table:
     places: pl.Series
     # Rows that the reader left out, by cause.
     skipped: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
     # What the source itself knows: its objectives' columns, each with whether it is maximised.
     objectives: dict[str, bool] = field(default_factory=dict)
     title: str | None = None
@@ -43,6 +44,10 @@ class Table:
                 f"{flag}: {self.origin} has {len(found)} columns called {name!r}. Keep just one."
             )
         return found[0]
+
+    def spelled(self, name: str, flag: str) -> str:
+        """The column's name as the source has it."""
+        return self.names[self.index(name, flag)]
 
     def text(self, index: int) -> pl.Series:
         """A column without stray spaces, and with null for a blank."""

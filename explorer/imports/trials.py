@@ -12,6 +12,7 @@ from explorer.analysis.labels import LABELS
 from explorer.analysis.settings import COSMETIC, NAMES
 from explorer.errors import InputError
 from explorer.imports.runs import Roles
+from explorer.imports.table import loosely
 from explorer.space.trial import digest
 from explorer.store.schema import SCHEMAS
 
@@ -51,6 +52,9 @@ def trial_rows(
             "Leave out a column that differs for every run."
         )
     names = list(roles.by) if task else ["task", *roles.by[1:]]
+    shown = [it if it in NAMES else column_name(it) for it in (*names, *roles.best_over)]
+    if twice := [name for name in shown if shown.count(name) > 1]:
+        raise InputError(f"Two columns would both be called {twice[0]!r} here. Rename one.")
     described = [
         _curve({"task": task} | dict(zip(names, values, strict=True)), memory, options)
         for *values, memory in curves.iter_rows()
@@ -81,7 +85,10 @@ def _curve(by: dict[str, Any], memory: float | None, shared: dict[str, Any]) -> 
     names = {kind: None if by.get(kind) is None else str(by[kind]) for kind in NAMES}
     names["task"] = names["task"] or "unnamed"
     options = {column_name(name): value for name, value in by.items() if name not in NAMES} | shared
-    landscape_id = digest([names, {name: _plain(value) for name, value in options.items()}])
+    # As text, since one word in a column makes text of its numbers.
+    texts = {name: str(_plain(value)) for name, value in options.items()}
+    texts |= {name: loosely(texts[name]) for name in shared}  # these hold columns' names
+    landscape_id = digest([names, {loosely(name): text for name, text in texts.items()}])
     return names | {
         "curve_id": digest({"landscape": landscape_id, "memory": memory}),
         "landscape_id": landscape_id,

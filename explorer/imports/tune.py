@@ -1,6 +1,7 @@
 """A Ray Tune experiment folder. Only its JSON is read: a pickle could run anything."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,8 +11,10 @@ from explorer.errors import InputError
 from explorer.imports.nested import from_records, json_values
 from explorer.imports.table import Table
 
+_ITERATION = "training_iteration"
 
-def read_tune(folder: Path) -> Table:
+
+def read_tune(folder: Path, keep_short: bool) -> Table:
     files = [*folder.rglob("result.json"), *folder.rglob("params.json")]
     trials = sorted({file.parent for file in files})
     if not trials:
@@ -20,8 +23,25 @@ def read_tune(folder: Path) -> Table:
             "the experiment's folder, or one file."
         )
     states = dict(pair for parent in {it.parent for it in trials} for pair in _states(parent))
-    runs = ((it.name, _last_report(it, states.get(it))) for it in trials)
-    return from_records(str(folder), "trial", runs)
+    runs = [(it.name, _last_report(it, states.get(it))) for it in trials]
+    # Tune records a trial that its scheduler stopped as it does one that finished.
+    longest = max(run.get(_ITERATION, 0) for _, run in runs)
+    short = [
+        run
+        for _, run in runs
+        if run.get(_ITERATION, longest) < longest
+        and run.get("state", "TERMINATED") == "TERMINATED"
+        and all(math.isfinite(value) for value in run.values() if isinstance(value, float))
+    ]
+    for run in [] if keep_short else short:
+        run["state"] = "pruned"
+    table = from_records(str(folder), "trial", runs)
+    if short and not keep_short:
+        table.notes.append(
+            f"Trials that ended before iteration {longest} are taken for pruned. To keep them, "
+            f"give --step {_ITERATION}."
+        )
+    return table
 
 
 def _last_report(trial: Path, state: str | None) -> dict[str, Any]:
@@ -30,7 +50,8 @@ def _last_report(trial: Path, state: str | None) -> dict[str, Any]:
         for name in ("params.json", "result.json"):
             text = (trial / name).read_text("utf-8") if (trial / name).is_file() else ""
             for report in json_values(text, name):
-                run |= {"config": report} if name == "params.json" else report
+                known = {"config": run.get("config")}
+                run = {"config": report} if name == "params.json" else known | report
     except InputError:
         state = "crashed"  # in the middle of a line
     # Tune leaves the error of a trial that it then restored, so its own record comes first.

@@ -2,8 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -48,10 +48,13 @@ class OwnNetwork(Network):
                 raise InputError(f"{self._name} is no torch.nn.Module. Make it a subclass of one.")
             if any(map(nn.parameter.is_lazy, module.parameters())):
                 module.eval()(torch.zeros(2, task.length, task.input_size))
-        self._tensors = dict(module.named_parameters()) | dict(module.named_buffers())
-        self._buffers = [name for name, _ in module.named_buffers()]
+        named = (*module.named_parameters(), *module.named_buffers())
+        self._tensors = {name: tensor for name, tensor in named if tensor.numel()}
+        self._buffers = [name for name, it in module.named_buffers() if it.numel()]
         shapes = {name: tuple(_real(it).shape) or (1,) for name, it in self._tensors.items()}
-        trained = [name for name, it in module.named_parameters() if it.requires_grad]
+        trained = [
+            name for name, it in module.named_parameters() if it.requires_grad and it.numel()
+        ]
         if not trained:
             raise InputError(
                 f"{self._name} has nothing to train. Keep its weights in torch.nn.Parameter, and "
@@ -71,15 +74,21 @@ class OwnNetwork(Network):
         call.note("model/input", inputs)
         tensors = {name: self._as_given(name, values) for name, values in weights.items()}
         sequences = inputs.transpose(1, 2).clone(memory_format=torch.contiguous_format)
-        self.module.train(call.training)
-        self._steps += call.training
-        rng = stream(self._seed, "module", self._steps * call.training)
-        with torch_seeded(drawn(rng), inputs.device):
+        with self.running(call.training, inputs.device):
             outputs, buffers = self._run(tensors, sequences)
         with torch.no_grad():
             for name, values in buffers.items() if call.training else ():
                 weights[name].copy_(_real(values).reshape(weights[name].shape))
         return outputs[:, :, -call.keep :].transpose(1, 2)
+
+    @contextmanager
+    def running(self, training: bool, device: torch.device) -> Iterator[None]:
+        """Set the module's mode, and seed its next call."""
+        self.module.train(training)
+        self._steps += training
+        rng = stream(self._seed, "module", self._steps * training)
+        with all_seeded(rng), torch_seeded(drawn(rng), device):
+            yield
 
     def constrain(self, weights: Weights) -> None:
         pass
@@ -124,7 +133,7 @@ class OwnNetwork(Network):
         original = self._tensors[name]
         if original.is_complex():
             values = torch.complex(values[..., 0], values[..., 1])
-        elif not original.is_floating_point():
+        elif original.dtype != torch.float32:  # probes turn that one into float64
             values = values.to(original.dtype)
         values = values.reshape(len(values), *original.shape)
         return values.clone() if name in self._buffers else values

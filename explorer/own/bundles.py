@@ -44,8 +44,21 @@ def file_of(module: str, root: Path) -> Path | None:
     return next((f for f in (stem / "__init__.py", Path(f"{stem}.py")) if f.is_file()), None)
 
 
+def root_of(top: str) -> Path | None:
+    """The folder that Python would import a package of the user's own from."""
+    try:
+        spec = importlib.util.find_spec(top)
+    except (ImportError, ValueError):
+        return None
+    file = getattr(sys.modules.get(top), "__file__", None) or (spec and spec.origin)
+    homes = [*([file] if file else []), *((spec and spec.submodule_search_locations) or ())]
+    if not homes or top in RESERVED or is_installed(homes[0]):
+        return None
+    return Path(homes[0]).parents[Path(homes[0]).name == "__init__.py"]
+
+
 def with_imports(module: str, file: Path, root: Path) -> dict[str, Source]:
-    """Return a module, and every module under `root` that it imports, directly or not."""
+    """Return a module, and all that it imports, directly or not, that is not installed."""
     sources, waiting = {}, {module: file}
     while waiting:
         name, path = waiting.popitem()
@@ -54,7 +67,8 @@ def with_imports(module: str, file: Path, root: Path) -> dict[str, Source]:
             parts = imported.split(".")
             for parent in (".".join(parts[: end + 1]) for end in range(len(parts))):
                 is_new = parts[0] not in RESERVED and parent not in sources
-                if is_new and (found := file_of(parent, root)):
+                homes = filter(None, [root, root_of(parts[0])]) if is_new else ()
+                if found := next(filter(None, (file_of(parent, home) for home in homes)), None):
                     waiting[parent] = found
     return sources
 
@@ -84,6 +98,8 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
         if source := self._sources.get(module.__name__):
             module.__file__ = source.path
+            if source.is_package:  # for compiled parts, and those imported by a computed name
+                module.__path__ = [str(Path(source.path).parent)]
             # So that a traceback shows these lines, whatever is on this disk.
             lines = source.text.splitlines(keepends=True)
             linecache.cache[source.path] = (len(source.text), None, lines, source.path)

@@ -17,12 +17,13 @@ import cloudpickle
 from explorer.catalog.own import Code, Parameter, is_plain
 from explorer.catalog.values import user_path
 from explorer.errors import InputError, suggest
-from explorer.own.bundles import RESERVED, Source, file_of, importable, is_installed, with_imports
+from explorer.own.bundles import RESERVED, Source, file_of, importable, root_of, with_imports
 from explorer.own.notebooks import Structure, has_no_file
 from explorer.own.tracebacks import blaming
 
 # The classes that this process has loaded, by their hash.
 _loaded: dict[str, Any] = {}
+_TEXT = str, "str", str | None, "str | None"
 
 
 class _Parcel(NamedTuple):
@@ -60,7 +61,7 @@ def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
             raise InputError(
                 f"{reference} is not a class. Name one, or a function that builds one."
             )
-        signature = inspect.signature(target).parameters.values()
+        signature = _signature(target)
     _loaded[_hash(content)] = target
     code = Code(
         source=reference,
@@ -80,6 +81,16 @@ def load(code: Code, files: Mapping[str, bytes]) -> Any:
             raise ImportError(f"This node has another version of {code.source}. Install the same.")
         _loaded[code.hash] = target
     return _loaded[code.hash]
+
+
+def _signature(target: Any) -> list[inspect.Parameter]:
+    """With what Explorer supplies, if **kwargs would hand that on to a base class."""
+    found = dict(inspect.signature(target).parameters)
+    if isinstance(target, type) and any(it.kind is it.VAR_KEYWORD for it in found.values()):
+        for base in target.__mro__[1:]:
+            inherited = inspect.signature(vars(base).get("__init__", lambda: None)).parameters
+            found |= {n: it for n, it in inherited.items() if n in {"memory", "seed"} - set(found)}
+    return list(found.values())
 
 
 def _by_name(place: str, attribute: str, folder: Path, is_imported: bool) -> _Parcel:
@@ -109,12 +120,8 @@ def _local_sources(module: str) -> dict[str, Source]:
             f"There is no module {module!r}. Install its package, or name a file, as in "
             "model.py:Class."
         )
-    file = getattr(sys.modules.get(top), "__file__", None) or spec.origin
-    homes = [*(spec.submodule_search_locations or ()), *([file] if file else [])]
-    root = Path(homes[0]).parent
-    root = root.parent if Path(homes[0]).name == "__init__.py" else root
-    found = None if top in RESERVED or is_installed(homes[0]) else file_of(module, root)
-    return with_imports(module, found, root) if found else {}
+    root = root_of(top)
+    return with_imports(module, found, root) if root and (found := file_of(module, root)) else {}
 
 
 def _by_value(target: Any) -> tuple[_Parcel, Any]:
@@ -171,7 +178,8 @@ def _parameter(found: inspect.Parameter) -> Parameter:
         is_required=not has_default and found.kind is not found.VAR_POSITIONAL,
         has_plain_default=is_known,
         default=_hashable(found.default) if is_known else None,
-        is_text=isinstance(found.default, str) or found.annotation in (str, "str"),
+        is_text=isinstance(found.default, str) or found.annotation in _TEXT,
+        is_tuple=isinstance(found.default, tuple),
         is_variadic=found.kind is found.VAR_POSITIONAL,
     )
 

@@ -71,7 +71,7 @@ class Structure:
         elif hasattr(value, "__array__") and not callable(value):
             array = value.detach().cpu().numpy() if hasattr(value, "detach") else value
             yield hashlib.sha256(pickle.dumps(array)).hexdigest()
-        elif _is_in_notebook(type(value)) or hasattr(value, "state_dict"):
+        elif _is_the_users(type(value)) or hasattr(value, "state_dict"):
             yield from (type(value), getattr(value, "__dict__", None))
         else:
             yield from (
@@ -91,6 +91,11 @@ def _is_in_notebook(target: Any) -> bool:
     file = getattr(module, "__file__", None)
     is_nested = "<" in target.__qualname__ and not (file and is_installed(file))
     return target.__module__ == "__main__" or module is None or is_nested
+
+
+def _is_the_users(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return _is_in_notebook(kind) or bool(file and not is_installed(file))
 
 
 def _names(code: CodeType) -> Iterator[str]:

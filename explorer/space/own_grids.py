@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Any
 
 from explorer.catalog.own import OWN, Code, is_plain
@@ -33,9 +34,10 @@ def read_own(
     settable = entry.settable(code)
     spelled = {fold(name): name for name in (*entry.option_names(), *settable)}
     if code.takes_any:
-        spelled = {
-            fold(str(key)): str(key) for key in options if key not in entry.supplied
-        } | spelled
+        # **kwargs would swallow a misspelling.
+        others = {fold(str(key)): str(key) for key in options if key not in entry.supplied}
+        near = {key for key in others if get_close_matches(key, spelled, cutoff=0.9)}
+        spelled = {key: name for key, name in others.items() if key not in near} | spelled
     axes = {
         spelled[key]: entries(document, value, (*place, key))
         for key, value in document.mapping(options, place, spelled, code.name).items()

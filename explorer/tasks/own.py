@@ -78,6 +78,12 @@ class OwnTask(Task):
             inputs = np.atleast_3d(inputs).astype(np.float32)
         elif inputs.ndim != 2:
             raise self._refusal(f"{given}. Inputs are (count, time, input_size)")
+        is_either = targets.shape == inputs.shape[:2] and targets.dtype.kind == "f"
+        if is_either and inputs.shape[1] > 1 and not hasattr(self._own, "output_size"):
+            raise self._refusal(
+                f"{given}. For an answer at each step, return targets[..., None]; for one wide "
+                "answer at the end, set `output_size`"
+            )
         # An answer with no time axis is due at the last step.
         rank = 3 if targets.dtype.kind == "f" else 2
         targets = targets.reshape(

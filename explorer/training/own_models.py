@@ -1,4 +1,4 @@
-"""What one tiny batch shows of a user's module: whether it packs, costs, and looks ahead."""
+"""What one tiny batch shows of a user's module: whether it packs, its cost, and its mistakes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -63,17 +63,48 @@ def looks_ahead(curve: Curve, files: Mapping[str, bytes]) -> bool:
     return False
 
 
+def mixes_sequences(curve: Curve, files: Mapping[str, bytes]) -> bool:
+    """Whether, in evaluation, one sequence of a batch changes the others' outputs."""
+    sample = _Sample(curve, files)
+    changed = sample.inputs.clone()
+    changed[:, :, 1] = 1 - 2 * changed[:, :, 1]
+    a, b = (sample.run([0], [False], it)[0].detach() for it in (sample.inputs, changed))
+    return bool((a - b)[:, :, ::2].abs().max() > 1e-4 * a.abs().max())
+
+
+def differs_from_plain_torch(curve: Curve, files: Mapping[str, bytes]) -> bool:
+    """Whether two calls and a backward pass give other numbers on the module's own weights."""
+    sample = _Sample(curve, files, nudge=0)
+    *ours, _ = sample.run([0], [True, True], sample.inputs)
+    network, outputs = sample.network, []
+    for _ in range(2):
+        with network.running(True, sample.inputs.device):
+            outputs.append(network.module(sample.inputs[0].transpose(0, 1).clone()).transpose(0, 1))
+    weights = [network.module.get_parameter(name) for name in network.layout.shapes]
+    found = torch.autograd.grad(outputs[1].square().sum(), weights, materialize_grads=True)
+    pieces = (torch.view_as_real(it.resolve_conj()) if it.is_complex() else it for it in found)
+    return _differ(ours, [*outputs, torch.cat([piece.flatten() for piece in pieces])])
+
+
+def _differ(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> bool:
+    for pair in zip(actual, expected, strict=True):
+        a, b = (it.detach().double().nan_to_num(0, 0, 0).flatten() for it in pair)
+        if (a - b).norm() > _TOLERANCE * b.norm():
+            return True
+    return False
+
+
 class _Sample:
     """Two trials' weights, each a little off the initial ones, which may hold zeros."""
 
-    def __init__(self, curve: Curve, files: Mapping[str, bytes]) -> None:
+    def __init__(self, curve: Curve, files: Mapping[str, bytes], nudge: float = 1) -> None:
         assert isinstance(curve.architecture, OwnArchitecture)
         task = build_task(curve.resolved().task, curve.memory, 0, files)
         self._arguments = curve.architecture, task, curve.memory, 0, files
         self.network = OwnNetwork(*self._arguments)
         trained, frozen = (torch.from_numpy(row).float() for row in self.network.initialize(0))
         generator = torch.Generator().manual_seed(0)
-        nudges = torch.randn(2, len(trained), generator=generator)
+        nudges = nudge * torch.randn(2, len(trained), generator=generator)
         self._trained = trained * (1 + 1e-3 * nudges) + 1e-2 * nudges * (trained == 0)
         self._frozen = frozen.expand(2, -1)
         self.inputs = torch.rand(1, task.length, _BATCH, task.input_size, generator=generator)
@@ -85,7 +116,8 @@ class _Sample:
         weights = network.layout.unpack(trained) | network.frozen.unpack(frozen)
         call = Call(reference, inputs.shape[1])
         outputs = [network(weights, inputs, replace(call, training=mode)) for mode in modes]
-        return [*outputs, *torch.autograd.grad(outputs[0].square().sum(), trained), frozen]
+        last = outputs[min(len(outputs) - 1, 1)]
+        return [*outputs, *torch.autograd.grad(last.square().sum(), trained), frozen]
 
     def obstacle(self) -> str | None:
         modes = True, True, False
@@ -96,11 +128,8 @@ class _Sample:
             return (
                 "torch.func.vmap cannot run it: " + str(error).split(". ")[0].splitlines()[0][:120]
             )
-        for together, *each in zip(packed, *alone, strict=True):
-            a, b = (it.detach().double().nan_to_num(0, 0, 0) for it in (together, torch.cat(each)))
-            if (a - b).norm() > _TOLERANCE * b.norm():
-                return "under torch.func.vmap it gives other numbers"
-        return None
+        each = [torch.cat(pair) for pair in zip(*alone, strict=True)]
+        return "under torch.func.vmap it gives other numbers" if _differ(packed, each) else None
 
     def kept(self) -> tuple[int, int]:
         sizes: list[int] = []
