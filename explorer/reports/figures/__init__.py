@@ -14,12 +14,11 @@ from explorer.reports.figures import (
     loss_curves,
     probes,
     scaling,
-    style,
 )
 from explorer.reports.limits import evenly, within_limits
 from explorer.reports.sections import Landscape, Section, sections
 
-_MOST_PANELS = 6
+_MOST_PANELS, _MOST_LINES = 6, 8
 _log = logging.getLogger("explorer")
 
 
@@ -56,8 +55,8 @@ def figures(section: Section, tables: Tables) -> dict[str, alt.TopLevelMixin]:
 
 
 def _groups(section: Section) -> dict[str, list[Landscape]]:
-    """Methods to lay side by side: each architecture's, and all, a paletteful at a time."""
-    every, size = section.landscapes, style.PALETTE_SIZE
+    """Methods to lay side by side: each architecture's, and all, a few at a time."""
+    every, size = section.landscapes, _MOST_LINES
     if len(every) == 1 and not section.is_flat:
         return {}
     by_architecture = defaultdict(list)

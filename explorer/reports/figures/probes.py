@@ -2,8 +2,9 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import altair as alt
@@ -77,6 +78,11 @@ def draw_all(section: Section) -> dict[str, alt.TopLevelMixin]:
 
 
 def _draw(section: Section, quantity: Quantity) -> alt.TopLevelMixin:
+    readings = (row for curve in section.curves for row in curve.probes.get(quantity.name, ()))
+    if quantity.lines == "part" and len({row["part"] for row in readings}) == 1:
+        quantity = replace(quantity, lines="method")
+    if quantity.lines != "edge":
+        section = _without_repeats(section, quantity)
     rows = {it.method: list(_rows(it, quantity)) for it in section.landscapes}
     every = [row for own in rows.values() for row in own]
     values = [row["value"] for row in every if row["value"] is not None]
@@ -96,6 +102,24 @@ def _draw(section: Section, quantity: Quantity) -> alt.TopLevelMixin:
             style.legend_lines(list(rows))
         )
     )
+
+
+def _without_repeats(section: Section, quantity: Quantity) -> Section:
+    """Before training, an architecture's optimizers all have the same values."""
+    alike: dict[Any, list[Landscape]] = {}
+    for landscape in section.landscapes:
+        values = tuple((row["x"], row["value"]) for row in _rows(landscape, quantity))
+        alike.setdefault((landscape.measures["architecture_label"], values), []).append(landscape)
+    variants = Counter(label for label, _ in alike)
+    merged = [
+        replace(own[0], method=label if own[1:] and variants[label] == 1 else _joined(own))
+        for (label, _), own in alike.items()
+    ]
+    return replace(section, landscapes=merged)
+
+
+def _joined(landscapes: list[Landscape]) -> str:
+    return " = ".join(it.method for it in landscapes)
 
 
 def _rows(landscape: Landscape, quantity: Quantity) -> Iterator[Row]:

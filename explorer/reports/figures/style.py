@@ -12,20 +12,22 @@ MUTED = "#59636e"
 FONT = "system-ui, 'Segoe UI', Helvetica, Arial, 'Liberation Sans', sans-serif"
 CROSS = "M-1,-1L1,1M-1,1L1,-1"
 
-# The colour-blind-safe set of Okabe and Ito, with a wine red for its faint yellow.
-_COLOURS = "#0072b2", "#56b4e9", "#d55e00", "#e69f00", "#009e73", "#222222", "#cc79a7", "#882255"
+# The colour-blind-safe set of Okabe and Ito, less its faint yellow, and five of Paul Tol's.
+_COLOURS = (
+    *("#0072b2", "#56b4e9", "#d55e00", "#e69f00", "#009e73", "#222222", "#cc79a7"),
+    *("#882255", "#999933", "#332288", "#44aa99", "#888888"),
+)
 _DASHES = [1, 0], [7, 3], [2, 2], [8, 3, 2, 3], [14, 4]
 _LEGEND_CHARACTERS = 70
-PALETTE_SIZE = len(_COLOURS)
 
 
 def method_colour(hue: int) -> str:
-    return _COLOURS[hue % PALETTE_SIZE]
+    return _COLOURS[hue % len(_COLOURS)]
 
 
 def method_dash(hue: int) -> list[int]:
-    """Past eight, colours cannot be told apart, so they repeat with another dash."""
-    return _DASHES[hue // PALETTE_SIZE % len(_DASHES)]
+    """Past twelve, colours cannot be told apart, so they repeat with another dash."""
+    return _DASHES[hue // len(_COLOURS) % len(_DASHES)]
 
 
 def inline(rows: list[Row]) -> Any:
@@ -33,7 +35,7 @@ def inline(rows: list[Row]) -> Any:
 
     Nothing cleans them, so every number in them must be finite.
     """
-    return {"values": rows}
+    return {"values": tuple(rows)}  # a list would be copied, row by row, at each step of building
 
 
 def layer(name: str) -> alt.Chart:
