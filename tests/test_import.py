@@ -106,6 +106,23 @@ def test_a_refusal_names_the_cause_and_writes_nothing(bring, tmp_path, content, 
     assert not (tmp_path / "store").exists()
 
 
+@pytest.mark.parametrize("mark", ".,")
+def test_numbers_of_every_length_and_notation_are_read_as_written(bring, ask, mark):
+    rng = random.Random(0)
+    written = [
+        f"{10 ** rng.uniform(-3, 3):.{digits}{form}}"
+        for digits in range(1, 8)
+        for form in "eEf%"
+        for _ in range(12)
+    ]
+    rows = [f"{lr};{text.replace('.', mark)}" for lr, text in enumerate(written, 1)]
+    bring("\n".join(["lr;loss", *rows]))
+    expected = [float(text.rstrip("%")) / (100 if "%" in text else 1) for text in written]
+    assert sorted(loss for (loss,) in ask("SELECT loss FROM trials")) == pytest.approx(
+        sorted(expected), rel=1e-9
+    )
+
+
 def test_the_flag_settles_an_ambiguous_number(bring, ask):
     bring("lr;loss\n1;1,024", decimal=",", name="a")
     bring("lr;loss\n1;1,024", decimal=".", name="b")

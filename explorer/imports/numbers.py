@@ -10,7 +10,8 @@ from explorer.imports.table import Table
 _VALUE = pl.first()
 # Either mark could be the decimal one here.
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
-_GROUPED = r"^[+-]?[1-9]\d{0,2}(MARK\d{3})+([^\dMARK].*)?$"
+# Only a decimal part may follow thousands: 2.154e-05 and 12.345% have none.
+_GROUPED = r"^[+-]?[1-9]\d{0,2}(MARK\d{3})+(OTHER.*)?$"
 
 
 class Numbers:
@@ -98,7 +99,8 @@ def _tidied(text: pl.Series, last_of_list: bool = True) -> pl.Series:
 
 
 def _is_grouped(mark: str) -> pl.Expr:
-    return _VALUE.str.contains(_GROUPED.replace("MARK", f"[{mark}]"))
+    other = ".,".replace(mark, "")
+    return _VALUE.str.contains(_GROUPED.replace("MARK", f"[{mark}]").replace("OTHER", f"[{other}]"))
 
 
 def _is_decimal(mark: str) -> pl.Expr:
