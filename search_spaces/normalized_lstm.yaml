@@ -1,6 +1,5 @@
-# The Normalized LSTM (Laurent, Ballas & Vincent 2017) beside its four rivals, at the three sets of
-# gains that the paper uses or discusses. It reads corpus.txt: any text will do, and
-# reports/README.md says how to make ours.
+# The Normalized LSTM (Laurent, Ballas & Vincent 2017) beside its four rivals, at three sets of
+# gains. It reads corpus.txt: any text will do, and reports/README.md says how to make ours.
 name: normalized_lstm
 task:
   - {name: text, path: corpus.txt, vocabulary: 64}

@@ -4,8 +4,12 @@ import math
 
 import pytest
 
-from explorer.reports.findings import findings, parts, survival
+from explorer.reports.findings import findings, survival
+from explorer.reports.phrases import as_html, parts
 from explorer.reports.sections import sections
+from explorer.reports.weaknesses import unfinished, weaknesses
+from explorer.store import Manifest, Store
+from tests.building import space_of
 from tests.planted import plant, tables
 
 LR = {"min": 1e-6, "max": 10, "per_decade": 1}
@@ -22,6 +26,14 @@ def landscapes(trial):
 
 def plain(*sentences):
     return "".join(parts(" ".join(sentences)))
+
+
+def said_of(found):
+    return {finding.topic: plain(*finding.sentences) for finding in findings(sections(found)[0])}
+
+
+def learning_at(*memories):
+    return lambda trial: 0.1 if trial.curve.memory in memories and trial.lr == 1e-3 else 2.0
 
 
 @pytest.fixture(scope="module")
@@ -52,10 +64,9 @@ def test_methods_go_by_mean_width_and_again_under_a_stricter_target(found):
 
 
 def test_the_findings_say_what_was_planted(found):
-    [section] = sections(found)
-    said = {finding.topic: plain(*finding.sentences) for finding in findings(section)}
+    [section], said = sections(found), said_of(found)
     assert said["Widest basin"].startswith("lru · sgd works over 5.0 decades of lr (4.6 to 5.4)")
-    assert "clearly behind" in said["Widest basin"]
+    assert "which is clearly behind" in said["Widest basin"]
     assert (
         "narrows, in decades for each tenfold memory, for gru · sgd at −1.00"
         in said["As memory grows"]
@@ -79,3 +90,59 @@ def test_skipping_the_hard_memories_gains_nothing_and_ties_are_not_leads(tmp_pat
     assert ranking["mean_basin_width"].to_list() == pytest.approx([3.5, 3.5])
     assert ranking.select("architecture", "ranked_to", "lead_is_clear").row(0) == ("gru", 10, False)
     assert "survives" in survival(sections(tables(tmp_path))[0])
+    said = weaknesses(tables(tmp_path), sections(tables(tmp_path))[0])
+    assert said[0].startswith("The ranking leaves out memory 100,")
+
+
+def test_methods_that_share_no_memory_are_not_said_to_lead(tmp_path):
+    plant(tmp_path, landscapes, lr=LR, seeds=3, architecture="lru", memory=1)
+    plant(tmp_path, landscapes, lr=LR, seeds=3, architecture="gru", memory=100)
+    found = tables(tmp_path)
+    assert found.ranking["lead_is_clear"].to_list() == [None, None]
+    lru, gru = findings(sections(found)[0])[0].sentences
+    assert lru.endswith("at memory 1.")
+    assert gru.endswith("at memory 100.")
+    assert "not a fair one" in weaknesses(found, sections(found)[0])[0]
+
+
+def test_tied_methods_are_named_together_and_once(tmp_path):
+    architectures = ["lru", {"name": "rnn", "hidden": [1, 2]}]
+    said = said_of(tables(plant(tmp_path, landscapes, lr=LR, architecture=architectures)))
+    _, rest = said["Widest basin"].split("Next are ")
+    assert (rest.count("hidden=1"), rest.count("hidden=2")) == (1, 1)
+    assert rest.endswith("sgd with 0.0.")
+
+
+@pytest.mark.parametrize(
+    ("learned", "failed", "reach"),
+    [
+        ([2, 4], None, "up to memory 4"),
+        ([2, 4], 8, "at every memory that has a result"),
+        ([2], 4, "at memory 2, but not at memory 8"),
+        ([2, 8], None, "at memory 2 and 8, but not at memory 4"),
+        ([8], None, "at memory 8, but not at memory 2 and 4"),
+    ],
+)
+def test_gaps_and_failures_are_not_taken_for_the_end_of_learning(tmp_path, learned, failed, reach):
+    def loss_of(trial):
+        return None if trial.curve.memory == failed else learning_at(*learned)(trial)
+
+    plant(tmp_path, loss_of, lr=[1e-4, 1e-3, 1e-2], memory=[2, 4, 8], architecture="gru")
+    said = said_of(tables(tmp_path))
+    assert said["Where learning stops"] == f"gru · sgd learned {reach}."
+    assert said["Which lr to use"].startswith(f"The best lr at memory {learned[-1]} is 1e-3 ")
+    assert said["Best loss"] == f"gru · sgd reaches 0.1 at memory {learned[-1]}."
+
+
+def test_a_sweep_that_has_not_finished_is_named(tmp_path):
+    plant(tmp_path, landscapes, lr=[0.1, 1], memory=[1, 2])
+    assert unfinished(tables(tmp_path, where="lr < 0.5")) == []
+    Store(tmp_path).write_manifest(Manifest.of(space_of(lr=[0.1, 1], memory=[1, 2, 3])))
+    [said] = unfinished(tables(tmp_path))
+    assert "has not run 2 of its 6 planned trials" in said
+
+
+def test_a_sentence_keeps_its_numbers_whole_and_its_labels_text():
+    assert as_html("<i> `x` 2.2e-4, `explorer status`") == (
+        '&lt;i&gt; `x` <span class="whole">2.2e-4</span>, <code>explorer status</code>'
+    )

@@ -84,6 +84,8 @@ def test_the_page_shows_every_cell_and_says_what_made_it(show, tmp_path):
     with show(found, width=800) as visit:
         assert_drawn(visit)
         page = visit.page
+        shrunk = "svg => svg.clientWidth / svg.getAttribute('width')"
+        assert all(it.evaluate(shrunk) > 0.85 for it in page.locator("svg.marks").all())
         assert page.inner_text("#counts") == "20 trials · 10 diverged · 0 failed"
         assert page.locator("h3").all_inner_texts()[:3] == ["Findings", "Ranking", "Landscapes"]
         assert "too few seeds" in page.inner_text(".cautions")

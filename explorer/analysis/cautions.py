@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from explorer.analysis.labels import axis_name
 from explorer.analysis.resampling import MIN_SEEDS
 from explorer.words import counted
 
@@ -77,5 +78,5 @@ def tuning_cautions(rounds: pl.DataFrame, won: list[str], by_width: list[str]) -
 
 
 def _name(curve: dict[str, Any], axis: str, with_task: bool) -> str:
-    place = "" if curve[axis] is None else f" at {axis} {curve[axis]:g}"
+    place = "" if curve[axis] is None else f" at {axis_name([curve], axis)} {curve[axis]:g}"
     return f"{curve['task_label']}: " * with_task + curve["method_label"] + place

@@ -92,3 +92,9 @@ def _distinct_labels(stems: dict[tuple[Any, ...], str], names: list[str]) -> dic
             details = ", ".join(f"{names[i]}={as_text(setting[i])}" for i in differing)
             labels[setting] = f"{stem} ({details})" if stem and details else stem or details
     return labels
+
+
+def axis_name(rows: list[dict[str, Any]], axis: str) -> str:
+    """An import's own name for what plays memory's part, and an option's without its prefix."""
+    names = {row.get("import_memory") for row in rows} if axis == "memory" else set()
+    return (len(names) == 1 and names.pop()) or axis.removeprefix("architecture_")

@@ -9,10 +9,11 @@ from explorer.analysis.intervals import for_verdict, interval
 from explorer.analysis.measures import Measures
 
 _AT_LONGEST = ("best_lr", "best_loss", "best_accuracy", "parameters")
+_IS_OPEN = pl.col("basin_low_open") | pl.col("basin_high_open")
 COLUMNS = (
     *("rank", "mean_basin_width", "mean_basin_width_lower", "mean_basin_width_upper"),
     *("basin_open", "lead_is_clear", "horizon", "horizon_open", "strict_rank"),
-    *("strict_basin_width", "ranked_from", "ranked_to", *_AT_LONGEST),
+    *("strict_basin_width", "strict_basin_open", "ranked_from", "ranked_to", *_AT_LONGEST),
 )
 
 
@@ -20,7 +21,8 @@ def ranking(curves: pl.DataFrame, scaling: pl.DataFrame, measures: Measures) -> 
     """A row for each landscape with a result, by its mean basin width and then its horizon.
 
     `curves` is as in `fits.lines`, with `task_label`. The mean is over the memories that all of a
-    task's methods were run at, so that none gains by having skipped the hard ones.
+    task's methods were run at, so that none gains by having skipped the hard ones. If there is
+    no such memory, each has its own, and no lead is judged.
     """
     task, at = "task_label", pl.col("at")
     is_shared = pl.len().over(task, "at") == pl.col("landscape_id").n_unique().over(task)
@@ -36,11 +38,12 @@ def ranking(curves: pl.DataFrame, scaling: pl.DataFrame, measures: Measures) -> 
         .agg(
             pl.col(*_AT_LONGEST, "sign").last(),
             pl.col("strict_basin_width").mean(),
+            pl.col("strict_basin_open", "is_shared").any(),
             "column",
             pl.col("seeds").min(),
             mean_basin_width=pl.col("basin_width").mean(),
             grid=pl.col("basin_width_grid").sum() / pl.len() ** 2,
-            basin_open=(pl.col("basin_low_open") | pl.col("basin_high_open")).any(),
+            basin_open=_IS_OPEN.any(),
             ranked_from=at.min(),
             ranked_to=at.max(),
         )
@@ -79,7 +82,9 @@ def _strict_widths(curves: pl.DataFrame, measures: Measures) -> pl.DataFrame:
         )
         for block in measures.blocks
     ]
-    widths = Measures.of(blocks).frame.select("curve_id", strict_basin_width="basin_width")
+    widths = Measures.of(blocks).frame.select(
+        "curve_id", strict_basin_width="basin_width", strict_basin_open=_IS_OPEN
+    )
     return widths.join(strict, on="curve_id", how="semi")
 
 
@@ -99,7 +104,7 @@ def _with_intervals(ranked: pl.DataFrame, measures: Measures) -> pl.DataFrame:
     return ranked.with_columns(
         mean_basin_width_lower=pl.Series(np.maximum(lower, 0), nan_to_null=True),
         mean_basin_width_upper=pl.when(~is_open).then(pl.Series(upper, nan_to_null=True)),
-        lead_is_clear=pl.when(has_next).then(
+        lead_is_clear=pl.when(has_next & pl.col("is_shared")).then(
             (pl.Series(lead, nan_to_null=True) > 0) & ~is_open.shift(-1)
         ),
     )

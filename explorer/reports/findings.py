@@ -1,32 +1,23 @@
 """What a task's measures say, in sentences. Every range in brackets is a 95% interval."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from explorer.reports import formats
 from explorer.reports.formats import estimate
-from explorer.reports.sections import Landscape, Section
+from explorer.reports.phrases import NAMED, listed, name, names, places
+from explorer.reports.sections import Curve, Landscape, Section
 
-_NAMED = 4
-_LEADS = {
-    True: ", and on the same seeds it is clearly behind",
-    False: "; the difference is not clear",
-    None: "",
-}
-# Stands on each side of a method's name, which the page sets off from the words around it.
-_MARK = "\x1f"
+_UNIT = " decades of lr"
 
 
 @dataclass(frozen=True)
 class Finding:
     topic: str
     sentences: list[str]
-
-
-def parts(sentence: str) -> list[str]:
-    """Words and methods' names, in turn."""
-    return sentence.split(_MARK)
 
 
 def findings(section: Section) -> list[Finding]:
@@ -51,33 +42,46 @@ def survival(section: Section) -> str:
         return ""
     pairs = sorted((it.ranking["rank"], it.ranking["strict_rank"]) for it in ranked)
     if all(a[1] <= b[1] for a, b in itertools.pairwise(pairs)):
-        return "The order survives the stricter target: no method passes another."
+        tie = any(a[0] < b[0] and a[1] == b[1] for a, b in itertools.pairwise(pairs))
+        caveat = ", though some now tie" * tie
+        return f"The order survives the stricter target: no method passes another{caveat}."
     first = [it for it in ranked if it.ranking["strict_rank"] == 1]
     if any(it.ranking["rank"] == 1 for it in first):
         return "Under the stricter target the leader keeps its place, but the order below changes."
-    return f"The order does not survive the stricter target: first place goes to {_names(first)}."
+    return f"The order does not survive the stricter target: first place goes to {names(first)}."
 
 
 def _widest(section: Section) -> Iterator[str]:
-    leader = section.ranked[0]
-    if not leader.ranking["mean_basin_width"]:
+    if not section.ranked[0].ranking["mean_basin_width"]:
         if not any(curve.has_basin for curve in section.curves):
             reached = "reached the target" if section.distinct("target_loss") else "stayed finite"
             yield f"No method {reached} at any lr, so there is no basin."
         return
-    low, high = (formats.setting(leader.ranking[end]) for end in ("ranked_from", "ranked_to"))
-    where = (
-        f" on average over {section.axis} {low} to {high}" if low != high else _at(leader, section)
-    )
-    tied = [it for it in section.ranked if it.ranking["rank"] == 1]
-    verb, others = "each work" if tied[1:] else "works", section.ranked[len(tied) :]
-    yield f"{_names(tied)} {verb} over {_mean_width(leader, ' decades of lr')}{where}."
+    if not section.shared:
+        for it in section.ranked[:NAMED]:
+            yield f"{name(it)} works over {_mean_width([it], _UNIT)}{_ranked_over(it, section)}."
+        return
+    ranks = itertools.groupby(section.ranked, key=lambda it: it.ranking["rank"])
+    first, *others = (list(tied) for _, tied in ranks)
+    verb, where = "each work" if first[1:] else "works", _ranked_over(first[0], section)
+    yield f"{names(first)} {verb} over {_mean_width(first, _UNIT)}{where}."
     if others:
-        verdict = _LEADS[tied[-1].ranking["lead_is_clear"]]
-        yield f"Next is {_name(others[0])} with {_mean_width(others[0])}{verdict}."
+        second = others[0]
+        verb = "are" if second[1:] else "is"
+        yield f"Next {verb} {names(second)} with {_mean_width(second)}{_lead(first, second)}."
     if others[1:]:
-        last = [it for it in others if it.ranking["rank"] == others[-1].ranking["rank"]]
-        yield f"Last: {_names(last)}, with {_mean_width(last[0])}."
+        yield f"Last: {names(others[-1])}, with {_mean_width(others[-1])}."
+
+
+def _lead(ahead: list[Landscape], behind: list[Landscape]) -> str:
+    """Only neighbouring rows are compared, so among tied methods the two are named."""
+    is_clear = ahead[-1].ranking["lead_is_clear"]
+    if is_clear is None:
+        return ""
+    verdict = "clearly behind" if is_clear else "not clearly behind"
+    if ahead[1:] or behind[1:]:
+        return f"; {name(behind[0])} is {verdict} {name(ahead[-1])}"
+    return f", which is {verdict}"
 
 
 def _narrowing(section: Section) -> Iterator[str]:
@@ -93,9 +97,9 @@ def _narrowing(section: Section) -> Iterator[str]:
         if it.measures["curves_learned"] and it.curves[-1].measures["learned"] is False
     ]
     if closed:
-        yield f"The basin closes altogether for {_names(closed)}."
+        yield f"The basin closes altogether for {names(closed)}."
     if level := [it for it in level if it.method not in {other.method for other in closed}]:
-        yield f"No clear change in width for {_names(level)}."
+        yield f"No clear change in width for {names(level)}."
     if unsure:
         yield f"The change in width, {unit}, is {_slopes(unsure, 'width_slope')}."
 
@@ -108,18 +112,27 @@ def _stopping(section: Section) -> Iterator[str]:
     if len(never) == len(judged) or (section.is_flat and not never):
         return
     if always and not section.is_flat:
-        who = "Every method" if len(always) == len(judged) > 1 else _names(always)
+        who = "Every method" if len(always) == len(judged) > 1 else names(always)
         yield f"{who} learned at every {section.axis} tried."
-    for place, group in itertools.groupby(
-        sorted(partly, key=lambda it: -(it.measures["horizon"] or 0)),
-        key=lambda it: it.measures["horizon"],
-    ):
-        if place is None:
-            yield f"{_names(list(group))} learned some curves only."
-        else:
-            yield f"{_names(list(group))} learned up to {section.axis} {formats.setting(place)}."
+    alike = defaultdict(list)
+    for it in sorted(partly, key=lambda it: -(it.measures["horizon"] or 0)):
+        alike[_reach(it, section.axis)].append(it)
+    for reach, group in alike.items():
+        yield f"{names(group)} learned {reach}."
     if never:
-        yield f"{_names(never)} never reached the target."
+        yield f"{names(never)} never reached the target."
+
+
+def _reach(landscape: Landscape, axis: str) -> str:
+    learned, missed = (
+        [curve.at for curve in landscape.curves if curve.measures["learned"] is outcome]
+        for outcome in (True, False)
+    )
+    if not missed:
+        return f"at every {axis} that has a result"
+    if learned[-1] == landscape.measures["horizon"] and not landscape.measures["horizon_open"]:
+        return f"up to {places(axis, learned[-1:])}"
+    return f"at {places(axis, learned)}, but not at {places(axis, missed)}"
 
 
 def _edges(section: Section) -> Iterator[str]:
@@ -130,40 +143,54 @@ def _edges(section: Section) -> Iterator[str]:
     if rising:
         yield f"The highest stable lr rises, {power}, for {_slopes(rising, 'edge_exponent')}."
     if level:
-        yield f"No clear movement for {_names(level)}."
+        yield f"No clear movement for {names(level)}."
     if unsure:
         yield f"Its exponent, {power}, is {_slopes(unsure, 'edge_exponent')}."
 
 
 def _best_loss(section: Section) -> Iterator[str]:
-    usable = [it for it in section.ranked if it.ranking["best_lr"] is not None]
-    if usable:
-        best = min(usable, key=lambda it: section.sign * it.ranking["best_loss"])
-        value = estimate(best.ranked_curve.measures, "best_loss", formats.number)
-        yield f"{_name(best)} reaches {value}{_at(best, section)}."
+    """At the longest memory of the ranking at which any method improved on its start."""
+    for at in reversed(section.shared or section.measured):
+        rivals = [
+            (it, curve.measures)
+            for it in section.ranked
+            for curve in it.curves
+            if curve.at == at and curve.measures["best_lr"] is not None
+        ]
+        if rivals:
+            best, measures = min(rivals, key=lambda pair: section.sign * pair[1]["best_loss"])
+            value = estimate(measures, "best_loss", formats.number)
+            yield f"{name(best)} reaches {value}{_at(at, section)}."
+            return
 
 
 def _advice(section: Section) -> Iterator[str]:
-    usable = [
-        it
-        for it in section.ranked
-        if it.ranked_curve.has_basin and it.ranking["best_lr"] is not None
-    ]
+    """Each method's best lr at the longest memory that it learned, the best-ranked first."""
+    usable = [(it, curve) for it in section.ranked if (curve := _longest_learned(it))]
     if not usable:
         return
-    sharing: dict[str, list[Landscape]] = {}
-    for it in usable:
-        sharing.setdefault(estimate(it.ranked_curve.measures, "best_lr", formats.lr), []).append(it)
-    lrs = [f"{lr} for {_names(own)}" for lr, own in sharing.items()]
-    others = " The ranking has the rest." * (len(lrs) > _NAMED)
-    yield f"The best lr{_at(usable[0], section)} is {'; '.join(lrs[:_NAMED])}.{others}"
-    measures = usable[0].measures
+    sharing: dict[tuple[float | None, str], list[Landscape]] = defaultdict(list)
+    for it, curve in usable:
+        sharing[curve.at, estimate(curve.measures, "best_lr", formats.lr)].append(it)
+    by_place = defaultdict(list)
+    for (at, lr), own in list(sharing.items())[:NAMED]:
+        by_place[at].append(f"{lr} for {names(own)}")
+    for at, lrs in by_place.items():
+        yield f"The best lr{_at(at, section)} is {'; '.join(lrs)}."
+    if len(sharing) > NAMED:
+        yield "The last table has the rest."
+    leader, measures = usable[0][0], usable[0][0].measures
     if not section.is_flat and measures["transfer_lr"] is not None:
         regret = estimate(measures, "transfer_regret", lambda value: formats.number(value, 2))
         yield (
             f"One lr for every {section.axis}, {formats.lr(measures['transfer_lr'])}, costs "
-            f"{_name(usable[0])} {regret} in mean {section.noun}."
+            f"{name(leader)} {regret} in mean {section.noun}."
         )
+
+
+def _longest_learned(landscape: Landscape) -> Curve | None:
+    usable = [it for it in landscape.curves if it.has_basin and it.measures["best_lr"] is not None]
+    return usable[-1] if usable else None
 
 
 def _by_sign(section: Section, slope: str) -> list[list[Landscape]]:
@@ -177,32 +204,25 @@ def _by_sign(section: Section, slope: str) -> list[list[Landscape]]:
 
 
 def _slopes(landscapes: list[Landscape], slope: str) -> str:
-    return _listed(
-        [f"{_name(it)} at {estimate(it.measures, slope, formats.fixed)}" for it in landscapes]
+    return listed(
+        [f"{name(it)} at {estimate(it.measures, slope, formats.fixed)}" for it in landscapes]
     )
 
 
-def _mean_width(landscape: Landscape, unit: str = "") -> str:
-    row = landscape.ranking
-    text = estimate(row, "mean_basin_width", lambda value: formats.fixed(value, 1), unit)
-    return f"at least {text}" if row["basin_open"] else text
+def _mean_width(tied: list[Landscape], unit: str = "") -> str:
+    """Tied methods share a width, but perhaps not its interval."""
+    rows, form = [it.ranking for it in tied], partial(formats.fixed, decimals=1)
+    texts = {estimate(row, "mean_basin_width", form, unit) for row in rows}
+    text = texts.pop() if len(texts) == 1 else form(rows[0]["mean_basin_width"]) + unit
+    return f"at least {text}" if any(row["basin_open"] for row in rows) else text
 
 
-def _at(landscape: Landscape, section: Section) -> str:
-    at = landscape.ranking["ranked_to"]
-    return "" if at is None else f" at {section.axis} {formats.setting(at)}"
+def _ranked_over(landscape: Landscape, section: Section) -> str:
+    low, high = landscape.ranking["ranked_from"], landscape.ranking["ranked_to"]
+    if low == high:
+        return _at(high, section)
+    return f" on average over {section.axis} {formats.setting(low)} to {formats.setting(high)}"
 
 
-def _name(landscape: Landscape) -> str:
-    return _MARK + landscape.method.replace(_MARK, " ") + _MARK
-
-
-def _names(landscapes: list[Landscape]) -> str:
-    return _listed([_name(it) for it in landscapes])
-
-
-def _listed(texts: list[str]) -> str:
-    if len(texts) > _NAMED + 1:
-        texts = [*texts[:_NAMED], f"{len(texts) - _NAMED:,} more"]
-    separator = "; " if any("," in text for text in texts) else ", "
-    return " and ".join(filter(None, [separator.join(texts[:-1]), texts[-1]]))
+def _at(at: float | None, section: Section) -> str:
+    return "" if at is None else f" at {places(section.axis, [at])}"

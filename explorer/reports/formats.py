@@ -43,9 +43,9 @@ def at_least(text: str, is_open: bool | None) -> str:
 
 
 def bounds(row: Mapping[str, Any], name: str, form: Format) -> str:
-    """A measure's interval; nothing if it has none, or if that has no length."""
+    """A measure's interval; nothing if it has none, or if its ends read the same."""
     lower, upper = row.get(f"{name}_lower"), row.get(f"{name}_upper")
-    if lower == upper:
+    if form(lower) == form(upper):
         return ""
     if lower is None or upper is None:
         return f"{form(lower)} or more" if upper is None else f"{form(upper)} or less"

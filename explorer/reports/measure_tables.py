@@ -56,7 +56,12 @@ def ranking_table(section: Section) -> Table:
         Column("best lr", lambda it: _best_lr(it.ranked_curve)),
         ranked("parameters", "parameters", _count),
         at_longest("steps", "training_steps", _count),
-        ranked("stricter width", "strict_basin_width", fixed),
+        Column(
+            "stricter width",
+            lambda it: at_least(
+                fixed(it.ranking["strict_basin_width"]), it.ranking["strict_basin_open"]
+            ),
+        ),
         ranked("stricter rank", "strict_rank", setting),
     ]
     return _table(section.ranked[:MOST_RANKED], columns, lambda landscape: [landscape])
@@ -95,10 +100,15 @@ def curve_table(section: Section) -> Table:
     columns += [
         Column("sensitivity", lambda it: number(it.measures["sensitivity"])),
         Column("over lrs", lambda it: _range(it.measures["lr_min"], it.measures["lr_max"])),
-        _measure("steps", "training_steps", _count),
-        *(_measure(name, name, _count) for name in ("seeds", "diverged", "failed")),
-        Column("tuned to", _tuned),
     ]
+    # What every curve shares is in the task's heading.
+    for name in "training_steps", "seeds":
+        if len(section.distinct(name)) > 1:
+            columns.append(_measure(name.removeprefix("training_"), name, _count))
+    columns += [
+        _measure(it, it, _count) for it in ("diverged", "failed") if any(section.distinct(it))
+    ]
+    columns.append(Column("tuned to", _tuned))
     return _table(section.landscapes, columns, lambda landscape: landscape.curves)
 
 

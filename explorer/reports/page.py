@@ -13,12 +13,14 @@ from explorer.analysis import Tables
 from explorer.reports import formats, provenance
 from explorer.reports.embedding import VEGA_LITE, packed, packed_chart
 from explorer.reports.figures import figures, training
-from explorer.reports.findings import findings, parts, survival
+from explorer.reports.findings import findings, survival
 from explorer.reports.histories import MOST_SEEDS, training_curves
 from explorer.reports.limits import Shown, within_limits
 from explorer.reports.measure_tables import curve_table, landscape_table, ranking_table
+from explorer.reports.phrases import as_html
 from explorer.reports.quantities import TOPICS
 from explorer.reports.sections import Section, sections
+from explorer.reports.weaknesses import unfinished, weaknesses
 from explorer.words import counted, duration
 
 
@@ -31,7 +33,7 @@ def render_page(tables: Tables, title: str) -> str:
     return _template().render(
         title=title,
         totals=totals,
-        omissions=omissions,
+        omissions=unfinished(tables) + omissions,
         where=tables.where,
         target=None if tables.target is None else formats.setting(tables.target),
         tasks=[
@@ -65,7 +67,7 @@ def _task(tables: Tables, shown: Shown, histories: pl.DataFrame) -> dict[str, An
         "section": whole,
         "facts": [fact for fact in facts if fact],
         "findings": findings(whole),
-        "cautions": _weaknesses(tables, whole) + shown.omissions,
+        "cautions": weaknesses(tables, whole) + shown.omissions,
         "ranking": ranking_table(whole),
         "survival": survival(whole),
         "charts": charts,
@@ -75,34 +77,6 @@ def _task(tables: Tables, shown: Shown, histories: pl.DataFrame) -> dict[str, An
         "curve_count": len(drawn.curves),
         "probes": [it for it in TOPICS if any(part.name in charts for part in it.quantities)],
     }
-
-
-def _weaknesses(tables: Tables, section: Section) -> list[str]:
-    curves = tables.sensitivity.filter(pl.col("task_label") == section.task)
-    found = tables.cautions_on(pl.col("task_label") == section.task)
-    if failed := int(curves["failed"].sum()):
-        found.append(
-            f"The measures leave out {counted(failed, 'failed trial')}. `explorer status` says "
-            "why, and running the sweep again retries them."
-        )
-    if any(curve.has_basin and curve.measures["target_loss"] is None for curve in section.curves):
-        found.append(
-            "With no target, a basin is where a curve is within 5% of its own best, so a method "
-            "that is poor at every lr can have a wide one. Give --target."
-        )
-    found += [
-        f"Each lr shows its best setting of {names}, which flatters it if the runs are noisy."
-        for names in section.distinct("import_best_over")
-    ]
-    own = set(curves["curve_id"])
-    for manifest in tables.manifests:
-        if manifest.kind == "import" and own.intersection(manifest.curve_ids):
-            found += manifest.source["notes"]
-            found += [
-                f"The import of {manifest.name} left out {counted(count, 'row')} ({cause})."
-                for cause, count in manifest.source["skipped"].items()
-            ]
-    return list(dict.fromkeys(found))
 
 
 def _losses(section: Section, name: str) -> str:
@@ -122,7 +96,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {
         "fromjson": json.loads,
-        "parts": parts,
+        "sentence": as_html,
         "counted": counted,
         "duration": duration,
         "setting": formats.setting,

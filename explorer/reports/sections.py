@@ -1,12 +1,13 @@
 """The tables cut up as a report shows them: tasks, their landscapes, and those curves."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from explorer.analysis import Tables
+from explorer.analysis.labels import axis_name
 from explorer.reports import formats
 
 Row = dict[str, Any]
@@ -98,6 +99,18 @@ class Section:
         )
 
     @cached_property
+    def measured(self) -> list[float | None]:
+        """The memories at which some method has a result."""
+        found = {it.at for it in self.curves if it.measures["basin_width"] is not None}
+        return sorted(found, key=lambda at: (at is not None, at))
+
+    @cached_property
+    def shared(self) -> list[float | None]:
+        """Those at which every ranked method has one."""
+        counts = Counter(it.at for it in self.curves if it.measures["basin_width"] is not None)
+        return [at for at in self.measured if counts[at] == len(self.ranked)]
+
+    @cached_property
     def is_flat(self) -> bool:
         """Whether there is one memory or none, and so nothing to scale with."""
         return len({curve.at for curve in self.curves}) == 1
@@ -186,14 +199,8 @@ def sections(tables: Tables) -> list[Section]:
             landscapes[method] = Landscape(
                 method, hue, members, row, ranking.get(key, {}), fits[key]
             )
-        found.append(Section(task, _axis_name(rows, axis), list(landscapes.values())))
+        found.append(Section(task, axis_name(rows, axis), list(landscapes.values())))
     return found
-
-
-def _axis_name(landscapes: list[Row], axis: str) -> str:
-    """An import's own name for what plays memory's part, and an option's without its prefix."""
-    names = {row.get("import_memory") for row in landscapes} if axis == "memory" else set()
-    return (len(names) == 1 and names.pop()) or axis.removeprefix("architecture_")
 
 
 def _method(row: Row, axis: str) -> str:

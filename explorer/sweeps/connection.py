@@ -1,5 +1,6 @@
 """The Ray that a sweep runs on: this process's, a cluster's, or one of its own."""
 
+import gc
 import signal
 import threading
 from collections.abc import Iterator
@@ -24,6 +25,8 @@ def connected(address: str | None) -> Iterator[Path]:
             # Ray would log the command line, and a store's URI in it may hold credentials.
             with patch("ray._private.utils.get_entrypoint_name", return_value="explorer sweep"):
                 stack.enter_context(joined_ray(address) if address else local_ray(scratch))
+            # Tune's resource manager calls Ray when it is freed, so it must go while Ray is up.
+            stack.callback(gc.collect)
             if threading.current_thread() is threading.main_thread():
                 # Ray's handler prints a C++ stack. A scheduler's SIGTERM should act as Ctrl-C does.
                 signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -20,11 +20,11 @@ _DODGE, _MOST_DODGE = 4, 24
 
 
 def draw(section: Section) -> alt.TopLevelMixin:
-    widest = max(section.distinct("basin_width"), default=0)
+    widest = max(section.distinct("basin_width") + section.distinct("basin_width_upper"), default=0)
     x = axes.memory_axis(section).x("x")
     y = alt.Y(
         "basin_width:Q",
-        scale=alt.Scale(domain=[0, max(1, 1.15 * widest)], nice=False),
+        scale=alt.Scale(domain=[0, max(1, 1.08 * widest)], nice=False),
         axis=alt.Axis(title="basin width (decades of lr)", tickCount=5),
     )
     methods = [landscape.method for landscape in section.landscapes]
@@ -94,8 +94,9 @@ def _rows(section: Section) -> Iterator[Row]:
                 "at": curve.name,
                 "x": places[curve.at] * shift,
                 "basin_width": curve.measures["basin_width"],
-                "text": "≥ " * curve.is_open
-                + formats.estimate(curve.measures, "basin_width", formats.fixed),
+                "text": formats.at_least(
+                    formats.estimate(curve.measures, "basin_width", formats.fixed), curve.is_open
+                ),
                 "lower": curve.measures["basin_width_lower"],
                 "upper": curve.measures["basin_width_upper"] or curve.measures["basin_width"],
                 "mark": OPEN if curve.is_open else CLOSED if curve.has_basin else NOT_LEARNED,

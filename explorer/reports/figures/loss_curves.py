@@ -9,13 +9,13 @@ import altair as alt
 from explorer.analysis.walking import BLOW_UP
 from explorer.reports import formats
 from explorer.reports.figures import axes, panels
+from explorer.reports.figures.bands import DIVERGED
 from explorer.reports.figures.style import CROSS, INK, MUTED, all_failed, layer, styled, top_legend
 from explorer.reports.sections import Curve, Landscape, Row, Section
 
 MEASURED = "median loss"
 ABOVE = "above the scale"
 BELOW = "below the scale"
-DIVERGED = "diverged"
 
 _SHAPES = {MEASURED: "circle", ABOVE: "triangle-up", BELOW: "triangle-down", DIVERGED: CROSS}
 _REFERENCES: dict[str, list[float]] = {"target": [6, 3], "baseline": [1.5, 2.5]}
@@ -161,8 +161,10 @@ def _layers(section: Section, scale: LossScale) -> alt.LayerChart:
     layers = [
         layer("strip").mark_rect(fill="#fbeee6").encode(y, y2="y2:Q"),
         layer("strip")
-        .mark_text(text=DIVERGED, align="left", baseline="bottom", dy=-10, color=MUTED)
-        .encode(y, x=alt.value(6)),
+        .mark_text(
+            text=DIVERGED, align="right", baseline="bottom", dy=-10, fontSize=10, color=MUTED
+        )
+        .encode(y, x=alt.value(-3)),
         layer("point")
         .mark_area(aria=False, opacity=0.13)
         .encode(x, scale.y("low"), y2="high:Q", color=colour),

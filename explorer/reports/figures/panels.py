@@ -55,9 +55,8 @@ def point_facts(curve: Curve, point: Row) -> Row:
     ]
     loss = formats.number(point["loss"])
     if point["lowest_loss"] != point["highest_loss"]:
-        loss += (
-            f" ({formats.number(point['lowest_loss'])} to {formats.number(point['highest_loss'])})"
-        )
+        low, high = (formats.number(point[end]) for end in ("lowest_loss", "highest_loss"))
+        loss += f" (seeds: {low} to {high})"
     return {
         "at": curve.name,
         "lr": point["lr"],

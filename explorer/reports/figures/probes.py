@@ -185,10 +185,13 @@ def _layers(
 ) -> alt.LayerChart:
     present = {row["stage"] for row in rows}
     dashes = {stage: dash for stage, dash in _DASHES.items() if stage in present}
+    label = "datum.value"
+    if quantity.lines == "edge":
+        label = f"(datum.value == '{MEASURED_EDGE}' ? '' : '2/sharpness at the ') + datum.value"
     dash = alt.StrokeDash(
         "stage:N",
         scale=alt.Scale(domain=list(dashes), range=list(dashes.values())),
-        legend=style.top_legend(symbolStrokeColor=style.INK, symbolSize=500),
+        legend=style.top_legend(symbolStrokeColor=style.INK, symbolSize=500, labelExpr=label),
     )
     shape = alt.Shape(
         "mark:N", scale=alt.Scale(domain=list(_SHAPES), range=list(_SHAPES.values())), legend=None

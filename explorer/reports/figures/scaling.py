@@ -33,7 +33,12 @@ def draw(section: Section) -> alt.TopLevelMixin:
     colour = alt.Color("colour:N", scale=None)
     legend = style.top_legend(symbolFillColor=style.INK, symbolStrokeWidth=0)
     shape = alt.Shape("measure:N", scale=alt.Scale(domain=_NAMES, range=_SHAPES), legend=legend)
-    dash = alt.StrokeDash("measure:N", scale=alt.Scale(domain=_NAMES, range=_DASHES), legend=legend)
+    # Legends of one field would be merged, and show no dashes.
+    dash = alt.StrokeDash(
+        "line:N",
+        scale=alt.Scale(domain=[f"{name} fit" for name in _NAMES], range=_DASHES),
+        legend=style.top_legend(symbolType="stroke", symbolStrokeColor=style.INK, symbolSize=400),
+    )
     tooltip = [
         alt.Tooltip("at:N", title=section.axis),
         "measure:N",
@@ -75,6 +80,6 @@ def _rows(landscape: Landscape, places: dict[float | None, float]) -> Iterator[R
                 place = {"x": places[curve.at], "y": curve.measures[column]}
                 yield shared | place | {"layer": "point", "at": curve.name, "text": text}
         for fit in (fit for fit in landscape.fits if fit["measure"] == column):
-            band = {"lower": fit["fit_lower"], "upper": fit["fit_upper"]}
+            band = {"line": f"{name} fit", "lower": fit["fit_lower"], "upper": fit["fit_upper"]}
             yield shared | band | {"layer": "fit", "x": fit["at"], "y": fit["fit"]}
     yield {"layer": "caption", "text": "\n".join(lines)}

@@ -1,3 +1,5 @@
+const [FULL_WIDTH, AROUND_PANEL, NARROWEST_PANEL] = [1200, 80, 170];
+
 const unpacked = (text) => {
   const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
@@ -29,9 +31,25 @@ async function showTraining(histories, cell, axis) {
   trainingChart = await embed(training.querySelector("div"), spec, false);
 }
 
+// In a narrow window, panels and legends give up width, so that the text need not shrink.
+function fitted(text, room) {
+  const share = room / FULL_WIDTH;
+  if (share >= 0.9) return JSON.parse(text);
+  const spec = JSON.parse(text, (key, value) => {
+    if (key !== "legend" || value?.orient !== "top") return value;
+    return { ...value, columns: Math.max(1, Math.floor((value.columns || 10) * share)) };
+  });
+  if (spec.columns > 1) {
+    const width = (room - 40) / spec.columns - AROUND_PANEL;
+    spec.spec.width = Math.min(spec.spec.width, Math.max(NARROWEST_PANEL, width));
+  }
+  return spec;
+}
+
 async function draw(chart) {
   const actions = { export: true, source: false, compiled: false, editor: false };
-  const { view } = await embed(chart, await unpacked(chart.dataset.spec).json(), actions);
+  const spec = fitted(await unpacked(chart.dataset.spec).text(), chart.closest("section").clientWidth);
+  const { view } = await embed(chart, spec, actions);
   const { histories: packed, axis } = chart.parentElement.dataset;
   let histories;
   view.addEventListener("click", (_, item) => {
@@ -79,5 +97,9 @@ for (const button of document.querySelectorAll("button[data-file]")) {
     Object.assign(document.createElement("a"), { href, download: button.dataset.file }).click();
   };
 }
+
+addEventListener("beforeprint", () => {
+  for (const table of document.querySelectorAll("section > details")) table.open = true;
+});
 
 drawShown();
