@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import ray
 from ray._private import services
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._raylet import GcsClient  # type: ignore[attr-defined]
 
 from explorer.errors import InputError
@@ -14,7 +15,8 @@ from explorer.sweeps.address import check_reachable
 
 _TOKEN_ADVICE = (
     "Put the cluster's token in ~/.ray/auth_token, or in RAY_AUTH_TOKEN; "
-    "`ray get-auth-token` prints it on the head."
+    "`ray get-auth-token` prints it on the head. If the cluster has no "
+    "authentication, set RAY_AUTH_MODE=disabled here too."
 )
 
 
@@ -40,6 +42,8 @@ def joined_ray(address: str) -> Iterator[None]:
 def _connect(address: str) -> None:
     try:
         with patch.dict(os.environ, RAY_SCHEDULER_EVENTS="0"):
+            # With no token at all, the client below would abort the process.
+            ensure_token_if_auth_enabled(create_token_if_missing=False)
             GcsClient(address=address).internal_kv_exists(b"explorer", None, timeout=5)
             ray.init(address=address, logging_level="ERROR", log_to_driver=False)
     except ray.exceptions.AuthenticationError:
