@@ -1,3 +1,6 @@
+import gc
+import os
+
 import pytest
 import torch
 
@@ -6,6 +9,12 @@ import torch
 def one_thread():
     """The tensors here are tiny, and threads would only wait for each other."""
     torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    # Ray's workers would otherwise give way to the other test process, and finish last.
+    os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
+    gc.freeze()  # the libraries' objects need not be scanned at every collection
 
 
 def pytest_ignore_collect(collection_path, config):

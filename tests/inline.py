@@ -2,7 +2,12 @@
 
 import itertools
 from collections import Counter
+from contextlib import chdir, contextmanager
+from unittest.mock import patch
 
+from typer.testing import CliRunner
+
+from explorer.cli import app
 from explorer.space import load_space
 from explorer.store import Manifest, Store
 from explorer.store.writer import Writer
@@ -14,6 +19,7 @@ from explorer.sweeps.rows import Rows, rows_of
 from explorer.training import train_pack
 from explorer.training.cost import CPU_PACK_BYTES
 from explorer.training.own_models import separately
+from explorer.training.recovery import train_or_explain
 from tests.planted import planted_rows
 
 
@@ -31,6 +37,28 @@ def sweep_inline(source, folder):
             yield rows_of(part, record)
 
     return _sweep(source, folder, trained, None, 1)
+
+
+@contextmanager
+def without_ray():
+    """`explorer.sweep` and the command run as ever, but train here. Ray takes 20 s to start."""
+
+    def train(plan, address, resources, tally):
+        plan.begin()
+        with tally, Writer(plan.store, plan.manifest.sweep_id) as writer:
+            dispatcher = Dispatcher(Planner(plan.work), writer, tally)
+            while pack := dispatcher.assign("here", Capacity(1, "cpu", CPU_PACK_BYTES)):
+                outcomes = train_or_explain(pack, plan.space.files, "cpu", resources.kernels)
+                dispatcher.receive("here", [rows_of(*outcome) for outcome in outcomes], set())
+
+    with patch("explorer.api.sweeping._train", train):
+        yield
+
+
+def run_inline(folder, *arguments):
+    """The command, in this process. The result has `exit_code`, `stderr` and `exception`."""
+    with chdir(folder), without_ray():
+        return CliRunner().invoke(app, list(map(str, arguments)))
 
 
 def sweep_planted(source, folder, loss_of, packs=None, workers=1):

@@ -34,7 +34,8 @@ every_component = pytest.mark.parametrize("setting", EVERY_COMPONENT, ids=str)
 @every_component
 def test_a_step_stays_on_its_device_and_never_reads_a_value(setting):
     """The meta device holds no data, so a stray CPU tensor or a wait for a result is an error."""
-    trials = trials_of(space_of(**SMALL | setting))
+    brief = {"task": {"name": "teacher_student", "length": 4}}
+    trials = trials_of(space_of(**SMALL | brief | setting))
     pack = Pack(trials, {}, reference, torch.device("meta"))
     for figures in (pack.step(pack.feed.block(0)[0]), pack.evaluate()):
         assert (figures.device.type, figures.shape) == ("meta", (len(trials), 2))

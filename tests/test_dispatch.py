@@ -1,6 +1,7 @@
 """What the driver does about lost, hung and failing packs, with no Ray in the way."""
 
 import time
+from collections import Counter
 from contextlib import contextmanager
 
 import pytest
@@ -11,11 +12,12 @@ from explorer.store.writer import Writer
 from explorer.sweeps.dispatch import Dispatcher
 from explorer.sweeps.planner import Capacity
 from explorer.sweeps.progress import Tally
-from explorer.sweeps.rows import rows_of
+from explorer.sweeps.rows import Rows, rows_of
 from explorer.training import train_pack
 from explorer.training.cost import CPU_PACK_BYTES
 from tests.building import space_of
 from tests.inline import planner_of
+from tests.planted import planted_rows
 
 ONE = Capacity(1, "cpu", CPU_PACK_BYTES)
 LRS = [1e-9 * (index + 1) for index in range(1500)]
@@ -65,8 +67,12 @@ def test_a_sweep_in_which_everything_fails_stops_after_a_pack_of_each_shape(tmp_
 def test_a_sweep_goes_on_if_only_its_first_shapes_fail(tmp_path):
     with dispatching(tmp_path, **MANY_PACKS) as dispatcher:
         while pack := dispatcher.assign("worker", ONE):
-            outcome = train_pack(pack) if pack[0].curve.memory == 4 else "MemoryError: too long"
-            dispatcher.receive("worker", [rows_of(pack, outcome)], set())
+            rows = rows_of(pack, "MemoryError: too long")
+            if pack[0].curve.memory == 4:
+                rows = Rows(
+                    {"trials": planted_rows(pack, lambda _: 1)}, Counter(completed=len(pack))
+                )
+            dispatcher.receive("worker", [rows], set())
     assert explorer.status(tmp_path)["completed", "failed", "missing"].row(0) == (3000, 6000, 0)
 
 

@@ -27,7 +27,11 @@ def examples(language, pages=PAGES):
 def folder(tmp_path_factory):
     """With a brief quickstart in runs/."""
     folder = tmp_path_factory.mktemp("manual")
-    brief = {"memory": [2, 3, 4], "lr": [1e-4, 3e-3, 0.03, 10], "training": {"steps": 40}}
+    brief = {
+        "memory": [2, 3, 4],
+        "lr": [1e-4, 3e-3, 0.03, 10],
+        "training": {"steps": 100, "batch_size": 8},
+    }
     space = (
         load_space("quickstart").declared
         | brief
@@ -49,10 +53,18 @@ def test_example_queries_find_rows(example, folder):
         assert explorer.query(folder / "runs/quickstart", statement).height, statement
 
 
-def test_python_examples_run(folder):
+def test_python_examples_run_as_in_a_notebook_that_has_a_ray(folder):
     code = "\n".join(example.values[0] for example in examples("python"))
-    last = "print(type(model).__name__, history.height, trials.height)"
-    assert python(folder, f"{code}\n{last}").splitlines()[-1] == "Trained 31 216"
+    program = f"""
+import ray
+from explorer.sweeps.connection import connected
+
+with connected(None):
+    exec({code!r})
+    completed = explorer.status("runs/filter")["completed"].item()
+    print(type(model).__name__, history.height, trials.height, completed, ray.is_initialized())
+"""
+    assert python(folder, program).splitlines()[-1] == "Trained 31 216 36 True"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

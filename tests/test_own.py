@@ -22,8 +22,8 @@ from explorer.training.own_models import separately
 from explorer.training.pack import Pack
 from tests import own_code
 from tests.building import SPACE, space_of, trials_of
-from tests.commands import python, run
-from tests.inline import sweep_inline
+from tests.commands import run
+from tests.inline import run_inline, sweep_inline
 
 ROOT = Path(__file__).parents[1]
 FILE = Path(own_code.__file__)
@@ -239,31 +239,11 @@ class Net(torch.nn.Linear):
     assert curve_id("GAIN = 2" + cell) != first
 
 
-def test_a_notebooks_class_trains_on_a_ray_that_is_already_running(tmp_path):
-    output = python(
-        tmp_path,
-        """
-import ray, torch, explorer
-from explorer.sweeps.connection import connected
-
-class Net(torch.nn.Linear):
-    def __init__(self, inputs, outputs):
-        super().__init__(inputs, outputs)
-
-space = dict(task="adding", memory=4, lr=[0.01, 0.1], architecture=Net, optimizer=torch.optim.Adam)
-with connected(None):
-    result = explorer.sweep(space | {"training": {"steps": 5}}, store="store", report=False)
-    print(result.sensitivity["completed"].item(), ray.is_initialized())
-""",
-    )
-    assert output.split() == ["6", "True"]
-
-
 def test_what_init_writes_runs_as_it_is(tmp_path):
     assert run(tmp_path, "init").returncode == 0
     assert "nothing is overwritten" in run(tmp_path, "init").stderr
-    result = run(tmp_path, "sweep", "my_sweep.yaml", "--set", "memory=2", "--set", "seeds=1")
-    assert result.returncode == 0, result.stderr
+    result = run_inline(tmp_path, "sweep", "my_sweep.yaml", "--set=memory=2", "--set=seeds=1")
+    assert result.exit_code == 0, result.stderr
     curves = explorer.query(tmp_path / "runs/my_sweep", "SELECT * FROM sensitivity")
     assert curves["learned"].to_list() == [True] * 4
     assert (tmp_path / "reports/my_sweep.html").is_file()

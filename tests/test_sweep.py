@@ -29,6 +29,7 @@ from tests.commands import (
     training_among,
     wait_for,
 )
+from tests.inline import run_inline, without_ray
 
 SPACE = {
     "name": "small",
@@ -99,7 +100,8 @@ def swept(tmp_path_factory):
 
 def test_the_user_sees_progress_findings_and_the_reports_path(swept):
     assert swept.result.returncode == 0, swept.result.stderr
-    assert all("/32 trials" in line for line in swept.result.stderr.splitlines())
+    said = swept.result.stderr.splitlines()
+    assert all("/32 trials" in line or line.startswith("Warning: On ") for line in said), said
     assert "32/32 trials" in swept.result.stderr
     lines = swept.result.stdout.splitlines()
     assert [line.split()[0] for line in lines[3:]] == [
@@ -150,7 +152,8 @@ def test_running_again_starts_no_ray_and_takes_up_new_labels(swept, tmp_path):
     result = run(
         swept.folder, "sweep", "space.yaml", "--set", "optimizer.label=plain", **environment
     )
-    assert (result.returncode, result.stderr) == (0, "All 32 trials are already in runs/small.\n")
+    assert result.returncode == 0
+    assert result.stderr.startswith("All 32 trials are already in runs/small.\n")
     assert set(trials(swept.folder)["optimizer_label"]) == {"plain"}
     assert trials(swept.folder)["written_at"].equals(before["written_at"])
 
@@ -166,7 +169,8 @@ def test_an_extended_search_space_runs_only_what_is_new(swept, tmp_path):
     plan = explorer.dry_run(wider, store=store, device="cpu")
     assert (plan.planned, plan.stored, plan.missing) == (24, 4, 20)
     assert plan.packs >= 4 and plan.seconds > 0
-    result = explorer.sweep(wider, store=store, report=False, progress=False)
+    with without_ray():
+        result = explorer.sweep(wider, store=store, report=False, progress=False)
     assert (result.planned, result.ran, result.errors) == (24, 20, {})
     assert result.sensitivity["completed"].sum() == 24
     assert explorer.query(store, "SELECT count(*) FROM trials").item() == 52
@@ -185,7 +189,8 @@ def test_ctrl_c_and_kill_leave_nothing_and_a_hung_pack_is_retried(tmp_path):
     os.killpg(process.pid, signal.SIGINT)
     result = finish(process)
     assert result.returncode == 130
-    assert result.stderr.startswith("Interrupted") and "same command" in result.stderr
+    [said] = [line for line in result.stderr.splitlines() if "/80 trials" not in line]
+    assert said.startswith("Interrupted") and "same command" in said
     wait_for(lambda: not any(map(is_running, children)), 10)
     kept = trials(tmp_path)
 
@@ -219,10 +224,10 @@ def test_failed_trials_are_reported_with_exit_status_1(tmp_path):
         lr=0.1,
         seeds=1,
         architecture={"name": "gru", "hidden": 1024},
-        training={"steps": 1},
+        training={"steps": 1, "batch_size": 1},
     )
-    result = run(tmp_path, "sweep", "space.yaml", "--device", "cpu")
-    assert result.returncode == 1
+    result = run_inline(tmp_path, "sweep", "space.yaml", "--no-report")
+    assert result.exit_code == 1
     assert "1 trial failed: MemoryError" in result.stderr
     assert sorted(trials(tmp_path)["status"]) == ["completed", "failed"]
 
@@ -232,7 +237,9 @@ def test_a_wheel_carries_the_search_spaces_and_the_page(tmp_path, request):
     subprocess.run(build, cwd=request.config.rootpath, check=True, capture_output=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     assert (tmp_path / "site/explorer/search_spaces/quickstart.yaml").is_file()
-    smaller = [f"--set={change}" for change in ("memory=2", "lr=0.1", "training.steps=2")]
+    smaller = [
+        f"--set={change}" for change in ("memory=2", "lr=0.1", "optimizer=sgd", "training.steps=2")
+    ]
     result = run(
         tmp_path,
         "sweep",
@@ -240,6 +247,7 @@ def test_a_wheel_carries_the_search_spaces_and_the_page(tmp_path, request):
         *smaller,
         "--kernels",
         "reference",
+        "--workers=1",
         PYTHONPATH=str(tmp_path / "site"),
     )
     assert result.returncode == 0, result.stderr

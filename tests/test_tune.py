@@ -10,8 +10,7 @@ from pytest import approx
 import explorer
 from explorer.space import load_space
 from tests.building import SPACE, space_of
-from tests.commands import run
-from tests.inline import sweep_inline, sweep_planted
+from tests.inline import run_inline, sweep_inline, sweep_planted
 from tests.planted import tables
 
 # With no noise, `noise_decay` has no effect.
@@ -177,6 +176,6 @@ def test_a_sweep_whose_only_study_fails_still_tells_why(tmp_path):
     tune = {"ranges": {"gain": [0, 1]}, "seeds": 1}
     space = TUNED | {"optimizer": "step.py:Step", "tune": tune, "seeds": 1}
     (tmp_path / "space.yaml").write_text(yaml.safe_dump(space))
-    result = run(tmp_path, "sweep", "space.yaml", "--workers", 1)
-    assert result.returncode in (1, 2) and "too much gain" in result.stderr
+    result = run_inline(tmp_path, "sweep", "space.yaml")
+    assert result.exit_code == 1 and "too much gain" in result.stderr
     assert "explorer/" not in result.stderr

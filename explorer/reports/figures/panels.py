@@ -40,11 +40,16 @@ def small_multiples(
         labelFontWeight=600,
         labelPadding=3,
     )
-    return (
-        layers.properties(width=width, height=height)
-        .facet(alt.Facet("panel:O", header=header), data=inline(rows), columns=columns, spacing=18)
-        .add_params(alt.param(name="titles", value=titles))
-        .resolve_axis(x="independent", y="independent")
+    # Built in one call, since each of Altair's chained methods copies every layer.
+    layers.width, layers.height = width, height
+    return alt.FacetChart(
+        data=inline(rows),
+        spec=layers,
+        facet=alt.Facet("panel:O", header=header),
+        columns=columns,
+        spacing=18,
+        params=[alt.VariableParameter(name="titles", value=titles)],
+        resolve=alt.Resolve(axis=alt.AxisResolveMap(x="independent", y="independent")),
     )
 
 

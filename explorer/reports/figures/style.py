@@ -71,7 +71,7 @@ def legend_lines(methods: list[str]) -> alt.Parameter:
 
 def styled(chart: alt.LayerChart | alt.FacetChart) -> alt.TopLevelMixin:
     text = {"labelColor": INK, "titleColor": MUTED, "titleFontWeight": "normal"}
-    return chart.configure(
+    chart.config = alt.Config(
         font=FONT,
         background="white",
         view={"stroke": "#c9ced4"},
@@ -93,3 +93,4 @@ def styled(chart: alt.LayerChart | alt.FacetChart) -> alt.TopLevelMixin:
             "layout": {"expr": "{top: {direction: 'vertical', margin: 6, offset: 12}, offset: 18}"},
         },
     )
+    return chart

@@ -1,4 +1,4 @@
-const [FULL_WIDTH, AROUND_PANEL, NARROWEST_PANEL] = [1200, 80, 170];
+const [FULL_WIDTH, AROUND_PANEL, NARROWEST_PANEL] = [1200, 80, 210];
 
 const unpacked = (text) => {
   const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
