@@ -26,12 +26,19 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
+def _uses(process: psutil.Process, session: str) -> bool:
+    """Ray's servers name their session in their arguments. The rest rename themselves."""
+    words = process.cmdline()
+    if words and words[0].startswith("ray::"):
+        return any(file.path.startswith(session) for file in process.open_files())
+    return any(f"={session}" in word for word in words)
+
+
 def _clean_up(folder: str) -> None:
-    """Ray names its session, which is inside the folder, in each process's arguments."""
     users = []
-    for process in psutil.process_iter(["cmdline"]):
-        if any(f"={folder}/session_" in word for word in process.info["cmdline"] or ()):
-            with suppress(psutil.Error):
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if _uses(process, f"{folder}/session_"):
                 users += [process, *process.children(recursive=True)]
     for process in users:
         with suppress(psutil.Error):
