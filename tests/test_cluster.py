@@ -104,7 +104,7 @@ def test_a_request_that_no_node_type_meets_is_refused(cluster):
 
 def test_gpu_workers_are_asked_for_awaited_and_placed_by_their_share(cluster):
     cluster.launcher_config.write_text(yaml.safe_dump(LAUNCHER))
-    longer = "--set", "training.steps=600", "--set", "seeds=1"
+    longer = "--set", "training.steps=400", "--set", "seeds=1"
     process = cluster.sweep("space.yaml", "--gpus-per-worker", 0.5, "--store", "shares", *longer)
     assert "waits for one" in process.stderr.readline()
     assert yaml.safe_load(cluster.python(PENDING)) == [{"CPU": 1.0, "GPU": 0.5}] * 16

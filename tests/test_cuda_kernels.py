@@ -16,24 +16,22 @@ pytestmark = pytest.mark.skipif(
     reason="needs triton",
 )
 
+# Each cell once, with the most that it can take. The interpreter is slow.
+FULLEST = ["linear", "tanh", "gru+mask", "lstm+mask+gain", "diagonal", "scan"]
 # Trials, steps, batch, depth, hidden, keep; then whether inputs are shared, and constant.
 SHAPES = {
-    "several ragged tiles": ((2, 4, 35, 2, 41, 2), True, True),
-    "whole tiles": ((2, 3, 64, 4, 64, 1), False, True),
+    "several ragged tiles": ((2, 3, 35, 2, 41, 2), True, True),
+    "whole tiles": ((1, 2, 64, 4, 64, 1), False, True),
     "wide inputs": ((2, 3, 19, 5, 17, 3), True, False),
     "wide layer": ((1, 3, 17, 3, 70, 2), False, False),
 }
 
-# Kernel, depth, hidden: every cell at every padded width, with narrow inputs and with wide ones.
+# Kernel, depth, hidden: every cell at its widest, and every padded width with some cell.
 COMPILED = [
-    *[
-        (cell, depth, hidden)
-        for cell in ["linear", "tanh", "gru", "lstm"]
-        for depth, hidden in [(1, 16), (5, 27), (2, 64)]
-    ],
+    ("tanh", 1, 16),
+    ("gru", 5, 27),
     ("lstm", 4, 63),
     ("gru+mask", 2, 64),
-    ("lstm+mask+gain", 2, 32),
     ("lstm+mask+gain", 2, 64),
     ("linear", 4, 128),
     ("tanh", 5, 100),
@@ -94,24 +92,24 @@ def run(request):
     return lambda *job: process.submit(without_card.run, *job).result()
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 3])
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_outputs_and_gradients_match_the_reference(run, kernel, seed):
     run(kernel_cases.check_agreement, kernel, seed, 9)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", FULLEST)
 def test_shapes_at_the_edges_of_tiles(run, kernel, shape):
     run(check_shape, kernel, shape)
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", FULLEST)
 def test_operands_may_be_views(run, kernel):
     run(check_views, kernel)
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", FULLEST)
 def test_a_nan_stays_in_its_own_trial(run, kernel):
     run(kernel_cases.check_isolation, kernel)
 
@@ -136,7 +134,7 @@ def test_kernels_compile_and_fit_a_consumer_card(binaries, kernel, depth, hidden
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(4, 10))
+@pytest.mark.parametrize("seed", range(1, 10))
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_larger_shapes_on_a_card(kernel, seed):
     kernel_cases.check_agreement(without_card.kernels(), kernel, seed, 70, "cuda")

@@ -30,7 +30,7 @@ def folder(tmp_path_factory):
     brief = {
         "memory": [2, 3, 4],
         "lr": [1e-4, 3e-3, 0.03, 10],
-        "training": {"steps": 100, "batch_size": 8},
+        "training": {"steps": 40, "batch_size": 8},
     }
     space = (
         load_space("quickstart").declared
@@ -56,9 +56,10 @@ def test_example_queries_find_rows(example, folder):
 def test_python_examples_run_as_in_a_notebook_that_has_a_ray(folder):
     code = "\n".join(example.values[0] for example in examples("python"))
     program = f"""
-import ray
+import os, ray
 from explorer.sweeps.connection import connected
 
+os.environ["RAY_OVERRIDE_RESOURCES"] = '{{"CPU": 1}}'  # one worker starts sooner
 with connected(None):
     exec({code!r})
     completed = explorer.status("runs/filter")["completed"].item()

@@ -242,7 +242,8 @@ class Net(torch.nn.Linear):
 def test_what_init_writes_runs_as_it_is(tmp_path):
     assert run(tmp_path, "init").returncode == 0
     assert "nothing is overwritten" in run(tmp_path, "init").stderr
-    result = run_inline(tmp_path, "sweep", "my_sweep.yaml", "--set=memory=2", "--set=seeds=1")
+    brief = "memory=2", "seeds=1", "lr=[0.01, 0.03, 0.1]"
+    result = run_inline(tmp_path, "sweep", "my_sweep.yaml", *(f"--set={it}" for it in brief))
     assert result.exit_code == 0, result.stderr
     curves = explorer.query(tmp_path / "runs/my_sweep", "SELECT * FROM sensitivity")
     assert curves["learned"].to_list() == [True] * 4

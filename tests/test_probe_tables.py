@@ -74,6 +74,6 @@ def test_a_task_with_no_memory_runs_along_depth(tmp_path):
         tmp_path, "SELECT accuracy, train_loss FROM trials WHERE status = 'completed'"
     )
     assert trials.height == 9 and trials.null_count().row(0) == (0, 0)
-    assert "architecture_layers" in explorer.report(tmp_path, tmp_path / "page.html").read_text(
+    assert "Scaling with layers" in explorer.report(tmp_path, tmp_path / "page.html").read_text(
         "utf-8"
     )

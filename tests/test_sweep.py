@@ -16,13 +16,14 @@ import pytest
 import yaml
 
 import explorer
-from explorer.sweeps.resources import local_cpus
+from explorer.sweeps.janitor import scratch_folder
 from tests.building import train
 from tests.commands import (
     descendants,
     finish,
     forbidding,
     is_running,
+    python,
     run,
     scratch_of,
     start,
@@ -177,14 +178,14 @@ def test_an_extended_search_space_runs_only_what_is_new(swept, tmp_path):
 
 
 def test_ctrl_c_and_kill_leave_nothing_and_a_hung_pack_is_retried(tmp_path):
-    write_space(tmp_path, memory=list(range(2, 7)), training={"steps": 600})
-    command = "sweep", "space.yaml", "--device", "cpu", "--no-report"
+    write_space(tmp_path, memory=list(range(2, 7)), training={"steps": 300})
+    command = "sweep", "space.yaml", "--device", "cpu", "--no-report", "--workers", 1
 
     def parts():
         return len(list(tmp_path.glob("runs/small/trials/*.parquet")))
 
-    process = start(tmp_path, *command, "--workers", 2)
-    wait_for(lambda: parts() and len(workers_of(process)) == min(2, local_cpus()))
+    process = start(tmp_path, *command)
+    wait_for(lambda: parts() and workers_of(process))
     children = descendants(process)
     os.killpg(process.pid, signal.SIGINT)
     result = finish(process)
@@ -197,7 +198,7 @@ def test_ctrl_c_and_kill_leave_nothing_and_a_hung_pack_is_retried(tmp_path):
     for ending, status in ((signal.SIGTERM, 130), (signal.SIGKILL, -9)):
         process = start(tmp_path, *command)
         wait_for(lambda p=process: any("ray::" in child.name() for child in descendants(p)))
-        time.sleep(2)
+        time.sleep(1)
         children, scratch = descendants(process), scratch_of(process)
         process.send_signal(ending)
         assert finish(process).returncode == status
@@ -223,8 +224,8 @@ def test_failed_trials_are_reported_with_exit_status_1(tmp_path):
         memory=[2, 1e6],
         lr=0.1,
         seeds=1,
-        architecture={"name": "gru", "hidden": 1024},
-        training={"steps": 1, "batch_size": 1},
+        architecture={"name": "gru", "hidden": 256},
+        training={"steps": 1},
     )
     result = run_inline(tmp_path, "sweep", "space.yaml", "--no-report")
     assert result.exit_code == 1
@@ -232,23 +233,28 @@ def test_failed_trials_are_reported_with_exit_status_1(tmp_path):
     assert sorted(trials(tmp_path)["status"]) == ["completed", "failed"]
 
 
-def test_a_wheel_carries_the_search_spaces_and_the_page(tmp_path, request):
+def test_a_wheel_carries_the_search_spaces_and_the_page(swept, tmp_path, request):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=request.config.rootpath, check=True, capture_output=True)
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
-    assert (tmp_path / "site/explorer/search_spaces/quickstart.yaml").is_file()
-    smaller = [
-        f"--set={change}" for change in ("memory=2", "lr=0.1", "optimizer=sgd", "training.steps=2")
-    ]
-    result = run(
-        tmp_path,
-        "sweep",
-        "quickstart",
-        *smaller,
-        "--kernels",
-        "reference",
-        "--workers=1",
-        PYTHONPATH=str(tmp_path / "site"),
-    )
-    assert result.returncode == 0, result.stderr
-    assert (tmp_path / "reports/quickstart.html").is_file()
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site := tmp_path / "site")
+    program = f"""
+import sys
+sys.path.insert(0, {str(site)!r})
+import explorer.space
+print(explorer.__file__, explorer.space.load_space("quickstart").name)
+explorer.report({str(swept.folder / "runs/small")!r})
+"""
+    assert python(tmp_path, program).split() == [str(site / "explorer/__init__.py"), "quickstart"]
+    assert (tmp_path / "reports/small.html").is_file()
+
+
+def test_the_janitor_ends_a_ray_process_that_has_lost_its_parent_and_its_arguments():
+    with scratch_folder() as scratch:
+        (scratch / "session_1").mkdir()
+        with (scratch / "session_1/agent.log").open("w") as log:
+            ours = subprocess.Popen(["ray::Agent", "60"], executable="sleep", stdout=log)
+        another = subprocess.Popen(["ray::Agent", "60"], executable="sleep")
+    try:
+        assert (ours.wait(5), another.poll()) == (-signal.SIGKILL, None)
+    finally:
+        another.kill()

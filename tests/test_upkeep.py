@@ -13,29 +13,16 @@ import polars as pl
 import pytest
 
 import explorer
-from explorer.store import Store, stamped
+from explorer.store import Store
 from explorer.store.folder import LocalFolder
 from explorer.store.schema import FORMAT
 from tests.cluster import CAN_ISOLATE
 from tests.commands import run
 from tests.inline import sweep_inline
 from tests.planted import plant
+from tests.writers import compact_for_ever, write_packs
 
 TESTS = Path(__file__).parent
-
-
-def write_packs(folder, template, prefix, count):
-    """Each pack is one trial with three rows of history."""
-    store, row = Store(folder), Store(template).trials().collect()
-    for index in range(count):
-        trial = row.with_columns(trial_id=pl.lit(f"{prefix}{index}"))
-        history = trial.select("trial_id").join(pl.DataFrame({"step": [0, 1, 2]}), how="cross")
-        store.append([stamped({"trials": trial, "history": history})])
-
-
-def compact_for_ever(folder):
-    while True:
-        explorer.compact(folder)
 
 
 def counts(folder):

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from explorer.analysis.labels import LABELS
+from explorer.analysis.labels import LABELS, axis_name
 from explorer.cli.output import print_table
 
 MAX_ROWS = 24
@@ -35,7 +35,8 @@ def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame, axis: str) ->
                 else f"{'≥' if landscape['horizon_open'] else ''}{horizon:g}",
             ]
         )
-    print(f"Basin width in decades of lr, at each {axis} (≥: the basin runs past the lrs tried)")
+    name = axis_name([], axis)
+    print(f"Basin width in decades of lr, at each {name} (≥: the basin runs past the lrs tried)")
     names = [name.removesuffix("_label") for name in labels]
     header = [
         *names,
