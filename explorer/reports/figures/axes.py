@@ -118,4 +118,6 @@ def curve_colour(section: Section, symbol: str = "stroke") -> alt.Color:
         memories = [formats.setting(at) for at in places(section)]
         scale = alt.Scale(domain=memories, scheme=alt.SchemeParams("plasma", extent=[0.95, -0.1]))
         legend = top_legend(section.axis, **look, titleOrient="left", columns=16)
+        if memories == [formats.MISSING]:
+            return alt.Color("at:O", scale=scale, legend=None)
     return alt.Color("at:O", scale=scale, legend=legend)
