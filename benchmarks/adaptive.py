@@ -38,6 +38,26 @@ BACK_TESTS = [
         "optimizer": ["adam", {"name": "sgd", "clip": 1}],
     },
 ]
+# The rule for the advice was chosen on those, and these were then run to check it.
+FRESH_BACK_TESTS = [
+    QUICKSTART
+    | COARSE
+    | {
+        "task": {"name": "teacher_student", "correlation": 0.5},
+        "memory": [3, 6, 12, 48],
+        "architecture": [{"name": name, "hidden": 24} for name in _LINEAR],
+        "optimizer": [{"name": "sgd", "momentum": 0.9}, "adamw", "rmsprop"],
+    },
+    COARSE
+    | {
+        "task": "adding",
+        "memory": [4, 6, 8, 32],
+        "architecture": [
+            {"name": name, "hidden": 16, "init": "chrono"} for name in ("gru", "lstm")
+        ],
+        "optimizer": ["adam", "rmsprop"],
+    },
+]
 
 
 def sweep(space: dict, store: str) -> explorer.SweepResult:
@@ -45,27 +65,33 @@ def sweep(space: dict, store: str) -> explorer.SweepResult:
 
 
 def refinement(store: str) -> None:
-    refined = sweep(QUICKSTART | COARSE, store)
     dense = sweep(QUICKSTART | {"lr": COARSE["lr"] | {"per_decade": 20}}, store)
-    both = refined.sensitivity.join(dense.sensitivity, on="curve_id")
-    agreed = total = 0
-    for name in ENDS:
-        ours, theirs = pl.col(name), pl.col(f"{name}_right")
-        # An end that only one side has counts as a disagreement.
-        ends = both.filter(ours.is_not_null() | theirs.is_not_null())
-        near = ends.filter((ours / theirs).log10().abs() <= 0.1 + 1e-9).height
-        agreed, total = agreed + near, total + ends.height
-        print(f"refinement, {name}: {near} of {ends.height} within 0.1 decades")
-    print(
-        f"refinement: {agreed} of {total} ({agreed / total:.0%}), with {refined.planned:,} trials "
-        f"against {dense.planned:,} ({refined.planned / dense.planned:.0%})"
-    )
+    for resolution in 0.1, 0.05:
+        rules = COARSE["refine"] | {"resolution": resolution}
+        refined = sweep(QUICKSTART | COARSE | {"refine": rules}, store)
+        both = refined.sensitivity.join(dense.sensitivity, on="curve_id")
+        agreed = total = 0
+        for name in ENDS:
+            ours, theirs = pl.col(name), pl.col(f"{name}_right")
+            # An end that only one side has counts as a disagreement.
+            ends = both.filter(ours.is_not_null() | theirs.is_not_null())
+            agreed += ends.filter((ours / theirs).log10().abs() <= 0.1 + 1e-9).height
+            total += ends.height
+        print(
+            f"refinement to {resolution}: {agreed} of {total} within 0.1 decades, with "
+            f"{refined.planned:,} trials against {dense.planned:,}"
+        )
 
 
 def prediction(store: str) -> None:
+    for spaces in BACK_TESTS, FRESH_BACK_TESTS:
+        back_test(spaces, store)
+
+
+def back_test(spaces: list[dict], store: str) -> None:
     """Fit on all memories but the longest, which is four times the next."""
     scored = []
-    for space in BACK_TESTS:
+    for space in spaces:
         curves, (*_, last, longest) = sweep(space, store).sensitivity, space["memory"]
         lrs = curves.filter(memory=last).select("landscape_id", reused="best_lr")
         own = ", ".join(f"'{key}'" for key in curves.filter(pl.col("memory") < longest)["curve_id"])

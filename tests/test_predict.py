@@ -65,3 +65,12 @@ def test_with_fewer_than_three_memories_it_declines(tmp_path):
     assert "lru · sgd" in run(tmp_path, "predict", "store", "--memory=200").stdout
     with pytest.raises(explorer.InputError, match="above 0"):
         explorer.predict(tmp_path / "store", 0)
+
+
+def test_the_advice_moves_from_near_the_best_lr_to_the_middle_as_it_leaves_the_data(tmp_path):
+    def best_at_the_top(trial):
+        return 0.1 - 0.05 * math.log10(trial.lr) if 9e-5 < trial.lr < 0.9 else 1.9
+
+    plant(tmp_path, best_at_the_top, memory=[1, 2, 4], lr=LRS)
+    lrs = [math.log10(advice(tmp_path, memory)["lr"]) for memory in (3, 8, 16, 64)]
+    assert lrs == approx([-1.05, -1.55, -2.05, -2.05])

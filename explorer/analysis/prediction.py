@@ -23,8 +23,9 @@ _SCHEMA = {
     "note": pl.String,
 }
 # The best lr often lies just under the edge, so the advice keeps this share of the basin's width
-# from each end.
-_MARGIN = 0.25
+# from each end. The edge also tends to fall faster than its line, so beyond the data the advice
+# moves on to the basin's middle, which it reaches at this ratio.
+_MARGIN, _MIDDLE_FROM = 0.25, 4
 _FAR = 10
 
 
@@ -54,7 +55,7 @@ def _predicted(
     missed = curves.filter(~pl.col("learned"), pl.col("at") <= at)["at"]
     missed = missed.filter(missed > longest_learned) if longest_learned is not None else missed
     is_closed = True if len(missed) else None if math.isnan(high - low) else high <= low
-    extrapolation = 10 ** max(x - best.x[-1], best.x[0] - x, 0)
+    extrapolation = 10 ** _beyond(best, x)
     notes = [
         f"Nothing was learned at {axis} {missed[0]:g}, so expect no basin." if len(missed) else "",
         "The basin's ends cross before here, so expect none." if high <= low else "",
@@ -83,9 +84,15 @@ def _advice(found: dict[str, Line], x: float) -> tuple[float, float, float]:
         for name in _FITTED
     )
     if high > low:
-        margin = _MARGIN * (high - low)
+        doubt = min(_beyond(found["best_lr"], x) / math.log10(_MIDDLE_FROM), 1)
+        margin = (_MARGIN + (0.5 - _MARGIN) * doubt) * (high - low)
         best = min(max(best, low + margin), high - margin)
     return best, low, high
+
+
+def _beyond(line: Line, x: float) -> float:
+    """How many decades x lies outside the line's points."""
+    return float(max(x - line.x[-1], line.x[0] - x, 0))
 
 
 def _held_out(curves: pl.DataFrame, found: dict[str, Line]) -> dict[str, Any]:
