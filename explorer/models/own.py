@@ -5,18 +5,17 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from explorer.catalog.own import OwnArchitecture
 from explorer.errors import InputError
 from explorer.models.call import Call
 from explorer.models.layer import Weights
 from explorer.models.network import Layout, Network
+from explorer.models.own_cells import SpelledOutCells
 from explorer.models.stacking import Block
 from explorer.own.classes import load
 from explorer.seeding import all_seeded, drawn, torch_seeded
@@ -109,8 +108,8 @@ class OwnNetwork(Network):
             outputs, buffers = self._one({name: it[0] for name, it in tensors.items()}, inputs[0])
             return outputs[None], {name: it[None] for name, it in buffers.items()}
         mapped = partial(torch.func.vmap, self._one, randomness="same")
-        has_cell = any(isinstance(part, nn.LSTMCell) for part in self.module.modules())
-        with warnings.catch_warnings(), _SpelledOutLstmCell() if has_cell else nullcontext():
+        has_cell = any(isinstance(part, nn.RNNCellBase) for part in self.module.modules())
+        with warnings.catch_warnings(), SpelledOutCells() if has_cell else nullcontext():
             warnings.filterwarnings("ignore", "There is a performance drop")
             if len(inputs) == 1:
                 return mapped(in_dims=(0, None))(tensors, inputs[0])
@@ -137,18 +136,6 @@ class OwnNetwork(Network):
             values = values.to(original.dtype)
         values = values.reshape(len(values), *original.shape)
         return values.clone() if name in self._buffers else values
-
-
-class _SpelledOutLstmCell(torch.overrides.TorchFunctionMode):
-    """vmap has no rule for torch's fused cell, though it has for the GRU's."""
-
-    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not torch.lstm_cell:
-            return func(*args, **(kwargs or {}))
-        inputs, (h, c), weight_x, weight_h, bias_x, bias_h = args
-        i, f, g, o = (linear(inputs, weight_x, bias_x) + linear(h, weight_h, bias_h)).chunk(4, -1)
-        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
-        return o.sigmoid() * c.tanh(), c
 
 
 def _real(tensor: Tensor) -> Tensor:
