@@ -61,6 +61,11 @@ class Selection:
         ordered = sorted(found, key=lambda manifest: manifest.written_at)
         return list({manifest.sweep_id: manifest for manifest in ordered}.values())
 
+    def manifests_of(self, curves: pl.DataFrame) -> list[Manifest]:
+        """Those that planned any of these curves."""
+        ids = set(curves["curve_id"])
+        return [manifest for manifest in self.manifests if not ids.isdisjoint(manifest.curve_ids)]
+
     @cached_property
     def trials(self) -> pl.LazyFrame:
         described = self.curves.drop(*NAMES, "memory")

@@ -29,8 +29,7 @@ class Source:
 
 def sources(tables: Tables) -> list[Source]:
     """The latest ones, of those that have a curve on the page."""
-    shown, store = set(tables.sensitivity["curve_id"]), tables.stores[0].folder.name
-    used = [manifest for manifest in tables.manifests if shown.intersection(manifest.curve_ids)]
+    used, store = tables.manifests_of(tables.sensitivity), tables.stores[0].folder.name
     return [_source(manifest, store) for manifest in used[-_MOST_SOURCES:]]
 
 

@@ -13,12 +13,7 @@ from explorer.words import counted
 
 def unfinished(tables: Tables) -> list[str]:
     """A sentence for each sweep on the page that lacks some of its trials."""
-    shown = set(tables.sensitivity["curve_id"])
-    sweeps = [
-        it.sweep_id
-        for it in tables.manifests
-        if it.kind == "sweep" and shown.intersection(it.curve_ids)
-    ]
+    sweeps = [it.sweep_id for it in tables.manifests_of(tables.sensitivity) if it.kind == "sweep"]
     if not sweeps:
         return []
     rows = pl.concat(map(status, tables.stores)).filter(pl.col("sweep_id").is_in(sweeps))
@@ -49,9 +44,8 @@ def weaknesses(tables: Tables, section: Section) -> list[str]:
         f"Each lr shows its best setting of {names}, which flatters it if the runs are noisy."
         for names in section.distinct("import_best_over")
     ]
-    own = set(curves["curve_id"])
-    for manifest in tables.manifests:
-        if manifest.kind == "import" and own.intersection(manifest.curve_ids):
+    for manifest in tables.manifests_of(curves):
+        if manifest.kind == "import":
             found += manifest.source["notes"]
             found += [
                 f"The import of {manifest.name} left out {counted(count, 'row')} ({cause})."
