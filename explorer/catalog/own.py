@@ -104,9 +104,9 @@ class Own(Component):
     def columns(self) -> dict[str, Any]:
         ours = {name: getattr(self, name) for name in self.shared}
         options = self._defaults() | dict(self.arguments) | ours
-        code = {"code": self.own_code.source, "code_hash": self.own_code.hash, "revision": 1}
+        code = {"code": self.own_code.source, "code_hash": self.own_code.hash}
         return {self.column_name(name): value for name, value in options.items()} | {
-            f"{self.kind}_{name}": value for name, value in code.items()
+            f"{self.kind}_{name}": it for name, it in (*code.items(), ("revision", self.revision))
         }
 
     def identity(self) -> dict[str, Any]:
@@ -133,10 +133,13 @@ class Own(Component):
 
 
 class OwnArchitecture(Own, Architecture):
+    # Trials of revision 1 ran on copies of the parameters, and may differ from plain torch.
+    revision = 2
     shared, leading, supplied = (), 2, ("memory",)
 
 
 class OwnOptimizer(Own, Optimizer):
+    revision = 2
     shared = ("clip", "noise", "noise_decay", "recurrent_lr_factor", "decay_recurrent")
     leading, supplied = 1, ("lr",)
 
