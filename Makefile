@@ -1,25 +1,54 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# The supported versions of Python are those among the classifiers in pyproject.toml.
+PYTHONS := $(shell sed -n 's/.*Python :: \(3\.[0-9]*\)".*/\1/p' pyproject.toml)
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-slow lint resolve
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml constraints.txt
+$(BIN)/pip:
+	@version=$$($(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])'); \
+	case " $(PYTHONS) " in *" $$version "*) ;; *) \
+	  echo "Explorer supports these versions of Python: $(PYTHONS)." \
+	    "But $(PYTHON) is $${version:-not installed}. Install one of them and name it, as in:" \
+	    "make $(MAKECMDGOALS) PYTHON=python$(lastword $(PYTHONS))" >&2; \
+	  exit 1;; \
+	esac
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
+
+# Explorer and what it needs to run.
+$(VENV)/.runnable: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into $(VENV). On Linux, torch and its CUDA libraries are a download of 3 GB."
+	$(PIP_INSTALL) --editable .
 	touch $@
 
-demo: install
+# The same, with the tools that test and lint it. The tests use no part of mup that needs its
+# dependencies, and one of them, torchvision, could replace torch.
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP_INSTALL) --editable '.[test,lint]'
+	$(PIP_INSTALL) --no-deps mup
+	touch $(VENV)/.runnable $@
+
+demo: $(VENV)/.runnable
 	$(BIN)/explorer sweep quickstart
 
 test: install
 	$(BIN)/python -m compileall -q explorer
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(BIN)/python -m compileall -q explorer
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+resolve: install
+	UV=$(BIN)/uv .ci/resolve $(PYTHONS)
