@@ -63,7 +63,8 @@ def timed(folder: Path, *arguments: str) -> str:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{arguments} failed")
-    return f"{time.perf_counter() - started:.1f} s, {usage.ru_maxrss / 1e3:,.0f} MB"
+    seconds, cpu_seconds = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+    return f"{seconds:.1f} s ({cpu_seconds:.2f} s of CPU), {usage.ru_maxrss / 1e3:,.0f} MB"
 
 
 COMMANDS = {

@@ -1,6 +1,7 @@
 """Importing other tools' results, and exporting to Optuna."""
 
 import math
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from explorer.analysis import Tables
-from explorer.api.reading import Stores, open_stores
+from explorer.api.reading import Stores, check_output, open_stores, write_output
 from explorer.errors import InputError
 from explorer.imports.binning import USUAL_BINS, looks_random
 from explorer.imports.runs import Roles, read_runs
@@ -160,7 +161,6 @@ def export_optuna(store: Stores, url: str, *, where: str | None = None) -> pl.Da
 
     `url` is an Optuna storage such as sqlite:///studies.db, or just that file's path.
     """
-    from explorer.api.reading import check_output
     from explorer.imports.optuna_export import export_studies
 
     def read(stores: list[Store]) -> pl.DataFrame:
@@ -173,6 +173,14 @@ def export_optuna(store: Stores, url: str, *, where: str | None = None) -> pl.Da
         raise InputError("That database would live in memory. Give sqlite:///studies.db.")
     if "://" not in url or url.startswith("sqlite:///"):
         file = check_output(url.removeprefix("sqlite:///"))
+        # A new database appears whole or not at all. One that exists may be open in Optuna, so it
+        # is changed in place, under SQLite's transactions.
+        if not file.exists() and "?" not in url:
+            with tempfile.TemporaryDirectory() as scratch:
+                studies = export_studies(trials, f"sqlite:///{scratch}/{file.name}")
+                if not file.exists():
+                    write_output(file, Path(scratch, file.name).read_bytes())
+                    return studies
         file.parent.mkdir(parents=True, exist_ok=True)
         url = f"sqlite:///{file}"
     return export_studies(trials, url)

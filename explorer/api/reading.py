@@ -12,6 +12,7 @@ import polars as pl
 from explorer.analysis import Tables, run_sql
 from explorer.catalog.values import user_path
 from explorer.errors import ExplorerError, InputError, suggest
+from explorer.files import write_file
 from explorer.store import Store, read_stores
 from explorer.uris import without_credentials
 
@@ -121,11 +122,13 @@ def check_output(output: str | Path) -> Path:
 
 
 def write_output(path: Path, data: bytes) -> None:
+    """If this fails, a file that was there is still whole."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
+        write_file(path, data)
     except OSError as error:
-        raise ExplorerError(f"Cannot write {path}: {error.strerror}.") from None
+        raise ExplorerError(
+            f"Cannot write {path}: {error.strerror}. Fix that, or choose another place."
+        ) from None
 
 
 def write_report(tables: Tables, title: str, page: Path) -> None:

@@ -21,6 +21,11 @@ def init(folder: str | Path = ".") -> list[Path]:
             f"{user_path(folder).resolve()} already has {', '.join(present)}, and nothing is "
             "overwritten. Name another folder."
         )
-    for name, file in targets.items():
-        write_output(file, resources.files("explorer").joinpath(name).read_bytes())
+    try:
+        for name, file in targets.items():
+            write_output(file, resources.files("explorer").joinpath(name).read_bytes())
+    except BaseException:
+        for file in targets.values():  # or the next try would refuse to overwrite these
+            file.unlink(missing_ok=True)
+        raise
     return list(targets.values())

@@ -209,6 +209,7 @@ class _Plan:
     def begin(self) -> None:
         """The first write, so a store that takes none is refused as input."""
         try:
+            self.store.folder.remove_stale()
             self.store.write_manifest(self.manifest)
         except ExplorerError as error:
             raise InputError(str(error)) from None

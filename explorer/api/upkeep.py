@@ -14,7 +14,7 @@ def status(store: str | Path) -> pl.DataFrame:
     """Count each sweep's planned, completed, diverged, failed and missing trials.
 
     `seconds` is the workers' training time, and `errors` the failures' causes with their counts.
-    Every file of the store is opened, and a truncated or foreign one is named.
+    Every file of the store is opened, and a damaged or foreign one is named.
     """
 
     def read(stores: list[Store]) -> pl.DataFrame:
@@ -26,7 +26,10 @@ def status(store: str | Path) -> pl.DataFrame:
 
 
 def compact(store: str | Path) -> pl.DataFrame:
-    """Merge small files. Returns `table`, `files_before` and `files_after`."""
+    """Merge small files, give checksums to files that lack them, and remove stale `.tmp` files.
+
+    Returns `table`, `files_before` and `files_after`.
+    """
     opened = Store.existing(store)
     before = {table: len(opened.names(table)) for table in SCHEMAS}
     read_stores([opened], lambda stores: compact_store(stores[0]))

@@ -47,7 +47,7 @@ def status(
 
 
 def compact(store: StoreArgument) -> None:
-    """Merge a store's small files. It is safe to kill, and to run beside a sweep."""
+    """Merge a store's small files and tidy it. It is safe to kill, and to run beside a sweep."""
     for table, before, after in explorer.compact(store).iter_rows():
         if before:
             print(f"{table}: {counted(before, 'file')} → {after:,}")

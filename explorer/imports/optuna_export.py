@@ -1,6 +1,8 @@
 """Trials as Optuna studies, one for each landscape, for optuna-dashboard."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import optuna
@@ -8,7 +10,7 @@ import polars as pl
 from optuna.distributions import BaseDistribution, FloatDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from explorer.errors import InputError
+from explorer.errors import ExplorerError, InputError
 from explorer.imports.optuna_storage import explained
 
 MAX_TRIALS = 100_000
@@ -22,7 +24,7 @@ def export_studies(trials: pl.DataFrame, url: str) -> pl.DataFrame:
             f"{MAX_TRIALS:,}. Choose some with --where."
         )
     rows = []
-    with explained(url):
+    with explained(url), _naming_a_full_disk(url):
         storage = optuna.storages.RDBStorage(url)
         for (landscape_id,), own in trials.group_by("landscape_id", maintain_order=True):
             first = own.row(0, named=True)
@@ -49,6 +51,23 @@ def export_studies(trials: pl.DataFrame, url: str) -> pl.DataFrame:
     return pl.DataFrame(
         rows, {"study": pl.String, "trials": pl.Int64, "added": pl.Int64}, orient="row"
     )
+
+
+@contextmanager
+def _naming_a_full_disk(url: str) -> Iterator[None]:
+    """Optuna wraps SQLite's error in one that blames invalid data."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause is not None:
+            if getattr(cause, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+                raise ExplorerError(
+                    f"Cannot write {url.removeprefix('sqlite:///')}: {cause}. Nothing is lost. "
+                    "Make room on that disk, and run the same command again."
+                ) from None
+            cause = cause.__cause__ or cause.__context__
+        raise
 
 
 def _distribution(values: pl.Series) -> FloatDistribution:

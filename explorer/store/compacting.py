@@ -1,12 +1,14 @@
-"""Merging a store's small files.
+"""Merging a store's small files, and giving checksums to the files that have none.
 
 A file is deleted only after its replacement is whole, and readers count a row once however many
 files hold it. So this may be killed at any moment, and run beside sweeps, readers and itself.
 """
 
+import io
 from collections.abc import Iterator
 
 from explorer.errors import ExplorerError
+from explorer.store.checksums import has_broken_seal, has_seal, sealed_json
 from explorer.store.schema import SCHEMAS
 from explorer.store.store import Store, as_parquet, new_file_name, scan_files
 
@@ -20,33 +22,66 @@ _ROW_KEYS = {
 
 
 def compact_store(store: Store) -> None:
+    # A damaged file is named before anything has changed.
+    _ = store.manifests
     for table in SCHEMAS:
-        store.scan(table)  # names a damaged file before anything has changed
+        for name in store.unsealed(table):
+            _read_whole(store, table, name)
     folder = store.folder
+    folder.remove_stale()
     for table in SCHEMAS:
         sizes = folder.sizes(table)
         for names in _groups({name: sizes.get(name, 0) for name in store.names(table)}):
-            rows = scan_files(folder.sources(table, names), table)
-            merged = rows.unique(_ROW_KEYS[table], maintain_order=True).collect()
-            folder.write(table, new_file_name(), as_parquet(merged))
-            try:
-                folder.delete(table, names)
-            except OSError as error:
-                raise ExplorerError(
-                    f"Cannot delete from the store {folder.name}: {folder.cause(error)}. "
-                    "What it holds is safe."
-                ) from None
+            if len(names) > 1 or names[0] in store.unsealed(table):
+                _merge(store, table, names)
+    for name in folder.files("sweeps"):
+        (data,) = folder.read("sweeps", [name])
+        if not has_seal(data):
+            folder.write("sweeps", name, sealed_json(data))
+
+
+def _read_whole(store: Store, table: str, name: str) -> None:
+    """The strictest check that there is of a file with no seal. It may have page checksums."""
+    import pyarrow
+    from pyarrow import parquet
+
+    (data,) = store.folder.read(table, [name])
+    try:
+        file = parquet.ParquetFile(io.BytesIO(data), page_checksum_verification=True)
+        file.read().validate(full=True)
+    except (pyarrow.ArrowException, OSError, ValueError):
+        raise store.damaged(table, [name]) from None
+
+
+def _merge(store: Store, table: str, names: list[str]) -> None:
+    folder = store.folder
+    files = folder.read(table, names)
+    # These very bytes get a new checksum, so an earlier reading of them is no proof.
+    if broken := [name for name, data in zip(names, files, strict=True) if has_broken_seal(data)]:
+        raise store.damaged(table, broken)
+    merged = scan_files(files, table).unique(_ROW_KEYS[table], maintain_order=True).collect()
+    folder.write(table, new_file_name(), as_parquet(merged))
+    try:
+        folder.delete(table, names)
+    except OSError as error:
+        raise ExplorerError(
+            f"Cannot delete from the store {folder.name}: {folder.cause(error)}. "
+            "What it holds is safe."
+        ) from None
 
 
 def _groups(sizes: dict[str, int]) -> Iterator[list[str]]:
+    """Each file is in one group, and a large file is alone in its group."""
     group: list[str] = []
     total = 0
     for name, size in sizes.items():
-        if size < MERGED_BYTES / 2:
-            group.append(name)
-            total += size
+        if size >= MERGED_BYTES / 2:
+            yield [name]
+            continue
+        group.append(name)
+        total += size
         if total >= MERGED_BYTES:
             yield group
             group, total = [], 0
-    if len(group) > 1:
+    if group:
         yield group

@@ -1,7 +1,8 @@
 """Whole files in a folder: listed, read, and written so that no reader sees half of one."""
 
 import os
-import uuid
+import re
+import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,11 @@ from urllib.request import url2pathname
 
 from explorer.catalog.values import user_path
 from explorer.errors import ExplorerError, InputError
+from explorer.files import STALE_SECONDS, replace_file
+from explorer.store.schema import SCHEMAS
+
+# The first release left out the prefix.
+_UNFINISHED = re.compile(r"\.(explorer-)?[0-9a-f]{32}\.tmp")
 
 
 def open_folder(location: str | Path) -> "Folder":
@@ -47,6 +53,14 @@ class Folder(ABC):
                 "safe. Fix that, or choose another --store, and run the same command again."
             ) from None
 
+    def remove_stale(self) -> None:
+        """Remove the unfinished files of killed writers, as far as this user is allowed to."""
+        for part in (*SCHEMAS, "sweeps"):
+            with suppress(OSError, InputError):
+                for name in filter(_UNFINISHED.fullmatch, self._list(part)):
+                    if time.time() - self._modified(part, name) > STALE_SECONDS:
+                        self.delete(part, [name])
+
     def cause(self, error: OSError) -> str:
         return error.strerror or str(error)
 
@@ -69,11 +83,11 @@ class Folder(ABC):
     def _list(self, part: str) -> list[str]: ...
 
     @abstractmethod
+    def _modified(self, part: str, name: str) -> float:
+        """When a file was last written, in seconds since the epoch."""
+
+    @abstractmethod
     def _write(self, part: str, name: str, data: bytes) -> None: ...
-
-
-def unfinished_name() -> str:
-    return f".{uuid.uuid4().hex}.tmp"
 
 
 class LocalFolder(Folder):
@@ -116,15 +130,9 @@ class LocalFolder(Folder):
         except OSError as error:
             raise InputError(f"Cannot list {self._root / part}: {error.strerror}.") from None
 
+    def _modified(self, part: str, name: str) -> float:
+        return (self._root / part / name).stat().st_mtime
+
     def _write(self, part: str, name: str, data: bytes) -> None:
-        folder = self._root / part
-        folder.mkdir(parents=True, exist_ok=True)
-        unfinished = folder / unfinished_name()
-        try:
-            with unfinished.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())  # or a power cut could leave a named, empty file
-            unfinished.replace(folder / name)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        (self._root / part).mkdir(parents=True, exist_ok=True)
+        replace_file(self._root / part / name, data)

@@ -1,5 +1,6 @@
 """A folder on object storage, or on any other file system that pyarrow has a URI for."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -7,7 +8,8 @@ import pyarrow
 from pyarrow import fs
 
 from explorer.errors import InputError
-from explorer.store.folder import Folder, unfinished_name
+from explorer.files import unfinished_name
+from explorer.store.folder import Folder
 from explorer.uris import scrubbed, without_credentials
 
 _REQUESTS_AT_ONCE = 16
@@ -72,17 +74,50 @@ class RemoteFolder(Folder):
             list(pool.map(remove, names))
 
     def _list(self, part: str) -> list[str]:
-        return list(self.sizes(part))
+        # On Azure, the target of a copy is listed as empty until the copy is complete.
+        is_azure = self._system.type_name == "abfs"
+        return [
+            name
+            for name, size in self.sizes(part).items()
+            if size or name.startswith(".") or not is_azure
+        ]
+
+    def _modified(self, part: str, name: str) -> float:
+        modified = self._system.get_file_info(f"{self._root}/{part}/{name}").mtime
+        return modified.timestamp() if modified else time.time()
 
     def _write(self, part: str, name: str, data: bytes) -> None:
-        folder, atomic = f"{self._root}/{part}", self._system.type_name in _ATOMIC
-        path = f"{folder}/{name if atomic else unfinished_name()}"
-        if not atomic:
-            self._system.create_dir(folder)
-        with self._system.open_output_stream(path) as file:
+        folder = f"{self._root}/{part}"
+        if self._system.type_name in _ATOMIC:
+            self._upload(f"{folder}/{name}", data)
+            return
+        self._system.create_dir(folder)
+        for is_last_try in (False, True):
+            unfinished = f"{folder}/{unfinished_name()}"
+            try:
+                self._upload(unfinished, data)
+                self._rename(unfinished, f"{folder}/{name}")
+                return
+            except OSError:
+                # If this process was paused for long, another has removed the file as stale.
+                with suppress(OSError):
+                    self._system.delete_file(unfinished)
+                if is_last_try:
+                    raise
+
+    def _upload(self, path: str, data: bytes) -> None:
+        with self._system.open_output_stream(path, compression=None) as file:
             file.write(data)
-        if not atomic:
-            self._system.move(path, f"{folder}/{name}")
+
+    def _rename(self, source: str, target: str) -> None:
+        try:
+            self._system.move(source, target)
+        except NotImplementedError:
+            # Azure cannot move without a hierarchical namespace. Uploading straight to the target
+            # would empty it first, so that a killed sweep would lose its manifest.
+            self._system.copy_file(source, target)
+            with suppress(OSError):  # the rows are safe, and `remove_stale` will try again
+                self._system.delete_file(source)
 
     def _unreachable(self, error: OSError) -> InputError:
         return InputError(

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import polars as pl
 
 from explorer.errors import InputError
+from explorer.store.checksums import BLANK_SEAL, has_broken_seal, has_seal, sealed, sealed_json
 from explorer.store.folder import Folder, open_folder
 from explorer.store.manifest import Manifest
 from explorer.store.schema import FORMAT, SCHEMAS
@@ -36,6 +37,8 @@ CURVE_COLUMNS = (
 )
 _READ_ATTEMPTS = 50
 _NAMED_FILES = 5
+_ROWS_PER_GROUP = 1 << 18
+_UNREADABLE = pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError
 
 
 class Store:
@@ -45,6 +48,7 @@ class Store:
         self.folder = location if isinstance(location, Folder) else open_folder(location)
         self._names: dict[str, list[str]] = {}
         self._scans: dict[str, pl.LazyFrame] = {}
+        self._unsealed: dict[str, set[str]] = {}
 
     @classmethod
     def existing(cls, location: str | Path | Folder) -> "Store":
@@ -81,12 +85,13 @@ class Store:
         if table not in self._scans:
             sources = self.folder.sources(table, self.names(table))
             try:
+                self._verify(sources, table)
                 rows = scan_files(sources, table)
                 if table == "trials":
                     self._index = _index_of(rows, self._check_format)
                 else:
                     self._check_format(rows.select(pl.col("format").max()).collect().item())
-            except (pl.exceptions.PolarsError, OSError) as error:
+            except _UNREADABLE as error:
                 raise self._blame(sources, table) or error from None
             self._scans[table] = rows
         return self._scans[table]
@@ -95,6 +100,11 @@ class Store:
         if table not in self._names:
             self._names[table] = self.folder.files(table)
         return self._names[table]
+
+    def unsealed(self, table: str) -> set[str]:
+        """The files of a table that have no checksum."""
+        self.scan(table)
+        return self._unsealed[table]
 
     def is_stale(self) -> bool:
         """Whether a file of this view has gone, as it does when the store is compacted."""
@@ -108,9 +118,8 @@ class Store:
                 self.folder.write(table, name, as_parquet(pl.concat(parts)))
 
     def write_manifest(self, manifest: Manifest) -> None:
-        self.folder.write(
-            "sweeps", f"{manifest.sweep_id}.json", manifest.model_dump_json().encode()
-        )
+        data = sealed_json(manifest.model_dump_json().encode())
+        self.folder.write("sweeps", f"{manifest.sweep_id}.json", data)
 
     def name_damage(self) -> None:
         """Read the files of the tables in use whole, and refuse any that cannot be."""
@@ -118,16 +127,30 @@ class Store:
             if error := self._blame(self.folder.sources(table, names), table):
                 raise error from None
 
+    def _verify(self, sources: list[Any], table: str) -> None:
+        """Refuse the files that fail their checksum. Local ones are in memory one at a time."""
+        broken, self._unsealed[table] = [], set()
+        for name, source in zip(self.names(table), sources, strict=True):
+            data = source if isinstance(source, bytes) else Path(source).read_bytes()
+            if not has_seal(data):
+                self._unsealed[table].add(name)
+            elif has_broken_seal(data):
+                broken.append(name)
+        if broken:
+            raise self.damaged(table, broken)
+
     def _blame(self, sources: list[Any], table: str) -> InputError | None:
         bad = []
         for name, source in zip(self.names(table), sources, strict=True):
             try:
                 scan_files([source], table).collect()
-            except (pl.exceptions.PolarsError, OSError):
+            except _UNREADABLE:
                 self._check_format(_stamped_format(source))
-                bad.append(f"{table}/{name}")
-        if not bad:
-            return None
+                bad.append(name)
+        return self.damaged(table, bad) if bad else None
+
+    def damaged(self, table: str, names: list[str]) -> InputError:
+        bad = [f"{table}/{name}" for name in names]
         others = f" So are {', '.join(bad[1:_NAMED_FILES])}." if bad[1:] else ""
         others += f" And {len(bad) - _NAMED_FILES:,} more." if bad[_NAMED_FILES:] else ""
         then = "replaces what it held" if table != "history" else "does not restore this history"
@@ -138,7 +161,10 @@ class Store:
 
     def _read_manifest(self, name: str) -> Manifest:
         try:
-            fields = json.loads(self.folder.read("sweeps", [name])[0])
+            (data,) = self.folder.read("sweeps", [name])
+            if has_broken_seal(data):
+                raise ValueError("The checksum does not match.")
+            fields = json.loads(data)
             self._check_format(fields["format"])
             return Manifest.model_validate(fields)
         except InputError:
@@ -166,7 +192,7 @@ def read_stores(stores: Sequence[Store], read: Callable[[list[Store]], Result]) 
     for _ in range(_READ_ATTEMPTS):
         try:
             return read(list(stores))
-        except Exception as error:
+        except (Exception, pl.exceptions.PanicException) as error:
             if not any(store.is_stale() for store in stores):
                 for store in stores if _may_be_damage(error) else ():
                     store.name_damage()
@@ -181,7 +207,7 @@ def _may_be_damage(error: BaseException) -> bool:
     cause = error.__context__ if isinstance(error, InputError) else error
     is_a_name = "unable to find column" in str(cause)
     failures = pl.exceptions.ComputeError, pl.exceptions.ColumnNotFoundError
-    return isinstance(cause, failures) and not is_a_name
+    return isinstance(cause, (*failures, pl.exceptions.PanicException)) and not is_a_name
 
 
 def stamped(tables: Tables, sweep_id: str | None = None) -> Tables:
@@ -205,9 +231,25 @@ def new_file_name() -> str:
 
 
 def as_parquet(rows: pl.DataFrame) -> bytes:
-    buffer = io.BytesIO()
-    rows.write_parquet(buffer, metadata={"explorer.format": str(FORMAT)})
-    return buffer.getvalue()
+    """With page checksums for other tools, which polars cannot write, and a seal for Explorer."""
+    from pyarrow import parquet
+
+    buffer, table = io.BytesIO(), rows.to_arrow()
+    # Floats and ids seldom repeat, and the range of a column of JSON would only swell the footer.
+    repeating = [name for name, dtype in rows.schema.items() if not dtype.is_float()]
+    with parquet.ParquetWriter(
+        buffer,
+        table.schema,
+        compression="zstd",
+        use_dictionary=[name for name in repeating if name != "trial_id"],
+        write_statistics=[name for name, dtype in rows.schema.items() if dtype != pl.String],
+        write_page_checksum=True,
+    ) as writer:
+        writer.write_table(table, _ROWS_PER_GROUP)
+        writer.add_key_value_metadata(
+            {"explorer.format": str(FORMAT), "explorer.checksum": BLANK_SEAL}
+        )
+    return sealed(buffer.getvalue())
 
 
 def scan_files(sources: list[Any], table: str) -> pl.LazyFrame:
@@ -219,7 +261,7 @@ def scan_files(sources: list[Any], table: str) -> pl.LazyFrame:
 def _stamped_format(source: Any) -> int | None:
     try:
         return int(pl.read_parquet_metadata(source)["explorer.format"])
-    except (pl.exceptions.PolarsError, OSError, KeyError, ValueError):
+    except (*_UNREADABLE, KeyError, ValueError):
         return None
 
 
