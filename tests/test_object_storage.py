@@ -1,14 +1,21 @@
-"""Every command on a store behind a real S3-protocol server, on loopback."""
+"""Every command on a store behind a real S3-protocol server on loopback, and on Azure."""
 
+import base64
+import shutil
+import socket
+import subprocess
 import time
+import types
 from contextlib import suppress
 
 import boto3
 import pytest
 import yaml
 from moto.server import ThreadedMotoServer
+from pyarrow import fs
 
 import explorer
+from explorer.store import Store, remote
 from explorer.uris import scrubbed, without_credentials
 from tests.commands import finish, run, scratch_of, start
 from tests.inline import sweep_inline
@@ -105,3 +112,65 @@ def test_credentials_are_cut_from_any_uri(uri, shown):
 def test_a_file_uri_is_the_folder(tmp_path):
     plant((tmp_path / "a b").as_uri(), lambda trial: 0.1)
     assert explorer.query(tmp_path / "a b", "SELECT loss FROM trials").item() == 0.1
+
+
+class FlatAzure:
+    """A folder with the two limits of Azure's flat namespace, as pyarrow presents it."""
+
+    type_name = "abfs"
+
+    def __init__(self, root):
+        self._local = fs.SubTreeFileSystem(str(root), fs.LocalFileSystem())
+
+    def __getattr__(self, name):
+        return getattr(self._local, name)
+
+    def move(self, source, target):
+        raise NotImplementedError("FileSystem::Move() is not implemented for Azure Storage")
+
+    def open_output_stream(self, path, **options):
+        assert "/." in path, "readers would see this file empty until it is closed"
+        return self._local.open_output_stream(path, **options)
+
+
+def azurite(folder, request, monkeypatch):
+    if not (program := shutil.which("azurite-blob")):
+        pytest.skip("needs Azure's emulator: npm install --global azurite")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    key = base64.b64encode(SECRET.encode()).decode()
+    monkeypatch.setenv("AZURITE_ACCOUNTS", f"account:{key}")
+    flags = "--blobHost=127.0.0.1", f"--blobPort={port}", "--skipApiVersionCheck", "--silent"
+    process = subprocess.Popen(
+        [program, *flags, "--disableTelemetry"], cwd=folder, stdout=subprocess.PIPE, text=True
+    )
+    request.addfinalizer(lambda: (process.kill(), process.communicate()))
+    assert any("successfully" in line for line in process.stdout)
+    places = {f"{api}_storage_authority": f"127.0.0.1:{port}" for api in ("blob", "dfs")}
+    schemes = {f"{api}_storage_scheme": "http" for api in ("blob", "dfs")}
+    return fs.AzureFileSystem("account", account_key=key, **places, **schemes)
+
+
+@pytest.mark.parametrize("kind", ["stand-in", pytest.param("azurite", marks=pytest.mark.slow)])
+def test_a_store_on_azure_needs_no_move(kind, tmp_path, request, monkeypatch):
+    system = azurite(tmp_path, request, monkeypatch) if kind == "azurite" else FlatAzure(tmp_path)
+    system.create_dir("box")
+    opener = types.SimpleNamespace(from_uri=lambda uri: (system, "box/far"))
+    monkeypatch.setattr(
+        remote, "fs", types.SimpleNamespace(FileSystem=opener, FileSelector=fs.FileSelector)
+    )
+    uri = "abfs://box@account/far"
+    for memory in (1, 2, 2):  # the last one replaces a manifest
+        plant(uri, lambda trial: 0.1, memory=memory)
+    folder = Store(uri).folder
+    assert [len(folder.sizes(part)) for part in ("sweeps", "trials")] == [2, 3]
+
+    left = f".explorer-{'0' * 32}.tmp"
+    system.open_output_stream(f"box/far/trials/{left}").close()
+    system.copy_file(f"box/far/trials/{left}", "box/far/trials/being-copied.parquet")
+    assert explorer.compact(uri)["files_after"].to_list() == [1, 0, 0]
+    assert explorer.query(uri, "SELECT loss FROM trials").rows() == [(0.1,), (0.1,)]
+    assert left in folder.sizes("trials")
+    monkeypatch.setattr("explorer.store.folder.STALE_SECONDS", -60)
+    explorer.compact(uri)
+    assert left not in folder.sizes("trials")
