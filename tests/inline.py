@@ -77,10 +77,10 @@ def sweep_planted(source, folder, loss_of, packs=None, workers=1):
 
 def _sweep(source, folder, rows_for, packs, workers):
     space, store = load_space(source), Store(folder)
-    manifest, ran = Manifest.of(space), []
-    store.write_manifest(manifest)
-    with Writer(store, manifest.sweep_id) as writer:
-        dispatcher = Dispatcher(planner_of(space, store), writer, Tally(0, visible=False))
+    work, ran = missing_work(space, Manifest.of(space), store), []
+    store.write_manifest(work.adopted)
+    with Writer(store, work.adopted.sweep_id) as writer:
+        dispatcher = Dispatcher(Planner(work), writer, Tally(0, visible=False))
         capacity = Capacity(workers, "cpu", CPU_PACK_BYTES)
         for pack in itertools.islice(iter(lambda: dispatcher.assign("here", capacity), []), packs):
             dispatcher.receive("here", list(rows_for(pack, space.files)), set())

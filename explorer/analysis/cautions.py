@@ -6,6 +6,9 @@ import polars as pl
 
 from explorer.analysis.labels import axis_name
 from explorer.analysis.resampling import MIN_SEEDS
+from explorer.analysis.settings import NAMES
+from explorer.catalog import CATALOG
+from explorer.catalog.own import OWN
 from explorer.words import counted
 
 _NAMED = 2
@@ -53,7 +56,7 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
         ),
     ]
     has_tasks = curves["task_label"].n_unique() > 1
-    found = []
+    found = outdated(curves)
     for condition, problem, change in kinds:
         if count := (chosen := curves.filter(condition)).height:
             names = [_name(row, axis, has_tasks) for row in chosen.head(_NAMED).rows(named=True)]
@@ -62,13 +65,42 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
     return found
 
 
+def outdated(curves: pl.DataFrame) -> list[str]:
+    """A caution if any of these curves was trained before one of its components was revised."""
+    names: set[str] = set()
+    stale: set[str] = set()
+    for kind in (it for it in CATALOG if f"{it}_revision" in curves.columns):
+        code = f"{kind}_code_hash"
+        groups = curves.group_by(
+            name=pl.col(kind) if kind in NAMES else pl.lit(kind),
+            is_own=pl.col(code).is_not_null() if code in curves.columns else pl.lit(False),
+            revision=f"{kind}_revision",
+        ).agg("curve_id")
+        for name, is_own, revision, curve_ids in groups.iter_rows():
+            entry = OWN.get(kind) if is_own else CATALOG[kind].get(name)
+            if entry and isinstance(revision, int) and revision < entry.revision:
+                names.add(name)
+                stale.update(curve_ids)
+    if not names:
+        return []
+    return [
+        f"On {counted(len(stale), 'curve')}, the trials are from an older revision of how Explorer "
+        f"trains {', '.join(sorted(names))}, so their numbers may be wrong. Run the sweep again."
+    ]
+
+
 def tuning_cautions(rounds: pl.DataFrame, won: list[str], by_width: list[str]) -> list[str]:
     """`rounds` is the table `tuning`. The lists are of studies: finished, and tuned for width."""
     study, width = pl.col("study_id"), pl.col("basin_width")
     is_open = pl.col("basin_low_open") | pl.col("basin_high_open")
+    is_left_behind = study.is_in(won) | (pl.col("round") < pl.col("round").max().over(study))
     kinds = {
-        "tuning has not ended, so there is no result yet. Run the sweep again; if a setting always "
-        "fails, narrow its range": ~study.is_in(won),
+        "tuning has not ended, so there is no result yet. Run the sweep again; if every setting "
+        "fails, `explorer status` says why": ~study.is_in(won),
+        "a tuned setting failed again and again, so it counted as the worst. The table `tuning` "
+        "has its `failed` trials, and `explorer status` says why": (
+            (pl.col("failed") > 0) & is_left_behind
+        ),
         "the widest basin in tuning was open, so a wider one may have lost. Widen lr": (
             study.is_in(by_width) & is_open & (width >= width.max().over(study) - 1e-6)
         ),

@@ -7,14 +7,17 @@ from functools import cached_property
 
 import polars as pl
 
+from explorer.analysis.copies import IS_FIRST, NEW_TARGET, RETARGETING, Copies
 from explorer.analysis.labels import LABELS, with_labels
 from explorer.analysis.settings import COSMETIC, NAMES, Settings, latest_revisions, typed_column
 from explorer.analysis.sql import filter_rows
+from explorer.analysis.views import Views
 from explorer.errors import InputError, suggest
 from explorer.space.trial import digest
 from explorer.store import Manifest, Store
 
 IDS = ("curve_id", "landscape_id")
+_ALL = pl.lit(True)
 
 
 class Selection:
@@ -41,7 +44,11 @@ class Selection:
         if target is not None and not math.isfinite(target):
             raise InputError(f"--target is {target}. Give the loss that counts as learned.")
         self.stores, self.against, self.target, self.where = stores, against, target, where
-        self.sweep, self.all_revisions = sweep, all_revisions
+        self._sweep, self.all_revisions = sweep, all_revisions
+
+    @cached_property
+    def sweep(self) -> Manifest | None:
+        return self._sweep and self._views.renamed(self._sweep)
 
     @cached_property
     def axis(self) -> str:
@@ -55,11 +62,7 @@ class Selection:
     @cached_property
     def manifests(self) -> list[Manifest]:
         """The sweeps that planned these trials, oldest first."""
-        if self.sweep:
-            return [self.sweep]
-        found = (manifest for store in self.stores for manifest in store.manifests)
-        ordered = sorted(found, key=lambda manifest: manifest.written_at)
-        return list({manifest.sweep_id: manifest for manifest in ordered}.values())
+        return [self.sweep] if self.sweep else list(map(self._views.renamed, self._manifests))
 
     def manifests_of(self, curves: pl.DataFrame) -> list[Manifest]:
         """Those that planned any of these curves."""
@@ -68,16 +71,21 @@ class Selection:
 
     @cached_property
     def trials(self) -> pl.LazyFrame:
-        described = self.curves.drop(*NAMES, "memory")
-        rows = self._rows.drop("landscape_id", "options", "resolved", "format").join(
-            described.lazy(), on="curve_id", maintain_order="left"
-        )
+        """The trials that count: one for each lr and seed of a curve."""
+        rows = self.all_trials
+        return (rows if self._views.is_plain else rows.filter(~pl.col("is_copy"))).drop("is_copy")
+
+    @cached_property
+    def all_trials(self) -> pl.LazyFrame:
+        """Those, and the trials that repeat one of them under another id, marked `is_copy`."""
+        rows = self._described_rows()
         if any(manifest.kind == "import" for manifest in self.manifests):
             rows = self._with_settings(rows)
         if self.target is not None:
-            rows = self._with_target(rows, self.target)
+            rows = self._with_steps_to_target(rows.with_columns(target_loss=float(self.target)))
         if self.where is not None:
             rows = filter_rows(rows, self.where).lazy()
+        rows = rows.with_columns(is_copy=False) if self._views.is_plain else _with_copies(rows)
         return rows.select("trial_id", *IDS, pl.exclude("trial_id", *IDS))
 
     def history_of(self, trials: pl.LazyFrame, steps: list[int] | None = None) -> pl.LazyFrame:
@@ -100,7 +108,7 @@ class Selection:
 
     @cached_property
     def stored_curves(self) -> pl.DataFrame:
-        curves = pl.concat([store.curves() for store in self.stores]).unique("curve_id")
+        curves = self._views.curves
         if self.sweep:
             planned = pl.col("curve_id").is_in(self.sweep.curve_ids)
             curves = curves.filter(planned | self.sweep.in_rounds())
@@ -130,12 +138,51 @@ class Selection:
         return known.select("curve_id", sign=sign, bins="import_bins")
 
     @cached_property
+    def _manifests(self) -> list[Manifest]:
+        if self._sweep:
+            return [self._sweep]
+        found = (manifest for store in self.stores for manifest in store.manifests)
+        ordered = sorted(found, key=lambda manifest: manifest.written_at)
+        latest = {manifest.sweep_id: manifest for manifest in ordered}
+        return sorted(latest.values(), key=lambda manifest: manifest.written_at)
+
+    @cached_property
+    def _views(self) -> Views:
+        copies = Copies(pl.concat([store.curves() for store in self.stores]))
+        return Views(copies, self._manifests)
+
+    @cached_property
     def _rows(self) -> pl.LazyFrame:
         rows = pl.concat([store.trials() for store in self.stores])
         if len(self.stores) > 1:
             rows = rows.sort(pl.col("status") == "failed", maintain_order=True)
             rows = rows.unique("trial_id", keep="first", maintain_order=True)
-        return rows.filter(self.sweep.covers()) if self.sweep else rows
+        return rows
+
+    def _described_rows(self) -> pl.LazyFrame:
+        """Each trial under the ids and the target of its shown curve, with its own options."""
+        rows = self._rows.drop("landscape_id", "options", "resolved", "format")
+        described = self.curves.drop(*NAMES, "memory")
+        covered = self.sweep.covers() if self.sweep else pl.lit(True)
+        if self._views.is_plain:
+            return rows.filter(covered).join(described.lazy(), on="curve_id", maintain_order="left")
+        members = self._views.members.join(described, on="curve_id", how="semi")
+        members = (
+            members.select("stored_id", "study_id", "counts", *RETARGETING)
+            .hstack(Settings(members).typed(resolved=True))
+            .join(described.select(*IDS, *LABELS), on="curve_id")
+        )
+        order = dict.fromkeys([*rows.collect_schema(), *described.columns])
+        rows = (
+            rows.rename({"curve_id": "stored_id"})
+            .drop("study_id")
+            .join(members.lazy(), on="stored_id", maintain_order="left_right")
+            .filter(covered)
+            .with_columns(NEW_TARGET, retargeted=pl.col("target_share").is_not_null())
+        )
+        if members["target_share"].count():
+            rows = self._with_steps_to_target(rows, pl.col("retargeted"))
+        return rows.select(*order, "counts", "retargeted")
 
     @cached_property
     def _settings(self) -> Settings:
@@ -148,6 +195,11 @@ class Selection:
             keys = latest_revisions(keys)
         if self.axis != "memory":
             self._check_axis(keys)
+        keys = keys.drop(self._settings.inert - {self.axis})
+        if self._views.joins_landscapes:
+            # Its curves may spell one setting in several ways.
+            own = pl.exclude(*IDS, "memory")
+            keys = keys.with_columns(own.first().over("landscape_id"))
         # Labelled apart, or each tuned curve's label would say how it differs from its own rounds.
         is_round = pl.col("curve_id").is_in(
             self.stored_curves.filter(role="tune")["curve_id"].implode()
@@ -190,15 +242,30 @@ class Selection:
             f"{name}_right" for name in shared
         )
 
-    def _with_target(self, trials: pl.LazyFrame, target: float) -> pl.LazyFrame:
+    def _with_steps_to_target(self, trials: pl.LazyFrame, chosen: pl.Expr = _ALL) -> pl.LazyFrame:
+        """Find it again in the history, for the chosen trials, whose target has changed."""
+        keys, changed = ["trial_id", "curve_id"], trials.filter(chosen)
         reached = (
-            self.history_of(trials)
-            .filter(pl.col("loss") <= target)
-            .group_by("trial_id")
+            self.history_of(changed)
+            .join(changed.select(*keys, "target_loss"), on="trial_id")
+            .filter(pl.col("loss") <= pl.col("target_loss"))
+            .group_by(keys)
             .agg(reached=pl.col("step").min())
         )
-        return (
-            trials.join(reached, on="trial_id", how="left", maintain_order="left")
-            .with_columns(target_loss=pl.lit(target, pl.Float64), steps_to_target="reached")
-            .drop("reached")
-        )
+        steps = pl.when(chosen).then("reached").otherwise("steps_to_target")
+        joined = trials.join(reached, on=keys, how="left", maintain_order="left")
+        return joined.with_columns(steps_to_target=steps).drop("reached")
+
+
+def _with_copies(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """The first result counts. A copy is listed once, and only if no other target counts it."""
+    counts, is_copy = pl.col("counts"), pl.col("is_copy")
+    return (
+        rows.with_row_index("_row")
+        .sort(~counts, pl.col("status") == "failed", "retargeted", "written_at", "trial_id")
+        .with_columns(is_copy=~(counts & IS_FIRST))
+        .sort(is_copy, maintain_order=True)
+        .filter(~is_copy | pl.col("trial_id").is_first_distinct())
+        .sort("_row")
+        .drop("_row", "counts", "retargeted")
+    )

@@ -1,13 +1,13 @@
 """Each curve's settings as typed columns."""
 
 import json
-from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Any
 
 import polars as pl
 
 from explorer.catalog import CATALOG
+from explorer.catalog.inert import inert_options, with_defaults
 from explorer.catalog.values import AUTO, TUNED
 
 NAMES = ("task", "architecture", "optimizer")
@@ -36,10 +36,18 @@ class Settings:
         places: dict[tuple[str, ...], int] = {}
         rows = curves.select(*NAMES, "role", "options").iter_rows()
         self._places = [places.setdefault(row, len(places)) for row in rows]
-        self._options = [
-            _with_defaults(json.loads(options), names if role != "import" else ())
-            for *names, role, options in places
-        ]
+        self._options: list[dict[str, Any]] = []
+        effective = set()
+        for *names, role, text in places:
+            options = json.loads(text)
+            if role != "import":
+                options = with_defaults(names, options)
+            self._options.append(options)
+            effective |= options.keys() - (
+                inert_options(names, options) if role != "import" else ()
+            )
+        # The options that move no result on any of these curves, and so tell no two apart.
+        self.inert = set().union(*self._options) - effective - {"task_target"}
 
     @cached_property
     def keys(self) -> pl.DataFrame:
@@ -80,35 +88,19 @@ class Settings:
 
 
 def latest_revisions(keys: pl.DataFrame) -> pl.DataFrame:
-    """Keep the curves whose components are each at the newest revision present."""
-    newest = [
-        ~(pl.col(name) < pl.col(name).max().over(kind if kind in NAMES else pl.lit(0))).fill_null(
-            False
-        )
-        for kind in CATALOG
-        if (name := f"{kind}_revision") in keys.columns
-    ]
+    """Keep the curves whose components are each at the newest revision present.
+
+    A user's class may share its name with another, or with a built-in component. So it gives way
+    only to a class of that name which comes from the same place, or has the same code.
+    """
+    newest = []
+    for kind in (it for it in CATALOG if f"{it}_revision" in keys.columns):
+        revision, name = pl.col(f"{kind}_revision"), pl.col(kind) if kind in NAMES else pl.lit(0)
+        groups = [[name]]
+        if f"{kind}_code_hash" in keys.columns:
+            groups = [[name, pl.col(f"{kind}_{part}")] for part in ("code", "code_hash")]
+        newest += [~(revision < revision.max().over(group)).fill_null(False) for group in groups]
     return keys.filter(*newest) if newest else keys
-
-
-def _with_defaults(options: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    """Rows written before an option existed had the behaviour that is now its default."""
-    if not names:
-        return options
-    named = zip(CATALOG, (*names, "training"), strict=True)
-    return _defaults(*(it for it in named if f"{it[0]}_code" not in options)) | options
-
-
-@cache
-def _defaults(*built_in: tuple[str, str]) -> dict[str, Any]:
-    entries = (CATALOG[kind].get(name) for kind, name in built_in)
-    return {
-        f"{entry.kind}_{option}": field.default
-        for entry in entries
-        if entry is not None
-        for option, field in entry.model_fields.items()
-        if option != "label" and not field.is_required()
-    }
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from explorer.analysis.copies import Copies
 from explorer.store import Manifest, Store
 
 SCHEMA = pl.Schema(
@@ -21,13 +22,17 @@ SCHEMA = pl.Schema(
 _COLUMNS = (
     *("curve_id", "lr", "seed", "study_id", "role", "round", "sweep_id"),
     *("status", "error", "seconds", "written_at"),
+    *("trial_id", "setting", "baseline_loss", "target_loss"),
 )
 
 
 def status(store: Store) -> pl.DataFrame:
     """One row for each sweep, oldest first. Sweeps that share a trial each count it."""
-    trials = store.trials().select(_COLUMNS).collect()
-    rows = [_row(manifest, trials.filter(manifest.covers())) for manifest in store.manifests]
+    trials, copies = store.trials().select(_COLUMNS).collect().lazy(), Copies(store.curves())
+    rows = []
+    for manifest in map(copies.renamed, store.manifests):
+        own = copies.rows_for(manifest, trials).filter(manifest.covers())
+        rows.append(_row(manifest, copies.counted_once(own).collect()))
     return pl.DataFrame(rows, SCHEMA)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +15,7 @@ from explorer.api.reading import check_output, write_report
 from explorer.catalog.own import Own
 from explorer.catalog.tasks import Arrays
 from explorer.errors import ExplorerError, InputError
-from explorer.space import SearchSpace, load_space
+from explorer.space import Curve, SearchSpace, load_space
 from explorer.space.overrides import Overrides
 from explorer.store import Manifest, Store, read_stores
 from explorer.store.writer import Writer
@@ -37,7 +38,8 @@ class SweepResult:
     # Trials in the search space, and those that this call trained, probed or tried to.
     planned: int
     ran: int
-    # How many trials failed with each error. The next run tries them again.
+    # How many trials failed with each error. The next run tries them again, unless their
+    # tuned setting has failed so often that it counts as the worst.
     errors: dict[str, int]
     # What weakens the results, each with the change to make.
     warnings: list[str]
@@ -116,6 +118,7 @@ def sweep(
     manifest = plan.manifest
     if manifest.refine and plan.work.shapes:
         plan.store.write_manifest(manifest)
+    retried = sum((course.retried for course in plan.work.courses), Counter[str]())
 
     def conclude(stores: list[Store]) -> SweepResult:
         tables = Tables(stores, sweep=manifest)
@@ -129,7 +132,7 @@ def sweep(
             planned=manifest.planned
             + len(manifest.seeds) * sum(map(len, manifest.refined.values())),
             ran=tally.statuses.total(),
-            errors=dict(tally.errors.most_common()),
+            errors=dict((tally.errors - retried).most_common()),
             warnings=tables.cautions,
             against=tables.axis,
             sensitivity=tables.sensitivity,
@@ -180,7 +183,6 @@ def dry_run(
 @dataclass(frozen=True)
 class _Plan:
     space: SearchSpace
-    declared: Manifest
     store: Store
     work: Work
 
@@ -191,12 +193,10 @@ class _Plan:
         _ = store.manifests  # refuses a store of a newer format
         manifest = Manifest.of(space)
         work = read_stores([store], lambda stores: missing_work(space, manifest, stores[0]))
-        notes = space.notes()
+        notes = space.notes() + work.notes
         wanted = (order.curve for shape in work.shapes for order in shape.orders)
         if own := [it for it in wanted if any(isinstance(part, Own) for part in it.components)]:
-            from explorer.training.tryout import try_out
-
-            notes += try_out(own, space.files)
+            notes += _try_out(own, space)
         for curve in (shape.curve for shape in work.shapes):
             if curve.architecture.parameters is not None or isinstance(curve.task, Arrays):
                 from explorer.training.tryout import check_built
@@ -204,7 +204,7 @@ class _Plan:
                 check_built(curve, space.files)
         for note in notes:
             _log.warning(note)
-        return cls(space, manifest, store, work)
+        return cls(space, store, work)
 
     def begin(self) -> None:
         """The first write, so a store that takes none is refused as input."""
@@ -216,7 +216,7 @@ class _Plan:
 
     @property
     def manifest(self) -> Manifest:
-        return self.declared.model_copy(update={"refined": self.work.refined})
+        return self.work.manifest
 
     @property
     def ready(self) -> int:
@@ -232,11 +232,24 @@ class _Plan:
             return 0
         lrs, seeds = len(self.space.lrs), len(self.space.seeds)
         return sum(
-            (rules.most_lrs(lrs, seeds) - lrs - len(course.refined)) * seeds
+            ((rules.most_lrs(lrs, seeds) - lrs) * len(course.targets) - len(course.refined)) * seeds
             + (course.order.size if course.order.round else 0)
             for course in self.work.courses
             if course.order
         )
+
+
+def _try_out(curves: list[Curve], space: SearchSpace) -> list[str]:
+    """Refuse users' code that fails, unless a tuned setting is to blame: that is a bad round."""
+    from explorer.training.tryout import try_out
+
+    try:
+        return try_out(curves, space.files)
+    except InputError:
+        if not any(curve.round for curve in curves):
+            raise
+    declared = {curve.study_id: curve for curve, *_ in space.distinct_curves}
+    return try_out([declared[it.study_id] if it.round else it for it in curves], space.files)
 
 
 def _train(plan: _Plan, address: str | None, resources: Resources, tally: Tally) -> None:

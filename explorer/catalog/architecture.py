@@ -27,6 +27,8 @@ class Architecture(Component):
     linear_layer: ClassVar[bool] = False
     # Whether its authors apply weight decay to the recurrence's own parameters.
     decays_recurrent: ClassVar[bool] = False
+    # Whether it has any such parameters.
+    has_recurrence: ClassVar[bool] = True
 
     hidden: Annotated[Count, Field(le=MAX_HIDDEN), OrAuto] = Field(
         32, description="Units in each layer."

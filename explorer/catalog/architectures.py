@@ -226,6 +226,7 @@ class Attention(Architecture):
 
     name = "attention"
     code = "explorer.models.attention:Attention"
+    has_recurrence = False
 
     layers: Layers = 2
     residual: Residual = True
@@ -246,6 +247,7 @@ class Mlp(Architecture):
 
     name = "mlp"
     code = "explorer.models.mlp:Mlp"
+    has_recurrence = False
 
     activation: Annotated[Literal["relu", "tanh", "gelu", "selu", "linear"], Folded] = Field(
         "relu", description="relu, tanh, gelu, selu or linear."

@@ -44,6 +44,14 @@ class Task(Component):
         """The highest frequency that a model needs, in radians a step."""
         return PI
 
+    @property
+    def usual_target(self) -> tuple[float, float]:
+        """The task's own target, as a share of the baseline and a constant to add to that.
+
+        A trial that ran with another `target` did not store it.
+        """
+        return 0.5, 0.0
+
     def at(self, memory: float) -> Self:
         """Return these options with `auto` replaced by its value at this memory."""
         return self
@@ -163,6 +171,10 @@ class AssociativeRecall(Task):
     values: Count = Field(32, ge=2, le=4096, description="Different values; keys are one fewer.")
     distractors: bool = Field(False, description="Fill the gaps with random tokens, not blanks.")
 
+    @property
+    def usual_target(self) -> tuple[float, float]:
+        return (0.0, math.log(self.pairs) / 2) if self.pairs > 1 else super().usual_target
+
     def check(self) -> None:
         if self.pairs >= self.values:
             raise SettingError(
@@ -200,6 +212,10 @@ class Adding(Task):
     shortest_memory = 2
     linearly_solvable = False
 
+    @property
+    def usual_target(self) -> tuple[float, float]:
+        return 0.0, 1 / 24
+
 
 class Text(FileTask):
     """Predict the next character of a UTF-8 file. Memory is the window."""
@@ -211,6 +227,10 @@ class Text(FileTask):
     vocabulary: Count = Field(
         256, ge=2, le=4096, description="The most symbols; rarer characters share the last."
     )
+
+    @property
+    def usual_target(self) -> tuple[float, float]:
+        return 0.9, 0.0
 
     def read(self, file: Path) -> tuple[bytes, int]:
         try:

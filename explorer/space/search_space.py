@@ -1,14 +1,16 @@
 """A checked search space: the axes whose product is the trials to run."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from explorer.catalog import Architecture, Optimizer, Task, Training
 from explorer.space.adaptive import Refinement, Study, Tuning
 from explorer.space.trial import Curve
+from explorer.words import counted
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,38 @@ class SearchSpace:
             ):
                 yield Curve(task, memory, architecture, optimizer, training, study)
 
+    @cached_property
+    def distinct_curves(self) -> list[list[Curve]]:
+        """The curves in groups that differ only in inert settings. The first of each is trained.
+
+        That is one with its task's own target if there is any, since only training finds it.
+        """
+        groups: dict[Hashable, list[Curve]] = {}
+        for curve in self.curves():
+            groups.setdefault((curve.training_key, curve.memory), []).append(curve)
+        return [sorted(it, key=lambda c: c.task.target is not None) for it in groups.values()]
+
     def notes(self) -> list[str]:
         """Return warnings about trials that are valid but will not show what the user expects."""
+        return [*self._unsolvable(), *self._repeated()]
+
+    def _repeated(self) -> list[str]:
+        count, names = 0, set[str]()
+        for group in (it for it in self.distinct_curves if len(it) > 1):
+            firsts: dict[float | None, Curve] = {}
+            for curve in group:
+                if (first := firsts.setdefault(curve.task.target, curve)) is not curve:
+                    count += 1
+                    names |= {name for name, _ in curve.options().items() - first.options().items()}
+        if not count:
+            return []
+        listed = ", ".join(name.replace("_", ".", 1) for name in sorted(names))
+        return [
+            f"Left out {counted(count, 'curve')} that would only repeat another: the values of "
+            f"{listed} give the same result there."
+        ]
+
+    def _unsolvable(self) -> list[str]:
         linear = sorted({entry.name for entry in self.architectures if entry.is_linear})
         hard = sorted({task.name for task in self.tasks if not task.linearly_solvable})
         if not (linear and hard):

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from explorer.catalog import Architecture, Component, Optimizer, Task, Training
+from explorer.catalog.inert import effective_options
 from explorer.catalog.values import TUNED
 from explorer.space.adaptive import Study
 
@@ -16,6 +17,20 @@ def digest(value: Any) -> str:
     """Hash a value's canonical JSON to 80 bits."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
     return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def training_key(names: Sequence[str], options: Mapping[str, Any]) -> str:
+    """What landscapes share if they differ only in settings that cannot move a result.
+
+    It is never stored, so its rules can grow and move no id. A study and its rounds share it.
+    """
+    effective = effective_options(names, options)
+    effective.pop("optimizer_tuning_rounds", None)
+    return digest([names, effective])
+
+
+# By landscape id, since a search space has far fewer landscapes than curves.
+_training_keys: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -30,6 +45,8 @@ class Curve:
     # If the optimizer is tuned: how, and which round this is; none for the winner.
     study: Study | None = None
     round: int | None = None
+    # The id of a stored copy, if it is that copy's trials which are to be probed.
+    stored_as: str | None = None
 
     @property
     def components(self) -> tuple[Component, ...]:
@@ -43,6 +60,8 @@ class Curve:
 
     @cached_property
     def id(self) -> str:
+        if self.stored_as is not None:
+            return self.stored_as
         if self.round is not None:
             return digest({"study": self.study_id, "round": self.round})
         return digest({"landscape": self.landscape_id, "memory": self._memory})
@@ -51,6 +70,13 @@ class Curve:
     def study_id(self) -> str | None:
         """What a tuned curve shares with its rounds."""
         return digest(self._identity() | {"memory": self._memory}) if self.study else None
+
+    @property
+    def training_key(self) -> str:
+        if self.landscape_id not in _training_keys:
+            names = [it.name for it in (self.task, self.architecture, self.optimizer)]
+            _training_keys[self.landscape_id] = training_key(names, self.options())
+        return _training_keys[self.landscape_id]
 
     @property
     def _memory(self) -> float | None:

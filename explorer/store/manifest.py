@@ -1,6 +1,7 @@
 """The record of one sweep: what was asked for, and with which versions."""
 
 import platform
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any, Literal
@@ -14,6 +15,8 @@ from explorer.space.adaptive import Refinement, Tuning
 from explorer.space.trial import digest
 from explorer.store.schema import FORMAT
 from explorer.version import __version__
+
+Target = tuple[float | None, str | None]
 
 
 class Labelled(BaseModel):
@@ -52,16 +55,26 @@ class Manifest(BaseModel):
     refined: dict[str, list[float]] = {}
     tune: Tuning | None = None
     study_ids: list[str] = []
+    # By curve and by study, each target with its task's label; no entry means the task's own.
+    # Trials are shared between targets, so their rows cannot say which one applies.
+    targets: dict[str, list[Target]] | None = None
 
     @classmethod
     def of(cls, space: SearchSpace) -> "Manifest":
-        curve_ids, study_ids, labels = [], [], {}
-        for curve in space.curves():
+        curve_ids, study_ids, labels, targets = [], [], {}, {}
+        for group in space.distinct_curves:
+            curve = group[0]
             curve_ids.append(curve.id)
             study_ids += [curve.study_id] if curve.study_id else []
             if curve.landscape_id not in labels:
                 labels[curve.landscape_id] = Labelled(**_labels(curve.components))
-        grid = [space.name, sorted(curve_ids), space.lrs, space.seeds]
+            own: dict[float | None, str | None] = {}
+            for copy in group:
+                own.setdefault(copy.task.target, copy.task.label)
+            if list(own) != [None]:
+                targets |= {key: list(own.items()) for key in (curve.id, curve.study_id) if key}
+        declared = sorted(curve.id for group in space.distinct_curves for curve in group)
+        grid = [space.name, declared, space.lrs, space.seeds]
         return cls(
             sweep_id=digest([*grid, space.declared["refine"]] if space.refine else grid),
             name=space.name,
@@ -76,6 +89,35 @@ class Manifest(BaseModel):
             refine=space.refine,
             tune=space.tune,
             study_ids=study_ids,
+            targets=targets,
+        )
+
+    def targets_of(self, key: str | None, label: str | None = None) -> list[Target]:
+        return (self.targets or {}).get(key or "", [(None, label)])
+
+    def renamed(self, ids: Mapping[str, Sequence[str]]) -> "Manifest":
+        """Replace each of these ids of a curve, a landscape or a study by one or more others."""
+
+        def listed(keys: list[str]) -> list[str]:
+            return list(dict.fromkeys(new for key in keys for new in ids.get(key, [key])))
+
+        def keyed(values: Mapping[str, Any]) -> dict[str, Any]:
+            """If several ids become one, the first keeps its value."""
+            pairs = reversed(list(values.items()))
+            return {new: value for key, value in pairs for new in ids.get(key, [key])}
+
+        refined: dict[str, set[float]] = {}
+        for key, lrs in self.refined.items():
+            for new in ids.get(key, [key]):
+                refined.setdefault(new, set()).update(lrs)
+        return self.model_copy(
+            update={
+                "curve_ids": listed(self.curve_ids),
+                "study_ids": listed(self.study_ids),
+                "labels": keyed(self.labels),
+                "refined": {key: sorted(lrs) for key, lrs in refined.items()},
+                "targets": self.targets and keyed(self.targets),
+            }
         )
 
     @property

@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 Tables = Mapping[str, pl.DataFrame]
 
 # The same for every trial of a curve; `role` and `round` only on a tuning round or an import.
+# `written_at` is that of one of its first trials.
 CURVE_COLUMNS = (
     "curve_id",
     "landscape_id",
@@ -34,6 +35,7 @@ CURVE_COLUMNS = (
     "study_id",
     "role",
     "round",
+    "written_at",
 )
 _READ_ATTEMPTS = 50
 _NAMED_FILES = 5
@@ -270,7 +272,7 @@ def _index_of(
 ) -> tuple[pl.Series, pl.DataFrame]:
     """The numbers of the rows that do not count, and the curves; in one pass over the files."""
     failed, time = pl.col("status") == "failed", pl.col("written_at").dt.epoch()
-    index = rows.select("trial_id", "status", "written_at", "format", *CURVE_COLUMNS).collect()
+    index = rows.select("trial_id", "status", "format", *CURVE_COLUMNS).collect()
     check_format(index.select(pl.col("format").max()).item())
     # Most stores have none, and hashes show that in a sixth of the time.
     may_repeat = index["trial_id"].hash().n_unique() < index.height

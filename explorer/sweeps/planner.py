@@ -21,6 +21,8 @@ LARGEST_PACK = 4096
 LONGEST_CARD_PACK_SECONDS = 1000.0
 # A sweep is given up only after this many failed packs, at least one of each shape.
 HOPELESS_PACKS = 3
+# Nor while a study is in its first rounds, since a later setting may work.
+HOPELESS_ROUNDS = 10
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,10 @@ class Planner:
     def is_hopeless(self) -> bool:
         """Whether work is left, though every shape and optimizer has failed and none succeeded."""
         enough = (self._failed_packs or 0) >= HOPELESS_PACKS and not self._untried
-        return enough and self.has_work and all(queue.has_failed for queue in self._queues)
+        if not (enough and self.has_work and all(queue.has_failed for queue in self._queues)):
+            return False
+        rounds = (it.order.curve.round for it in self._course_of.values() if it.order)
+        return not any(number and number <= HOPELESS_ROUNDS for number in rounds)
 
     def seconds_of(self, pack: Sequence[Trial]) -> float:
         """The estimated time on one core."""
