@@ -1,5 +1,6 @@
 # A small head, and spot GPU workers that come and go with demand. docs/clusters.md is the guide.
-# Run `ray up cluster.yaml` from this folder, which is copied to every node and installed there.
+# Fill in ImageId below. Then run `ray up cluster.yaml` from this folder, which is copied to every
+# node and installed there.
 cluster_name: explorer
 max_workers: 16
 upscaling_speed: 16
@@ -23,6 +24,11 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge
+      # Ray's default image is an Ubuntu 18.04, on which torch cannot be installed. Use AWS's Deep
+      # Learning Base GPU AMI for Ubuntu 24.04. This prints its current id in your region:
+      #   aws ssm get-parameter --region us-west-2 --query Parameter.Value --output text --name \
+      #     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      ImageId: &image PUT-THE-IMAGE-ID-HERE
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 256}}
   gpu:
@@ -31,8 +37,7 @@ available_node_types:
     resources: {CPU: 4, GPU: 1}
     node_config:
       InstanceType: g6.xlarge
-      # Ray's default image for the region is used. Its NVIDIA driver must suit torch's CUDA;
-      # to choose another, set ImageId on both node types.
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 256}}
@@ -44,11 +49,16 @@ rsync_filter: [.gitignore]
 
 # Ray's default commands would install a nightly Ray. The store is on S3, which the head may
 # write through the role that Ray gives it. Workers never touch the store.
+# A later `ray up` runs these commands again, and installs the folder as it is then.
 setup_commands:
-  - python3 -m pip install --user uv
-  - python3 -m uv venv --allow-existing --python 3.11 ~/venv
+  # Triton needs a C compiler and Python.h. Just after a boot, the image's updates may hold apt.
   - >-
-    python3 -m uv pip install --python ~/venv --constraint ~/explorer/constraints.txt
+    until sudo apt-get update -qq && sudo DEBIAN_FRONTEND=noninteractive apt-get install -y -qq
+    gcc libc6-dev python3-dev python3-venv; do test $SECONDS -lt 600 || exit 1; sleep 5; done
+  - test -x ~/venv/bin/pip || python3 -m venv ~/venv
+  - ~/venv/bin/pip install --constraint ~/explorer/constraints.txt uv
+  - >-
+    ~/venv/bin/uv pip install --python ~/venv --constraint ~/explorer/constraints.txt
     --reinstall-package explorer ~/explorer 'ray[default]' boto3
   - grep -q venv/bin ~/.bashrc || echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc
 head_setup_commands: []
