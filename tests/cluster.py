@@ -83,10 +83,10 @@ class Cluster:
                 "ip link set lan up; ip route add default dev lan"
             )
 
-    def start_head(self):
+    def start_head(self, cpus=1, **environment):
         port = self.address.partition(":")[2]
-        options = "--head", f"--port={port}", "--include-dashboard=false", "--num-cpus=1"
-        self._start(self.head, [*options, f"--temp-dir={self.folder}/ray"], {})
+        options = "--head", f"--port={port}", "--include-dashboard=false", f"--num-cpus={cpus}"
+        self._start(self.head, [*options, f"--temp-dir={self.folder}/ray"], environment)
 
     def add(self, name, cpus, gpus, **environment):
         node = Node(name, len(self.nodes) + 1)
@@ -104,10 +104,13 @@ class Cluster:
         return node
 
     def sweep(self, *arguments, **environment):
+        return self.command("sweep", *arguments, "--no-report", **environment)
+
+    def command(self, *arguments, **environment):
         """Start the command on the head."""
         enter = [*self.head.enter, f"--wd={self.folder}"] if CAN_ISOLATE else []
         environment = self.environment | {"RAY_ADDRESS": self.address} | environment
-        return start(self.folder, "sweep", *arguments, "--no-report", under=enter, **environment)
+        return start(self.folder, *arguments, under=enter, **environment)
 
     def python(self, code):
         command = [*self.head.enter, sys.executable, "-c", code]

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from explorer import ExplorerError, InputError, __version__
-from explorer.cli import exchanging, listing, reading, sweeping, upkeep
+from explorer.cli import doctor, exchanging, listing, reading, sweeping, upkeep
 
 app = typer.Typer(
     add_completion=False,
@@ -25,6 +25,7 @@ app.command()(exchanging.export)
 app.command()(upkeep.compact)
 app.command("list")(listing.list_components)
 app.command()(listing.init)
+app.command()(doctor.doctor)
 
 
 def _print_version(asked: bool) -> None:

@@ -39,7 +39,7 @@ def sweep(
     workers: Annotated[
         int | None, Option(help="The most packs to train at once.", show_default="all that fit")
     ] = None,
-    gpus_per_worker: Annotated[float, Option(help="The share of a card for each worker.")] = 1.0,
+    gpus_per_worker: Annotated[float, Option(help="The share of a GPU for each worker.")] = 1.0,
     pack_timeout: Annotated[
         float | None,
         Option(metavar="SECONDS", help="When a pack counts as hung.", show_default="by its size"),

@@ -1,17 +1,12 @@
 """How many workers a cluster has room for: now, and once its autoscaler has added nodes."""
 
 import logging
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
 
 import ray
-import yaml
 
 from explorer.errors import InputError
+from explorer.sweeps.node_types import Offer, launchable_nodes
 from explorer.sweeps.resources import Resources
-
-Offer = Mapping[str, float]
 
 # Where an autoscaler's limits are not known, so many workers are asked for beyond twice the room.
 _SPARE_WORKERS = 8
@@ -24,12 +19,13 @@ class Cluster:
     def __init__(self, resources: Resources, can_grow: bool) -> None:
         self._resources = resources
         # The nodes that can still come, by type and count; None if anything might.
-        self._launchable = _launchable_nodes() if can_grow else []
-        if self._launchable is None and resources.device == "auto" and not self._live_slots("cpu"):
-            _wait_for_first_node()
-        offers = [*_live_offers(), *(offer for offer, _ in self._launchable or ())]
-        has_cards = any(resources.slots("cuda", offer) for offer in offers)
-        self.device = "cuda" if resources.device == "cuda" else resources.choose_device(has_cards)
+        self._launchable = launchable_nodes() if can_grow else []
+        if resources.device != "auto":
+            self.device = resources.device
+        elif can_grow:
+            self.device = self._best_device()
+        else:
+            self.device = resources.choose_device(self._live_slots("cuda"))
         needs = "a CPU core" + " and a GPU" * (self.device == "cuda")
         if self._launchable is not None and not self.room()[0]:
             raise InputError(
@@ -49,6 +45,18 @@ class Cluster:
             planned = asked = max(live, sum(slots))
         return min(planned, limit or planned), min(asked, limit or asked)
 
+    def _best_device(self) -> str:
+        """Return "cuda" if the cluster has GPUs or can launch them."""
+        if self._launchable is None and not self._live_slots("cpu"):
+            _wait_for_first_node(self._resources.gpus_per_worker)
+            if not self._live_slots("cuda"):
+                _log.warning(
+                    "The first node that came has no GPU, so the sweep trains on CPUs. If this "
+                    "cluster can launch GPUs, press Ctrl-C and run it again with --device cuda."
+                )
+        offers = [*_live_offers(), *(offer for offer, _ in self._launchable or ())]
+        return "cuda" if any(self._resources.slots("cuda", offer) for offer in offers) else "cpu"
+
     def _live_slots(self, device: str) -> int:
         return sum(self._resources.slots(device, offer) for offer in _live_offers())
 
@@ -64,33 +72,16 @@ def _say_waiting(needs: str) -> None:
     )
 
 
-def _wait_for_first_node() -> None:
-    """Whether the cluster has GPUs shows only once it has a node that can train."""
+def _wait_for_first_node(gpu_share: float) -> None:
+    """Ask for room with a GPU and for room without one, and wait until either is granted.
+
+    An autoscaler launches only what is asked for, and which of the two it can meet is not known.
+    """
     _say_waiting("a CPU core")
-    request = ray.util.placement_group([{"CPU": 1}])
+    needs: list[dict[str, float]] = [{"CPU": 1, "GPU": gpu_share}, {"CPU": 1}]
+    requests = [ray.util.placement_group([need]) for need in needs]
     try:
-        ray.get(request.ready())
+        ray.wait([request.ready() for request in requests])
     finally:
-        ray.util.remove_placement_group(request)
-
-
-def _launchable_nodes() -> list[tuple[Offer, int]] | None:
-    """Read the node types from the file that Ray's launcher leaves on a head that it started."""
-
-    def read() -> str | None:  # nested, so that it is sent whole and needs no Explorer there
-        file = Path("~/ray_bootstrap_config.yaml").expanduser()
-        return file.read_text("utf-8") if file.exists() else None
-
-    on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(read)
-    config: dict[str, Any] = yaml.safe_load(ray.get(on_head.remote()) or "{}")
-    types = config.get("available_node_types", {})
-    if not types or not all(node.get("resources") for node in types.values()):
-        return None  # the launcher does not always know what its machines have
-    most = config.get("max_workers", 0)
-    return [
-        (
-            node["resources"],
-            1 if name == config["head_node_type"] else node.get("max_workers", most),
-        )
-        for name, node in types.items()
-    ]
+        for request in requests:
+            ray.util.remove_placement_group(request)

@@ -10,9 +10,10 @@ from unittest.mock import patch
 
 import ray
 from ray._private import ray_constants
+from ray._private.utils import get_num_cpus
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from explorer.sweeps.resources import local_gpus
+from explorer.sweeps.resources import local_cpus, local_gpus
 
 _OBJECT_STORE_BYTES = 1 << 30  # it holds the user's data files and rows in flight
 
@@ -31,6 +32,8 @@ def local_ray(scratch: Path) -> Iterator[None]:
         with patch.dict(os.environ, _environment(scratch)):
             ray.init(
                 address="local",
+                # Ray's own count knows a container's quota, but not this process's affinity.
+                num_cpus=max(1, min(local_cpus(), int(get_num_cpus(True)))),
                 num_gpus=local_gpus(),
                 object_store_memory=_OBJECT_STORE_BYTES,
                 include_dashboard=False,
@@ -52,7 +55,7 @@ def _environment(scratch: Path) -> dict[str, str]:
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return {
         "HOME": str(home),
-        "EXPLORER_REAL_HOME": str(Path.home()),
+        "EXPLORER_REAL_HOME": os.path.expanduser("~"),  # noqa: PTH111 (there may be no home)
         "PYTHONUSERBASE": site.getuserbase(),
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
         "RAY_USAGE_STATS_ENABLED": "0",

@@ -11,6 +11,43 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 # Where no bar can be redrawn, as in a job's log, a line is printed this often.
 LOG_SECONDS = 30.0
+# Starting a worker and compiling its kernels are a small part of a time as long as this.
+SETTLED_SECONDS = 300.0
+
+
+class Pace:
+    """Estimates the time left without extrapolating the costs that are paid only once.
+
+    Those are the start of the workers, and the kernels that each compiles for its first pack of
+    an architecture, which can make that pack ten times as slow as the next.
+    """
+
+    def __init__(self) -> None:
+        self._seen: set[tuple[str, str]] = set()
+        self._workers = 1
+        # The cost model's seconds for all finished packs; and for those that show the steady
+        # pace, the model's seconds and the measured ones.
+        self._done = self._modelled = self._measured = 0.0
+
+    def add(
+        self, worker: str, architecture: str, modelled: float, measured: float, workers: int
+    ) -> None:
+        """Note a finished pack, and how many workers the sweep now has."""
+        self._done, self._workers = self._done + modelled, max(workers, 1)
+        if (worker, architecture) in self._seen or measured > SETTLED_SECONDS:
+            self._modelled += modelled
+            self._measured += measured
+        self._seen.add((worker, architecture))
+
+    def seconds_left(self, share_left: float, elapsed: float) -> float | None:
+        """Return None while too little is known."""
+        if self._modelled:
+            steady = self._done * self._measured / self._modelled / self._workers
+        elif share_left < 0.5 or elapsed > SETTLED_SECONDS:
+            steady = elapsed
+        else:
+            return None
+        return steady * share_left / max(1 - share_left, 1e-9)
 
 
 class Tally:
@@ -18,6 +55,7 @@ class Tally:
 
     def __init__(self, total: int, visible: bool) -> None:
         self.total = total
+        self.pace = Pace()
         self.statuses: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
         self._notes: set[str] = set()
@@ -50,8 +88,12 @@ class Tally:
             self.errors[error] += statuses.total()
         done, now = self.statuses.total(), time.monotonic()
         elapsed = now - self._started
-        left = elapsed * share_left / max(1 - share_left, 1e-9)
-        clock = f"{_clock(left)} left" if done < self.total else f"took {_clock(elapsed)}"
+        if done >= self.total:
+            clock = f"took {_clock(elapsed)}"
+        elif (left := self.pace.seconds_left(share_left, elapsed)) is None:
+            clock = "warming up"
+        else:
+            clock = f"{_clock(left)} left"
         line = (
             f"{done:,}/{self.total:,} trials · {self.statuses['diverged']:,} diverged · "
             f"{self.statuses['failed']:,} failed · {done / elapsed:,.1f}/s · {clock}"

@@ -8,6 +8,8 @@ from typing import Any
 import numba
 from torch import Tensor
 
+from explorer.kernels.caches import spare_folder
+
 # No fastmath: it lets the compiler assume that there are no NaNs, and so hide a divergence.
 # No reference counting: the caller owns every buffer.
 _OPTIONS = {"error_model": "numpy", "nogil": True, "_nrt": False}
@@ -36,12 +38,30 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """
     # Numba checks only the function's own file for edits, but names its cache after the function.
     function.__qualname__ += f"_{_FINGERPRINT}"
-    compiled = numba.njit(function, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
+    compiled = _cached(function)
 
     def call(*arguments: Tensor | int) -> None:
         compiled(*(a.numpy() if isinstance(a, Tensor) else int(a) for a in arguments))
 
     return call
+
+
+def cache_folder() -> Path:
+    """Return the folder in which the compiled kernels are kept."""
+    return Path(_cached(cache_folder).stats.cache_path)
+
+
+def _cached(function: Callable[..., Any]) -> Any:
+    """Numba tries NUMBA_CACHE_DIR, this package's folder and the user's home, and then raises."""
+    compile_lazily = numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)
+    try:
+        return compile_lazily(function)
+    except RuntimeError:
+        chosen, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(spare_folder() / "numba")
+        try:
+            return compile_lazily(function)
+        finally:
+            numba.config.CACHE_DIR = chosen
 
 
 def plain(*tensors: Tensor) -> list[Tensor]:
