@@ -8,11 +8,11 @@ import time
 import torch
 
 from benchmarks.workload import EVAL_EVERY, EVAL_SIZE, LRS, STEPS, Workload
+from explorer.custom.profile import profile
 from explorer.space import Trial, load_space
 from explorer.streams import stream
 from explorer.tasks import build_task
 from explorer.training import train_pack
-from explorer.training.own_models import separately
 from explorer.training.process import dedicate_process
 from tests.own_code import PlainGru, TorchCell
 
@@ -22,9 +22,9 @@ WORKLOAD, ALONE = Workload("", 16, 16, 64), 3
 def packed(model: type) -> float:
     space = load_space(WORKLOAD.space(1) | {"architecture": {"name": model, "hidden": 16}})
     trials = [Trial(next(space.curves()), lr, 0) for lr in LRS]
-    parts, started = separately(trials, space.files), time.perf_counter()
-    for part in parts:
-        train_pack(part, space.files)
+    profile(trials[0].curve, space.files)
+    started = time.perf_counter()
+    train_pack(trials, space.files)
     return len(trials) / (time.perf_counter() - started)
 
 

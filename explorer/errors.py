@@ -12,6 +12,10 @@ class InputError(ExplorerError, ValueError):
     """The input was refused, and nothing was run or written. Exit status 2."""
 
 
+class NotPackable(Exception):
+    """A user's code might not train in this pack as it does alone. The pack is then split."""
+
+
 def suggest(word: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the nearest valid name, and lists them all."""
     names = list(valid)

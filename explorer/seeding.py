@@ -1,4 +1,4 @@
-"""Users' code draws from global generators. Here those follow the trial's seed, for a while."""
+"""Seeding the global random generators, which users' code draws from, and restoring them."""
 
 import random
 from collections.abc import Iterator
@@ -7,36 +7,27 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+_CPU = torch.device("cpu")
+
 
 @contextmanager
-def torch_seeded(number: int, device: torch.device) -> Iterator[None]:
-    """Quick enough for every step."""
+def seeded(rng: np.random.Generator, device: torch.device = _CPU) -> Iterator[None]:
+    """Seed Python's, numpy's and torch's generators with one number drawn from `rng`."""
     generators = [torch.default_generator]
     if device.type == "cuda":
+        torch.cuda.init()
         generators.append(torch.cuda.default_generators[device.index or 0])
-    states = [generator.get_state() for generator in generators]
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    torch_states = [generator.get_state() for generator in generators]
+    number = int(rng.integers(2**32))
+    random.seed(number)
+    np.random.seed(number)
     for generator in generators:
         generator.manual_seed(number)
     try:
         yield
     finally:
-        for generator, state in zip(generators, states, strict=True):
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        for generator, state in zip(generators, torch_states, strict=True):
             generator.set_state(state)
-
-
-@contextmanager
-def all_seeded(rng: np.random.Generator) -> Iterator[None]:
-    """Torch's, numpy's and Python's."""
-    number, plain, legacy = drawn(rng), random.getstate(), np.random.get_state()
-    random.seed(number)
-    np.random.seed(number)
-    try:
-        with torch_seeded(number, torch.device("cpu")):
-            yield
-    finally:
-        random.setstate(plain)
-        np.random.set_state(legacy)
-
-
-def drawn(rng: np.random.Generator) -> int:
-    return int(rng.integers(2**32))

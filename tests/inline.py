@@ -16,9 +16,7 @@ from explorer.sweeps.missing import missing_work
 from explorer.sweeps.planner import Capacity, Planner
 from explorer.sweeps.progress import Tally
 from explorer.sweeps.rows import Rows, rows_of
-from explorer.training import train_pack
 from explorer.training.cost import CPU_PACK_BYTES
-from explorer.training.own_models import separately
 from explorer.training.recovery import train_or_explain
 from tests.planted import planted_rows
 
@@ -31,9 +29,9 @@ def sweep_inline(source, folder):
     """Return the trials that were run."""
 
     def trained(pack, files):
-        for part in separately(pack, files):
-            record = train_pack(part, files)
-            assert not record.notes
+        for part, record in train_or_explain(pack, files, "cpu", "auto"):
+            assert not isinstance(record, str), record
+            assert all("cannot be packed" in note for note in record.notes)
             yield rows_of(part, record)
 
     return _sweep(source, folder, trained, None, 1)
@@ -65,7 +63,8 @@ def sweep_planted(source, folder, loss_of, packs=None, workers=1):
     """The same with planted losses, stopping after so many packs as if interrupted."""
 
     def planted(pack, files):
-        rows = planted_rows(pack, loss_of)
+        target = pack[0].curve.task.target
+        rows = planted_rows(pack, loss_of, target=0.5 if target is None else target)
         is_failed = rows["status"] == "failed"
         if failed := list(itertools.compress(pack, is_failed)):
             yield rows_of(failed, "planted")

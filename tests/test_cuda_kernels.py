@@ -39,6 +39,9 @@ COMPILED = [
     ("diagonal", 5, 27),
     ("scan", 1, 64),
 ]
+ON_A_T4 = [("lstm+mask+gain", 2, 32), ("gru+mask", 5, 31), ("tanh", 1, 64), ("diagonal", 2, 64)]
+TOO_WIDE_FOR_A_T4 = [("lstm", 2, 33), ("gru", 2, 64), ("linear", 2, 65)]
+FITTING = [*((*job, 90) for job in COMPILED), *((*job, 75) for job in ON_A_T4)]
 
 
 def check_shape(kernels, kernel, shape, device="cpu"):
@@ -72,7 +75,8 @@ def check_tanh(kernels, device="cpu"):
 @pytest.fixture(scope="module")
 def binaries():
     with without_card.process(without_card.compiling) as compiler:
-        yield {job: compiler.submit(without_card.compile_launches, *job) for job in COMPILED}
+        jobs = [*FITTING, *((*job, 75) for job in TOO_WIDE_FOR_A_T4)]
+        yield {job: compiler.submit(without_card.compile_launches, *job) for job in jobs}
         compiler.shutdown(cancel_futures=True)
 
 
@@ -123,12 +127,17 @@ def test_tanh_is_accurate_from_tiny_to_infinite(run):
     run(check_tanh)
 
 
-@pytest.mark.parametrize(("kernel", "depth", "hidden"), COMPILED)
-def test_kernels_compile_and_fit_a_consumer_card(binaries, kernel, depth, hidden):
-    compiled = binaries[kernel, depth, hidden].result()
+@pytest.mark.parametrize("job", TOO_WIDE_FOR_A_T4, ids=str)
+def test_a_t4_launches_no_kernel_that_it_cannot_hold(binaries, job):
+    assert binaries[*job, 75].result() == []
+
+
+@pytest.mark.parametrize("job", FITTING, ids=str)
+def test_kernels_compile_and_fit_in_shared_memory(binaries, job):
+    compiled = binaries[job].result()
     assert {binary.name.strip("_") for binary in compiled} == {"forward", "backward"}
     for binary in compiled:
-        assert binary.shared <= 96 * 1024
+        assert binary.shared <= without_card.SHARED_BYTES[job[-1]]
         assert binary.spilled <= 64
         assert not binary.instructions, "TF32 loses precision, and atomics lose repeatability"
 

@@ -51,8 +51,8 @@ def traced(monkeypatch):
         packs.append(pack)
 
     def capture(work):
-        pack = packs[-1]
-        state = [pack.parameters, pack.alive, *pack.optimizer.state.values()]
+        learner = packs[-1].learner
+        state = [learner.parameters, learner.alive, *learner.optimizer.state.values()]
         before = [tensor.clone() for tensor in state]
         recording = make_fx(work)()
         for tensor, value in zip(state, before, strict=True):

@@ -18,7 +18,7 @@ from explorer.kernels import reference
 from explorer.space import load_space
 from explorer.space.json_schema import json_schema
 from explorer.training import train_pack
-from explorer.training.own_models import separately
+from explorer.training.recovery import train_or_explain
 from explorer.training.pack import Pack
 from tests import own_code
 from tests.building import SPACE, space_of, trials_of
@@ -80,13 +80,15 @@ def notes(caplog, tmp_path, **changes):
         (own_code.Rotating, True),
         (own_code.TorchLstm, False),
         (own_code.Branching, False),
+        (own_code.Masked, False),
     ],
 )
 def test_a_module_trains_as_it_does_alone(tmp_path, caplog, architecture, is_packed):
     space = space_of(**FIXED, architecture=architecture)
     expected = [by_hand(space, lr, torch.optim.SGD) for lr in LRS]
     assert final_losses(tmp_path, architecture=architecture) == pytest.approx(expected, rel=1e-4)
-    assert len(separately(trials_of(space), space.files)) == (1 if is_packed else len(LRS))
+    parts = list(train_or_explain(trials_of(space), space.files, "cpu", "auto"))
+    assert len(parts) == (1 if is_packed else len(LRS))
     said = notes(caplog, tmp_path, architecture=architecture)
     assert said.count("one after another") == (not is_packed)
     assert "future" not in said or architecture is own_code.Normed
@@ -164,7 +166,9 @@ def test_probes_measure_a_module_too(tmp_path):
 
 def test_a_subclass_gets_its_memory_its_list_and_its_buffers(tmp_path, caplog):
     architecture = {"name": own_code.Derived, "weights": [[0.5]]}
-    assert notes(caplog, tmp_path, architecture=architecture) == ""
+    (note,) = notes(caplog, tmp_path, architecture=architecture).splitlines()
+    assert "not float32" in note
+    caplog.clear()
     assert None not in final_losses(tmp_path, architecture=architecture)
     trial_id = explorer.query(tmp_path, "SELECT trial_id FROM trials")["trial_id"][0]
     assert len(explorer.replay(tmp_path, trial_id).model.decay) == FIXED["memory"]
@@ -188,10 +192,8 @@ def test_a_look_into_the_future_gets_a_warning(tmp_path, caplog):
         ({"architecture": {"name": f"{FILE}:PlainGru", "hiden": 3}}, ["'hidden'"]),
         ({"architecture": "absent.py:Cell"}, ["no file"]),
         ({"optimizer": "absent.package:Step"}, ["Install"]),
-        ({"optimizer": "torch.optim:LBFGS"}, ["closure"]),
         ({"task": own_code.Unsized}, ["output_size"]),
         ({"task": own_code.Flat}, ["targets[..., None]"]),
-        ({"architecture": own_code.Masked}, ["no hook"]),
         ({"architecture": {"name": own_code.Derived, "weight": 1}}, ["'weights'"]),
     ],
 )

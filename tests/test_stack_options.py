@@ -94,9 +94,9 @@ def test_a_step_moves_by_noise_of_the_stated_variance():
     setting = {"architecture": "lstm", "lr": 1.0, "training": {"schedule": "constant"}}
     pack = pack_of(optimizer={"name": "sgd", "noise": 0.3, "clip": 1e-9}, **setting)
     for number, batch in enumerate(pack.feed.block(0)[:10], 1):
-        before = pack.parameters.clone()
+        before = pack.learner.parameters.clone()
         pack.step(batch)
-        assert (pack.parameters - before).var().item() == pytest.approx(0.3 / number**0.55, rel=0.1)
+        assert (pack.learner.parameters - before).var().item() == pytest.approx(0.3 / number**0.55, rel=0.1)
 
 
 @pytest.mark.parametrize(("mask", "rate"), [("layer1.state", 0.25), ("layer1.recurrent", 0.5)])
@@ -125,12 +125,12 @@ def test_batch_norm_is_evaluated_with_training_statistics():
 
 def test_normalised_rows_keep_unit_length_and_constants_stay_frozen():
     pack = pack_of(architecture="normalized_lstm", optimizer="adam", lr=0.1)
-    before, frozen = pack.parameters.clone(), pack.frozen.clone()
+    before, frozen = pack.learner.parameters.clone(), pack.learner.frozen.clone()
     for batch in pack.feed.block(0):
         pack.step(batch)
-    weights, start = (pack.network.layout.unpack(rows) for rows in (pack.parameters, before))
+    weights, start = (pack.network.layout.unpack(rows) for rows in (pack.learner.parameters, before))
     torch.testing.assert_close(weights["layer1.weight_hh"].norm(dim=-1), torch.ones(1, 128))
-    assert torch.equal(frozen, pack.frozen)
+    assert torch.equal(frozen, pack.learner.frozen)
     assert not any(
         torch.equal(weights[f"layer1.gamma_{x}"], start[f"layer1.gamma_{x}"]) for x in "xhc"
     )

@@ -18,6 +18,10 @@ import torch
 from tests import kernel_cases
 
 
+# What a program may have on a T4, and on a consumer GPU. An H100 has more.
+SHARED_BYTES = {75: 64 * 1024, 90: 96 * 1024}
+
+
 def process(setup):
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), setup)
 
@@ -38,24 +42,24 @@ def run(check, *arguments):
 
 
 def compiling():
-    """Give Triton an sm_90 target in place of a card, so that launches specialise as on one."""
     os.environ.pop("TRITON_INTERPRET", None)
     torch.set_num_threads(1)
+
+
+def compile_launches(kernel, depth, hidden, capability):
+    """Compile, without running, all that training and evaluation launch. Describe each binary."""
     import triton
     from triton.backends.compiler import GPUTarget
 
+    # A target stands in for a GPU, so that launches specialise as on one.
     driver = SimpleNamespace(
-        get_current_device=lambda: 0,
+        get_current_device=lambda: capability,  # Triton keeps a target for each device
         get_current_stream=lambda device: 0,
-        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
     )
     triton.runtime.driver.set_active(driver)
-
-
-def compile_launches(kernel, depth, hidden):
-    """Compile, without running, all that training and evaluation launch. Describe each binary."""
-    import triton
-
+    dense = importlib.import_module("explorer.kernels.cuda.dense")
+    dense.shared_bytes = lambda device: SHARED_BYTES[capability]
     launch, binaries = triton.JITFunction.run, {}
 
     def only_compile(self, *arguments, **options):

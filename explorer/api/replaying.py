@@ -4,7 +4,6 @@ import json
 import logging
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -60,7 +59,6 @@ def replay(
         loaded = load_space(manifest.source, folder=Path(manifest.folder or "."))
     trial = _trial_in(loaded, row)
 
-    from explorer.models.module import as_module
     from explorer.sweeps.rows import rows_of
     from explorer.training.loop import train_and_keep
 
@@ -72,8 +70,7 @@ def replay(
             "rounding can do that. Otherwise something outside the trial's id has changed."
         )
     history = rows_of([trial], record).tables["history"]
-    pack.call = replace(pack.call, keep=pack.task.length)  # batch statistics for every step
-    model = as_module(pack.network, *pack.for_evaluation())
+    model = pack.as_module()
     return Replay(model, history.select("trial_id", pl.exclude("trial_id")))
 
 

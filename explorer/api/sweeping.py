@@ -199,7 +199,7 @@ class _Plan:
             notes += _try_out(own, space)
         for curve in (shape.curve for shape in work.shapes):
             if curve.architecture.parameters is not None or isinstance(curve.task, Arrays):
-                from explorer.training.tryout import check_built
+                from explorer.training.preflight import check_built
 
                 check_built(curve, space.files)
         for note in notes:
@@ -241,7 +241,7 @@ class _Plan:
 
 def _try_out(curves: list[Curve], space: SearchSpace) -> list[str]:
     """Refuse users' code that fails, unless a tuned setting is to blame: that is a bad round."""
-    from explorer.training.tryout import try_out
+    from explorer.training.preflight import try_out
 
     try:
         return try_out(curves, space.files)

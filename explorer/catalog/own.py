@@ -47,6 +47,8 @@ def is_plain(value: Any) -> bool:
 
 
 class Own(Component):
+    # Trials of revision 1 may differ from plain torch.
+    revision = 2
     # Explorer's options that apply to it, and how many leading arguments Explorer supplies.
     shared: ClassVar[tuple[str, ...]]
     leading: ClassVar[int]
@@ -133,13 +135,10 @@ class Own(Component):
 
 
 class OwnArchitecture(Own, Architecture):
-    # Trials of revision 1 ran on copies of the parameters, and may differ from plain torch.
-    revision = 2
     shared, leading, supplied = (), 2, ("memory",)
 
 
 class OwnOptimizer(Own, Optimizer):
-    revision = 2
     shared = ("clip", "noise", "noise_decay", "recurrent_lr_factor", "decay_recurrent")
     leading, supplied = 1, ("lr",)
 

@@ -1,29 +1,24 @@
 """One trained trial as an ordinary torch.nn.Module."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 
 from explorer.kernels import reference
 from explorer.models.call import Call
 from explorer.models.layer import Weights
-from explorer.models.network import Network
-from explorer.models.own import OwnNetwork
 
-
-def as_module(network: Network, weights: Weights, call: Call) -> nn.Module:
-    """`weights` are those of a pack of one."""
-    if isinstance(network, OwnNetwork):
-        return network.with_weights(weights)
-    return Trained(network, weights, replace(call, kernels=reference)).eval()
+if TYPE_CHECKING:
+    from explorer.models.network import Network
 
 
 class Trained(nn.Module):
     """A built-in architecture, with no dropout. A layer's weights are under its name."""
 
-    def __init__(self, network: Network, weights: Weights, call: Call) -> None:
+    def __init__(self, network: "Network", weights: Weights, call: Call) -> None:
         super().__init__()
-        self._network, self._call = network, call
+        self._network, self._call = network, replace(call, kernels=reference)
         for path, values in weights.items():
             owner: nn.Module = self
             *parents, name = path.split(".")

@@ -2,23 +2,38 @@
 
 import bisect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from explorer.catalog import Architecture
 from explorer.catalog.architecture import MAX_HIDDEN
 from explorer.errors import InputError
 from explorer.models.call import Call
 from explorer.models.layer import Shapes, Weights
+from explorer.models.module import Trained
 from explorer.models.stacking import Block, stack
 from explorer.streams import stream
 from explorer.tasks import Task
 
 # How far a model's size may be from the `parameters` that were asked for.
 SIZE_TOLERANCE = 0.25
+
+
+def as_reals(tensor: Tensor) -> Tensor:
+    """A view in the shape that a `Layout` gives it: a scalar or complex tensor becomes a vector."""
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj()).reshape(-1)
+    return tensor if tensor.dim() else tensor[None]
+
+
+def flattened(tensors: Iterable[Tensor]) -> Tensor:
+    """A copy of one trial's tensors as a row, (1, parameter)."""
+    return torch.cat([as_reals(tensor.detach()).flatten() for tensor in tensors])[None]
 
 
 class Layout:
@@ -28,6 +43,10 @@ class Layout:
         self.shapes, self.recurrent = shapes, recurrent
         self.sizes = [math.prod(shape) for shape in shapes.values()]
         self.size = sum(self.sizes)
+
+    @classmethod
+    def of(cls, tensors: Mapping[str, Tensor]) -> "Layout":
+        return cls({name: tuple(as_reals(tensor).shape) for name, tensor in tensors.items()})
 
     def pack(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         pieces = (
@@ -41,8 +60,16 @@ class Layout:
         named = zip(self.shapes.items(), pieces, strict=True)
         return {name: piece.view(-1, *shape) for (name, shape), piece in named}
 
+    def norms(self, rows: Tensor) -> Tensor:
+        """The norm of each tensor, (trial, tensor). In float64, so that no square underflows."""
+        pieces = rows.double().split_with_sizes(self.sizes, 1)
+        return torch.stack([torch.linalg.vector_norm(piece, dim=1) for piece in pieces], 1)
+
 
 class Network:
+    # Whether it has torch parameters of its own, and so can train only one trial.
+    holds_weights = False
+
     def __init__(self, blocks: Sequence[Block], init_scale: float = 1, dropout: float = 0) -> None:
         self.blocks, self._init_scale = blocks, init_scale
         self.layers = {name: layer for block in blocks for name, layer in block.layers.items()}
@@ -93,6 +120,28 @@ class Network:
     def constrain(self, weights: Weights) -> None:
         for prefix, layer in self.layers.items():
             layer.constrain(self._own(weights, prefix))
+
+    def gradients(self, loss: Tensor, leaves: Sequence[Tensor]) -> Sequence[Tensor]:
+        return torch.autograd.grad(loss, leaves, torch.ones_like(loss), materialize_grads=True)
+
+    def trial_parameters(self, row: Tensor) -> dict[str, nn.Parameter]:
+        """One trial's weights, as a torch optimizer takes them."""
+        weights = self.layout.unpack(row[None])
+        return {name: nn.Parameter(values[0].clone()) for name, values in weights.items()}
+
+    def evaluating(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def as_module(self, weights: Weights, call: Call) -> nn.Module:
+        """`weights` are those of a pack of one."""
+        return Trained(self, weights, call).eval()
+
+    def check_probes(self, inputs: Tensor) -> None:
+        """Raise an error if a probe of this network would measure the wrong thing."""
+
+    def notes(self) -> list[str]:
+        """What the user should be told about the training so far."""
+        return []
 
     def activations(self, length: int) -> int:
         return sum(layer.activations_at(length) for layer in self.layers.values())

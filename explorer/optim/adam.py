@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from explorer.optim.optimizer import Optimizer
@@ -15,11 +16,15 @@ class Adam(Optimizer):
     def change(self, gradient: Tensor, parameters: Tensor, lr: Tensor, step: Tensor) -> Tensor:
         betas = self.exact("betas")
         mean_rate, square_rate = (1 - betas).to(lr.dtype).split(1, 1)
-        mean_mass, square_mass = (1 - betas**step).to(lr.dtype).split(1, 1)
+        mean_mass, square_mass = ((1 - beta**step).to(lr.dtype) for beta in betas.split(1, 1))
         mean = self.state["mean"].lerp_(gradient, mean_rate)
         square = self.state["square"].lerp_(gradient * gradient, square_rate)
         scale = (square / square_mass).sqrt_().add_(self.setting("eps"))
         return (mean / scale).mul_(lr / mean_mass)
+
+    def effective_lr(self, lr: Tensor, step: Tensor) -> Tensor | None:
+        ones = torch.ones_like(self.state["mean"])
+        return self.change(ones, ones, self.rates(lr), step)
 
 
 class AdamW(Adam):

@@ -14,7 +14,7 @@ class Lars(Optimizer):
     """For each tensor, W ← W − lr·g·‖W‖/‖g‖; if either norm is zero, W ← W − lr·g."""
 
     def change(self, gradient: Tensor, parameters: Tensor, lr: Tensor, step: Tensor) -> Tensor:
-        size, steepness = self.norms(parameters), self.norms(gradient)
+        size, steepness = self.layout.norms(parameters), self.layout.norms(gradient)
         ratio = torch.where((size > 0) & (steepness > 0), size / steepness, 1.0)
         return lr * (gradient * self.spread(ratio)).to(gradient.dtype)
 
@@ -27,7 +27,7 @@ class Fromage(Lars):
     ) -> None:
         super().__init__(options, parameters, layout)
         bound = self.exact("bound")
-        self.state["cap"] = torch.where(bound.isinf(), bound, bound * self.norms(parameters))
+        self.state["cap"] = torch.where(bound.isinf(), bound, bound * self.layout.norms(parameters))
 
     def change(self, gradient: Tensor, parameters: Tensor, lr: Tensor, step: Tensor) -> Tensor:
         moved = super().change(gradient, parameters, lr, step)
@@ -35,7 +35,7 @@ class Fromage(Lars):
         shrink = (1 - (1 + lr.double() ** 2).rsqrt()).to(lr.dtype)
         moved = moved.addcmul(parameters - moved, shrink)
         if self.uses("bound"):
-            size, cap = self.norms(parameters - moved), self.state["cap"]
+            size, cap = self.layout.norms(parameters - moved), self.state["cap"]
             excess = self.spread(torch.where(size > cap, 1 - cap / size, 0.0))
             moved = moved.addcmul(parameters - moved, excess.to(moved.dtype))
         return moved

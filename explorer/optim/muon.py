@@ -32,6 +32,9 @@ class Muon(AdamW):
                 target.copy_(orthogonalized(matrices[name]) * scale)
         return direction.mul_(lr)
 
+    def effective_lr(self, lr: Tensor, step: Tensor) -> None:
+        return None
+
 
 def orthogonalized(matrices: Tensor) -> Tensor:
     """Newton–Schulz steps X ← aX + (bA + cA²)X with A = XXᵀ, on (trial, rows, columns)."""

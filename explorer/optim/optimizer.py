@@ -52,7 +52,7 @@ class Optimizer(ABC):
     def update(
         self,
         gradient: Tensor,
-        norm: Tensor,
+        norm: Tensor | None,
         parameters: Tensor,
         lr: Tensor,
         step: Tensor,
@@ -60,11 +60,11 @@ class Optimizer(ABC):
     ) -> Tensor:
         """Clip, add noise, then step.
 
-        `norm` (the gradient's) and `lr` are (trial, 1), `step` is a scalar that counts from 1, and
-        `noise` is standard normal. It is scaled to variance η/step^γ (Neelakantan et al. 2015,
-        arXiv:1511.06807).
+        `norm` (the gradient's, or None not to clip) and `lr` are (trial, 1). `step` counts from 1,
+        and is a scalar or (trial, parameter). `noise` is standard normal, and is scaled to variance
+        η/step^γ (Neelakantan et al. 2015, arXiv:1511.06807).
         """
-        if self.uses("clip"):
+        if norm is not None and self.uses("clip"):
             gradient = gradient * (self.exact("clip") / (norm + 1e-6)).clamp(max=1).to(self._dtype)
         if noise is not None:
             variance = self.exact("noise") / step ** self.exact("noise_decay")
@@ -82,6 +82,10 @@ class Optimizer(ABC):
     def change(self, gradient: Tensor, parameters: Tensor, lr: Tensor, step: Tensor) -> Tensor:
         """The optimizer's own rule. `lr` is (trial, 1) or (trial, parameter)."""
 
+    def effective_lr(self, lr: Tensor, step: Tensor) -> Tensor | None:
+        """Adam's step on a gradient of ones, which changes its state. None for other rules."""
+        return None
+
     def rates(self, lr: Tensor) -> Tensor:
         if self._one_lr:
             return lr
@@ -97,11 +101,6 @@ class Optimizer(ABC):
 
     def exact(self, name: str) -> Tensor:
         return self._settings[name]
-
-    def norms(self, values: Tensor) -> Tensor:
-        """The norm of each tensor, (trial, tensor). In float64, so that no square underflows."""
-        pieces = values.double().split_with_sizes(self.layout.sizes, 1)
-        return torch.stack([torch.linalg.vector_norm(piece, dim=1) for piece in pieces], 1)
 
     def spread(self, by_tensor: Tensor) -> Tensor:
         """Repeat a value of each tensor over its parameters."""

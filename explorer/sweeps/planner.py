@@ -42,6 +42,8 @@ class _Queue:
     left: int = 0
     waiting: deque[Iterator[Trial]] = field(default_factory=deque)
     has_failed: bool = False
+    # Lowered when a pack of this shape runs out of memory.
+    most_trials: int = LARGEST_PACK
 
     def take(self, count: int) -> list[Trial]:
         self.left -= count
@@ -108,6 +110,8 @@ class Planner:
     def tell(self, pack: Sequence[Trial], parts: Sequence[Rows]) -> None:
         """Take note of a finished pack."""
         queue = self._queue_of[shape_key(pack[0].curve, pack[0].errand)]
+        for too_many in filter(None, (rows.too_many for rows in parts)):
+            queue.most_trials = min(queue.most_trials, too_many // 2)
         if self._course_of:
             self._follow_courses(parts)
         self._seconds_done += len(pack) * queue.cost.trial_seconds
@@ -172,7 +176,7 @@ def _pack_size(queue: _Queue, left: int, seconds_left: float, capacity: Capacity
         worthwhile = max(share, OVERHEAD * efficient)
         wanted = min(max(efficient / 2, min(efficient, brief, share / 2)), worthwhile)
     fitting = cost.trials_within(capacity.pack_bytes, queue.trials_per_seed)
-    most = min(fitting, LARGEST_PACK)
+    most = min(fitting, queue.most_trials)
     # Each pack that holds some of a seed would repeat that seed's probes at the start.
     is_shared = any(stage == "start" for _, stage in queue.shape.errand.probes)
     unit = queue.trials_per_seed if is_shared and queue.trials_per_seed <= most else 1

@@ -25,6 +25,8 @@ class Rows:
     tables: dict[str, pl.DataFrame]
     statuses: Counter[str]
     error: str | None = None
+    # See `Record.too_many`.
+    too_many: int | None = None
 
 
 def rows_of(trials: Sequence[Trial], outcome: Record | str) -> Rows:
@@ -40,10 +42,10 @@ def rows_of(trials: Sequence[Trial], outcome: Record | str) -> Rows:
         else {}
     )
     if stored:
-        return Rows(tables, Counter(probed=len(trials)))
+        return Rows(tables, Counter(probed=len(trials)), too_many=outcome.too_many)
     tables["trials"] = settings.hstack(_results(outcome))
     tables["history"] = _history(settings["trial_id"], outcome, trials[0].curve.training.log_every)
-    return Rows(tables, Counter(tables["trials"]["status"]))
+    return Rows(tables, Counter(tables["trials"]["status"]), too_many=outcome.too_many)
 
 
 def _settings(trials: Sequence[Trial], hidden: int | None = None) -> pl.DataFrame:

@@ -126,9 +126,9 @@ class _Pool(_Unsaved, tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self.workers.pop(trial.trial_id, None)
-        cause = self._killed.pop(trial.trial_id, None) or trial.get_error() or "no cause is known"
+        cause = self._killed.pop(trial.trial_id, None) or _cause_of(trial)
         with self._keeping_errors():
-            self.dispatcher.lose(trial.trial_id, str(cause))
+            self.dispatcher.lose(trial.trial_id, cause)
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         with self._keeping_errors():
@@ -148,6 +148,13 @@ class _Pool(_Unsaved, tune.Callback):
         except Exception as error:
             self.error = error
             raise
+
+
+def _cause_of(trial: Any) -> str:
+    """`trial.get_error` looks in Tune's storage, where the file is copied only later."""
+    if not trial.error_file:
+        return "Its worker stopped, and Ray gave no cause."
+    return Path(trial.error_file).read_text("utf-8", "replace")
 
 
 class _Recruiter(_Unsaved, Searcher):

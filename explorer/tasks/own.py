@@ -1,7 +1,6 @@
 """A user's task: any class with `sample(rng, count)`. docs/own-components.md is the protocol."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +9,10 @@ import torch
 from torch import Tensor
 
 from explorer.catalog import own
-from explorer.errors import InputError
+from explorer.custom.state import watch
+from explorer.errors import InputError, NotPackable
 from explorer.own.classes import load
-from explorer.seeding import all_seeded
+from explorer.seeding import seeded
 from explorer.streams import stream
 from explorer.tasks.objectives import CrossEntropy, Objective, SquaredError
 from explorer.tasks.task import Examples, Task, entropy
@@ -21,11 +21,13 @@ _BASELINE_SEQUENCES = 1024
 
 
 class OwnTask(Task):
+    is_repeatable = False  # it may count its calls, or read on through a data set
+
     def __init__(
         self, options: own.OwnTask, memory: float | None, seed: int, files: Mapping[str, bytes]
     ) -> None:
         self._name, self._seed = options.name, seed
-        with all_seeded(stream(seed, "task")):
+        with seeded(stream(seed, "task")):
             self._own = load(options.own_code, files)(**options.keywords(memory=memory, seed=seed))
         if not hasattr(self._own, "sample"):
             raise self._refusal("needs a method sample(rng, count) that returns (inputs, targets)")
@@ -38,7 +40,8 @@ class OwnTask(Task):
         if hasattr(self._own, "loss"):
             if not hasattr(self._own, "baseline"):
                 raise self._refusal("has its own loss, so it needs a `baseline` in those units too")
-            self.objective = _OwnLoss(self._own.loss, self.objective)
+            self.objective = _OwnLoss(self._own, self.objective)
+            self.shares_objective = False
 
     def sample(self, rng: np.random.Generator, count: int) -> Examples:
         return self._checked(self._drawn(self._own.sample, rng, count))
@@ -66,7 +69,7 @@ class OwnTask(Task):
         return float(value() if callable(value) else value)
 
     def _drawn(self, draw: Callable[..., Any], rng: np.random.Generator, count: int) -> Examples:
-        with all_seeded(rng):
+        with seeded(rng):
             pair = draw(rng, count)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise self._refusal("must return a pair, (inputs, targets)")
@@ -135,17 +138,23 @@ class OwnTask(Task):
         return InputError(f"The task {self._name} {problem}.")
 
 
-@dataclass(frozen=True)
 class _OwnLoss:
-    """`function` sees one trial, batch first."""
+    """The task's own `loss`, which sees one trial, batch first."""
 
-    function: Callable[[Tensor, Tensor], Tensor]
-    usual: Objective
+    def __init__(self, task: Any, usual: Objective) -> None:
+        self._task, self.usual, self._is_checked = task, usual, False
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         targets = targets.expand(len(outputs), *targets.shape[1:])
         pairs = zip(outputs.transpose(1, 2), targets.transpose(1, 2), strict=True)
-        return torch.stack([self.function(*pair).mean() for pair in pairs])
+        # Once is enough, and a task may hold a large data set.
+        is_due = len(outputs) > 1 and not self._is_checked
+        has_changed, random_state = watch(self._task if is_due else None), torch.get_rng_state()
+        losses = [self._task.loss(output, target.clone()).mean() for output, target in pairs]
+        if is_due and (has_changed() or not torch.equal(random_state, torch.get_rng_state())):
+            raise NotPackable("its task's loss keeps state or draws random numbers")
+        self._is_checked |= is_due
+        return torch.stack(losses)
 
     def accuracy(self, outputs: Tensor, targets: Tensor) -> Tensor | None:
         return self.usual.accuracy(outputs, targets)

@@ -20,6 +20,10 @@ class Task(ABC):
 
     objective: Objective
     symbolic: bool = False
+    # Whether examples depend on `rng` alone, so that they can be cached.
+    is_repeatable: bool = True
+    # Whether all seeds have the same objective, so that they can share a pack.
+    shares_objective: bool = True
     input_size: int
     output_size: int
     length: int

@@ -8,11 +8,11 @@ import torch
 
 from explorer.catalog import PROBES
 from explorer.catalog.own import OwnArchitecture, OwnOptimizer
+from explorer.custom.profile import profile
 from explorer.models import build_network
 from explorer.space import Curve, Errand
 from explorer.tasks import build_task
 from explorer.training.feed import BLOCK
-from explorer.training.own_models import habits
 
 # Fitted to the compiled kernels on one CPU core. Packs are cut by the ratios alone, and
 # `--dry-run` scales the total by timing this machine.
@@ -58,7 +58,7 @@ def estimate_cost(
     pack_step, frozen = _SECONDS_PER_STEP_AND_LAYER * (layers + 1), 0
     trial_step = _SECONDS_PER_OWN_UPDATE * isinstance(curve.optimizer, OwnOptimizer)
     if isinstance(curve.architecture, OwnArchitecture):
-        own = habits(curve, files)
+        own = profile(curve, files)
         size, frozen, activations = own.size, own.frozen_size, own.activations
         pack_step += own.kept_tensors * _SECONDS_PER_KEPT_TENSOR
         if own.obstacle:

@@ -50,7 +50,8 @@ class Feed:
     def __init__(
         self, curve: Curve, seeds: Sequence[int], files: Mapping[str, bytes], device: torch.device
     ) -> None:
-        self.tasks = {seed: build_task(curve.task, curve.memory, seed, files) for seed in seeds}
+        self._build_task = partial(build_task, curve.task, curve.memory, files=files)
+        self.tasks = {seed: self._build_task(seed) for seed in seeds}
         self._curve, self._device = curve, device
         self._factors = torch.from_numpy(lr_factors(curve.training)).float()
         # Random inputs of a step besides its data: how to draw a block of each from its stream.
@@ -94,10 +95,12 @@ class Feed:
             }
 
     def sample(self, purpose: str, count: int) -> Batch:
-        """One batch of training data from a stream of its own."""
+        """One batch of training data from a stream, and a task, of its own."""
         drawn = self._for_each_seed(
             (purpose, count),
-            lambda seed: _time_major(self.tasks[seed].sample(stream(seed, purpose), count), 1),
+            lambda seed: _time_major(
+                self._build_task(seed).sample(stream(seed, purpose), count), 1
+            ),
         )
         return {name: data[0] for name, data in drawn.items()}
 
@@ -114,7 +117,10 @@ class Feed:
 
     def _for_each_seed(self, part: Hashable, make: Callable[[int], tuple[Tensor, ...]]) -> Batch:
         key = self._curve.task, self._curve.memory, self._curve.training.batch_size, part
-        drawn = [_cache.get((*key, seed), partial(make, seed)) for seed in self.tasks]
+        drawn = [
+            _cache.get((*key, seed), partial(make, seed)) if task.is_repeatable else make(seed)
+            for seed, task in self.tasks.items()
+        ]
         inputs, targets = (
             self._moved(torch.stack(column, 1) if len(column) > 1 else column[0][:, None])
             for column in zip(*drawn, strict=True)

@@ -11,6 +11,7 @@ import torch
 
 from explorer.catalog import PROBES, Training
 from explorer.catalog.own import Own
+from explorer.errors import NotPackable
 from explorer.kernels import kernels_for
 from explorer.space import Errand, Trial
 from explorer.training.feed import BLOCK
@@ -76,6 +77,7 @@ def train_and_keep(
             replayed = fast_card and not has_own_code
             survivors = _run_steps(pack, curve.training, record, replayed=replayed)
             _probe(pack, errand, curve.training.steps, survivors, record)
+    record.notes += pack.network.notes()
     record.seconds = time.perf_counter() - started
     return record, pack
 
@@ -83,7 +85,7 @@ def train_and_keep(
 def _run_steps(pack: Pack, training: Training, record: Record, replayed: bool) -> np.ndarray:
     """Train, waiting for the device once a block. Return the trials that are left in the pack."""
     train = ReplayedStep(pack.step) if replayed else pack.step
-    columns = np.arange(len(pack.lr))
+    columns = np.arange(len(pack))
     firsts, copies = pack.one_of_each_seed()
     record.add_evaluation(0, columns, pack.evaluate(firsts).cpu().numpy()[copies])
     batches = pack.feed.block(0)
@@ -97,7 +99,7 @@ def _run_steps(pack: Pack, training: Training, record: Record, replayed: bool) -
         record.add_steps(done, columns, torch.stack(figures).cpu().numpy())
         for step, evaluation in evaluations.items():
             record.add_evaluation(step, columns, evaluation.cpu().numpy())
-        rows = pack.alive[:, 0].nonzero()[:, 0]
+        rows = pack.learner.alive[:, 0].nonzero()[:, 0]
         if not len(rows):
             return columns[:0]
         if len(rows) < len(columns) * (RECORD_AGAIN_BELOW if replayed else 1):
@@ -112,6 +114,8 @@ def _probe(pack: Pack, errand: Errand, step: int, columns: np.ndarray, record: R
         if len(columns) and stage == ("end" if step else "start"):
             try:
                 record.add_readings(name, step, columns, run_probe(pack, PROBES[name], step))
+            except NotPackable:
+                raise
             except Exception as error:  # a probe must not cost a trial its result
                 record.notes.append(
                     f"The probe {name} failed, and the next run tries again: {error}"

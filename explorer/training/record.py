@@ -30,6 +30,8 @@ class Record:
     readings: dict[tuple[str, int], list[Reading]] = field(default_factory=dict)
     # What the user should be told, though the trials ran.
     notes: list[str] = field(default_factory=list)
+    # The smallest pack that these trials were in when it ran out of memory.
+    too_many: int | None = None
 
     def add_steps(self, first: int, columns: np.ndarray, figures: np.ndarray) -> None:
         """Note (step, trial, 2) losses and norms, for the steps after the first `first`."""

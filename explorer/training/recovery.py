@@ -1,39 +1,64 @@
-"""Train a pack whatever happens: split it if it is too large, and blame only what failed."""
+"""Train a pack whatever happens: split it if it cannot run whole, and blame only what failed."""
 
 import gc
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import torch
 
+from explorer.errors import NotPackable
 from explorer.own.tracebacks import own_line
-from explorer.space import Trial
+from explorer.space import Curve, Trial
 from explorer.training.cost import estimate_cost, free_bytes
 from explorer.training.loop import train_pack
-from explorer.training.own_models import separately
 from explorer.training.record import Record
+from explorer.training.selfcheck import check_packing
 
 Item = TypeVar("Item")
 Outcome = tuple[Sequence[Trial], Record | str]
+
+
+class DeviceLost(RuntimeError):
+    """After some CUDA errors every later call in the process fails, so the process must end."""
 
 
 def train_or_explain(
     trials: Sequence[Trial], files: Mapping[str, bytes], device: str, kernels: str
 ) -> Iterator[Outcome]:
     """Yield each part of the pack with its record, or with the error that stopped it."""
+    parts, notes, too_many = [trials], [], None
     try:
-        if len(parts := separately(trials, files)) == 1:
-            _check_fit(trials, files, device)
-            outcome: Record | str = train_pack(trials, files, device, kernels)
+        _check_fit(trials, files, device)
+        check_packing(trials, files, torch.device(device))
+        outcome: Record | str = train_pack(trials, files, device, kernels)
+    except NotPackable as error:
+        if len(parts := grouped(trials, lambda trial: trial.seed)) == 1:
+            parts, notes = [[trial] for trial in trials], [not_packed(trials[0].curve, str(error))]
+        outcome = f"NotPackable: {error}"
     except Exception as error:
         outcome = f"{type(error).__name__}: {error}{own_line(error)}"
-        parts = halves(trials) if _is_out_of_memory(error) else by_curve(trials)
+        _check_device(device, outcome)
+        parts = by_curve(trials)
+        if _is_out_of_memory(error):
+            parts, too_many = halves(trials), len(trials)
     if len(parts) < 2:
         yield trials, outcome
         return
     gc.collect()  # the failed attempt's tensors are held by its traceback's cycles
     for part in parts:
-        yield from train_or_explain(part, files, device, kernels)
+        for done, outcome in train_or_explain(part, files, device, kernels):
+            if isinstance(outcome, Record):
+                outcome.notes += notes
+                outcome.too_many = outcome.too_many or too_many
+            yield done, outcome
+
+
+def not_packed(curve: Curve, obstacle: str) -> str:
+    return (
+        f"{curve.architecture.name} cannot be packed, so its trials run one after another in a "
+        f"plain torch loop ({obstacle})."
+    )
 
 
 def halves(items: Sequence[Item]) -> list[Sequence[Item]]:
@@ -41,30 +66,39 @@ def halves(items: Sequence[Item]) -> list[Sequence[Item]]:
     return [part for part in (items[:middle], items[middle:]) if part]
 
 
+def grouped(trials: Sequence[Trial], key: Callable[[Trial], Hashable]) -> list[Sequence[Trial]]:
+    groups = defaultdict(list)
+    for trial in trials:
+        groups[key(trial)].append(trial)
+    return list(groups.values())
+
+
+def by_curve(trials: Sequence[Trial]) -> list[Sequence[Trial]]:
+    return grouped(trials, lambda trial: trial.curve.id)
+
+
 def _check_fit(trials: Sequence[Trial], files: Mapping[str, bytes], device: str) -> None:
     """A GPU refuses what it cannot hold. Linux grants it, and then kills the process."""
     if device != "cpu":
         return
-    seeds = len({trial.seed for trial in trials})
-    needed, free = (
-        estimate_cost(trials[0].curve, files).bytes(len(trials), seeds),
-        free_bytes(device),
-    )
-    if needed > free:
+    needed = estimate_cost(trials[0].curve, files).bytes(len(trials), len({t.seed for t in trials}))
+    if needed > free_bytes(device):
         raise MemoryError(
             f"One trial needs about {needed / 1e9:,.0f} GB, more than its worker has free. "
             "Lower memory, hidden or batch_size."
         )
 
 
+def _check_device(device: str, cause: str) -> None:
+    if torch.device(device).type == "cuda":
+        try:
+            torch.cuda.synchronize(device)
+        except RuntimeError:
+            raise DeviceLost(cause.partition("\n")[0]) from None
+
+
 def _is_out_of_memory(error: Exception) -> bool:
-    # Torch's CPU allocator raises a plain RuntimeError.
-    refused = isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
+    # Torch's CPU allocator, cuBLAS and the CUDA runtime raise a plain RuntimeError.
+    signs = "can't allocate memory", "out of memory", "ALLOC_FAILED"
+    refused = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
     return refused or isinstance(error, MemoryError | torch.OutOfMemoryError)
-
-
-def by_curve(trials: Sequence[Trial]) -> list[Sequence[Trial]]:
-    groups: dict[str, list[Trial]] = {}
-    for trial in trials:
-        groups.setdefault(trial.curve.id, []).append(trial)
-    return list(groups.values())

@@ -1,6 +1,6 @@
-"""A card's kernels and graphs are trusted only once they have matched the reference on it."""
+"""A fast path is trusted only once a tiny training on it has matched the plain one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,6 +11,7 @@ from explorer.catalog import Training
 from explorer.catalog.component import SettingError
 from explorer.catalog.optimizers import Sgd
 from explorer.catalog.own import Own
+from explorer.errors import NotPackable
 from explorer.kernels import kernels_for
 from explorer.space import Curve, Trial
 from explorer.training.graph import ReplayedStep
@@ -18,11 +19,34 @@ from explorer.training.pack import Pack
 
 # Far above float32's rounding over four steps, and far below any real mistake.
 TOLERANCE = 1e-2
+_PACKING_TOLERANCE = 1e-4
 _MEMORY = 13
 # Above 1 these can make a model chaotic, and then right kernels disagree too.
 _GAINS = ("init_scale", "gamma_x", "gamma_h", "gamma_c")
 
 _faults: dict[tuple[Curve, torch.device], str | None] = {}
+_packs_well: set[tuple[Curve, torch.device]] = set()
+
+
+def check_packing(
+    trials: Sequence[Trial], files: Mapping[str, bytes], device: torch.device
+) -> None:
+    """Raise `NotPackable` if a user's optimizer makes much of a packed module's rounding errors.
+
+    One that takes eigenvectors of a nearly singular matrix does, and the user would then get
+    other numbers here than from their own loop.
+    """
+    curve = replace(trials[0].curve, training=Training(steps=6, batch_size=5), study=None)
+    is_own = isinstance(curve.architecture, Own) and isinstance(curve.optimizer, Own)
+    if is_own and len(trials) > 1 and (key := (curve, device)) not in _packs_well:
+
+        def losses(count: int) -> Tensor:
+            pack = Pack([Trial(curve, 0.01, 0)] * count, files, kernels_for(device), device)
+            return torch.stack([pack.step(batch)[0, 0] for batch in pack.feed.block(0)])
+
+        if not torch.allclose(losses(2), losses(1), _PACKING_TOLERANCE, 0, equal_nan=True):
+            raise NotPackable(f"with {curve.optimizer.name}, a pack's rounding changes its losses")
+        _packs_well.add(key)
 
 
 def fault_in_fast_path(
@@ -58,9 +82,10 @@ def find_fault(curve: Curve, files: Mapping[str, bytes], device: torch.device) -
         """Return the losses, how far the weights moved, and the held-out losses."""
         trials = [Trial(curve, lr, seed) for lr, seed in zip((0.01, 0.003), seeds, strict=True)]
         pack = Pack(trials, files, kernels_for(device, kernels), device)
-        start, step = pack.parameters.clone(), ReplayedStep(pack.step) if replayed else pack.step
+        start = pack.learner.parameters.clone()
+        step = ReplayedStep(pack.step) if replayed else pack.step
         figures = torch.stack([step(batch) for batch in pack.feed.block(0)])
-        return [figures[..., 0], pack.parameters - start, pack.evaluate()[:, 0]]
+        return [figures[..., 0], pack.learner.parameters - start, pack.evaluate()[:, 0]]
 
     # Adam would blow a rounding error in a tiny gradient up to a whole step, so kernels are
     # compared under SGD. The real optimizer is compared with and without the graph.
@@ -72,7 +97,7 @@ def find_fault(curve: Curve, files: Mapping[str, bytes], device: torch.device) -
                 return "its kernels disagree with the reference"
         if _differ(train(curve, seeds, "auto", has_graph), train(curve, seeds, "auto", False)):
             return "its graph disagrees with the step that it recorded"
-    except torch.OutOfMemoryError:
+    except (torch.OutOfMemoryError, NotPackable):
         raise  # which says nothing of the kernels
     except Exception as error:
         return f"{type(error).__name__}: {error}"

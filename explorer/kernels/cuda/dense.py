@@ -13,10 +13,12 @@ from torch.nn.functional import pad
 
 from explorer.kernels import Cell, reference
 from explorer.kernels.cuda import dense_loops
-from explorer.kernels.cuda.launching import FUSED_DEPTH, launch, trial_stride
+from explorer.kernels.cuda.launching import FUSED_DEPTH, launch, shared_bytes, trial_stride
 from explorer.kernels.linear import linear
 
-# The widest layers whose recurrent weights, 64 KB at most, fit in the shared memory of any card.
+# The widest layers whose recurrent weights and tiles fit in this much shared memory. A GPU with
+# less, such as a T4 with 64 KB, takes half the width, which needs 24 KB.
+_SHARED_BYTES = 96 * 1024
 WIDEST = {Cell.LINEAR: 128, Cell.TANH: 128, Cell.GRU: 64, Cell.LSTM: 64}
 
 # For each padded width, the sequences and the warps of a program. A thread has eight elements
@@ -35,9 +37,10 @@ def dense(
     mask: Tensor | None = None,
     gain: Tensor | None = None,
 ) -> Tensor:
-    """See `reference.dense`, which also runs layers of over `WIDEST` units."""
+    """See `reference.dense`, which also runs layers of more units than fit on this GPU."""
     tensors = inputs, input_weight, state_weight, input_bias, state_bias
-    if state_weight.shape[2] > WIDEST[cell]:
+    widest = WIDEST[cell] // (1 if shared_bytes(state_weight.device) >= _SHARED_BYTES else 2)
+    if state_weight.shape[2] > widest:
         return reference.dense(cell, *tensors, keep, mask, gain)
     learning = any(tensor is not None and tensor.requires_grad for tensor in (*tensors, gain))
     saving = torch.is_grad_enabled() and learning

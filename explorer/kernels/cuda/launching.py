@@ -1,5 +1,6 @@
 """What the launchers share."""
 
+import math
 from typing import Any
 
 import torch
@@ -29,6 +30,13 @@ def launch_lanes(kernel: Any, trials: int, lanes: int, *arguments: Any, **consta
     """Run an elementwise recurrence that has `lanes` independent states in each trial."""
     programs = trials * triton.cdiv(lanes, LANES)
     launch(kernel, programs, LANE_WARPS, *arguments, **constants, LANES=LANES)
+
+
+def shared_bytes(device: torch.device) -> float:
+    """The shared memory that one program may have. Triton's interpreter has no limit."""
+    if device.type != "cuda":
+        return math.inf
+    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
 
 
 def trial_stride(sequences: Tensor) -> int:

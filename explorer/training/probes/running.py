@@ -7,7 +7,7 @@ from torch import Tensor
 from explorer.catalog import Probe
 from explorer.training.cost import free_bytes
 from explorer.training.pack import Pack
-from explorer.training.probes.subject import Reading, Stepper, Subject
+from explorer.training.probes.subject import NextStep, Reading, Subject
 
 SEQUENCES = 32
 # The reference, in float64 and differentiated twice, holds far more than a compiled kernel does.
@@ -17,17 +17,19 @@ _SLICE_BYTES = 300 << 20
 
 def run_probe(pack: Pack, probe: type[Probe], steps_taken: int) -> list[Reading]:
     """Return readings whose values are arrays, with an entry for each trial now in the pack."""
-    rows, copies = torch.arange(len(pack.lr), device=pack.lr.device), np.arange(len(pack.lr))
+    rows, copies = torch.arange(len(pack), device=pack.seed_of.device), np.arange(len(pack))
     if not steps_taken and not probe.sees_optimizer:
         rows, copies = pack.one_of_each_seed()
     length = pack.task.length
     each = SEQUENCES * length * pack.network.activations(length) + pack.network.layout.size * 4
     needed = _LEAST_BYTES_PER_ACTIVATION * each
-    if needed > free_bytes(pack.lr.device.type):
+    if needed > free_bytes(rows.device.type):
         raise MemoryError(f"one trial needs over {needed / 1e9:,.0f} GB. Lower memory or hidden")
     slices = rows.split(max(1, _SLICE_BYTES // (_BYTES_PER_ACTIVATION * each)))
     measure = probe().implementation()
-    readings = [list(measure(_subject(pack, part, steps_taken))) for part in slices]
+    # cuDNN's recurrent layers have no gradient in evaluation mode, and no second one in any.
+    with torch.backends.cudnn.flags(enabled=False):
+        readings = [list(measure(_subject(pack, part, steps_taken))) for part in slices]
     return [
         parts[0]._replace(values=torch.cat([part.values for part in parts]).cpu().numpy()[copies])
         for parts in zip(*readings, strict=True)
@@ -38,14 +40,18 @@ def _subject(pack: Pack, rows: Tensor, steps_taken: int) -> Subject:
     seed_of = pack.seed_of[rows]
     inputs, targets = pack.examples(pack.feed.sample("probe", SEQUENCES), seed_of)
     seeds = list(pack.feed.tasks)
-    next_step = torch.tensor(steps_taken + 1.0, dtype=torch.float64, device=rows.device)
+    pack.network.check_probes(inputs)
+    step = torch.tensor(steps_taken + 1.0, dtype=torch.float64, device=rows.device)
     return Subject(
         network=pack.network,
-        parameters=pack.parameters[rows].double(),
-        frozen=pack.network.frozen.unpack(pack.frozen[rows].double()),
+        parameters=pack.learner.parameters[rows].double(),
+        frozen=pack.network.frozen.unpack(pack.learner.frozen[rows].double()),
         inputs=inputs.double().expand(len(rows), -1, -1, -1),
         targets=targets,
         objective=pack.task.objective,
         seeds=[seeds[place] for place in seed_of.tolist()],
-        stepper=Stepper(pack.optimizer.select(rows), pack.lr[rows], next_step),
+        next_step=NextStep(
+            lambda gradient: pack.learner.next_update(rows, gradient, step),
+            lambda: pack.learner.effective_lr(rows, step),
+        ),
     )

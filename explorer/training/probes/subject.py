@@ -1,6 +1,6 @@
 """What a probe is given, and what it returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,7 +10,6 @@ from torch import Tensor
 
 from explorer.kernels import reference
 from explorer.models import Call, Network
-from explorer.optim import Optimizer
 from explorer.streams import stream
 from explorer.tasks.objectives import Objective
 
@@ -23,12 +22,11 @@ class Reading(NamedTuple):
     position: int | None = None
 
 
-class Stepper(NamedTuple):
-    """Each trial's optimizer, as a copy that may be changed; its lr; and the next step's number."""
+class NextStep(NamedTuple):
+    """What the optimizer would do next. See the methods of these names in `Learner`."""
 
-    optimizer: Optimizer
-    lr: Tensor
-    step: Tensor
+    update: Callable[[Tensor], Tensor]
+    effective_lr: Callable[[], Tensor | None]
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Subject:
     objective: Objective
     seeds: Sequence[int]
     frozen: Mapping[str, Tensor] = field(default_factory=dict)
-    stepper: Stepper | None = None
+    next_step: NextStep | None = None
 
     def run(self, parameters: Tensor, inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the outputs at every step, and the network's inner values, with no dropout."""

@@ -7,19 +7,15 @@ import torch
 
 from explorer.catalog.own import Own, OwnArchitecture
 from explorer.catalog.tasks import Arrays
+from explorer.custom.profile import Rehearsal, profile
 from explorer.errors import InputError
 from explorer.kernels import reference
 from explorer.own.tracebacks import blaming
 from explorer.space import Curve, Trial
 from explorer.tasks import build_task
 from explorer.training.cost import estimate_cost
-from explorer.training.own_models import (
-    differs_from_plain_torch,
-    habits,
-    looks_ahead,
-    mixes_sequences,
-)
 from explorer.training.pack import Pack
+from explorer.training.recovery import not_packed
 
 
 def check_built(curve: Curve, files: Mapping[str, bytes]) -> None:
@@ -44,29 +40,20 @@ def try_out(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
             _two_steps(curve, files)
             if not isinstance(model := curve.architecture, OwnArchitecture):
                 continue
-            if differs_from_plain_torch(curve, files):
-                raise InputError(
-                    f"{model.name} would not train here as it does in plain torch, since Explorer "
-                    "runs it through torch.func.functional_call. Reach each weight as an "
-                    "attribute, put no hook on it, do not assign to it in forward, and keep "
-                    "whole-number buffers under 2²⁴."
-                )
+            rehearsal = Rehearsal(curve, files)
             if curve.optimizer.recurrent_lr_factor != 1:
                 notes[model.name, "recurrent"] = (
                     f"recurrent_lr_factor does nothing for {model.name}: only the built-in "
                     "architectures say which of their parameters are recurrent."
                 )
-            if mixes_sequences(curve, files):
+            if rehearsal.mixes_sequences():
                 notes[model.name, "batch"] = (
                     f"{model.name} mixes the sequences of a batch, even in evaluation. Its inputs "
                     "are (batch, time, input): check for a missing batch_first=True."
                 )
-            if obstacle := habits(curve, files).obstacle:
-                notes[model.name, "packing"] = (
-                    f"{model.name} cannot be packed, so its trials run one after another "
-                    f"({obstacle})."
-                )
-            if looks_ahead(curve, files):
+            if obstacle := profile(curve, files).obstacle:
+                notes[model.name, "packing"] = not_packed(curve, obstacle)
+            if rehearsal.looks_ahead():
                 notes[model.name, "causality"] = (
                     f"{model.name} looks into the future: its outputs change with later inputs, so "
                     "its losses may not be those of a causal model. Check for a missing mask, "

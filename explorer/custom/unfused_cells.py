@@ -20,18 +20,17 @@ def _gru(driven: Tensor, fed_back: Tensor, state: Tensor) -> Tensor:
     return n + (z_x + z_h).sigmoid() * (state - n)
 
 
-_CELLS: dict[Any, Callable[..., Any]] = {
-    torch.lstm_cell: _lstm,
-    torch.gru_cell: _gru,
-    torch.rnn_tanh_cell: lambda driven, fed_back, _: (driven + fed_back).tanh(),
-    torch.rnn_relu_cell: lambda driven, fed_back, _: (driven + fed_back).relu(),
+def _unfused(cell: Callable[..., Any]) -> Callable[..., Any]:
+    def step(inputs: Tensor, state: Any, w_x: Tensor, w_h: Tensor, b_x: Any, b_h: Any) -> Any:
+        h = state[0] if cell is _lstm else state
+        return cell(linear(inputs, w_x, b_x), linear(h, w_h, b_h), state)
+
+    return step
+
+
+UNFUSED_CELLS: dict[Any, Callable[..., Any]] = {
+    torch.lstm_cell: _unfused(_lstm),
+    torch.gru_cell: _unfused(_gru),
+    torch.rnn_tanh_cell: _unfused(lambda driven, fed_back, _: (driven + fed_back).tanh()),
+    torch.rnn_relu_cell: _unfused(lambda driven, fed_back, _: (driven + fed_back).relu()),
 }
-
-
-class SpelledOutCells(torch.overrides.TorchFunctionMode):
-    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func not in _CELLS:
-            return func(*args, **(kwargs or {}))
-        inputs, state, weight_x, weight_h, bias_x, bias_h = args
-        h = state[0] if func is torch.lstm_cell else state
-        return _CELLS[func](linear(inputs, weight_x, bias_x), linear(h, weight_h, bias_h), state)

@@ -1,0 +1,87 @@
+"""One trial's optimizer, with the interface of torch.optim: a user's class, or a built-in rule."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from explorer import catalog
+from explorer.catalog.own import OwnOptimizer
+from explorer.errors import InputError
+from explorer.models import Layout
+from explorer.models.network import as_reals, flattened
+from explorer.optim import Optimizer
+from explorer.own.classes import load
+
+
+def build_optimizer(
+    options: catalog.Optimizer,
+    parameters: Mapping[str, nn.Parameter],
+    layout: Layout,
+    lr: float,
+    files: Mapping[str, bytes],
+) -> Any:
+    if not isinstance(options, OwnOptimizer):
+        return BuiltInOptimizer(options, list(parameters.values()), layout, lr)
+    recurrent = [it for name, it in parameters.items() if name in layout.recurrent]
+    others = [it for name, it in parameters.items() if name not in layout.recurrent]
+    apart: dict[str, Any] = {}
+    if options.recurrent_lr_factor != 1:
+        apart["lr"] = lr * options.recurrent_lr_factor
+    if options.columns().get("optimizer_weight_decay") and not options.decay_recurrent:
+        apart["weight_decay"] = 0.0
+    # Some classes take no groups, so there are two only where they differ.
+    groups = [{"params": others}, {"params": recurrent, **apart}]
+    given = groups if apart and recurrent and others else list(parameters.values())
+    optimizer = load(options.own_code, files)(given, lr=lr, **options.keywords())
+    if not hasattr(optimizer, "param_groups"):
+        raise InputError(f"{options.name} is no torch.optim.Optimizer. Subclass that.")
+    if hasattr(optimizer, "train"):
+        optimizer.train()
+    return optimizer
+
+
+class BuiltInOptimizer:
+    """As torch.optim does, it skips a parameter that has no gradient, and counts steps for each."""
+
+    def __init__(
+        self, options: catalog.Optimizer, parameters: list[nn.Parameter], layout: Layout, lr: float
+    ) -> None:
+        self._parameters, self._layout, self._full_lr = parameters, layout, lr
+        self.param_groups = [{"lr": lr}]
+        self._steps, weights = [0] * len(parameters), _widened(flattened(parameters))
+        self._rule: Optimizer = options.implementation()([options], weights, layout)
+
+    def zero_grad(self) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
+
+    @torch.no_grad()
+    def step(self) -> None:
+        rule, parameters = self._rule, self._parameters
+        used = [it.grad is not None for it in parameters]
+        self._steps = [count + is_used for count, is_used in zip(self._steps, used, strict=True)]
+        weights = _widened(flattened(parameters))
+        grads = [torch.zeros_like(it) if it.grad is None else it.grad for it in parameters]
+        gradient = flattened(it.to_dense() for it in grads).to(weights)
+        steps = weights.new_tensor([self._steps], dtype=torch.float64)
+        step = steps[0, 0] if len(set(self._steps)) == 1 else rule.spread(steps)
+        before = {name: rule.state[name].clone() for name in rule.buffers if not all(used)}
+        lr = weights.new_tensor([[self.param_groups[0]["lr"]]])
+        changes = self._layout.unpack(rule.update(gradient, None, weights, lr, step)).values()
+        for name, values in before.items():
+            is_used = rule.spread(weights.new_tensor([used], dtype=torch.bool))
+            rule.state[name] = torch.where(is_used, rule.state[name], values)
+        for parameter, change in zip(parameters, changes, strict=True):
+            if parameter.grad is not None:
+                as_reals(parameter).sub_(change[0])
+
+    def effective_lr(self, step: Tensor) -> Tensor | None:
+        lr = _widened(flattened(self._parameters)).new_tensor([[self._full_lr]])
+        return self._rule.select(torch.tensor([0], device=lr.device)).effective_lr(lr, step)
+
+
+def _widened(values: Tensor) -> Tensor:
+    """The rules' small constants vanish in half precision."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))

@@ -1,0 +1,168 @@
+"""A user's module run for many trials at once, by `torch.func.vmap`.
+
+That equals training each trial alone only if the module is a pure function of its parameters,
+buffers and inputs. Whatever suggests otherwise, at any step, raises `NotPackable`, and the trials
+then start again one at a time.
+"""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from explorer.custom.module import ModuleNetwork, called_with, sets_its_own_modes, shaped_like
+from explorer.custom.state import CONTAINERS, has_visible_state, reachable, watch
+from explorer.custom.unfused_cells import UNFUSED_CELLS
+from explorer.errors import NotPackable
+from explorer.models.call import Call
+from explorer.models.layer import Weights
+from explorer.models.network import as_reals
+
+_TRAINED_TYPES = torch.float32, torch.complex64
+# The attributes that torch.nn.Buffer sets.
+_BY_TORCH = frozenset({"_is_buffer", "persistent"})
+# A pack keeps buffers in float32, which holds whole numbers exactly up to here.
+_LARGEST_WHOLE = 2**24
+# Under vmap these see a wrapper and not the tensor, so they answer wrongly or do nothing.
+_AUTOGRAD_INTERNALS = frozenset(
+    {"data", "grad", "grad_fn", "requires_grad", "requires_grad_", "is_leaf", "_version", "_base"}
+    | {"register_hook", "retain_grad", "backward", "data_ptr", "untyped_storage"}
+)
+
+
+class PackedModule(ModuleNetwork):
+    """The trials of one seed. Each sees the random numbers that it would see alone."""
+
+    holds_weights = False
+
+    def trial_parameters(self, row: Tensor) -> dict[str, nn.Parameter]:
+        weights = self.layout.unpack(row[None])
+        return {
+            name: nn.Parameter(shaped_like(original, weights[name])[0].clone())
+            for name, original in self._trained.items()
+        }
+
+    def gradients(self, loss: Tensor, leaves: Sequence[Tensor]) -> Sequence[Tensor]:
+        found = torch.autograd.grad(loss, leaves, torch.ones_like(loss), allow_unused=True)
+        if any(gradient is None for gradient in found):
+            raise NotPackable("it leaves a parameter unused, which an optimizer must then skip")
+        return found
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        yield
+
+    def check_probes(self, inputs: Tensor) -> None:
+        pass
+
+    def _frozen_tensors(self) -> dict[str, Tensor]:
+        named = (*self.module.named_parameters(), *self.module.named_buffers())
+        return {name: it for name, it in named if it.numel() and name not in self._trained}
+
+    def _outputs(self, weights: Weights, sequences: Tensor, call: Call) -> Tensor:
+        module = self.module.train(call.training)
+        buffers = {name: it for name, it in module.named_buffers() if it.numel()}
+        originals = dict(module.named_parameters()) | buffers
+        tensors = {name: shaped_like(originals[name], rows) for name, rows in weights.items()}
+        # Copies, because writing a buffer back would mark all the frozen row's views as changed.
+        tensors |= {name: tensors[name].clone() for name in self.frozen.shapes}
+        has_changed = watch((module, [it for name, it in tensors.items() if name not in buffers]))
+
+        def one_trial(given: dict[str, Tensor], inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+            with _Guard():
+                outputs, assigned = called_with(module, given, inputs)
+            if assigned.keys() - buffers.keys():
+                raise NotPackable("it assigns to a parameter in forward")
+            return self._checked(outputs, inputs), {
+                name: given[name] for name in buffers
+            } | assigned
+
+        is_shared = len(sequences) == 1
+        mapped = torch.func.vmap(one_trial, (0, None if is_shared else 0), randomness="same")
+        with _blamed_on_vmap():
+            outputs, updated = mapped(tensors, sequences[0] if is_shared else sequences)
+        if has_changed():
+            raise NotPackable("it changes an attribute or a parameter in forward")
+        for name, values in updated.items() if call.training else ():
+            if values.shape != tensors[name].shape or not _fits_float32(values):
+                raise NotPackable(f"its buffer {name} changes its shape or outgrows float32")
+            weights[name].copy_(as_reals(values.detach()).view_as(weights[name]))
+        return outputs
+
+
+def check_structure(module: nn.Module) -> None:
+    """Raise `NotPackable` if the module holds anything that a pack cannot give each trial."""
+    parts, parameters = list(module.modules()), list(module.parameters())
+    if sets_its_own_modes(module) or not all(part.training for part in parts):
+        raise NotPackable("it sets its own training modes")
+    hooks = [it for part in parts for name, it in vars(part).items() if name.endswith("ward_hooks")]
+    hooks += [part._forward_pre_hooks or part._backward_pre_hooks for part in parts]
+    hooks += [it._backward_hooks or it._post_accumulate_grad_hooks for it in parameters]
+    if any(hooks):
+        raise NotPackable("it has hooks")
+    held = [*parameters, *module.buffers()]
+    if any(type(it) not in (nn.Parameter, Tensor) or vars(it).keys() - _BY_TORCH for it in held):
+        raise NotPackable("a parameter or buffer has attributes or a class of its own")
+    if not all(map(_fits_float32, held)):
+        raise NotPackable("it has tensors that are sparse or not float32")
+    items = list(reachable(module))
+    storages = [it.untyped_storage() for it in items if isinstance(it, Tensor) and _is_dense(it)]
+    addresses = [storage.data_ptr() for storage in storages if storage.size()]
+    registries = {id(it) for part in parts for it in (part._parameters, part._buffers)}
+    elsewhere = {
+        id(value)
+        for item in items
+        if isinstance(item, CONTAINERS) and id(item) not in registries
+        for value in (item.values() if isinstance(item, dict) else item)
+    }
+    if len(set(addresses)) < len(addresses) or not elsewhere.isdisjoint(map(id, held)):
+        raise NotPackable("it keeps a second reference to a parameter or buffer")
+    if hidden := [item for item in items if not _is_transparent(item)]:
+        raise NotPackable(f"it holds a {type(hidden[0]).__name__}, which may have state")
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided
+
+
+def _fits_float32(tensor: Tensor) -> bool:
+    if not _is_dense(tensor) or tensor.is_floating_point() or tensor.is_complex():
+        return _is_dense(tensor) and tensor.dtype in _TRAINED_TYPES
+    return not tensor.numel() or bool(tensor.long().abs().max() < _LARGEST_WHOLE)
+
+
+def _is_transparent(item: Any) -> bool:
+    """Whether `watch` would see any change to it."""
+    if isinstance(item, FunctionType):
+        return not item.__closure__ or item.__module__.startswith("torch.")
+    return isinstance(item, (*CONTAINERS, BuiltinFunctionType)) or has_visible_state(item)
+
+
+class _Guard(torch.overrides.TorchFunctionMode):
+    """Sees each torch call of the module: refuses some, and replaces torch.nn's fused cells."""
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in ("__get__", "__set__"):
+            name = getattr(func.__self__, "__name__", "")
+        if name in _AUTOGRAD_INTERNALS:
+            raise NotPackable(f"it uses a tensor's `{name}`")
+        return UNFUSED_CELLS.get(func, func)(*args, **(kwargs or {}))
+
+
+@contextmanager
+def _blamed_on_vmap() -> Iterator[None]:
+    """If the error is the module's own, a trial that runs alone will raise it again."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "There is a performance drop")
+            yield
+    except (NotPackable, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        cause = str(error).split(". ")[0].partition("\n")[0][:120]
+        raise NotPackable(f"torch.func.vmap cannot run it: {cause}") from error
