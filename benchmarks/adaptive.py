@@ -3,14 +3,18 @@
 python -m benchmarks.adaptive [refinement] [prediction] [tuning] [intervals]
 """
 
+import itertools
 import sys
 import tempfile
+from collections import defaultdict
 
 import polars as pl
 
 import explorer
+from explorer.analysis import Tables
+from explorer.analysis.claims import TRENDS
 from explorer.space import load_space
-from tests.noisy import TRUE_SLOPES, calibration, noisy_tables, true_width
+from tests.jittered import KINDS, Jittered, missed, misses, stated, with_a_finding
 
 QUICKSTART = load_space("quickstart").declared
 COARSE = {"lr": {"min": 1e-6, "max": 10, "per_decade": 1}, "refine": {"min_lr": 1e-6, "max_lr": 10}}
@@ -103,7 +107,7 @@ def back_test(spaces: list[dict], store: str) -> None:
     rows = pl.concat(scored)
     print(
         f"prediction: of {rows.height} landscapes that still have a basin, {rows['lr'].sum()} hold "
-        f"the predicted lr ({rows['declined'].sum()} declined, counted as misses), and "
+        f"the predicted lr ({rows['declined'].sum()} had none, counted as misses), and "
         f"{rows['reused'].sum()} the last best lr"
     )
 
@@ -132,21 +136,38 @@ def tuning(store: str) -> None:
 
 
 def intervals(store: str) -> None:
-    for seeds, noise in (5, 0.05), (5, 0.15), (5, 0.3), (3, 0.15), (15, 0.15):
-        found = noisy_tables(
-            f"{store}/{seeds}-{noise}", 200, seeds, noise, optimizer=["sgd", "adam"]
-        )
-        curves = found.sensitivity.drop_nulls("basin_width_upper")
-        rows = {"basin_width": (curves, true_width(curves["memory"].to_numpy()))}
-        rows |= {name: (found.scaling.drop_nulls(name), it) for name, it in TRUE_SLOPES.items()}
-        figures = [
-            "{} {:.0%} {:.2f}×".format(name, *calibration(table, name, truth))
-            for name, (table, truth) in rows.items()
-        ]
-        for name in ("basin_width", "best_loss"):
-            wrong = (found.comparison[f"{name}_verdict"] != "no clear difference").mean()
-            figures.append(f"false {name} {wrong:.1%}")
-        print(f"intervals, {seeds} seeds, noise {noise}:", "; ".join(figures), flush=True)
+    """Each row is of so many planted reports, with six methods and so six landscapes in each."""
+    random_seeds = itertools.count(1000)
+
+    def measured(planted: Jittered) -> Tables:
+        seed = next(random_seeds)
+        return planted.tables(f"{store}/intervals-{seed}", seed)
+
+    print("seeds | lrs a decade | jitter | false edge_exponent | false width_slope | false report")
+    nulls = {
+        (seeds, per_decade, kind): Jittered(200, seeds, per_decade, kind)
+        for seeds, per_decade, kind in itertools.product([3, 5], [2, 10], list(KINDS)[:2])
+    } | {
+        (3, 10, "mostly shared"): Jittered(200, kind="mostly shared"),
+        (3, 10, "0.1, but 0.6 at the last memory"): Jittered(200, jitter=0.1, last=6),
+        (3, 10, "0.1, and an exponent for each seed"): Jittered(200, jitter=0.1, own_exponent=0.3),
+    }
+    by_measure = defaultdict(list)
+    for row, planted in nulls.items():
+        found = measured(planted)
+        shares = [missed(found.scaling, name) for name in TRENDS[::-1]] + [with_a_finding(found)]
+        print(*row, *(f"{share:.1%}" for share in shares), sep=" | ", flush=True)
+        if row[:2] == (3, 10) and row[2] in KINDS:
+            for name, share in misses(found, planted).items():
+                by_measure[name].append(f"{share:.1%}")
+    print("interval, at 3 seeds", *(f"misses, {kind}" for kind in KINDS), sep=" | ")
+    for name, texts in by_measure.items():
+        print(name, *texts, sep=" | ")
+    print("seeds | jitter | true edge exponent | its interval excludes zero | it is stated")
+    for row in itertools.product([3, 5], [0.15, 0.3], [-0.5, -1, -1.5]):
+        found = measured(Jittered(40, row[0], per_decade=3, jitter=row[1], exponent=row[2]))
+        clear = stated(found).filter(claim="edge_exponent")["is_clear"].mean()
+        print(*row, f"{missed(found.scaling, 'edge_exponent'):.0%}", f"{clear:.0%}", sep=" | ")
 
 
 if __name__ == "__main__":

@@ -3,9 +3,14 @@
 import math
 
 import numpy as np
+import polars as pl
 import pytest
 from pytest import approx
+from scipy import stats
 
+import explorer
+from explorer.analysis.claims import holm
+from explorer.analysis.intervals import Spread
 from explorer.analysis.resampling import medians
 from explorer.reports import render_page
 from tests.noisy import TRUE_SLOPES, calibration, noisy_tables, true_width
@@ -87,7 +92,7 @@ def test_an_open_basin_is_never_called_the_narrower(tmp_path):
 
 def test_seeds_that_agree_leave_the_grids_own_interval(tmp_path):
     found = tables(plant(tmp_path, by_lr(1, 0.2, 0.1, 1, math.nan), lr=LRS, seeds=3))
-    row, half = found.sensitivity.row(0, named=True), 1.96 / math.sqrt(12)
+    row, half = found.sensitivity.row(0, named=True), stats.norm.isf(0.025) / math.sqrt(12)
     assert row["basin_width_upper"] == approx(2 + math.sqrt(2) * half)
     assert row["edge_lr_lower"] == approx(10 ** (-0.5 - half))
     assert row["best_lr_upper"] == approx(10 ** (-2 + half))
@@ -110,6 +115,86 @@ def test_the_horizon_is_uncertain_where_a_seed_decides_it(tmp_path):
 
     row = tables(plant(tmp_path, loss_of, memory=[2, 4, 8, 16], seeds=3)).scaling.row(0, named=True)
     assert [row[f"horizon{end}"] for end in ("_lower", "", "_upper")] == [4, 8, 8]
+
+
+def test_the_horizon_is_uncertain_where_three_seeds_only_just_agree(tmp_path):
+    def loss_of(trial):
+        return {2: 0.1, 4: 0.39, 8: 0.51, 16: 1.5}[trial.curve.memory] + 0.05 * trial.seed
+
+    row = tables(plant(tmp_path, loss_of, memory=[2, 4, 8, 16], seeds=3)).scaling.row(0, named=True)
+    assert [row[f"horizon{end}"] for end in ("_lower", "", "_upper")] == [2, 4, 8]
+
+
+def test_zero_is_no_bound_for_a_horizon_along_an_axis_that_has_a_zero(tmp_path):
+    optimizer = {"name": "sgd", "momentum": [0, 0.5]}
+    plant(tmp_path, lambda trial: 0.3 + 0.15 * trial.seed, optimizer=optimizer, seeds=3)
+    scaling = tables(tmp_path, against="optimizer_momentum").scaling
+    assert scaling.select("horizon", "horizon_lower").row(0) == (0.5, None)
+
+
+def test_two_variances_combine_as_in_welchs_test():
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(1, 1, 3), rng.normal(0, 3, 6)
+    spread = Spread(a.var(ddof=1) / 3, 2).plus(b.var(ddof=1) / 6, 5)
+    welch, difference = stats.ttest_ind(a, b, equal_var=False), a.mean() - b.mean()
+    assert spread.p_value(difference) == approx(welch.pvalue)
+    assert difference + spread.half_length() == approx(welch.confidence_interval().high)
+
+
+def test_holms_method_gives_the_values_worked_by_hand():
+    p = pl.DataFrame({"p": [0.04, 0.005, 0.6, 0.03, 0.01, 0.7]})
+    assert p.select(holm(pl.col("p")))["p"].to_list() == approx([0.12, 0.03, 1, 0.12, 0.05, 1])
+
+
+def test_a_fitted_width_is_never_negative(tmp_path):
+    def loss_of(trial):
+        half = {1: 2.6, 10: 0.1, 100: 0.1}[trial.curve.memory]
+        return 0.1 if abs(math.log10(trial.lr) + 3) < half else 1.0
+
+    lr = {"min": 1e-7, "max": 10, "per_decade": 2}
+    fits = tables(plant(tmp_path, loss_of, memory=[1, 10, 100], lr=lr, seeds=3)).fits
+    last = fits.filter(measure="basin_width", memory=100)
+    assert last.select("fit", "fit_lower").row(0) == (0, 0)
+
+
+def test_no_interval_passes_what_its_measure_can_be(tmp_path):
+    losses = {0.01: [0.01, 0.01, 1.99], 0.1: [1.99, 0.4, 0.4], 1.0: [1.99, 0.3, 0.3]}
+    found = tables(plant(tmp_path, lambda it: losses[it.lr][it.seed], lr=list(losses), seeds=3))
+    for table, name, most in [
+        (found.sensitivity, "basin_width", math.inf),
+        (found.sensitivity, "best_loss", math.inf),
+        (found.sensitivity, "sensitivity", 2),
+        (found.scaling, "transfer_regret", 2),
+        (found.ranking, "mean_basin_width", math.inf),
+    ]:
+        assert table[f"{name}_lower"].min() == 0, name
+        assert math.isinf(most) or table[f"{name}_upper"].max() == most, name
+
+
+def imported(folder, metric, rows, **options):
+    runs = pl.DataFrame(rows, ["method", "lr", "seed", metric], orient="row")
+    runs.write_csv(folder / "runs.csv")
+    explorer.import_results(
+        folder / "runs.csv", store=folder / "store", lr="lr", loss=metric, by=["method"], **options
+    )
+    return tables(folder / "store")
+
+
+@pytest.mark.parametrize(("metric", "most"), [("f1", 1), ("accuracy", 100)])
+def test_an_imported_score_stays_in_its_range(tmp_path, metric, most):
+    shares = {"a": [0.02, 0.9, 0.99], "b": [0.98, 0.1, 0.01]}
+    rows = [(name, 0.1, i, most * it) for name in shares for i, it in enumerate(shares[name])]
+    found = imported(tmp_path, metric, rows, seed="seed", maximize=True)
+    assert found.sensitivity.select("best_loss_lower", "best_loss_upper").rows() == [(0, most)] * 2
+    assert found.comparison.select("^best_loss_difference_.*$").row(0) == (-most, most)
+
+
+def test_runs_without_seeds_are_not_paired_by_their_rank(tmp_path):
+    rng = np.random.default_rng(0)
+    lrs = np.linspace(0.09, 0.11, 9)
+    rows = [(f"m{i}", lr, None, rng.normal(5)) for i in range(60) for lr in lrs]
+    verdicts = imported(tmp_path, "loss", rows, bins=1).comparison["best_loss_verdict"]
+    assert (verdicts != "no clear difference").mean() < 0.07
 
 
 def test_the_regret_has_an_interval_around_it(five_seeds):

@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from explorer.reports import charts, render_page
 from explorer.reports.findings import findings, survival
 from explorer.reports.phrases import as_html, parts
 from explorer.reports.sections import sections
@@ -59,7 +60,7 @@ def test_methods_go_by_mean_width_and_again_under_a_stricter_target(found):
     ]
     assert found.ranking["lead_is_clear"].to_list() == [True, True, None]
     # Eight ends, each uniform over a decade.
-    half = 1.96 * math.sqrt(8 / 12) / 4
+    half = 1.959964 * math.sqrt(8 / 12) / 4
     assert found.ranking["mean_basin_width_upper"][0] == pytest.approx(5 + half)
 
 
@@ -132,6 +133,61 @@ def test_gaps_and_failures_are_not_taken_for_the_end_of_learning(tmp_path, learn
     assert said["Where learning stops"] == f"gru · sgd learned {reach}."
     assert said["Which lr to use"].startswith(f"The best lr at memory {learned[-1]} is 1e-3 ")
     assert said["Best loss"] == f"gru · sgd reaches 0.1 at memory {learned[-1]}."
+
+
+def test_along_another_axis_each_memory_is_ranked_apart(tmp_path):
+    def loss_of(trial):
+        """Both methods are narrower at the long memory, where gru leads, and learn less deeply."""
+        is_long, is_gru = trial.curve.memory == 100, trial.curve.architecture.name == "gru"
+        width = (3 if is_gru else 1) if is_long else (4 if is_gru else 6)
+        return (0.4 if is_long else 0.01) if -5.5 < math.log10(trial.lr) < width - 5.5 else 1.5
+
+    architecture = [{"name": name, "hidden": [4, 8, 16]} for name in ("gru", "lru")]
+    plant(tmp_path, loss_of, lr=LR, seeds=3, memory=[1, 100], architecture=architecture)
+    found = tables(tmp_path, against="architecture_hidden")
+    columns = "memory", "architecture", "rank", "strict_rank", "strict_basin_width", "lead_is_clear"
+    assert found.ranking.select(columns).rows() == [
+        (1, "lru", 1, 1, pytest.approx(6), True),
+        (1, "gru", 2, 2, pytest.approx(4), None),
+        (100, "gru", 1, 1, pytest.approx(3), True),
+        (100, "lru", 2, 2, pytest.approx(1), None),
+    ]
+    assert found.claims.filter(claim="lead")["memory"].sort().to_list() == [1, 100]
+    page = render_page(found, "against")
+    assert page.count("<h4>At memory 100</h4>") == page.count("which is clearly behind") == 2
+    assert "Last:" not in page
+    assert [name for name in charts(found) if "side_by_side" in name] == [
+        f"teacher_student/side_by_side/all methods at memory {memory}" for memory in (1, 100)
+    ]
+
+
+def test_a_trend_that_is_clear_alone_is_not_stated_among_many_claims(tmp_path):
+    def loss_of(trial):
+        """One step of the grid in four memories: a slope of −0.3, and a standard error of 0.13."""
+        return math.nan if trial.lr > (0.011 if trial.curve.memory > 200 else 0.11) else 1.0
+
+    space = {"lr": LR, "seeds": 3, "memory": [2, 20, 200, 2000]}
+    plant(tmp_path, loss_of, **space)
+    assert "falls" in said_of(tables(tmp_path))["The edge"]
+    plant(tmp_path, loss_of, task=["copy", "adding"], **space)
+    found = tables(tmp_path)
+    assert (found.scaling["edge_exponent_upper"] < 0).all()
+    assert said_of(found)["The edge"] == "No clear movement for lru · sgd."
+    assert "This page tests 3 trends and leads" in render_page(found, "many")
+
+
+def test_the_quickstarts_falling_edge_is_clear_though_its_longest_memory_is_noisy(tmp_path):
+    # The edges of complex_diagonal under SGD in one run, in sixths of a decade, for each seed.
+    edges = {2: [-7, -9, -9], 8: [-11, -11, -11], 32: [-15, -17, -17], 128: [-25, -19, -27]}
+
+    def loss_of(trial):
+        return math.nan if 6 * math.log10(trial.lr) > edges[trial.curve.memory][trial.seed] else 1.0
+
+    plant(tmp_path, loss_of, lr=LR | {"per_decade": 3}, seeds=3, memory=list(edges))
+    (claim,) = tables(tmp_path).claims.rows(named=True)
+    assert claim["estimate"] == pytest.approx(-1.49, abs=0.01)
+    # Its report tests 13 claims.
+    assert 13 * claim["p_value"] < 0.05
 
 
 def test_a_sweep_that_has_not_finished_is_named(tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from explorer.analysis.intervals import for_verdict, interval
+from explorer.analysis.intervals import Spread, interval
 from explorer.analysis.measures import Measures
 from explorer.errors import InputError
 
@@ -11,7 +11,7 @@ MAX_PAIRS = 1_000_000
 UNCLEAR, UNKNOWN = "no clear difference", "too few seeds"
 _CHUNK = 20_000
 _CARRIED = ("curve_id", "method_label", "basin_width", "best_loss", "column")
-_PRIVATE = ("order", "basin_width_grid", "is_open", "column", "seeds")
+_PRIVATE = ("order", "basin_width_grid", "is_open", "column", "replicates", "loss_range")
 
 
 def comparison(curves: pl.DataFrame, measures: Measures, shared: list[str]) -> pl.DataFrame:
@@ -24,8 +24,9 @@ def comparison(curves: pl.DataFrame, measures: Measures, shared: list[str]) -> p
         *shared,
         *_CARRIED,
         "basin_width_grid",
-        "seeds",
+        "replicates",
         "sign",
+        loss_range=pl.col("most_loss") - pl.col("least_loss"),
         order=pl.int_range(pl.len()),
         is_open=pl.col("basin_low_open") | pl.col("basin_high_open"),
     )
@@ -59,8 +60,14 @@ def _compared(pairs: pl.DataFrame, measures: Measures) -> pl.DataFrame:
             pairs, measures, "best_loss", np.zeros(pairs.height), pairs["sign"].to_numpy()
         ),
     )
-    # An open basin may be wider than it looks by any amount.
+    loss_range = pl.col("loss_range_a")
     pairs = pairs.with_columns(
+        # Two accuracies differ by 1 at most, unless one side diverged and so has none.
+        pl.col("best_loss_difference_lower", "best_loss_difference_upper").clip(
+            pl.min_horizontal(-loss_range, "best_loss_difference"),
+            pl.max_horizontal(loss_range, "best_loss_difference"),
+        ),
+        # An open basin may be wider than it looks by any amount.
         basin_width_difference_lower=pl.when(~pl.col("is_open_b")).then(
             "basin_width_difference_lower"
         ),
@@ -83,8 +90,9 @@ def _difference(
     lower, upper = np.full((2, pairs.height), np.nan)
     with np.errstate(invalid="ignore"):
         again = (measures.resamples[name][:, a] - measures.resamples[name][:, b]) * sign[known]
-    seeds = np.minimum(pairs["seeds_a"].to_numpy(), pairs["seeds_b"].to_numpy())[known]
-    lower[known], upper[known] = interval(estimate[known], for_verdict(again, seeds), grid[known])
+    seeds = np.minimum(*(pairs[f"replicates_{side}"].to_numpy() for side in "ab"))[known]
+    spread = Spread.of_difference(again, seeds, grid[known])
+    lower[known], upper[known] = interval(estimate[known], again, spread)
     # One side diverged at every lr, in every resample.
     certain = known.copy()
     certain[known] = np.isinf(estimate[known]) & (again == estimate[known]).all(0)

@@ -48,7 +48,21 @@ class Curves:
             .join(self._references, on="curve_id", how="left", maintain_order="left")
             .join(self.measures.frame, on="curve_id", how="left", maintain_order="left")
             .join(at_best, on=["curve_id", "lowest_lr"], how="left", maintain_order="left")
+            .join(self._limits(), on="curve_id", maintain_order="left")
+            .with_columns(most_excess=pl.col("initial_loss") - pl.col("least_loss"))
+            .with_columns(
+                pl.col("best_loss_lower", "best_loss_upper").clip("least_loss", "most_loss"),
+                pl.col("sensitivity_upper").clip(
+                    upper_bound=pl.max_horizontal("most_excess", "sensitivity")
+                ),
+            )
         )
+
+    def _limits(self) -> pl.DataFrame:
+        curves = self._selection.curves
+        metric = pl.col("task_metric") if "task_metric" in curves else pl.lit(None)
+        keys = curves.select("curve_id", "task_label", metric=metric.cast(pl.String))
+        return points.limits(self._results, keys.join(self._selection.readings, on="curve_id"))
 
     def shown_measures(self) -> pl.DataFrame:
         """The public columns of `frame`, with scores as they were given."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from explorer.analysis.intervals import interval
+from explorer.analysis.intervals import Spread, deviations, with_ends
 from explorer.analysis.measures import LRS, Measures
 
 MIN_POINTS = 3
@@ -34,32 +34,45 @@ class Line:
     grid_variance: np.ndarray
     # (resample, point); no rows if any of the curves has too few seeds.
     resamples: np.ndarray
+    # The fewest that any of the curves has.
+    seeds: int
 
-    def slope(self) -> tuple[float, float, float]:
-        """The estimate and its interval."""
+    def slope(self) -> tuple[float, Spread]:
+        """The slope, and how sure it is."""
         return self._combined(0.0, 0.0, 1.0)
 
-    def at(self, x: float) -> tuple[float, float, float]:
-        """The line's height at x, and its interval."""
+    def at(self, x: float) -> tuple[float, Spread]:
+        """The line's height at x, and how sure it is."""
         return self._combined(1.0, x, 0.0)
 
-    def scatter_at(self, x: float) -> float:
-        """The variance of a new point at x that the residuals call for: s²·(1 + leverage)."""
-        residuals = self.y - np.polyval(np.polyfit(self.x, self.y, 1), self.x)
-        leverage = (self._coefficients(np.ones(len(self.x), bool), 1.0, x, 0.0) ** 2).sum()
-        return float((residuals**2).sum() / max(len(self.x) - 2, 1) * (1 + leverage))
+    def new_point(self, x: float) -> tuple[float, Spread]:
+        """The line's height at x, and how far from it the truth there may lie.
+
+        The truth need not be straight. What the seeds and the grid do not explain of the residuals'
+        variance, τ², adds τ²·(1 + leverage), with k − 2 degrees of freedom for k points.
+        """
+        height, line = self.at(x)
+        every, freedom = np.ones(len(self.x), bool), len(self.x) - 2
+        fitting = np.stack([self._coefficients(every, 1.0, at, 0.0) for at in self.x])
+        to_residuals = np.eye(len(self.x)) - fitting
+        explained = ((deviations(self.resamples) @ to_residuals) ** 2).sum() / max(
+            len(self.resamples), 1
+        ) + np.diag(to_residuals) @ self.grid_variance
+        unexplained = max(((self.y @ to_residuals) ** 2).sum() - explained, 0) / freedom
+        leverage = (self._coefficients(every, 1.0, x, 0.0) ** 2).sum()
+        return height, line.plus(unexplained * (1 + leverage), freedom)
 
     def below(self, x: float) -> "Line":
         keep = self.x < x
-        return Line(self.x[keep], self.y[keep], self.grid_variance[keep], self.resamples[:, keep])
+        kept = self.x[keep], self.y[keep], self.grid_variance[keep], self.resamples[:, keep]
+        return Line(*kept, self.seeds)
 
-    def _combined(self, height: float, x: float, slope: float) -> tuple[float, float, float]:
+    def _combined(self, height: float, x: float, slope: float) -> tuple[float, Spread]:
         """height·line(x) + slope·(the line's slope), which is linear in y."""
         c = self._coefficients(np.ones(len(self.x), bool), height, x, slope)
         defined = np.isfinite(self.resamples)
         again = self._coefficients(defined, height, x, slope) * np.where(defined, self.resamples, 0)
-        lower, upper = interval(c @ self.y, again.sum(1), c**2 @ self.grid_variance)
-        return float(c @ self.y), float(lower), float(upper)
+        return float(c @ self.y), Spread.of(again.sum(1), self.seeds, c**2 @ self.grid_variance)
 
     def _coefficients(self, used: np.ndarray, height: float, x: float, slope: float) -> np.ndarray:
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -85,7 +98,13 @@ def lines(curves: pl.DataFrame, measures: Measures, name: str) -> dict[str, Line
     gathered = (
         usable.sort("at")
         .group_by("landscape_id")
-        .agg(at.log10(), value.log10() if name in LRS else value, f"{name}_grid", "column")
+        .agg(
+            at.log10(),
+            value.log10() if name in LRS else value,
+            f"{name}_grid",
+            "column",
+            pl.col("replicates").min(),
+        )
         .filter(pl.col("at").list.len() >= MIN_POINTS)
     )
     return {
@@ -94,15 +113,16 @@ def lines(curves: pl.DataFrame, measures: Measures, name: str) -> dict[str, Line
             np.array(y),
             np.array(grid),
             np.empty((0, len(x))) if None in columns else measures.resamples[name][:, columns],
+            seeds,
         )
-        for key, x, y, grid, columns in gathered.iter_rows()
+        for key, x, y, grid, columns, seeds in gathered.iter_rows()
     }
 
 
 def bands(curves: pl.DataFrame, measures: Measures) -> pl.DataFrame:
     """Each fitted line, with its interval, at the curves that it was fitted to."""
     rows = [
-        (key, name, float(f"{10**x:.10g}"), *(10**y if name in LRS else y for y in line.at(x)))
+        (key, name, float(f"{10**x:.10g}"), *_band(name, *line.at(x)))
         for name in SLOPES.values()
         for key, line in lines(curves, measures, name).items()
         for x in line.x
@@ -110,3 +130,9 @@ def bands(curves: pl.DataFrame, measures: Measures) -> pl.DataFrame:
     numbers = dict.fromkeys(("at", "fit", "fit_lower", "fit_upper"), pl.Float64)
     schema = {"landscape_id": pl.String, "measure": pl.String, **numbers}
     return pl.DataFrame(rows, schema, orient="row").fill_nan(None)
+
+
+def _band(name: str, height: float, spread: Spread) -> list[float]:
+    """An lr is fitted in decades. A width's line may run below zero, which a width cannot."""
+    values = with_ends(height, spread)
+    return list(10**values if name in LRS else np.maximum(values, 0))

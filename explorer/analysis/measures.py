@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from explorer.analysis.intervals import TOO_FEW_SEEDS, Z, interval, seed_variance, with_bounds
+from explorer.analysis.intervals import TOO_FEW_SEEDS, Spread, interval, seed_variance, with_bounds
 from explorer.analysis.resampling import RESAMPLES, Block
 from explorer.analysis.walking import Walk, excess, taken, walk
 
@@ -30,8 +30,8 @@ _FLAGS = ("learned", "best_at_end", "basin_low_open", "basin_high_open", "seeds_
 _RANGE = ("lr_min", "lr_max", "lowest_lr")
 COLUMNS = (*ESTIMATES, *_FLAGS, "lr_min", "lr_max")
 BOUNDS = tuple(name for name in with_bounds(*ESTIMATES) if name not in ESTIMATES)
-# Seeds disagree if they alone make the basin's width uncertain by so many decades either way.
-DISAGREEMENT = 0.5
+# Seeds disagree if they alone give the basin's width a standard error of so many decades.
+DISAGREEMENT = 0.255
 # Each takes about 150 MB.
 _THREADS = 4
 
@@ -40,7 +40,7 @@ _SCHEMA = (
     | dict.fromkeys([*ESTIMATES, *BOUNDS, *_RANGE], pl.Float64())
     | dict.fromkeys(_FLAGS, pl.Boolean())
     | {f"{name}_grid": pl.Float64() for name in (*LRS, "basin_width")}
-    | {"is_resampled": pl.Boolean()}
+    | {"is_resampled": pl.Boolean(), "replicates": pl.Int64()}
 )
 
 
@@ -59,7 +59,7 @@ class Measures:
     @classmethod
     def of(cls, blocks: Sequence[Block]) -> "Measures":
         frames = [pl.DataFrame(schema=_SCHEMA)]
-        kept = {name: [np.empty((RESAMPLES, 0), np.float32)] for name in (*ESTIMATES, "learned")}
+        kept = {name: [np.empty((RESAMPLES, 0), np.float32)] for name in ESTIMATES}
         with ThreadPoolExecutor(min(pl.thread_pool_size(), _THREADS)) as pool:
             for block, (frame, resamples) in zip(blocks, pool.map(_measure, blocks), strict=True):
                 for name, parts in kept.items() if block.is_resampled else ():
@@ -107,14 +107,12 @@ def _measure(block: Block) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
     columns = {name: row[0] for name, row in values.items()} | flags
     grid = {name: gap**2 / 12 for name, gap in gaps.items()}
     grid["basin_width"] = grid["basin_low"] + grid["basin_high"]
+    seeds = columns["replicates"] = block.replicates
     for name, rows in scaled.items():
-        ends = interval(rows[0], rows[1:], grid.get(name, 0.0))
+        ends = interval(rows[0], rows[1:], Spread.of(rows[1:], seeds, grid.get(name, 0.0)))
         columns[f"{name}_lower"], columns[f"{name}_upper"] = (
             10**end if name in LRS else end for end in ends
         )
-    # Where no loss is below zero, presumably none can be.
-    floor = np.where((block.loss < 0).any((1, 2)), -np.inf, 0)
-    columns["best_loss_lower"] = np.maximum(columns["best_loss_lower"], floor)
     _limit(columns, found.lowest[0], block.lr.shape[1])
     declared = np.where(block.declared, block.lr, np.nan)
     columns |= {f"{name}_grid": variance for name, variance in grid.items()} | {
@@ -127,7 +125,6 @@ def _measure(block: Block) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
         learned=pl.when(pl.Series(~np.isnan(block.target))).then("learned"),
         is_resampled=block.is_resampled,
     )
-    scaled["learned"] = found.has_basin
     resamples = {name: rows[1:].astype(np.float32) for name, rows in scaled.items()}
     return frame.select(list(_SCHEMA)), resamples
 
@@ -160,7 +157,7 @@ def _flags(block: Block, found: Walk, width: np.ndarray) -> dict[str, np.ndarray
         "best_at_end": found.progressed[0] & ((lowest == 0) | (lowest == count - 1)),
         "basin_low_open": has_basin & (found.below[0] < 0),
         "basin_high_open": has_basin & (found.above[0] == count),
-        "seeds_disagree": is_split | (Z * np.sqrt(seed_variance(width[1:])) > DISAGREEMENT),
+        "seeds_disagree": is_split | (np.sqrt(seed_variance(width[1:])) > DISAGREEMENT),
     }
 
 

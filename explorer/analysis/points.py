@@ -95,6 +95,31 @@ def references(results: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def limits(results: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
+    """For each curve, the `least_loss` and `most_loss` that its task is taken to allow.
+
+    Nothing declares a metric's range, so it is read from the task's results. A loss that is never
+    negative stops at 0, and so does a score that keeps one sign. A score that never passes 1 stops
+    there, and an accuracy in percent at 100. `keys` has `task_label`, `sign` and `metric`.
+    """
+    loss, is_score = pl.col("loss"), pl.col("sign") < 0
+    seen = (
+        results.filter(loss.is_finite()).group_by("curve_id").agg(low=loss.min(), high=loss.max())
+    )
+    low, high = pl.col("low").min().over("task_label"), pl.col("high").max().over("task_label")
+    return keys.join(seen, on="curve_id", how="left").select(
+        "curve_id",
+        least_loss=pl.when(low >= 0)
+        .then(0.0)
+        .when(is_score & (low >= -1))
+        .then(-1.0)
+        .when(is_score & (low >= -100) & pl.col("metric").str.contains("(?i)acc"))
+        .then(-100.0)
+        .otherwise(-math.inf),
+        most_loss=pl.when(is_score & (low < 0) & (high <= 0)).then(0.0).otherwise(math.inf),
+    )
+
+
 def points(results: pl.DataFrame, references: pl.DataFrame) -> pl.DataFrame:
     """One row for each lr of each curve. `loss` is null where every seed failed."""
     status, loss, initial = pl.col("status"), pl.col("loss"), pl.col("initial_loss")

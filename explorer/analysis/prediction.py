@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from explorer.analysis.fits import MIN_POINTS, Line, lines
-from explorer.analysis.intervals import Z
+from explorer.analysis.intervals import TOO_FEW_SEEDS
 from explorer.analysis.measures import Measures
 
 _FITTED = ("best_lr", "basin_low", "basin_high")
@@ -49,32 +49,47 @@ def _predicted(
         }
     best, x = found["best_lr"], math.log10(at)
     lr, low, high = _advice(found, x)
-    _, lower, upper = best.at(x)
-    half = math.sqrt(((upper - lower) / 2) ** 2 + Z**2 * best.scatter_at(x))
-    longest_learned = curves.filter("learned")["at"].max()
-    missed = curves.filter(~pl.col("learned"), pl.col("at") <= at)["at"]
-    missed = missed.filter(missed > longest_learned) if longest_learned is not None else missed
-    is_closed = True if len(missed) else None if math.isnan(high - low) else high <= low
+    missed = _missed_around(curves, at)
     extrapolation = 10 ** _beyond(best, x)
-    notes = [
-        f"Nothing was learned at {axis} {missed[0]:g}, so expect no basin." if len(missed) else "",
-        "The basin's ends cross before here, so expect none." if high <= low else "",
-        "Too few basins have both ends found to fit one." if is_closed is None else "",
-        f"This is {extrapolation:.3g}× beyond the data." if extrapolation > _FAR else "",
-        "Intervals need 3 seeds." if math.isnan(half) else "",
-    ]
-    return _held_out(curves, found) | {
-        "lr": _power(lr),
-        "lr_lower": _power(lr - half),
-        "lr_upper": _power(lr + half),
-        "basin_low": None if is_closed else _power(low),
-        "basin_high": None if is_closed else _power(high),
-        "basin_width": 0.0 if is_closed else high - low,
-        "basin_closed": is_closed,
+    far = f"This is {extrapolation:.3g}× beyond the data." if extrapolation > _FAR else ""
+    row = _held_out(curves, found) | {
         "extrapolation": round(extrapolation, 6),
         "fitted_curves": len(best.x),
+    }
+    if missed or high <= low:
+        cause = (
+            f"nothing was learned at {axis} {' or '.join(f'{value:g}' for value in missed)}"
+            if missed
+            else f"the basin narrows to nothing before {axis} {at:g}"
+        )
+        note = f"No lr is advised: {cause}, so expect none to reach the target. {far}"
+        return row | {"basin_width": 0.0, "basin_closed": True, "note": note.strip()}
+    fitted, spread = best.new_point(x)
+    half = float(spread.half_length())
+    has_ends = not math.isnan(high - low)
+    notes = [
+        "" if has_ends else "Too few basins have both ends found to fit one.",
+        far,
+        TOO_FEW_SEEDS if math.isnan(half) else "",
+    ]
+    return row | {
+        "lr": _power(lr),
+        # The advice may have been moved away from the best lr, and the interval is for both.
+        "lr_lower": _power(min(lr, fitted) - half),
+        "lr_upper": _power(max(lr, fitted) + half),
+        "basin_low": _power(low),
+        "basin_high": _power(high),
+        "basin_width": high - low,
+        "basin_closed": False if has_ends else None,
         "note": " ".join(filter(None, notes)) or None,
     }
+
+
+def _missed_around(curves: pl.DataFrame, at: float) -> list[float]:
+    """The nearest values tried on each side of `at`, if nothing was learned at any of them."""
+    judged, x = curves.drop_nulls(["learned", "at"]), pl.col("at")
+    nearest = judged.filter((x == x.filter(x <= at).max()) | (x == x.filter(x >= at).min()))
+    return [] if nearest["learned"].any() else nearest["at"].to_list()
 
 
 def _advice(found: dict[str, Line], x: float) -> tuple[float, float, float]:

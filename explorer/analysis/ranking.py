@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from explorer.analysis.intervals import for_verdict, interval
+from explorer.analysis.intervals import LEVEL, Spread, interval
 from explorer.analysis.measures import Measures
 
 _AT_LONGEST = ("best_lr", "best_loss", "best_accuracy", "parameters")
 _IS_OPEN = pl.col("basin_low_open") | pl.col("basin_high_open")
 COLUMNS = (
     *("rank", "mean_basin_width", "mean_basin_width_lower", "mean_basin_width_upper"),
-    *("basin_open", "lead_is_clear", "horizon", "horizon_open", "strict_rank"),
+    *("basin_open", "lead_is_clear", "lead_p", "horizon", "horizon_open", "strict_rank"),
     *("strict_basin_width", "strict_basin_open", "ranked_from", "ranked_to", *_AT_LONGEST),
 )
 
@@ -20,27 +20,27 @@ COLUMNS = (
 def ranking(curves: pl.DataFrame, scaling: pl.DataFrame, measures: Measures) -> pl.DataFrame:
     """A row for each landscape with a result, by its mean basin width and then its horizon.
 
-    `curves` is as in `fits.lines`, with `task_label`. The mean is over the memories that all of a
-    task's methods were run at, so that none gains by having skipped the hard ones. If there is
-    no such memory, each has its own, and no lead is judged.
+    `curves` is as in `fits.lines`, with `contest`: a number that rivals share. The mean is over the
+    memories that all of the rivals were run at, so that none gains by having skipped the hard ones.
+    If there is no such memory, each has its own, and no lead is judged.
     """
-    task, at = "task_label", pl.col("at")
-    is_shared = pl.len().over(task, "at") == pl.col("landscape_id").n_unique().over(task)
+    contest, at = "contest", pl.col("at")
+    is_shared = pl.len().over(contest, "at") == pl.col("landscape_id").n_unique().over(contest)
     used = (
         curves.drop_nulls("basin_width")
         .with_columns(is_shared=is_shared)
-        .filter(pl.col("is_shared") | ~pl.col("is_shared").any().over(task))
+        .filter(pl.col("is_shared") | ~pl.col("is_shared").any().over(contest))
     )
     found = (
         used.join(_strict_widths(used, measures), on="curve_id", how="left")
         .sort("at")
-        .group_by(task, "landscape_id")
+        .group_by(contest, "landscape_id")
         .agg(
             pl.col(*_AT_LONGEST, "sign").last(),
             pl.col("strict_basin_width").mean(),
             pl.col("strict_basin_open", "is_shared").any(),
             "column",
-            pl.col("seeds").min(),
+            pl.col("replicates").min(),
             mean_basin_width=pl.col("basin_width").mean(),
             grid=pl.col("basin_width_grid").sum() / pl.len() ** 2,
             basin_open=_IS_OPEN.any(),
@@ -49,12 +49,12 @@ def ranking(curves: pl.DataFrame, scaling: pl.DataFrame, measures: Measures) -> 
         )
         .join(scaling.select("landscape_id", "horizon", "horizon_open"), on="landscape_id")
         .with_columns(
-            rank=_rank("mean_basin_width", -pl.col("horizon").fill_null(-np.inf)).over(task),
+            rank=_rank("mean_basin_width", -pl.col("horizon").fill_null(-np.inf)).over(contest),
             strict_rank=pl.when(pl.col("strict_basin_width").is_not_null()).then(
-                _rank("strict_basin_width").over(task)
+                _rank("strict_basin_width").over(contest)
             ),
         )
-        .sort(task, "rank", "best_loss", "landscape_id")
+        .sort(contest, "rank", "best_loss", "landscape_id")
     )
     return (
         _with_intervals(found, measures)
@@ -70,7 +70,7 @@ def _rank(width: str, *then: pl.Expr) -> pl.Expr:
 
 def _strict_widths(curves: pl.DataFrame, measures: Measures) -> pl.DataFrame:
     """The stricter target is halfway from the target to the best loss of any method there."""
-    target, best = pl.col("target_loss"), pl.col("best_loss").min().over("task_label", "at")
+    target, best = pl.col("target_loss"), pl.col("best_loss").min().over("contest", "at")
     strict = curves.select("curve_id", target=(target + pl.min_horizontal(best, target)) / 2)
     strict = strict.drop_nulls()
     targets = dict(strict.iter_rows())
@@ -96,15 +96,21 @@ def _with_intervals(ranked: pl.DataFrame, measures: Measures) -> pl.DataFrame:
         if None not in columns:
             again[:, index] = widths[:, columns].mean(1)
     mean, grid = ranked["mean_basin_width"].to_numpy(), ranked["grid"].to_numpy()
-    lower, upper = interval(mean, again, grid)
-    seeds = ranked["seeds"].to_numpy()
-    leads = for_verdict(again - np.roll(again, -1, 1), np.minimum(seeds, np.roll(seeds, -1)))
-    lead, _ = interval(mean - np.roll(mean, -1), leads, grid + np.roll(grid, -1))
-    is_open, has_next = pl.col("basin_open"), pl.col("task_label") == pl.col("task_label").shift(-1)
+    # One seed has no resamples, but the arithmetic must not divide by zero.
+    seeds = np.maximum(ranked["replicates"].to_numpy(), 2)
+    lower, upper = interval(mean, again, Spread.of(again, seeds, grid))
+    lead = Spread.of_difference(
+        again - np.roll(again, -1, 1),
+        np.minimum(seeds, np.roll(seeds, -1)),
+        grid + np.roll(grid, -1),
+    )
+    p = pl.lit(pl.Series(lead.p_value((mean - np.roll(mean, -1)).round(6)), nan_to_null=True))
+    is_open, has_next = pl.col("basin_open"), pl.col("contest") == pl.col("contest").shift(-1)
     return ranked.with_columns(
         mean_basin_width_lower=pl.Series(np.maximum(lower, 0), nan_to_null=True),
         mean_basin_width_upper=pl.when(~is_open).then(pl.Series(upper, nan_to_null=True)),
-        lead_is_clear=pl.when(has_next & pl.col("is_shared")).then(
-            (pl.Series(lead, nan_to_null=True) > 0) & ~is_open.shift(-1)
+        # An open basin may be wider than it looks by any amount, so nothing is shown to lead it.
+        lead_p=pl.when(has_next & pl.col("is_shared")).then(
+            pl.when(is_open.shift(-1)).then(1.0).otherwise(p)
         ),
-    )
+    ).with_columns(lead_is_clear=pl.col("lead_p") < LEVEL)

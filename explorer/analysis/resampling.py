@@ -31,6 +31,11 @@ class Block:
     target: np.ndarray
     is_resampled: bool
 
+    @property
+    def replicates(self) -> np.ndarray:
+        """How many seeds have a result at a typical lr of each curve."""
+        return np.median((~np.isnan(self.loss)).sum(2), 1).astype(int)
+
     def medians(self, values: np.ndarray) -> np.ndarray:
         """Medians over the last axis, stacked: first of the seeds as run, then of each resample."""
         seeds = values.shape[-1]
@@ -105,7 +110,8 @@ def _placed(results: pl.DataFrame) -> pl.DataFrame:
     return (
         results.lazy()
         .drop_nulls("loss")
-        .sort(*point, "seed", "loss")
+        # Runs with no seed are in no order. Sorted by loss, two curves' runs would seem paired.
+        .sort(*point, "seed", pl.col("loss").hash())
         .with_columns(
             place=pl.col("lr").rle_id().over("curve_id"),
             replicate=pl.when(is_crossed.over("curve_id"))

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from explorer.analysis.fits import SLOPES, lines
-from explorer.analysis.intervals import TOO_FEW_SEEDS, interval, with_bounds
+from explorer.analysis.intervals import TOO_FEW_SEEDS, Spread, interval, with_bounds, with_ends
 from explorer.analysis.measures import Measures
 from explorer.catalog import TASKS
 
@@ -25,9 +25,10 @@ def scaling(
     transfer = _transfer(measured.join(with_basin, on="landscape_id", how="semi").lazy()).collect()
     found = found.join(transfer, on="landscape_id", how="left")
     for slope, name in SLOPES.items():
-        rows = [(key, *line.slope()) for key, line in lines(curves, measures, name).items()]
+        fitted = lines(curves, measures, name)
+        rows = [(key, *with_ends(*line.slope())) for key, line in fitted.items()]
         found = found.join(_frame(rows, with_bounds(slope)), on="landscape_id", how="left")
-    bounds = _resampled(curves.join(found, on="landscape_id"), measures)
+    bounds = _regret_bounds(curves.join(found, on="landscape_id"), measures)
     found = found.join(bounds, on="landscape_id", how="left")
     return found.select("landscape_id", *COLUMNS, *BOUNDS, "interval_note")
 
@@ -38,48 +39,58 @@ def _frame(rows: Sequence[tuple[object, ...]], names: list[str]) -> pl.DataFrame
 
 
 def _horizons(curves: pl.DataFrame, axis: str) -> pl.DataFrame:
-    x, learned = pl.col("at"), pl.col("learned")
-    first_miss = x.filter(~learned).min()
-    # A curve whose trials all failed is no miss, but nothing can be claimed beyond it either.
-    first_stop = x.filter(~learned.fill_null(False)).min()
-    horizon = x.filter(learned & (x < first_stop).fill_null(True)).max()
+    """The horizon's interval runs from where each curve surely learned to where each may have."""
+    x, learned, target = pl.col("at"), pl.col("learned"), pl.col("target_loss")
+
+    def first_stop(passed: pl.Expr) -> pl.Expr:
+        # A curve whose trials all failed is no miss, but nothing can be claimed beyond it either.
+        return x.filter(~passed.fill_null(False)).min()
+
+    def reach(passed: pl.Expr) -> pl.Expr:
+        return x.filter(passed & (x < first_stop(passed)).fill_null(True)).max()
+
+    horizon = reach(learned)
+    surely = reach(learned & (pl.col("best_loss_upper") <= target))
+    perhaps = reach(learned | (pl.col("best_loss_lower") <= target))
     # On a task that needs no long memory, a miss says nothing about how far a model remembers.
     exempt = [task.name for task in TASKS if not task.has_horizon and axis == "memory"]
-    has_horizon = ~pl.col("task").first().is_in(exempt)
+    has_horizon = ~pl.col("task").first().is_in(exempt) & horizon.is_not_null()
+    has_seeds = pl.col("column").null_count() == 0
     return curves.group_by("landscape_id").agg(
         horizon=pl.when(has_horizon).then(horizon),
-        horizon_open=has_horizon
-        & horizon.is_not_null()
-        & (first_stop < first_miss).fill_null(True),
+        # Zero stands for none, unless the axis can itself be zero or less.
+        horizon_lower=pl.when(has_horizon & has_seeds).then(
+            surely.fill_null(pl.when(x.min() > 0).then(0.0))
+        ),
+        horizon_upper=pl.when(has_horizon & has_seeds & (perhaps < x.max())).then(perhaps),
+        horizon_open=has_horizon & (first_stop(learned) < x.filter(~learned).min()).fill_null(True),
         curves=pl.len().cast(pl.Int64),
         curves_learned=pl.when(learned.count() > 0).then(learned.sum().cast(pl.Int64)),
-        interval_note=pl.when(pl.col("column").null_count() > 0).then(pl.lit(TOO_FEW_SEEDS)),
+        interval_note=pl.when(~has_seeds).then(pl.lit(TOO_FEW_SEEDS)),
     )
 
 
-def _resampled(curves: pl.DataFrame, measures: Measures) -> pl.DataFrame:
-    """The intervals of the horizon, and of the regret at the lr that was chosen."""
+def _regret_bounds(curves: pl.DataFrame, measures: Measures) -> pl.DataFrame:
+    """The interval of the regret at the lr that was chosen."""
     resampled = curves.drop_nulls("column").sort("column")
     regrets = measures.excess_at(resampled["transfer_lr"].to_numpy())
     landscapes = (
         resampled.filter(pl.col("interval_note_right").is_null())
-        .sort("at")
+        .drop_nulls("transfer_regret")
         .group_by("landscape_id")
-        .agg("at", "column", pl.col("horizon", "transfer_regret").first())
+        .agg(
+            "column",
+            pl.col("transfer_regret").first(),
+            pl.col("replicates").min(),
+            pl.col("most_excess").fill_null(np.inf).mean(),
+        )
     )
     rows = []
-    for key, at, columns, horizon, regret in landscapes.iter_rows():
-        ends = [np.nan, np.nan]
-        if horizon is not None and None not in at:
-            # It takes only the values that were tried, so these are percentiles. 0 is for none.
-            reached = measures.resamples["learned"][:, columns].cumprod(1).sum(1).astype(int)
-            low, high = np.quantile(reached, [0.025, 0.975], method="nearest")
-            tried = [0, *at]
-            ends = [min(tried[low], horizon), max(tried[high], horizon)]
-            ends[1] = np.nan if ends[1] == at[-1] else ends[1]
-        lower, upper = interval(np.array(regret, float), regrets[:, columns].mean(1))
-        rows.append((key, *ends, float(np.maximum(lower, 0)), float(upper)))
-    return _frame(rows, list(BOUNDS[-4:]))
+    for key, columns, regret, seeds, most in landscapes.iter_rows():
+        again = regrets[:, columns].mean(1)
+        ends = interval(np.array(regret), again, Spread.of(again, seeds))
+        rows.append((key, *np.clip(ends, 0, max(most, regret)).tolist()))
+    return _frame(rows, with_bounds("transfer_regret")[1:])
 
 
 def _transfer(points: pl.LazyFrame) -> pl.LazyFrame:

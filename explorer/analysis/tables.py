@@ -6,7 +6,8 @@ from functools import cached_property
 import polars as pl
 
 from explorer.analysis import fits, probes, tuned
-from explorer.analysis.cautions import cautions, tuning_cautions
+from explorer.analysis.cautions import cautions, outdated, tuning_cautions
+from explorer.analysis.claims import claims
 from explorer.analysis.comparison import comparison
 from explorer.analysis.curves import Curves
 from explorer.analysis.labels import LABELS
@@ -18,7 +19,7 @@ from explorer.analysis.settings import NAMES
 
 TABLES = (
     *("trials", "history", "points", "sensitivity", "scaling", "fits", "comparison"),
-    *("ranking", "tuning", "importance", "probes", "probe_curves"),
+    *("ranking", "claims", "tuning", "importance", "probes", "probe_curves"),
 )
 
 
@@ -29,13 +30,14 @@ class Tables(Selection):
         def builder(name: str) -> Callable[[], pl.LazyFrame]:
             return lambda: getattr(self, name).lazy()
 
-        return {name: builder(name) for name in TABLES}
+        return {name: builder(name) for name in TABLES} | {"trials": builder("all_trials")}
 
     @cached_property
     def provenance(self) -> pl.DataFrame:
         """How many trials ran with each set of versions on each device, when, and for how long."""
         time = pl.col("written_at")
-        groups = self.trials.group_by("versions", "device").agg(
+        trials = self.trials.unique("trial_id")  # a trial is listed under each of its targets
+        groups = trials.group_by("versions", "device").agg(
             pl.col("seconds").sum(),
             *((pl.col("status") == name).sum().alias(name) for name in ("diverged", "failed")),
             trials=pl.len(),
@@ -46,7 +48,7 @@ class Tables(Selection):
 
     @cached_property
     def history(self) -> pl.LazyFrame:
-        return self.history_of(self.trials).drop("written_at", "format")
+        return self.history_of(self.all_trials).drop("written_at", "format")
 
     @cached_property
     def points(self) -> pl.DataFrame:
@@ -73,13 +75,26 @@ class Tables(Selection):
 
     @cached_property
     def ranking(self) -> pl.DataFrame:
-        """One row for each landscape with a result, the best of each task first."""
+        """One row for each landscape with a result, the best of each task first.
+
+        Along another axis than memory, each memory is a problem of its own, and is ranked apart.
+        """
         found = self._reported
-        curves = found.frame.join(self.curves.select("curve_id", "task_label"), on="curve_id")
+        problem = ["task_label"] if self.axis == "memory" else ["task_label", "memory"]
+        contests = self.curves.select("curve_id", contest=pl.struct(problem).rank("dense"))
+        curves = found.frame.join(contests, on="curve_id")
         values = ranking(curves, self.scaling, found.measures)
         order = values.select("landscape_id")
         keyed = _keyed(self._landscapes, values, "landscape_id")
         return order.join(keyed, on="landscape_id", maintain_order="left")
+
+    @cached_property
+    def claims(self) -> pl.DataFrame:
+        """One row for each trend and lead that a report's findings test."""
+        values = claims(self._reported.frame, self._reported.measures, self.ranking)
+        # An import may have a column of its own by one of these names.
+        keys = self._landscapes.drop(values.columns[1:], strict=False)
+        return _keyed(keys, values, "landscape_id")
 
     @cached_property
     def comparison(self) -> pl.DataFrame:
@@ -103,6 +118,14 @@ class Tables(Selection):
     def cautions(self) -> list[str]:
         return self.cautions_on(pl.lit(True))
 
+    @cached_property
+    def outdated(self) -> list[str]:
+        """A caution if any of the trials is from an older revision of a component."""
+        if not outdated(self.curves):
+            return []
+        shown = self.trials.select("curve_id").unique().collect()
+        return outdated(self.curves.join(shown, on="curve_id", how="semi"))
+
     def cautions_on(self, chosen: pl.Expr) -> list[str]:
         is_refined = bool(self.manifests) and all(manifest.refine for manifest in self.manifests)
         curves = self.sensitivity.filter(chosen).join(
@@ -111,8 +134,7 @@ class Tables(Selection):
         found = cautions(curves, self.axis, is_refined)
         if not any(manifest.tune for manifest in self.manifests):
             return found
-        studies = self.stored_curves.select("curve_id", "study_id")
-        won = studies.join(self.sensitivity, on="curve_id", how="semi")["study_id"]
+        won = self.stored_curves.filter(pl.col("role") != "tune")["study_id"].drop_nulls()
         by_width = [
             key
             for it in self.manifests
@@ -159,8 +181,12 @@ class Tables(Selection):
     def probes(self) -> pl.LazyFrame:
         """One row for each value that a probe measured on a trial."""
         rows = probes.current(pl.concat([store.scan("probes") for store in self.stores]))
-        trials = self.trials.select("trial_id", "curve_id", "lr", "seed", "status")
-        return rows.join(trials, on="trial_id").join(self.curves.lazy(), on="curve_id")
+        trials = self.all_trials.select("trial_id", "curve_id", "lr", "seed", "status", "is_copy")
+        rows = rows.join(trials, on="trial_id")
+        if not self._views.is_plain:  # a probe may have run on any copy of a trial, or on several
+            measurement = ["curve_id", "lr", "seed", *probes.KEYS]
+            rows = rows.sort("is_copy", "trial_id").unique(measurement, keep="first")
+        return rows.drop("is_copy").join(self.curves.lazy(), on="curve_id")
 
     @cached_property
     def probe_curves(self) -> pl.DataFrame:

@@ -21,8 +21,9 @@ def predict(
 ) -> pl.DataFrame:
     """Return, for each landscape, the lr to use at this memory and the basin to expect.
 
-    A landscape with too few usable memories has nulls and a `note`. The other arguments are as
-    in `query`; with `against`, `memory` is a value of that option.
+    A landscape with too few usable memories has nulls and a `note`. So has one whose basin is
+    expected to have closed, since no lr would work there. The other arguments are as in `query`;
+    with `against`, `memory` is a value of that option.
 
     Raises:
         InputError: if no landscape has three usable memories.
@@ -35,7 +36,7 @@ def predict(
             stores, where=where, target=target, against=against, all_revisions=all_revisions
         )
         found = tables.prediction(memory)
-        if not found["lr"].count():
+        if not found["fitted_curves"].count():
             raise InputError(
                 f"There is too little to predict from: no landscape has three values of "
                 f"{tables.axis} whose best lr lies inside the lrs tried. Add some, or widen lr."

@@ -60,7 +60,11 @@ def predict(
         store, memory, where=where, target=target, against=against, all_revisions=all_revisions
     )
     if destination.form == "table":
-        names = ["task_label", "method_label", *(["memory"] if against else [])]
+        # The axis's column comes just before the advice. Along another axis than memory, each
+        # memory has a row of its own.
+        axis = advice.columns[advice.columns.index("lr") - 1]
+        places = ["memory"] if axis != "memory" and advice["memory"].count() else []
+        names = ["task_label", "method_label", *places, axis]
         advice = advice.select(*names, *_ADVICE).with_columns(note=advice["note"].fill_null(""))
     destination.write(advice)
 

@@ -1,4 +1,8 @@
-"""What a task's measures say, in sentences. Every range in brackets is a 95% interval."""
+"""What the measures of a set of rivals say, in sentences.
+
+Every range in brackets is a 95% interval. A trend or a lead is stated only where the table `claims`
+calls it clear, which allows for how many the whole page tests.
+"""
 
 import itertools
 from collections import defaultdict
@@ -75,7 +79,7 @@ def _widest(section: Section) -> Iterator[str]:
 
 def _lead(ahead: list[Landscape], behind: list[Landscape]) -> str:
     """Only neighbouring rows are compared, so among tied methods the two are named."""
-    is_clear = ahead[-1].ranking["lead_is_clear"]
+    is_clear = ahead[-1].is_clear.get("lead")
     if is_clear is None:
         return ""
     verdict = "clearly behind" if is_clear else "not clearly behind"
@@ -196,10 +200,15 @@ def _longest_learned(landscape: Landscape) -> Curve | None:
 def _by_sign(section: Section, slope: str) -> list[list[Landscape]]:
     """Those whose slope is clearly below zero, clearly above, neither, and without an interval."""
     groups: list[list[Landscape]] = [[], [], [], []]
+    falling, rising, level, unsure = groups
     fitted = (it for it in section.ranked if it.measures[slope] is not None)
     for it in sorted(fitted, key=lambda it: -abs(it.measures[slope])):
-        lower, upper = it.measures[f"{slope}_lower"], it.measures[f"{slope}_upper"]
-        groups[3 if lower is None else 0 if upper < 0 else 1 if lower > 0 else 2].append(it)
+        if slope not in it.is_clear:
+            unsure.append(it)
+        elif not it.is_clear[slope]:
+            level.append(it)
+        else:
+            (falling if it.measures[slope] < 0 else rising).append(it)
     return groups
 
 

@@ -34,6 +34,7 @@ def render_page(tables: Tables, title: str) -> str:
         title=title,
         totals=totals,
         omissions=unfinished(tables) + omissions,
+        claims=tables.claims.height,
         where=tables.where,
         target=None if tables.target is None else formats.setting(tables.target),
         tasks=[
@@ -66,10 +67,17 @@ def _task(tables: Tables, shown: Shown, histories: pl.DataFrame) -> dict[str, An
     return {
         "section": whole,
         "facts": [fact for fact in facts if fact],
-        "findings": findings(whole),
+        "contests": [
+            {
+                "name": name,
+                "section": rivals,
+                "findings": findings(rivals),
+                "ranking": ranking_table(rivals),
+                "survival": survival(rivals),
+            }
+            for name, rivals in whole.contests.items()
+        ],
         "cautions": weaknesses(tables, whole) + shown.omissions,
-        "ranking": ranking_table(whole),
-        "survival": survival(whole),
         "charts": charts,
         "histories": packed(histories.write_json().encode()) if histories.height else None,
         "landscapes": landscape_table(drawn),

@@ -52,7 +52,10 @@ def downloads(tables: Tables) -> tuple[dict[str, str], list[str]]:
             lambda: tables.trials.drop("node").collect(),
         ),
     }
-    names = ("ranking", "sensitivity", "scaling", "fits", "tuning", "points", "probe_curves")
+    names = (
+        *("ranking", "claims", "sensitivity", "scaling", "fits", "tuning", "points"),
+        "probe_curves",
+    )
     frames = {name: getattr(tables, name) for name in names} | {
         name: make() if rows <= _MOST_ROWS else None for name, (rows, make) in costly.items()
     }

@@ -62,6 +62,10 @@ class Landscape:
     measures: Row = field(default_factory=dict)
     ranking: Row = field(default_factory=dict)
     fits: list[Row] = field(default_factory=list)
+    # Whether each of its rows of `claims` is clear.
+    is_clear: dict[str, bool] = field(default_factory=dict)
+    # Its memory, where landscapes run along something else.
+    memory: float | None = None
 
     @property
     def horizon_text(self) -> str:
@@ -92,10 +96,28 @@ class Section:
         return [point for curve in self.curves for point in curve.points]
 
     @cached_property
+    def contests(self) -> dict[str, "Section"]:
+        """The sets of rivals, by a name such as "memory 8", or by "" if there is only one.
+
+        Along another axis than memory, each memory is a problem of its own.
+        """
+        rivals = defaultdict(list)
+        for landscape in self.landscapes:
+            rivals[landscape.memory].append(landscape)
+        if len(rivals) == 1:
+            return {"": self}
+        noun = axis_name([it.measures for it in self.landscapes], "memory")
+        return {
+            f"{noun} {formats.setting(memory)}": replace(self, landscapes=rivals[memory])
+            for memory in sorted(rivals, key=lambda memory: (memory is not None, memory))
+        }
+
+    @cached_property
     def ranked(self) -> list[Landscape]:
         """Those with a result, best first."""
         return sorted(
-            (it for it in self.landscapes if it.ranking), key=lambda it: it.ranking["row"]
+            (it for it in self.landscapes if it.ranking),
+            key=lambda it: (it.ranking["rank"], it.ranking["row"]),
         )
 
     @cached_property
@@ -172,6 +194,7 @@ def sections(tables: Tables) -> list[Section]:
         row["landscape_id"]: row | {"row": index}
         for index, row in enumerate(tables.ranking.iter_rows(named=True))
     }
+    claims = _grouped(tables.claims.iter_rows(named=True), "landscape_id")
     planned = (key for it in tables.manifests if it.kind == "sweep" for key in it.curve_ids)
     order = {curve_id: i for i, curve_id in enumerate(dict.fromkeys(planned))}
 
@@ -197,7 +220,14 @@ def sections(tables: Tables) -> list[Section]:
             hue = hues.setdefault(method, len(hues))
             members = [curve_of(curve, method, hue) for curve in curves[key]]
             landscapes[method] = Landscape(
-                method, hue, members, row, ranking.get(key, {}), fits[key]
+                method,
+                hue,
+                members,
+                row,
+                ranking.get(key, {}),
+                fits[key],
+                is_clear={it["claim"]: it["is_clear"] for it in claims[key]},
+                memory=row.get("memory"),
             )
         found.append(Section(task, axis_name(rows, axis), list(landscapes.values())))
     return found

@@ -29,7 +29,10 @@ def unfinished(tables: Tables) -> list[str]:
 def weaknesses(tables: Tables, section: Section) -> list[str]:
     is_own = pl.col("task_label") == section.task
     curves = tables.sensitivity.filter(is_own)
-    found = [*_of_ranking(section), *tables.cautions_on(is_own)]
+    found = [
+        text for name, rivals in section.contests.items() for text in _of_ranking(rivals, name)
+    ]
+    found += tables.cautions_on(is_own)
     if failed := int(curves["failed"].sum()):
         found.append(
             f"The measures leave out {counted(failed, 'failed trial')}. `explorer status` says "
@@ -54,12 +57,15 @@ def weaknesses(tables: Tables, section: Section) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _of_ranking(section: Section) -> Iterator[str]:
-    axis = section.axis
+def _of_ranking(section: Section, contest: str) -> Iterator[str]:
+    axis, where = section.axis, f" at {contest}" if contest else ""
     if section.ranked and not section.shared:
         yield (
-            f"No {axis} has a result for every method, so each is ranked at its own and the order "
-            f"is not a fair one. Run them all at one {axis}."
+            f"No {axis} has a result for every method{where}, so each is ranked at its own and the "
+            f"order is not a fair one. Run them all at one {axis}."
         )
     elif left_out := [at for at in section.measured if at not in section.shared]:
-        yield f"The ranking leaves out {places(axis, left_out)}, where some methods have no result."
+        yield (
+            f"The ranking{where} leaves out {places(axis, left_out)}, where some methods have no "
+            "result."
+        )

@@ -43,10 +43,12 @@ def figures(section: Section, tables: Tables) -> dict[str, alt.TopLevelMixin]:
             "loss_curves": loss_curves.draw(section),
             "basin_width": basin_width.draw(section),
         }
-    for name, group in _groups(section).items():
-        panels = replace(section, landscapes=group).transposed()
-        panels = replace(panels, landscapes=evenly(panels.landscapes, _MOST_PANELS))
-        drawn[f"side_by_side/{name}"] = loss_curves.draw(panels)
+    for contest, rivals in section.contests.items():
+        for name, group in _groups(rivals).items():
+            panels = replace(section, landscapes=group).transposed()
+            panels = replace(panels, landscapes=evenly(panels.landscapes, _MOST_PANELS))
+            title = f"{name} at {contest}" if contest else name
+            drawn[f"side_by_side/{title}"] = loss_curves.draw(panels)
     if any(landscape.fits for landscape in section.landscapes):
         drawn["scaling"] = scaling.draw(section)
     if rows := importance.rows_of(section, tables):

@@ -17,10 +17,14 @@ _SHAPES = {CLOSED: "circle", OPEN: "triangle-up", NOT_LEARNED: _SOLID_CROSS}
 _WIDTH, _HEIGHT = 560, 300
 # Widths on one lr grid often tie, so methods are drawn this many pixels apart, within a limit.
 _DODGE, _MOST_DODGE = 4, 24
+# The scale ends at most so many decades above the widest basin.
+_MOST_ABOVE = 1.5
 
 
 def draw(section: Section) -> alt.TopLevelMixin:
-    widest = max(section.distinct("basin_width") + section.distinct("basin_width_upper"), default=0)
+    widest = max(section.distinct("basin_width"), default=0)
+    # With few seeds an interval can be very long, and must not flatten the lines.
+    widest = min(max([widest, *section.distinct("basin_width_upper")]), widest + _MOST_ABOVE)
     x = axes.memory_axis(section).x("x")
     y = alt.Y(
         "basin_width:Q",
