@@ -8,6 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -79,7 +81,9 @@ COMMANDS = {
 if __name__ == "__main__":
     for size in map(int, sys.argv[1:] or (100_000, 1_000_000)):
         with tempfile.TemporaryDirectory() as scratch:
-            write_store(Path(scratch), size)
+            # A command's peak memory starts from this process's, so write in another.
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                pool.submit(write_store, Path(scratch), size).result()
             print(f"{size:,} trials in {size // TRIALS_PER_FILE:,} files")
             for name, arguments in COMMANDS.items():
                 print(f"  {name}: {timed(Path(scratch), *arguments)}", flush=True)

@@ -107,8 +107,11 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 @contextmanager
-def importable(sources: Mapping[str, Source]) -> Iterator[None]:
-    """Import these very texts, and afterwards put back any modules that the user had imported."""
+def importable(sources: Mapping[str, Source], keep_all: bool = False) -> Iterator[None]:
+    """Import these very texts, and afterwards put back any modules that the user had imported.
+
+    `keep_all` also puts back those that an earlier call imported, which a notebook may now hold.
+    """
     tops = {name.partition(".")[0] for name in sources}
     hidden = {n: sys.modules.pop(n) for n in list(sys.modules) if n.partition(".")[0] in tops}
     sys.meta_path.insert(0, importer := _Importer(sources))
@@ -122,5 +125,5 @@ def importable(sources: Mapping[str, Source]) -> Iterator[None]:
         sys.modules.update(
             (name, module)
             for name, module in hidden.items()
-            if not isinstance(getattr(module, "__loader__", None), _Importer)
+            if keep_all or not isinstance(getattr(module, "__loader__", None), _Importer)
         )

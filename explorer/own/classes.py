@@ -6,20 +6,23 @@ import importlib
 import importlib.util
 import inspect
 import json
+import logging
 import pickle
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cloudpickle
-
 from explorer.catalog.own import Code, Parameter, is_plain
 from explorer.catalog.values import user_path
 from explorer.errors import InputError, suggest
 from explorer.own.bundles import RESERVED, Source, file_of, importable, root_of, with_imports
-from explorer.own.notebooks import Structure, has_no_file
+from explorer.own.notebooks import Structure, UnsendableError, has_no_file
+from explorer.own.pickling import is_sent_by_name, pickled
 from explorer.own.tracebacks import blaming
+from explorer.own.unseen import reached_modules, unlike_files, unseen_by
+
+_log = logging.getLogger("explorer")
 
 # The classes that this process has loaded, by their hash.
 _loaded: dict[str, Any] = {}
@@ -50,10 +53,12 @@ def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
         if place == "__main__" and isinstance(given, str):
             given = _attribute(sys.modules[place], attribute)
         if not isinstance(given, str) and has_no_file(given):
-            target, (parcel, content) = given, _by_value(given)
+            parcel, content, notes = _by_value(given)
+            target = _loaded.get(_hash(content)) or _copy(parcel)
         else:
             parcel = _by_name(place, attribute, folder, is_imported=not isinstance(given, str))
             content = _content(parcel.sources, parcel.module, attribute)
+            notes = [] if isinstance(given, str) else _unseen(given, parcel.sources)
             target = _loaded.get(_hash(content)) if parcel.sources else None
             target = target or _open(parcel)
             content = content if parcel.sources else _release(target)
@@ -62,6 +67,8 @@ def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
                 f"{reference} is not a class. Name one, or a function that builds one."
             )
         signature = _signature(target)
+    for note in notes:
+        _log.warning(note)
     _loaded[_hash(content)] = target
     code = Code(
         source=reference,
@@ -124,13 +131,43 @@ def _local_sources(module: str) -> dict[str, Source]:
     return with_imports(module, found, root) if root and (found := file_of(module, root)) else {}
 
 
-def _by_value(target: Any) -> tuple[_Parcel, Any]:
-    structure = Structure(target)
+def _by_value(target: Any) -> tuple[_Parcel, Any, list[str]]:
+    """Return the parcel, what its hash is made of, and notes on what that hash cannot see."""
+    name = target.__qualname__
+    try:
+        structure = Structure(target)
+    except UnsendableError as error:
+        raise InputError(
+            f"Cannot load {name}: {error}. Make it in the constructor, or put the class in a file."
+        ) from None
     sources: dict[str, Source] = {}
-    for module in structure.modules:
-        sources |= _local_sources(module)
-    parcel = _Parcel("", "", sources, cloudpickle.dumps(target))
-    return parcel, [structure.described, _content(sources, "", "")]
+    packages = set()
+    modules = structure.modules | {module.__name__ for module in reached_modules(structure)}
+    for module in sorted(modules):
+        top = module.partition(".")[0]
+        if top.isidentifier() and top not in {*RESERVED, "__main__", "cloudpickle"}:
+            if root_of(top):
+                sources |= _local_sources(module)
+            else:
+                packages.add(top)
+    content = [structure.digest, _content(sources, "", ""), _versions(packages)]
+    parcel = _Parcel("", "", sources, pickled(target, lambda kind: Structure(kind).digest))
+    return parcel, content, [*unseen_by(structure, name), *unlike_files(target, sources)]
+
+
+def _unseen(target: Any, sources: Mapping[str, Source]) -> list[str]:
+    """Notes on how a class that was imported differs from the one that workers will import."""
+    notes = list(unlike_files(target, sources))
+    if isinstance(target, type):
+        bases = [base for base in target.__mro__ if is_sent_by_name(base)]
+        notes += unseen_by(Structure(bases), target.__qualname__)
+    return notes
+
+
+def _copy(parcel: _Parcel) -> Any:
+    """This process works with what a worker gets, and leaves the notebook's own class alone."""
+    with importable(parcel.sources, keep_all=True):
+        return pickle.loads(parcel.pickled or b"")
 
 
 def _content(sources: Mapping[str, Source], main: str, attribute: str) -> Any:
@@ -143,10 +180,14 @@ def _release(target: Any) -> Any:
     top = target.__module__.partition(".")[0]
     if top == "torch":
         return [top, target.__qualname__]
+    return [target.__module__, target.__qualname__, _versions({top}).get(top, [])]
+
+
+def _versions(packages: set[str]) -> dict[str, list[str]]:
     from importlib import metadata
 
-    owners = metadata.packages_distributions().get(top, [])
-    return [target.__module__, target.__qualname__, sorted({*map(metadata.version, owners)})]
+    owners = metadata.packages_distributions() if packages else {}
+    return {top: sorted({*map(metadata.version, owners[top])}) for top in packages & set(owners)}
 
 
 def _hash(content: Any) -> str:
