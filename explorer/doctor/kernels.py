@@ -6,7 +6,7 @@ from pathlib import Path
 from explorer.doctor.finding import Finding, describe
 
 # One architecture for each kernel: the dense recurrence, the diagonal one and the scan.
-ARCHITECTURES = ("lstm", "lru", "mamba")
+ARCHITECTURES = ("lstm", "lru", "min_gru")
 # Far above float32's rounding over a few steps of SGD, and far below any real mistake.
 TOLERANCE = 1e-3
 _COMPILERS = {"cpu": ("numba", "NUMBA_CACHE_DIR"), "cuda": ("Triton", "TRITON_CACHE_DIR")}
@@ -31,7 +31,9 @@ def check(device: str) -> Iterator[Finding]:
             )
             yield Finding(f"{subject} kernels", f"A tiny {architecture} pack failed. {fault}", fix)
         else:
-            yield Finding(f"{subject} kernels", f"A tiny {architecture} pack matches the reference.")
+            yield Finding(
+                f"{subject} kernels", f"A tiny {architecture} pack matches the reference."
+            )
 
 
 def _cache_folder(device: str) -> Path:
