@@ -201,7 +201,7 @@ class Structure:
 
 def _is_library_code(function: FunctionType) -> bool:
     """Methods that a library generates, as dataclasses does, are not: they differ by class."""
-    file = function.__globals__.get("__file__")
+    file = function.__globals__.get("__file__", "")
     is_in_file = function.__code__.co_filename == file
     return is_in_file and function.__globals__["__name__"] != "__main__" and is_installed(file)
 

@@ -67,7 +67,7 @@ def used_globals(function: FunctionType) -> dict[str, Any]:
     return {name: known[name] for name in global_names(function) if name in known}
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, version_of: Callable[[type], str]) -> None:
         super().__init__(file)
         self._version_of = version_of
