@@ -1,6 +1,8 @@
 """The user's own labelled sequences."""
 
+import io
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -44,6 +46,36 @@ def test_features_are_standardised_without_the_padding(tmp_path):
     inputs, answers = task.sample(np.random.default_rng(0), 20_000)
     own = inputs[np.arange(6) <= (6 - task.scored + answers.argmax(1))[:, None]]
     assert (own.mean(), own.std()) == pytest.approx((0, 1), abs=0.02)
+
+
+@pytest.mark.parametrize("piece", [1, 50, 10_000])
+def test_the_bytes_that_name_a_trial_are_numpys_own(tmp_path, monkeypatch, piece):
+    monkeypatch.setattr("explorer.catalog.npz._PIECE", piece)
+    padded = np.where(np.arange(6) < LENGTHS[:, None], INPUTS, 0)[..., None]
+    expected = io.BytesIO()
+    for array in (padded.astype(np.float32), (LABELS == 7).astype(np.int64), LENGTHS):
+        np.save(expected, array)
+    assert list(space_of(task=saved(tmp_path)).files.values()) == [expected.getvalue()]
+    with pytest.raises(InputError, match="Sequence 123 holds NaN"):
+        space_of(
+            task=saved(tmp_path, inputs=np.where(np.arange(400)[:, None] == 123, np.nan, INPUTS))
+        )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_reading_holds_two_copies_of_the_data_and_posing_adds_none(tmp_path, dtype):
+    inputs = np.ones((400, 60_000), dtype)
+    task = saved(tmp_path, inputs=inputs, lengths=None)
+    tracemalloc.start()
+    try:
+        space = space_of(task=task)
+        held, reading = tracemalloc.get_traced_memory()
+        tracemalloc.reset_peak()
+        build_task(space.tasks[0], 3, 0, space.files)
+        posing = tracemalloc.get_traced_memory()[1] - held
+    finally:
+        tracemalloc.stop()
+    assert reading < inputs.nbytes + 1.15 * 4 * inputs.size + 60e6 and posing < 10e6
 
 
 def test_a_gru_learns_it_and_accuracy_is_kept(tmp_path):

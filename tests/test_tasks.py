@@ -1,6 +1,8 @@
 """Each task's data, and its baseline against a memoryless predictor fitted to that data."""
 
+import hashlib
 import math
+import tracemalloc
 from collections import Counter
 from itertools import pairwise
 from pydoc_data.topics import topics
@@ -10,8 +12,10 @@ import pytest
 import torch
 from pytest import approx
 
+from explorer import InputError
 from explorer.tasks import build_task
 from explorer.tasks.teacher_student import shape_spectrum
+from explorer.tasks.text import _encode
 from tests.building import space_of, train
 
 
@@ -144,6 +148,41 @@ def test_text_baseline_is_a_bigram_models_loss(manual):
     loss = np.mean([-math.log((pairs[p] + 0.01) / (firsts[p[0]] + 1)) for p in pairwise(unseen)])
     task = posed({"name": "text", "path": str(manual), "eval_size": 1000}, 30)
     assert (task.baseline, task.target) == approx((loss, 0.9 * loss), rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_text_is_the_same_wherever_its_pieces_are_cut(tmp_path, monkeypatch, seed):
+    rng, file = np.random.default_rng(seed), tmp_path / "text.txt"
+    alphabet = ["\r", "\n", "\ufeff", "a", "é", "😀", *map(chr, range(0x4E00, 0x4E00 + 80 * seed))]
+    file.write_bytes("".join(["\ufeff" * (seed % 2), *rng.choice(alphabet, 3000), "\r"]).encode())
+    text, task = file.read_text("utf-8-sig"), {"name": "text", "path": file, "vocabulary": 300}
+    whole = posed(task, 8).baseline
+    monkeypatch.setattr("explorer.catalog.tasks._PIECE_BYTES", seed + 1)
+    monkeypatch.setattr("explorer.tasks.text._PIECE", 7 + seed)
+    options = space_of(task=task).tasks[0]
+    assert options.content == hashlib.sha256(text.encode()).hexdigest()[:20]
+    counts = Counter(text[: options.training_size])
+    known = sorted(counts, key=lambda it: (-counts[it], it))[:299]
+    _encode.cache_clear()
+    cut = posed(task, 8)
+    assert cut.baseline == whole
+    symbols = [known.index(it) if it in known else len(known) for it in text]
+    assert [*cut.training, *cut.testing] == symbols
+    file.write_bytes(text.encode()[: len(text[:99].encode())] + b"\xff and more")
+    with pytest.raises(InputError, match=f"see byte {len(text[:99].encode())}"):
+        space_of(task=task)
+
+
+@pytest.mark.parametrize("words", ["plain words\n", "русские слова 😀\n"])
+def test_a_text_takes_little_more_memory_than_its_bytes_and_its_symbols(tmp_path, words):
+    (file := tmp_path / "text.txt").write_text(words * 3_000_000, encoding="utf-8")
+    tracemalloc.start()
+    try:
+        assert posed({"name": "text", "path": file}, 8).baseline > 0
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.15 * file.stat().st_size + 3_000_000 * len(words) + 60e6
 
 
 def test_an_lstm_beats_the_bigram_on_real_text(manual):

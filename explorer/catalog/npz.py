@@ -10,6 +10,8 @@ import numpy as np
 from explorer.catalog.component import SettingError
 
 MAX_CLASSES = 4096
+# Numbers converted at a time, so that the file's array and the result are the only whole copies.
+_PIECE = 1 << 21
 
 
 def read_sequences(
@@ -52,32 +54,36 @@ def read_sequences(
             f"It holds {inputs.size:,} numbers, over the limit of {max_bytes // 4:,}. Use fewer."
         )
     lengths = lengths.astype(np.int64)
-    given = inputs.reshape(count, longest, -1)[:, : lengths.max()]
-    is_padding = np.arange(given.shape[1]) >= lengths[:, None]
-    with np.errstate(over="ignore"):
-        inputs = given.astype(np.float32, order="C")
-    inputs[is_padding] = 0  # it may hold anything
-    if not (finite := np.isfinite(inputs).all((1, 2))).all():
-        raise refuse(
-            f"Sequence {finite.argmin()} holds NaN or infinity. Remove it or, if that is padding, "
-            "add a 'lengths' array."
-        )
-    if given.dtype.itemsize > 4 and (feature := _too_fine(given[~is_padding])) is not None:
-        raise refuse(
-            f"Feature {feature} varies by so little beside its size that float32 would lose it. "
-            "Subtract its mean."
-        )
+    given = np.atleast_3d(inputs)[:, : lengths.max()]
     buffer = io.BytesIO()
-    for array in (inputs, classes.astype(np.int64), lengths):
+    header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": given.shape}
+    np.lib.format.write_array_header_1_0(buffer, header)
+    low, high = np.full(given.shape[2], np.inf), np.full(given.shape[2], -np.inf)
+    rows = max(_PIECE // given[0].size, 1)
+    for start in range(0, count, rows):
+        piece = given[start : start + rows]
+        is_padding = np.arange(given.shape[1]) >= lengths[start : start + rows, None]
+        with np.errstate(over="ignore"):
+            converted = piece.astype(np.float32, order="C")
+        converted[is_padding] = 0  # it may hold anything
+        if not (finite := np.isfinite(converted).all((1, 2))).all():
+            raise refuse(
+                f"Sequence {start + finite.argmin()} holds NaN or infinity. Remove it or, if that "
+                "is padding, add a 'lengths' array."
+            )
+        if given.dtype.itemsize > 4:
+            steps = piece[~is_padding]
+            low, high = np.minimum(low, steps.min(0)), np.maximum(high, steps.max(0))
+        buffer.write(converted.data)
+    # Float32 would round such a feature to fewer than about a hundred values.
+    if (is_lost := (high > low) & (high - low < 1e-5 * np.abs(high))).any():
+        raise refuse(
+            f"Feature {is_lost.argmax()} varies by so little beside its size that float32 would "
+            "lose it. Subtract its mean."
+        )
+    for array in (classes.astype(np.int64), lengths):
         np.save(buffer, array)
     return buffer.getvalue(), count
-
-
-def _too_fine(steps: np.ndarray) -> int | None:
-    """The first feature that float32 would round to fewer than about a hundred values."""
-    low, high = steps.min(0).astype(float), steps.max(0).astype(float)
-    is_lost = (high > low) & (high - low < 1e-5 * np.abs(high))
-    return int(is_lost.argmax()) if is_lost.any() else None
 
 
 def _load(file: Path, required: tuple[str, ...], max_bytes: int) -> dict[str, np.ndarray]:

@@ -1,6 +1,8 @@
 """The tasks' names and options."""
 
+import codecs
 import hashlib
+import io
 import math
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
@@ -21,6 +23,7 @@ from explorer.catalog.values import (
 )
 
 MAX_MEMORY = 1_000_000
+_PIECE_BYTES = 1 << 20
 PI = rounded(math.pi)
 
 
@@ -233,13 +236,23 @@ class Text(FileTask):
         return 0.9, 0.0
 
     def read(self, file: Path) -> tuple[bytes, int]:
-        try:
-            text = file.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise SettingError(
-                "path", f"{file} is not UTF-8 (see byte {error.start}). Save it as UTF-8."
-            ) from None
-        return text.encode(), len(text)
+        """In pieces, since Python may hold a whole text at four bytes a character."""
+        utf8 = codecs.getincrementaldecoder("utf-8-sig")()
+        decoder, data, size = io.IncrementalNewlineDecoder(utf8, translate=True), io.BytesIO(), 0
+        with file.open("rb") as source:
+            while True:
+                piece = source.read(_PIECE_BYTES)
+                try:
+                    text = decoder.decode(piece, final=not piece)
+                except UnicodeDecodeError as error:
+                    place = source.tell() - len(error.object) + error.start
+                    raise SettingError(
+                        "path", f"{file} is not UTF-8 (see byte {place}). Save it as UTF-8."
+                    ) from None
+                data.write(text.encode())
+                size += len(text)
+                if not piece:
+                    return data.getvalue(), size
 
     def check_memory(self, memory: float) -> None:
         super().check_memory(memory)

@@ -16,7 +16,11 @@ class _Data:
 
     def __init__(self, data: bytes, training_size: int, standardize: bool) -> None:
         file = io.BytesIO(data)
-        self.inputs, self.labels, self.lengths = (np.load(file) for _ in range(3))
+        np.lib.format.read_magic(file)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        self.inputs = np.ndarray(shape, dtype, data, file.tell())  # a view, where np.load copies
+        file.seek(self.inputs.nbytes, io.SEEK_CUR)
+        self.labels, self.lengths = np.load(file), np.load(file)
         order = stream(0, "split").permutation(len(self.labels))
         self.training, self.testing = np.split(order, [training_size])
         self.mean, self.deviation = np.zeros(1), np.ones(1)
