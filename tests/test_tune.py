@@ -1,6 +1,8 @@
 """Tuning with Optuna: on planted losses through the real planner, and on a real model."""
 
+import itertools
 import math
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -9,8 +11,15 @@ from pytest import approx
 
 import explorer
 from explorer.space import load_space
+from explorer.store import Manifest, Store
+from explorer.store.writer import Writer
+from explorer.sweeps.courses import FAILURES
+from explorer.sweeps.dispatch import Dispatcher
+from explorer.sweeps.planner import Capacity
+from explorer.sweeps.progress import Tally
+from tests import inline
 from tests.building import SPACE, space_of
-from tests.inline import run_inline, sweep_inline, sweep_planted
+from tests.inline import planner_of, run_inline, sweep_inline, sweep_planted
 from tests.planted import tables
 
 # With no noise, `noise_decay` has no effect.
@@ -166,16 +175,86 @@ def test_a_stalled_study_and_an_open_winner_are_warned_of(tmp_path):
     assert "in tuning was open" in said and "not ended" not in said
 
 
-def test_a_sweep_whose_only_study_fails_still_tells_why(tmp_path):
+def fails_above_one(trial):
+    return None if trial.curve.optimizer.clip > 1 and trial.lr > 0.05 else best_at_clip_one(trial)
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "qmc", "random"])
+def test_a_setting_that_always_fails_is_a_bad_round_and_the_study_goes_on(tmp_path, sampler):
+    space = TUNED | {"tune": TUNED["tune"] | {"sampler": sampler, "rounds": 14}}
+    ran = sweep_planted(space, tmp_path / "calm", fails_above_one)
+    rounds, curve = (table(tmp_path / "calm", name) for name in ("tuning", "sensitivity"))
+    failed = rounds["failed"] > 0
+    assert rounds.height == 14 and failed.any() and (failed == (rounds["optimizer_clip"] > 1)).all()
+    assert curve["optimizer_clip"].item() == rounds.filter(~failed)["optimizer_clip"].max()
+    assert set(Counter(it.id for it in ran if fails_above_one(it) is None).values()) == {FAILURES}
+    assert "counted as the worst" in str(tables(tmp_path / "calm").cautions)
+    assert not sweep_planted(space, tmp_path / "calm", fails_above_one)
+    while sweep_planted(space, tmp_path / "interrupted", fails_above_one, packs=7):
+        pass
+    assert table(tmp_path / "interrupted", "tuning").equals(rounds)
+
+
+def test_a_study_outlasts_first_rounds_that_all_fail(tmp_path):
+    def late(trial):
+        return None if (trial.curve.round or math.inf) < 6 else 0.1
+
+    sweep_planted(TUNED | {"tune": TUNED["tune"] | {"rounds": 6}}, tmp_path / "late", late)
+    assert table(tmp_path / "late", "sensitivity")["best_loss"].item() == approx(0.1)
+    with pytest.raises(explorer.ExplorerError, match="Every trial so far has failed"):
+        sweep_planted(TUNED, tmp_path / "mended", lambda trial: None)
+    for name in ("mended", "calm"):
+        sweep_planted(TUNED, tmp_path / name, best_at_clip_one)
+    assert table(tmp_path / "mended", "tuning").equals(table(tmp_path / "calm", "tuning"))
+
+
+@pytest.mark.parametrize("runs", [1, FAILURES - 1, FAILURES])
+def test_a_lost_worker_counts_against_a_setting_only_if_it_is_lost_run_after_run(tmp_path, runs):
+    space = load_space(TUNED | {"tune": TUNED["tune"] | {"rounds": 3}})
+    sweep_planted(space.declared, tmp_path / "calm", best_at_clip_one)
+    sweep_planted(space.declared, tmp_path / "rough", best_at_clip_one, packs=1)
+    for _ in range(runs):
+        store = Store(tmp_path / "rough")
+        with Writer(store, Manifest.of(space).sweep_id) as writer:
+            dispatcher = Dispatcher(planner_of(space, store), writer, Tally(0, visible=False))
+            while pack := dispatcher.assign("here", Capacity(1, "cpu", 1 << 30)):
+                if pack[0].curve.round != 2:
+                    break
+                dispatcher.lose("here", "The node has gone.")
+    sweep_planted(space.declared, tmp_path / "rough", best_at_clip_one)
+    calm, rough = (table(tmp_path / name, "tuning") for name in ("calm", "rough"))
+    assert rough["failed"].to_list() == [0, 4 * (runs == FAILURES), 0]
+    assert rough.equals(calm) == (runs < FAILURES)
+
+
+@pytest.mark.parametrize(("gains", "winners"), [([0, 1], [0]), ([1, 2, 3, 0], [0]), ([1, 2], [])])
+def test_a_users_optimizer_that_refuses_a_setting_is_tuned_and_tells_why(tmp_path, gains, winners):
     (tmp_path / "step.py").write_text(
         "import torch\n"
         "def Step(params, lr, gain=0.0):\n"
         "    assert not gain, 'too much gain'\n"
         "    return torch.optim.SGD(params, lr)\n"
     )
-    tune = {"ranges": {"gain": [0, 1]}, "seeds": 1}
+    tune = {"ranges": {"gain": gains}, "seeds": 1}
     space = TUNED | {"optimizer": "step.py:Step", "tune": tune, "seeds": 1}
     (tmp_path / "space.yaml").write_text(yaml.safe_dump(space))
     result = run_inline(tmp_path, "sweep", "space.yaml")
     assert result.exit_code == 1 and "too much gain" in result.stderr
     assert "explorer/" not in result.stderr
+    assert ("not ended" in result.stderr) == (not winners)
+    assert table(tmp_path / "runs/space", "sensitivity")["optimizer_gain"].to_list() == winners
+    assert run_inline(tmp_path, "sweep", "space.yaml").exit_code == (0 if winners else 1)
+
+
+def test_a_failure_that_passes_is_no_error_of_the_sweep(tmp_path, monkeypatch):
+    calls, train = itertools.count(), inline.train_or_explain
+
+    def flaky(pack, *rest):
+        return [(pack, "RuntimeError: a fluke")] if next(calls) == 1 else train(pack, *rest)
+
+    monkeypatch.setattr(inline, "train_or_explain", flaky)
+    with inline.without_ray():
+        space = TUNED | {"tune": TUNED["tune"] | {"rounds": 3}}
+        result = explorer.sweep(space, store=tmp_path, report=False)
+    assert result.ran == result.planned + 4 and not result.errors
+    assert table(tmp_path, "tuning")["failed"].to_list() == [0, 0, 0]

@@ -84,8 +84,7 @@ class Views:
         """The manifest in the ids of the shown curves."""
         if self.is_plain and not self.joins_landscapes:
             return manifest
-        shown = {old: list(self._ids[new].values()) for old, new in self._copies.ids.items()}
-        renamed, labels = manifest.renamed(shown), {}
+        renamed, labels = manifest.renamed(self._shown_ids), {}
         for views in self._asked_by(manifest).values():
             for view in views:
                 ids = self._ids[self._copies.ids[view.named.row["landscape_id"]]]
@@ -146,6 +145,10 @@ class Views:
             }
             for key, own in targets.items()
         }
+
+    @cached_property
+    def _shown_ids(self) -> dict[str, list[str]]:
+        return {old: list(self._ids[new].values()) for old, new in self._copies.ids.items()}
 
     def _row(self, curve: Stored, view: _View) -> dict[str, Any]:
         if self.is_plain and not self.joins_landscapes:

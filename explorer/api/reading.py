@@ -1,5 +1,6 @@
 """Querying and drawing what stores hold."""
 
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -45,7 +46,14 @@ def query(
     tables = partial(
         Tables, where=where, target=target, against=against, all_revisions=all_revisions
     )
-    return read_stores(open_stores(store), lambda stores: run_sql(tables(stores).builders(), sql))
+
+    def read(stores: list[Store]) -> pl.DataFrame:
+        answer = run_sql((found := tables(stores)).builders(), sql)
+        for caution in found.outdated:
+            logging.getLogger("explorer").warning(caution)
+        return answer
+
+    return read_stores(open_stores(store), read)
 
 
 def report(
