@@ -65,7 +65,7 @@ class Stored:
         if entry is None or "task_code" in self.options:
             return None
         given = {name.removeprefix("task_"): value for name, value in self.options.items()}
-        return entry.model_construct(**given).usual_target  # type: ignore[no-any-return]
+        return entry.model_construct(**given).usual_target
 
 
 class Copies:

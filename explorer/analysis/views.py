@@ -110,12 +110,12 @@ class Views:
         copies = self._copies
         yield from ((key, copies.stored[key]) for key in manifest.curve_ids if key in copies.stored)
         for key in manifest.study_ids:
-            for curve in self._rounds.get(copies.ids.get(key), ()):
+            for curve in self._rounds.get(copies.ids.get(key, key), ()):
                 if manifest.targets is not None or curve.row["study_id"] == key:
                     yield key, curve
 
     @cached_property
-    def _rounds(self) -> dict[str | None, list[Stored]]:
+    def _rounds(self) -> dict[str, list[Stored]]:
         rounds = defaultdict(list)
         for curve in self._copies.stored.values():
             if curve.is_round:

@@ -61,7 +61,8 @@ class Manifest(BaseModel):
 
     @classmethod
     def of(cls, space: SearchSpace) -> "Manifest":
-        curve_ids, study_ids, labels, targets = [], [], {}, {}
+        curve_ids, study_ids, labels = [], [], {}
+        targets: dict[str, list[Target]] = {}
         for group in space.distinct_curves:
             curve = group[0]
             curve_ids.append(curve.id)
