@@ -68,7 +68,7 @@ def time_ours(workload: Workload, device: str, seconds: float, trials: int) -> R
     """Train `trials` at a time, in packs that fit in memory, until `seconds` have passed."""
     space = load_space(workload.space(1))
     curve = next(space.curves())
-    size = estimate_cost(curve, {}).trials_within(pack_budget(device, 1.0), len(LRS))
+    size = estimate_cost(curve, {}).on(device).trials_within(pack_budget(device, 1.0), len(LRS))
     packs = -(-trials // size)
     train_pack([Trial(next(load_space(workload.space(1, 3)).curves()), 1e-3, 0)], device=device)
     _reset_peak(device)

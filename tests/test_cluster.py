@@ -31,7 +31,7 @@ SPACE = {
 }
 PENDING = """
 import ray, time
-ray.init(logging_level="ERROR")
+ray.init(logging_level="ERROR", log_to_driver=False)
 def pending():
     groups = ray.util.placement_group_table().values()
     return [group["bundles"][0] for group in groups if group["state"] == "PENDING"]

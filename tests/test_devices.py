@@ -8,7 +8,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from explorer.catalog import CATALOG
 from explorer.kernels import kernels_for, reference
 from explorer.training import graph, loop, selfcheck
+from explorer.training.cost import estimate_cost
 from explorer.training.pack import Pack
+from tests.allocations import gpu_bytes
 from tests.building import curve_of, space_of, train, trials_of
 
 SMALL = {"lr": [1e-3, 3e-3], "seeds": 2, "training": {"steps": 20, "batch_size": 5}}
@@ -39,6 +41,19 @@ def test_a_step_stays_on_its_device_and_never_reads_a_value(setting):
     pack = Pack(trials, {}, reference, torch.device("meta"))
     for figures in (pack.step(pack.feed.block(0)[0]), pack.evaluate()):
         assert (figures.device.type, figures.shape) == ("meta", (len(trials), 2))
+
+
+@pytest.mark.parametrize("task", ["teacher_student", {"name": "associative_recall", "values": 256}])
+@pytest.mark.parametrize("architecture", CATALOG["architecture"])
+def test_a_gpu_pack_allocates_no_more_than_its_estimate(architecture, task):
+    """The step's peak stays reserved for its graph, so an evaluation's peak comes on top."""
+    pytest.importorskip("triton")
+    task = {"eval_size": 64} | ({"name": task} if isinstance(task, str) else task)
+    lrs = [1e-5 * (index + 1) for index in range(32)]
+    space = space_of(architecture=architecture, task=task, memory=16, optimizer="adam", lr=lrs)
+    trials = trials_of(space)
+    estimate = estimate_cost(trials[0].curve, {}).on("cuda").bytes(len(trials), 1)
+    assert estimate / 10 < sum(gpu_bytes(trials)) <= estimate
 
 
 @pytest.fixture

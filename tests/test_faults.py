@@ -91,6 +91,5 @@ def test_a_crashed_worker_is_reported_with_its_cause(tmp_path):
     )
     (tmp_path / "crash.yaml").write_text(str(SPACE | {"architecture": "crash.py:Exits"}))
     result = run(tmp_path, "sweep", "crash.yaml", "--no-report")
-    print(result.stderr)
     (error,) = explorer.query(tmp_path / "runs/crash", "SELECT error FROM trials")["error"]
     assert "worker process has died" in error and error in result.stderr

@@ -5,9 +5,8 @@ import math
 import polars as pl
 
 from explorer.analysis import Tables
-from explorer.api.reading import Stores, open_stores
+from explorer.api.reading import Stores, read_tables
 from explorer.errors import InputError
-from explorer.store import Store, read_stores
 
 
 def predict(
@@ -31,10 +30,7 @@ def predict(
     if not 0 < memory < math.inf:
         raise InputError(f"--memory is {memory:g}. Give a number above 0.")
 
-    def read(stores: list[Store]) -> pl.DataFrame:
-        tables = Tables(
-            stores, where=where, target=target, against=against, all_revisions=all_revisions
-        )
+    def read(tables: Tables) -> pl.DataFrame:
         found = tables.prediction(memory)
         if not found["fitted_curves"].count():
             raise InputError(
@@ -43,4 +39,4 @@ def predict(
             )
         return found
 
-    return read_stores(open_stores(store), read)
+    return read_tables(store, read, where, target, against, all_revisions)

@@ -3,10 +3,9 @@
 import logging
 import os
 import re
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import polars as pl
 
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     import altair as alt
 
 Stores = str | Path | Sequence[str | Path]
+Result = TypeVar("Result")
 _IMAGES = "svg", "pdf", "png"
 
 
@@ -43,17 +43,9 @@ def query(
         against: the numeric option to put in memory's place, such as "architecture_hidden".
         all_revisions: also show trials of components that have since been revised.
     """
-    tables = partial(
-        Tables, where=where, target=target, against=against, all_revisions=all_revisions
+    return read_tables(
+        store, lambda tables: run_sql(tables.builders(), sql), where, target, against, all_revisions
     )
-
-    def read(stores: list[Store]) -> pl.DataFrame:
-        answer = run_sql((found := tables(stores)).builders(), sql)
-        for caution in found.outdated:
-            logging.getLogger("explorer").warning(caution)
-        return answer
-
-    return read_stores(open_stores(store), read)
 
 
 def report(
@@ -75,22 +67,18 @@ def report(
     if (form := figure_format.lower()) not in _IMAGES:
         raise InputError(f"There is no --figure-format {form!r}. {suggest(form, _IMAGES)}")
     folder = None if figures is None else check_output(f"{figures}/chart.{form}").parent
-    stores = open_stores(store)
-    title = "+".join(opened.folder.title for opened in stores)
+    title = "+".join(opened.folder.title for opened in open_stores(store))
     page = check_output(output or Path("reports", f"{title}.html"))
-    tables = partial(
-        Tables, where=where, target=target, against=against, all_revisions=all_revisions
-    )
 
-    def write(fresh: list[Store]) -> None:
-        write_report(found := tables(fresh), title, page)
+    def write(tables: Tables) -> None:
+        write_report(tables, title, page)
         if folder is not None:
             from explorer import reports
 
-            for name, image in reports.images(reports.charts(found), form):
+            for name, image in reports.images(reports.charts(tables), form):
                 write_output(folder / name, image)
 
-    read_stores(stores, write)
+    read_tables(store, write, where, target, against, all_revisions)
     return page
 
 
@@ -105,14 +93,33 @@ def charts(
     """Return the report's Altair charts by name. The arguments are as in `report`."""
     from explorer import reports
 
-    def draw(stores: list[Store]) -> "dict[str, alt.TopLevelMixin]":
-        tables = Tables(
-            stores, where=where, target=target, against=against, all_revisions=all_revisions
-        )
+    def draw(tables: Tables) -> "dict[str, alt.TopLevelMixin]":
         _require_trials(tables)
         return reports.charts(tables)
 
-    return read_stores(open_stores(store), draw)
+    return read_tables(store, draw, where, target, against, all_revisions)
+
+
+def read_tables(
+    store: Stores,
+    read: Callable[[Tables], Result],
+    where: str | None = None,
+    target: float | None = None,
+    against: str | None = None,
+    all_revisions: bool = False,
+) -> Result:
+    """Call `read` on the stores' tables, and warn if they hold trials that are out of date."""
+
+    def warned(stores: list[Store]) -> Result:
+        tables = Tables(
+            stores, where=where, target=target, against=against, all_revisions=all_revisions
+        )
+        result = read(tables)
+        for caution in tables.outdated:
+            logging.getLogger("explorer").warning(caution)
+        return result
+
+    return read_stores(open_stores(store), warned)
 
 
 def check_output(output: str | Path) -> Path:

@@ -114,6 +114,7 @@ def _print_result(result: "SweepResult") -> None:
         print(f"{counted(count, 'trial')} failed: {error}", file=sys.stderr)
     if result.errors:
         print(
-            "The `error` column of `trials` has every cause. The same command tries them again.",
+            "The `error` column of `trials` has every cause. The same command tries them again, "
+            "unless they belong to a tuned setting that was given up.",
             file=sys.stderr,
         )

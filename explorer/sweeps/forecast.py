@@ -29,7 +29,7 @@ def forecast(work: Work, resources: Resources) -> tuple[int, Capacity, float]:
     workers = resources.limited(resources.slots(device, {"CPU": local_cpus(), "GPU": gpus}))
     capacity = Capacity(workers, device, pack_budget(device, resources.gpus_per_worker))
     packs = list(Planner(work).forecast(capacity))
-    largest, free = max(cost.bytes(1, 1) for _, cost, _ in packs), free_bytes(device)
+    largest, free = max(cost.on(device).bytes(1, 1) for _, cost, _ in packs), free_bytes(device)
     if largest > free:
         logging.getLogger("explorer").warning(
             f"The largest trials need about {largest / 1e9:,.0f} GB each, and would fail here, "

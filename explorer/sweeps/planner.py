@@ -175,7 +175,7 @@ def _pack_size(queue: _Queue, left: int, seconds_left: float, capacity: Capacity
         # Below a few times the fixed cost, splitting the last packs would gain nothing.
         worthwhile = max(share, OVERHEAD * efficient)
         wanted = min(max(efficient / 2, min(efficient, brief, share / 2)), worthwhile)
-    fitting = cost.trials_within(capacity.pack_bytes, queue.trials_per_seed)
+    fitting = cost.on(capacity.device).trials_within(capacity.pack_bytes, queue.trials_per_seed)
     most = min(fitting, queue.most_trials)
     # Each pack that holds some of a seed would repeat that seed's probes at the start.
     is_shared = any(stage == "start" for _, stage in queue.shape.errand.probes)

@@ -1,7 +1,7 @@
 """What a pack of some shape should cost in memory and time, worked out without training it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 import torch
@@ -36,6 +36,12 @@ class Cost:
     trial_seconds: float
     seed_bytes: int
     trial_bytes: int
+    # A GPU's kernels keep more buffers, and evaluation cannot reuse the memory of the step's graph.
+    gpu_extra_bytes: int
+
+    def on(self, device: str) -> "Cost":
+        extra = self.gpu_extra_bytes * (device != "cpu")
+        return replace(self, trial_bytes=self.trial_bytes + extra, gpu_extra_bytes=0)
 
     def seconds(self, trials: int) -> float:
         return self.pack_seconds + trials * self.trial_seconds
@@ -88,6 +94,7 @@ def estimate_cost(
         trial_seconds=passes * tokens * per_token + training.steps * trial_step + probe_loops,
         seed_bytes=sequences * task.sequence_bytes + 3 * BLOCK * 4 * size,  # data and noise
         trial_bytes=int(4 * floats),
+        gpu_extra_bytes=4 * tokens * 2 * activations,
     )
 
 
@@ -99,7 +106,7 @@ def free_bytes(device: str) -> int:
 
 
 def pack_budget(device: str, gpu_share: float) -> int:
-    """The memory to plan a pack for. Half a card leaves room for the estimate to be wrong."""
+    """The memory to plan a pack for. Half a GPU leaves room for the allocator's waste."""
     if device != "cuda":
         return CPU_PACK_BYTES
     return int(min(torch.cuda.mem_get_info()[1] * gpu_share, free_bytes(device)) / 2)

@@ -16,7 +16,8 @@ from explorer.tasks.task import Examples
 
 # Steps drawn from one stream. It is part of what a seed means, so it never changes.
 BLOCK = 16
-# Evaluation keeps no activations, so this many batches at once need no more memory than training.
+# Evaluation keeps no activations, so a CPU takes this many batches at once. A GPU takes one, since
+# the step's graph holds on to its own memory meanwhile.
 EVAL_BATCHES = 4
 CACHE_BYTES = 256 << 20
 
@@ -85,10 +86,8 @@ class Feed:
 
     def held_out(self) -> Iterator[Batch]:
         """The held-out set in pieces."""
-        count, size = (
-            self._held_out["inputs"].shape[3],
-            EVAL_BATCHES * self._curve.training.batch_size,
-        )
+        count, size = self._curve.task.eval_size, self._curve.training.batch_size
+        size *= EVAL_BATCHES if self._device.type == "cpu" else 1
         for start in range(0, count, size):
             yield {
                 name: data[0, :, :, start : start + size] for name, data in self._held_out.items()
