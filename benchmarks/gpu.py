@@ -39,7 +39,9 @@ def main() -> None:
         print(f"# {torch.cuda.get_device_name()}, torch {torch.__version__}", file=output)
         for title, command in commands().items():
             print(f"{title}…", flush=True)
-            print(f"\n## {title}\n\n`python -m {' '.join(command)}`\n\n```", file=output, flush=True)
+            print(
+                f"\n## {title}\n\n`python -m {' '.join(command)}`\n\n```", file=output, flush=True
+            )
             started = time.perf_counter()
             status = subprocess.call(
                 [sys.executable, "-m", *command], stdout=output, stderr=output, cwd=ROOT

@@ -137,11 +137,23 @@ def test_the_workers_check_catches_each_kind_of_fault(monkeypatch, broken, expec
     assert fault(architecture="gru", optimizer="adam", task="adding", memory=999) == expected
 
 
+def test_the_workers_check_sees_a_fault_in_mambas_small_scan(monkeypatch):
+    cpu = kernels_for(torch.device("cpu"))
+    monkeypatch.setattr(cpu, "scan", lambda *given, right=cpu.scan: 1.1 * right(*given))
+    assert fault(architecture="mamba") == "its kernels disagree with the reference"
+
+
 @pytest.mark.parametrize(
     "architecture",
-    [{"name": "rnn", "init_scale": 8, "hidden": 64}, {"name": "normalized_lstm", "gamma_h": 8}],
+    [
+        *CATALOG["architecture"],
+        {"name": "lru", "block_norm": "batch", "layers": 2},
+        {"name": "rnn", "init_scale": 8, "hidden": 64},
+        {"name": "normalized_lstm", "gamma_h": 8},
+    ],
+    ids=str,
 )
-def test_the_workers_check_passes_a_chaotic_model(monkeypatch, architecture):
+def test_the_workers_check_passes_right_kernels_even_in_a_chaotic_model(monkeypatch, architecture):
     monkeypatch.setattr(graph, "capture", lambda work: work)
     monkeypatch.setattr(graph, "warm_up", lambda work: work())
     assert fault(architecture=architecture) is None

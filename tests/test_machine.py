@@ -115,10 +115,9 @@ def test_triton_can_cache_with_no_writable_home(tmp_path, read_only):
     pytest.importorskip("triton")
     under, environment = read_only
     program = """
-from explorer.kernels.caches import settle_triton_cache
+import explorer.kernels.cuda
 from triton.runtime.cache import get_cache_manager
 
-settle_triton_cache()
 print(get_cache_manager("00").put("text", "file"))
 """
     command = *under, sys.executable, "-c", program

@@ -18,8 +18,8 @@ from explorer.kernels import reference
 from explorer.space import load_space
 from explorer.space.json_schema import json_schema
 from explorer.training import train_pack
-from explorer.training.recovery import train_or_explain
 from explorer.training.pack import Pack
+from explorer.training.recovery import train_or_explain
 from tests import own_code
 from tests.building import SPACE, space_of, trials_of
 from tests.commands import run

@@ -7,6 +7,8 @@ from collections import Counter
 import pytest
 
 from explorer.sweeps.progress import Pace, Tally
+from tests.inline import sweep_inline
+from tests.test_machine import TINY
 
 
 def simulate(seed, start, compiling):
@@ -49,3 +51,10 @@ def test_a_first_pack_that_is_long_enough_does_give_one():
     pace = Pace()
     pace.add("worker", "lstm", modelled=100, measured=1000, workers=2)
     assert pace.seconds_left(share_left=0.9, elapsed=1020) == pytest.approx(4500)
+
+
+def test_a_sweep_tells_the_pace_of_each_pack(tmp_path, monkeypatch):
+    packs = []
+    monkeypatch.setattr(Pace, "add", lambda _, *pack: packs.append(pack))
+    sweep_inline(TINY | {"memory": [2, 3]}, tmp_path)
+    assert [(pack[1], min(pack[2:]) > 0) for pack in packs] == [("min_gru", True)] * 2

@@ -96,7 +96,9 @@ def test_a_step_moves_by_noise_of_the_stated_variance():
     for number, batch in enumerate(pack.feed.block(0)[:10], 1):
         before = pack.learner.parameters.clone()
         pack.step(batch)
-        assert (pack.learner.parameters - before).var().item() == pytest.approx(0.3 / number**0.55, rel=0.1)
+        assert (pack.learner.parameters - before).var().item() == pytest.approx(
+            0.3 / number**0.55, rel=0.1
+        )
 
 
 @pytest.mark.parametrize(("mask", "rate"), [("layer1.state", 0.25), ("layer1.recurrent", 0.5)])
@@ -128,7 +130,9 @@ def test_normalised_rows_keep_unit_length_and_constants_stay_frozen():
     before, frozen = pack.learner.parameters.clone(), pack.learner.frozen.clone()
     for batch in pack.feed.block(0):
         pack.step(batch)
-    weights, start = (pack.network.layout.unpack(rows) for rows in (pack.learner.parameters, before))
+    weights, start = (
+        pack.network.layout.unpack(rows) for rows in (pack.learner.parameters, before)
+    )
     torch.testing.assert_close(weights["layer1.weight_hh"].norm(dim=-1), torch.ones(1, 128))
     assert torch.equal(frozen, pack.learner.frozen)
     assert not any(

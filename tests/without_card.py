@@ -17,7 +17,6 @@ import torch
 
 from tests import kernel_cases
 
-
 # What a program may have on a T4, and on a consumer GPU. An H100 has more.
 SHARED_BYTES = {75: 64 * 1024, 90: 96 * 1024}
 

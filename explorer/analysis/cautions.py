@@ -111,4 +111,6 @@ def tuning_cautions(rounds: pl.DataFrame, won: list[str], by_width: list[str]) -
 
 def _name(curve: dict[str, Any], axis: str, with_task: bool) -> str:
     place = "" if curve[axis] is None else f" at {axis_name([curve], axis)} {curve[axis]:g}"
+    if axis != "memory" and curve["memory"] is not None:
+        place += f" and memory {curve['memory']:g}"
     return f"{curve['task_label']}: " * with_task + curve["method_label"] + place

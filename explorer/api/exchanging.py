@@ -11,8 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from explorer.analysis import Tables
-from explorer.api.reading import Stores, check_output, open_stores, write_output
+from explorer.api.reading import Stores, check_output, read_tables, write_output
 from explorer.errors import InputError
 from explorer.imports.binning import USUAL_BINS, looks_random
 from explorer.imports.runs import Roles, read_runs
@@ -163,10 +162,9 @@ def export_optuna(store: Stores, url: str, *, where: str | None = None) -> pl.Da
     """
     from explorer.imports.optuna_export import export_studies
 
-    def read(stores: list[Store]) -> pl.DataFrame:
-        return Tables(stores, where=where).trials.filter(pl.col("role") != "tune").collect()
-
-    trials = read_stores(open_stores(store), read)
+    trials = read_tables(
+        store, lambda it: it.trials.filter(pl.col("role") != "tune").collect(), where
+    )
     if trials.is_empty():
         raise InputError("There is no trial to export. Check --where, or run a sweep first.")
     if url == "sqlite://":

@@ -67,6 +67,13 @@ class Dispatcher:
         self._tally.show(notes)
         self._failed_starts = 0
         if finished := self._running.pop(worker, None):
+            self._tally.pace.add(
+                worker,
+                finished.trials[0].curve.architecture.name,
+                self._planner.seconds_of(finished.trials),
+                time.monotonic() - finished.started,
+                len(self._started),
+            )
             self._finish(finished.trials, rows)
 
     def lose(self, worker: str, cause: str) -> None:

@@ -16,7 +16,7 @@ from ray import tune
 
 from explorer.space import Trial
 from explorer.sweeps.fingerprint import fingerprint
-from explorer.sweeps.resources import Resources, local_gpus
+from explorer.sweeps.resources import Resources, gpu_obstacle, local_gpus
 
 if TYPE_CHECKING:
     from explorer.sweeps.rows import Rows
@@ -73,9 +73,10 @@ class Worker(tune.Trainable):
         device = job.device
         if device == "cuda" and not local_gpus():
             device, lack = "cpu", f"Ray gave {socket.gethostname()} a GPU that its torch cannot use"
+            fix = gpu_obstacle() or "Install a CUDA build of torch, and a driver, there."
             if job.resources.device == "cuda":
-                self._refusal = f"{lack}. Install a CUDA build of torch, and a driver, there."
-            self._notes.add(f"{lack}, so it trains on its CPU.")
+                self._refusal = f"{lack}. {fix}"
+            self._notes.add(f"{lack}, so it trains on its CPU. {fix}")
         return device, pack_budget(device, job.resources.gpus_per_worker)
 
     def assign(self, pack: Sequence[Trial], pause: float) -> None:

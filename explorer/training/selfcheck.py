@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -15,11 +16,14 @@ from explorer.errors import NotPackable
 from explorer.kernels import kernels_for
 from explorer.space import Curve, Trial
 from explorer.training.graph import ReplayedStep
+from explorer.training.learner import MatrixLearner
 from explorer.training.pack import Pack
 
 # Far above float32's rounding over four steps, and far below any real mistake.
 TOLERANCE = 1e-2
 _PACKING_TOLERANCE = 1e-4
+# A share of the whole gradient.
+_NEGLIGIBLE = 1e-5
 _MEMORY = 13
 # Above 1 these can make a model chaotic, and then right kernels disagree too.
 _GAINS = ("init_scale", "gamma_x", "gamma_h", "gamma_c")
@@ -79,17 +83,18 @@ def _tiny(curve: Curve) -> Curve:
 
 def find_fault(curve: Curve, files: Mapping[str, bytes], device: torch.device) -> str | None:
     def train(curve: Curve, seeds: tuple[int, int], kernels: str, replayed: bool) -> list[Tensor]:
-        """Return the losses, how far the weights moved, and the held-out losses."""
+        """Return the losses, how far the weights moved, the held-out losses and the momenta."""
         trials = [Trial(curve, lr, seed) for lr, seed in zip((0.01, 0.003), seeds, strict=True)]
         pack = Pack(trials, files, kernels_for(device, kernels), device)
         start = pack.learner.parameters.clone()
         step = ReplayedStep(pack.step) if replayed else pack.step
         figures = torch.stack([step(batch) for batch in pack.feed.block(0)])
-        return [figures[..., 0], pack.learner.parameters - start, pack.evaluate()[:, 0]]
+        results = [figures[..., 0], pack.learner.parameters - start, pack.evaluate()[:, 0]]
+        return results + _momenta(pack)
 
     # Adam would blow a rounding error in a tiny gradient up to a whole step, so kernels are
     # compared under SGD. The real optimizer is compared with and without the graph.
-    plain = replace(curve, optimizer=Sgd(clip=1.0))
+    plain = replace(curve, optimizer=Sgd(clip=1.0, momentum=0.9))
     has_graph = not isinstance(curve.task, Own)
     try:
         for seeds in (0, 0), (0, 1):  # the trials of one seed share their inputs
@@ -102,6 +107,18 @@ def find_fault(curve: Curve, files: Mapping[str, bytes], device: torch.device) -
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return None
+
+
+def _momenta(pack: Pack) -> list[Tensor]:
+    """Each tensor's sum of gradients. Mamba's scan starts too small to show in the other figures.
+
+    Each is followed by a floor, so that a gradient of mere rounding errors is no disagreement.
+    """
+    momenta = cast(MatrixLearner, pack.learner).optimizer.state.get("velocity")
+    if momenta is None:
+        return []
+    floor = _NEGLIGIBLE / TOLERANCE * momenta.norm(dim=1, keepdim=True)
+    return [torch.cat([it, floor], 1) for it in momenta.split(pack.network.layout.sizes, 1)]
 
 
 def _differ(actual: list[Tensor], expected: list[Tensor]) -> bool:

@@ -7,6 +7,10 @@ import torch
 import triton
 from torch import Tensor
 
+from explorer.kernels.caches import settle_triton_cache
+
+settle_triton_cache()
+
 # Inputs with at most this many features are projected inside the time loop. That takes a few
 # multiplications, where reading their projection would take a trip to main memory.
 FUSED_DEPTH = 4
