@@ -6,7 +6,6 @@ import pytest
 import yaml
 
 from explorer import InputError
-from explorer.catalog import CATALOG
 from explorer.space import load_space
 from tests.building import SPACE, curve_of, space_of, trials_of
 
@@ -214,18 +213,3 @@ def test_ids_never_change():
         "de1d48e63c9b6e9e18a9",
     ]
     assert curve_of(memory=2).landscape_id == curve_of(memory=4).landscape_id
-
-
-def test_defaults_never_change(request):
-    """An id leaves defaults out, so a changed default would pass old trials off as new ones."""
-    pinned = yaml.safe_load((request.path.parent / "defaults.yaml").read_text())
-    current = {
-        name: {
-            option: list(field.default) if isinstance(field.default, tuple) else field.default
-            for option, field in entry.model_fields.items()
-            if option not in entry.cosmetic | entry.derived
-        }
-        for entries in CATALOG.values()
-        for name, entry in entries.items()
-    }
-    assert current == pinned

@@ -13,9 +13,11 @@ import torch
 from pytest import approx
 
 from explorer import InputError
+from explorer.catalog import CATALOG
 from explorer.tasks import build_task
 from explorer.tasks.teacher_student import shape_spectrum
 from explorer.tasks.text import _encode
+from tests import pinning
 from tests.building import space_of, train
 
 
@@ -203,3 +205,29 @@ def test_text_never_trains_on_the_held_out_part(tmp_path):
     assert set(targets.ravel()) == {0, 1} and (inputs[:, 1:] == targets[:, :-1]).all()
     assert set(np.ravel(task.held_out(0, 8))) == {2}
     assert math.isfinite(task.baseline)
+
+
+@pytest.mark.parametrize("name", CATALOG["task"])
+def test_every_task_meets_the_contract(name):
+    """What `tasks.task.Task` promises to the training loop."""
+    space = pinning.space_of(pinning.cases()[name])
+    curve = next(space.curves()).resolved()
+    task, again, other = (build_task(curve.task, curve.memory, n, space.files) for n in (0, 0, 1))
+    inputs, targets = drawn(task, 7)
+    if task.symbolic:
+        assert (inputs.shape, inputs.dtype.kind) == ((7, task.length), "i")
+        assert 0 <= inputs.min() <= inputs.max() < task.input_size
+    else:
+        assert inputs.shape == (7, task.length, task.input_size) and np.isfinite(inputs).all()
+    if targets.dtype.kind == "f":
+        assert targets.shape == (7, task.scored, task.output_size) and np.isfinite(targets).all()
+    else:
+        assert targets.shape == (7, task.scored) and (targets >= 0).any(1).all()
+        assert -1 <= targets.min() <= targets.max() < task.output_size
+    assert 1 <= task.scored <= task.length and 0 < task.target < task.baseline < math.inf
+    # The seed and the generator alone fix the data, and all seeds have one shape.
+    np.testing.assert_equal(drawn(again, 7), (inputs, targets))
+    np.testing.assert_equal(task.held_out(0, 5), again.held_out(0, 5))
+    assert not np.array_equal(task.sample(np.random.default_rng(1), 7)[0], inputs)
+    assert [it.shape for it in other.held_out(1, 7)] == [inputs.shape, targets.shape]
+    assert not np.array_equal(task.held_out(0, 7)[0], inputs)
