@@ -14,7 +14,7 @@ import explorer
 from explorer.analysis import Tables
 from explorer.analysis.claims import TRENDS
 from explorer.space import load_space
-from tests.jittered import KINDS, Jittered, missed, misses, stated, with_a_finding
+from tests.support.jittered import KINDS, Jittered, missed, misses, stated, with_a_finding
 
 QUICKSTART = load_space("quickstart").declared
 COARSE = {"lr": {"min": 1e-6, "max": 10, "per_decade": 1}, "refine": {"min_lr": 1e-6, "max_lr": 10}}

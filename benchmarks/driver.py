@@ -15,19 +15,19 @@ from unittest.mock import patch
 import psutil
 import ray
 
+from explorer.execution.dispatch import Dispatcher
+from explorer.execution.progress import Tally
+from explorer.execution.ray_tune.cluster import Cluster
+from explorer.execution.ray_tune.connection import connected
+from explorer.execution.ray_tune.pool import run_on_tune
+from explorer.execution.ray_tune.worker import Job, Worker
+from explorer.execution.resources import Resources
+from explorer.execution.rows import Rows, rows_of
+from explorer.planning import planner
+from explorer.planning.missing import missing_work
 from explorer.space import Trial, load_space
 from explorer.store import Manifest, Store
 from explorer.store.writer import Writer
-from explorer.sweeps import planner
-from explorer.sweeps.cluster import Cluster
-from explorer.sweeps.connection import connected
-from explorer.sweeps.dispatch import Dispatcher
-from explorer.sweeps.missing import missing_work
-from explorer.sweeps.progress import Tally
-from explorer.sweeps.resources import Resources
-from explorer.sweeps.rows import Rows, rows_of
-from explorer.sweeps.tuning import run_on_tune
-from explorer.sweeps.worker import Job, Worker
 from explorer.training import train_pack
 
 PACKS, PACK_SIZE, WINDOW, PACK_SECONDS = 12_000, 64, 1000, 30

@@ -13,7 +13,7 @@ import polars as pl
 from benchmarks.large_store import timed, write_store
 from explorer.store import Store, stamped
 from explorer.store.store import as_parquet, new_file_name
-from tests.browser import chromium, opened
+from tests.support.browser import chromium, opened
 
 ROWS, LOGGED_STEPS = 1_000_000, range(0, 301, 10)
 FLAGS = "--lr=lr", "--loss=loss", "--seed=seed", "--by=method", "--memory=width"

@@ -16,9 +16,9 @@ import numpy as np
 import polars as pl
 import yaml
 
+from explorer.execution.rows import rows_of
 from explorer.space import Trial, load_space
 from explorer.store import Manifest, Store, stamped
-from explorer.sweeps.rows import rows_of
 
 TRIALS_PER_FILE, LRS, SEEDS, MEMORIES = 500, 20, 5, 10
 FILTERED = "SELECT lr, seed, loss FROM trials WHERE architecture_hidden = 3 AND memory = 8"

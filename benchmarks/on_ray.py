@@ -18,8 +18,8 @@ import explorer
 from benchmarks import peer
 from benchmarks.training_only import Rate
 from benchmarks.workload import LRS, Workload
-from explorer.sweeps.resources import local_cpus
-from explorer.sweeps.tuning import quiet_tune
+from explorer.execution.ray_tune.pool import quiet_tune
+from explorer.execution.resources import local_cpus
 from explorer.training.process import dedicate_process
 
 

@@ -8,13 +8,14 @@ import time
 import torch
 
 from benchmarks.workload import EVAL_EVERY, EVAL_SIZE, LRS, STEPS, Workload
-from explorer.custom.profile import profile
+from explorer.custom.rehearsal import profile
+from explorer.models import Purpose
 from explorer.space import Trial, load_space
-from explorer.streams import stream
 from explorer.tasks import build_task
+from explorer.tasks.streams import stream
 from explorer.training import train_pack
 from explorer.training.process import dedicate_process
-from tests.own_code import PlainGru, TorchCell
+from tests.support.own_code import PlainGru, TorchCell
 
 WORKLOAD, ALONE = Workload("", 16, 16, 64), 3
 
@@ -22,7 +23,7 @@ WORKLOAD, ALONE = Workload("", 16, 16, 64), 3
 def packed(model: type) -> float:
     space = load_space(WORKLOAD.space(1) | {"architecture": {"name": model, "hidden": 16}})
     trials = [Trial(next(space.curves()), lr, 0) for lr in LRS]
-    profile(trials[0].curve, space.files)
+    profile(Purpose(trials[0].curve.resolved(), space.files))
     started = time.perf_counter()
     train_pack(trials, space.files)
     return len(trials) / (time.perf_counter() - started)

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from benchmarks.workload import EVAL_EVERY, EVAL_SIZE, STEPS, Workload
 from explorer.catalog.tasks import Adding
-from explorer.streams import stream
 from explorer.tasks import build_task
+from explorer.tasks.streams import stream
 from explorer.training.feed import BLOCK
 
 

@@ -67,8 +67,8 @@ def main() -> None:
     logging.getLogger("explorer").setLevel(logging.ERROR)  # what is learned does not matter here
     cores, ray = 0, nullcontext()
     if options.device == "cpu" and not options.training_only:
-        from explorer.sweeps.connection import connected
-        from explorer.sweeps.resources import local_cpus
+        from explorer.execution.ray_tune.connection import connected
+        from explorer.execution.resources import local_cpus
 
         cores, ray = local_cpus(), connected(None)
     limit = training_only.peak_flops(options.device) * max(cores, 1)

@@ -7,18 +7,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from explorer.errors import ExplorerError, InputError
-from explorer.version import __version__
 
 if TYPE_CHECKING:
-    from explorer.api.exchanging import ImportResult, export_optuna, import_results
-    from explorer.api.listing import components
-    from explorer.api.predicting import predict
+    from explorer.api.catalog import components
+    from explorer.api.import_export import ImportResult, export_optuna, import_results
+    from explorer.api.prediction import predict
     from explorer.api.reading import charts, query, report
-    from explorer.api.replaying import Replay, replay
-    from explorer.api.starting import init
-    from explorer.api.sweeping import DryRun, SweepResult, dry_run, sweep
-    from explorer.api.upkeep import compact, status
+    from explorer.api.replay_trial import Replay, replay
+    from explorer.api.starter_files import init
+    from explorer.api.stores import compact, status
+    from explorer.api.sweeps import DryRun, SweepResult, dry_run, sweep
 
+__version__ = "0.1.0"
 __all__ = [
     "DryRun",
     "ExplorerError",
@@ -42,8 +42,8 @@ __all__ = [
     "sweep",
 ]
 _PARTS = (
-    *("reading", "upkeep", "predicting", "sweeping", "listing"),
-    *("exchanging", "replaying", "starting"),
+    *("reading", "stores", "prediction", "sweeps", "catalog"),
+    *("import_export", "replay_trial", "starter_files"),
 )
 
 

@@ -12,6 +12,10 @@ class InputError(ExplorerError, ValueError):
     """The input was refused, and nothing was run or written. Exit status 2."""
 
 
+class DeviceLost(RuntimeError):
+    """After some CUDA errors every later call in the process fails, so the process must end."""
+
+
 class NotPackable(Exception):
     """A user's code might not train in this pack as it does alone. The pack is then split."""
 

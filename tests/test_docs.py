@@ -8,8 +8,8 @@ import pytest
 import explorer
 from explorer.catalog import EVERYTHING
 from explorer.space import load_space
-from tests.commands import python
-from tests.inline import sweep_inline
+from tests.support.commands import python
+from tests.support.sweeps import sweep_locally
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "reports/README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,7 +37,7 @@ def folder(tmp_path_factory):
         | brief
         | {"probes": {"name": "sharpness", "stage": "start"}}
     )
-    sweep_inline(space, folder / "runs/quickstart")
+    sweep_locally(space, folder / "runs/quickstart")
     return folder
 
 
@@ -57,7 +57,7 @@ def test_python_examples_run_as_in_a_notebook_that_has_a_ray(folder):
     code = "\n".join(example.values[0] for example in examples("python"))
     program = f"""
 import os, ray
-from explorer.sweeps.connection import connected
+from explorer.execution.ray_tune.connection import connected
 
 os.environ["RAY_OVERRIDE_RESOURCES"] = '{{"CPU": 1}}'  # one worker starts sooner
 with connected(None):

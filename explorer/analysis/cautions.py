@@ -5,11 +5,11 @@ from typing import Any
 import polars as pl
 
 from explorer.analysis.labels import axis_name
-from explorer.analysis.resampling import MIN_SEEDS
 from explorer.analysis.settings import NAMES
+from explorer.analysis.stats.resampling import MIN_SEEDS
 from explorer.catalog import CATALOG
-from explorer.catalog.own import OWN
-from explorer.words import counted
+from explorer.custom.options import CUSTOM
+from explorer.text.words import counted
 
 _NAMED = 2
 
@@ -77,7 +77,7 @@ def outdated(curves: pl.DataFrame) -> list[str]:
             revision=f"{kind}_revision",
         ).agg("curve_id")
         for name, is_own, revision, curve_ids in groups.iter_rows():
-            entry = OWN.get(kind) if is_own else CATALOG[kind].get(name)
+            entry = CUSTOM.get(kind) if is_own else CATALOG[kind].get(name)
             if entry and isinstance(revision, int) and revision < entry.revision:
                 names.add(name)
                 stale.update(curve_ids)

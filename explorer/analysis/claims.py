@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from explorer.analysis.fits import SLOPES, Line, lines
-from explorer.analysis.intervals import LEVEL, Spread, deviations
 from explorer.analysis.measures import Measures
+from explorer.analysis.stats.intervals import LEVEL, Spread, deviations
 
 TRENDS = ("width_slope", "edge_exponent")
 _SCHEMA = {

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from explorer.analysis.intervals import Spread, interval
 from explorer.analysis.measures import Measures
+from explorer.analysis.stats.intervals import Spread, interval
 from explorer.errors import InputError
 
 MAX_PAIRS = 1_000_000

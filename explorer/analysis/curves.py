@@ -6,8 +6,8 @@ import polars as pl
 
 from explorer.analysis import measures, points
 from explorer.analysis.measures import Measures
-from explorer.analysis.resampling import blocks
 from explorer.analysis.selection import Selection
+from explorer.analysis.stats.resampling import blocks
 
 _COUNTS = ("completed", "diverged", "failed")
 

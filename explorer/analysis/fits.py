@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from explorer.analysis.intervals import Spread, deviations, with_ends
 from explorer.analysis.measures import LRS, Measures
+from explorer.analysis.stats.intervals import Spread, deviations, with_ends
 
 MIN_POINTS = 3
 # Each slope, and the measure that it is fitted to.

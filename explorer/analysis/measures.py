@@ -10,9 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from explorer.analysis.intervals import TOO_FEW_SEEDS, Spread, interval, seed_variance, with_bounds
-from explorer.analysis.resampling import RESAMPLES, Block
-from explorer.analysis.walking import Walk, excess, taken, walk
+from explorer.analysis.stats.basin import Walk, excess, taken, walk
+from explorer.analysis.stats.intervals import (
+    TOO_FEW_SEEDS,
+    Spread,
+    interval,
+    seed_variance,
+    with_bounds,
+)
+from explorer.analysis.stats.resampling import RESAMPLES, Block
 
 ESTIMATES = (
     "best_lr",

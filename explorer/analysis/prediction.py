@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from explorer.analysis.fits import MIN_POINTS, Line, lines
-from explorer.analysis.intervals import TOO_FEW_SEEDS
 from explorer.analysis.measures import Measures
+from explorer.analysis.stats.intervals import TOO_FEW_SEEDS
 
 _FITTED = ("best_lr", "basin_low", "basin_high")
 _NUMBERS = ("lr", "lr_lower", "lr_upper", "basin_low", "basin_high", "basin_width")

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from explorer.analysis.intervals import LEVEL, Spread, interval
 from explorer.analysis.measures import Measures
+from explorer.analysis.stats.intervals import LEVEL, Spread, interval
 
 _AT_LONGEST = ("best_lr", "best_loss", "best_accuracy", "parameters")
 _IS_OPEN = pl.col("basin_low_open") | pl.col("basin_high_open")

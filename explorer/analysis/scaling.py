@@ -6,8 +6,14 @@ import numpy as np
 import polars as pl
 
 from explorer.analysis.fits import SLOPES, lines
-from explorer.analysis.intervals import TOO_FEW_SEEDS, Spread, interval, with_bounds, with_ends
 from explorer.analysis.measures import Measures
+from explorer.analysis.stats.intervals import (
+    TOO_FEW_SEEDS,
+    Spread,
+    interval,
+    with_bounds,
+    with_ends,
+)
 from explorer.catalog import TASKS
 
 _ESTIMATES = (*SLOPES, "horizon", "transfer_regret")

@@ -1,8 +1,7 @@
 """Users' SQL, run by polars, with its errors cut down to the cause."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 
 import polars as pl
 
@@ -17,27 +16,32 @@ def run_sql(tables: Mapping[str, Callable[[], pl.LazyFrame]], sql: str) -> pl.Da
     listing = "tables" in map(str.lower, words)
     frames = {name: build() for name, build in tables.items() if name in words or listing}
     columns = (name for frame in frames.values() for name in frame.collect_schema())
-    with _explained("the query", columns, tables):
-        return pl.SQLContext(frames).execute(sql, eager=True)
+    return _collected(lambda: pl.SQLContext(frames).execute(sql), "the query", columns, tables)
 
 
 def filter_rows(rows: pl.LazyFrame, condition: str) -> pl.DataFrame:
     """Return the rows that meet an SQL condition."""
-    with _explained("--where", rows.collect_schema(), ()):
-        return rows.filter(pl.sql_expr(condition)).collect()
+    return _collected(lambda: rows.filter(pl.sql_expr(condition)), "--where", rows.collect_schema())
 
 
-@contextmanager
-def _explained(what: str, columns: Iterable[str], tables: Iterable[str]) -> Iterator[None]:
+def _collected(
+    plan: Callable[[], pl.LazyFrame], what: str, columns: Iterable[str], tables: Iterable[str] = ()
+) -> pl.DataFrame:
+    """An error in planning is the user's. A later one is chained, as a file may be its cause."""
+    is_planned = False
     try:
-        yield
+        (query := plan()).explain()
+        is_planned = True
+        return query.collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         cause = str(error).partition("Resolved plan until failure")[0].strip()
-        if missing := re.search(r'unable to find column "(.*?)"', cause):
-            hint = suggest(missing[1], dict.fromkeys(columns))
-            cause = f"There is no column {missing[1]!r} (text takes single quotes). {hint}"
-        elif missing := re.search(r"relation '(.*?)' was not found", cause):
-            cause = f"There is no table {missing[1]!r}. {suggest(missing[1], tables)}"
+        name = re.search(r"""column "(.*?)"|relation '(.*?)'""", cause)
+        column, table = name.groups() if name else (None, None)
+        if isinstance(error, pl.exceptions.ColumnNotFoundError) and column:
+            hint = suggest(column, dict.fromkeys(columns))
+            cause = f"There is no column {column!r} (text takes single quotes). {hint}"
+        elif isinstance(error, pl.exceptions.SQLInterfaceError) and table:
+            cause = f"There is no table {table!r}. {suggest(table, tables)}"
         else:
             cause += "\nWrite one statement in polars SQL; `DESCRIBE trials` lists the columns."
-        raise InputError(f"Cannot run {what}: {cause}") from None
+        raise InputError(f"Cannot run {what}: {cause}") from (error if is_planned else None)

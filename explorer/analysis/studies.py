@@ -1,6 +1,5 @@
-"""What Optuna is asked: the next setting to try, and which settings mattered."""
+"""Tried settings as an Optuna study, and which of the settings mattered."""
 
-import itertools
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,48 +9,13 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
-from explorer.catalog.values import rounded
-from explorer.space.adaptive import Range, Study
+from explorer.space.adaptive import Range
 
 Setting = Mapping[str, Any]
 # A setting that was tried, and its cost: lower is better.
 Tried = tuple[Setting, float]
 
 _TREES = 32
-
-
-def propose(study: Study, study_id: str, past: Sequence[Tried]) -> dict[str, Any]:
-    """The next round's setting. It depends on the curve, the round and `past` alone."""
-    ranges, seed = dict(study.ranges), int(study_id, 16) % 2**31
-    space = _distributions(ranges)
-    with quiet_optuna():
-        if study.sampler == "qmc":
-            # One sequence for all rounds, which the sampler counts through by itself.
-            sampler = optuna.samplers.QMCSampler(scramble=True, seed=seed)
-            rebuilt = optuna.create_study(sampler=sampler)
-            for _, cost in past:
-                rebuilt.tell(rebuilt.ask(space), cost)
-        else:
-            kind = {"tpe": optuna.samplers.TPESampler, "random": optuna.samplers.RandomSampler}
-            rebuilt = optuna.create_study(sampler=kind[study.sampler](seed=seed + len(past)))
-            rebuilt.add_trials(_trials(ranges, past))
-        asked = rebuilt.ask(space).params
-    setting = {
-        name: span.choices[asked[name]] if span.choices else _within(span, asked[name])
-        for name, span in ranges.items()
-    }
-    # Among choices alone, Optuna soon repeats itself.
-    every = itertools.product(*(span.choices for span in ranges.values()))
-    others = (dict(zip(ranges, values, strict=True)) for values in every)
-    tried = [trial.params for trial in _trials(ranges, past)]
-    return next(
-        (
-            it
-            for it in itertools.chain([setting], others)
-            if {name: span.place_of(it[name]) for name, span in ranges.items()} not in tried
-        ),
-        setting,
-    )
 
 
 def importances(ranges: Mapping[str, Range], tried: Sequence[Tried]) -> dict[str, float]:
@@ -64,7 +28,7 @@ def importances(ranges: Mapping[str, Range], tried: Sequence[Tried]) -> dict[str
         return {}
     with quiet_optuna():
         study = optuna.create_study()
-        study.add_trials(_trials(ranges, tried))
+        study.add_trials(as_trials(ranges, tried))
         evaluator = optuna.importance.FanovaImportanceEvaluator(n_trees=_TREES, seed=0)
         return optuna.importance.get_param_importances(study, evaluator=evaluator)
 
@@ -81,13 +45,7 @@ def quiet_optuna() -> Iterator[None]:
         optuna.logging.set_verbosity(level)
 
 
-def _within(span: Range, value: float) -> float:
-    """Three digits, of the value or of a narrow range, are enough and can be typed again."""
-    size = min(abs(value) or math.inf, span.max - span.min)
-    return min(max(rounded(round(value, 2 - math.floor(math.log10(size)))), span.min), span.max)
-
-
-def _distributions(ranges: Mapping[str, Range]) -> dict[str, BaseDistribution]:
+def distributions(ranges: Mapping[str, Range]) -> dict[str, BaseDistribution]:
     """Choices go by their index, since Optuna takes no pair as a value."""
     return {
         name: CategoricalDistribution(range(len(span.choices)))
@@ -97,8 +55,10 @@ def _distributions(ranges: Mapping[str, Range]) -> dict[str, BaseDistribution]:
     }
 
 
-def _trials(ranges: Mapping[str, Range], tried: Sequence[Tried]) -> list[optuna.trial.FrozenTrial]:
-    space = _distributions(ranges)
+def as_trials(
+    ranges: Mapping[str, Range], tried: Sequence[Tried]
+) -> list[optuna.trial.FrozenTrial]:
+    space = distributions(ranges)
     return [
         optuna.trial.create_trial(
             params={name: span.place_of(setting[name]) for name, span in ranges.items()},

@@ -5,11 +5,12 @@ from functools import cached_property
 
 import polars as pl
 
-from explorer.analysis import fits, probes, tuned
+from explorer.analysis import fits, probes
 from explorer.analysis.cautions import cautions, outdated, tuning_cautions
 from explorer.analysis.claims import claims
 from explorer.analysis.comparison import comparison
 from explorer.analysis.curves import Curves
+from explorer.analysis.importance import importance
 from explorer.analysis.labels import LABELS
 from explorer.analysis.prediction import prediction
 from explorer.analysis.ranking import ranking
@@ -171,7 +172,7 @@ class Tables(Selection):
         plans = {key: it.tune for it in self.manifests if it.tune for key in it.study_ids}
         stored = self.stored_curves.select("curve_id", "resolved")
         rounds = rounds.join(stored, on="curve_id", maintain_order="left")
-        values = tuned.importance(rounds, self._rounds.points, plans)
+        values = importance(rounds, self._rounds.points, plans)
         keys = self.described(resolved=False).join(
             self.stored_curves.select("curve_id", "study_id"), on="curve_id", maintain_order="left"
         )

@@ -12,9 +12,9 @@ import polars as pl
 from explorer.analysis import Tables, run_sql
 from explorer.catalog.values import user_path
 from explorer.errors import ExplorerError, InputError, suggest
-from explorer.files import write_file
 from explorer.store import Store, read_stores
-from explorer.uris import without_credentials
+from explorer.store.files import write_file
+from explorer.text.uris import without_credentials
 
 if TYPE_CHECKING:
     import altair as alt

@@ -23,6 +23,10 @@ BlockNorm = Annotated[
 
 class Architecture(Component):
     kind = "architecture"
+    # The class that builds the whole model. This one stacks the layer that `code` names.
+    network: ClassVar[str] = "explorer.models.network:Network"
+    # Whether the compiled kernels apply to it.
+    uses_kernels: ClassVar[bool] = True
     # Whether a single layer is a linear map from inputs to outputs.
     linear_layer: ClassVar[bool] = False
     # Whether its authors apply weight decay to the recurrence's own parameters.

@@ -1,5 +1,6 @@
 """The architectures' names and their own options."""
 
+import pkgutil
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
@@ -85,8 +86,8 @@ class Lstm(DenseGated):
         if self.norm == "none":
             return super().implementation()
         if self.norm == "weight":
-            return self._imported("explorer.models.normalized_lstm:WeightNormLstm")
-        return self._imported("explorer.models.standardized_lstm:StandardizedLstm")
+            return pkgutil.resolve_name("explorer.models.normalized_lstm:WeightNormLstm")
+        return pkgutil.resolve_name("explorer.models.standardized_lstm:StandardizedLstm")
 
 
 class NormalizedLstm(DenseGated):

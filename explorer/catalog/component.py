@@ -1,6 +1,6 @@
 """What every catalog entry is: a name, a revision, typed options and where its code lives."""
 
-import importlib
+import pkgutil
 import typing
 from typing import Any, ClassVar, Self
 
@@ -32,6 +32,10 @@ class Component(BaseModel):
     revision: ClassVar[int] = 1
     # Options that change no result, and so stay out of trial ids.
     cosmetic: ClassVar[frozenset[str]] = frozenset({"label"})
+    # Whether its code is known never to wait for the GPU, so that a CUDA graph can record it.
+    is_recordable: ClassVar[bool] = True
+    # Whether it must be tried on a tiny batch before a sweep starts.
+    needs_preflight: ClassVar[bool] = False
     # Fields that the parser fills in, and users may not.
     derived: ClassVar[frozenset[str]] = frozenset()
 
@@ -52,12 +56,7 @@ class Component(BaseModel):
 
     def implementation(self) -> Any:
         """Import the code that does the work. This is the first moment that torch is needed."""
-        return self._imported(self.code)
-
-    @staticmethod
-    def _imported(code: str) -> Any:
-        module, _, attribute = code.partition(":")
-        return getattr(importlib.import_module(module), attribute)
+        return pkgutil.resolve_name(self.code)
 
     def option(self, name: str) -> Any:
         return getattr(self, name)

@@ -1,6 +1,6 @@
 """The optimizers' names and options."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
@@ -19,6 +19,8 @@ class Optimizer(Component):
     """Every option is a number or a flag that may differ between the trials of one pack."""
 
     kind = "optimizer"
+    # Whether `code` updates a whole pack at once. If not, it builds one trial's torch optimizer.
+    is_batched: ClassVar[bool] = True
 
     clip: Annotated[Positive | None, OrNone] = Field(
         None, description="The largest norm of a trial's whole gradient."

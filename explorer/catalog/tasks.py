@@ -4,8 +4,9 @@ import codecs
 import hashlib
 import io
 import math
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
@@ -59,6 +60,10 @@ class Task(Component):
         """Return these options with `auto` replaced by its value at this memory."""
         return self
 
+    def data(self, files: Mapping[str, bytes]) -> tuple[Any, ...]:
+        """What its code is given of the sweep's files, after the options, memory and seed."""
+        return ()
+
     def check_memory(self, memory: float) -> None:
         """Raise `SettingError` if the task cannot be posed at this memory."""
         if memory < self.shortest_memory or (self.whole_memory and memory != int(memory)):
@@ -87,6 +92,9 @@ class FileTask(Task):
     @property
     def training_size(self) -> int:
         return self.size - int(self.size * self.held_out)
+
+    def data(self, files: Mapping[str, bytes]) -> tuple[Any, ...]:
+        return (files[self.content],)
 
     def load(self, folder: Path) -> tuple[Self, bytes]:
         """Read the file, and return these options completed and the bytes that workers get."""

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from explorer import ExplorerError, InputError, __version__
-from explorer.cli import doctor, exchanging, listing, reading, sweeping, upkeep
+from explorer.cli import catalog, doctor, import_export, reading, stores, sweeps
 
 app = typer.Typer(
     add_completion=False,
@@ -15,16 +15,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(sweeping.sweep)
-app.command()(upkeep.status)
+app.command()(sweeps.sweep)
+app.command()(stores.status)
 app.command()(reading.query)
 app.command()(reading.report)
 app.command()(reading.predict)
-app.command("import")(exchanging.import_results)
-app.command()(exchanging.export)
-app.command()(upkeep.compact)
-app.command("list")(listing.list_components)
-app.command()(listing.init)
+app.command("import")(import_export.import_results)
+app.command()(import_export.export)
+app.command()(stores.compact)
+app.command("list")(catalog.list_components)
+app.command()(catalog.init)
 app.command()(doctor.doctor)
 
 

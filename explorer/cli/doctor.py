@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from explorer.errors import ExplorerError
-from explorer.words import counted
+from explorer.text.words import counted
 
 if TYPE_CHECKING:
     from explorer.doctor import Finding
@@ -41,14 +41,14 @@ def doctor(
 
 def _machines(address: str | None) -> "Iterable[tuple[str, Iterable[Finding]]]":
     from explorer.doctor import examine
-    from explorer.sweeps.address import check_reachable, chosen_address
+    from explorer.execution.ray_tune.address import check_reachable, chosen_address
 
     if (address := chosen_address(address)) is None:
         return [("This machine", examine())]
     if address != "auto":
         check_reachable(address)
     try:
-        from explorer.sweeps.visiting import examine_nodes
+        from explorer.execution.ray_tune.visiting import examine_nodes
     except ImportError as error:
         raise ExplorerError(
             f"A cluster cannot be checked from here: {error}. "

@@ -11,7 +11,7 @@ from rich.cells import cell_len
 
 from explorer.api.reading import check_output, write_output
 from explorer.errors import InputError, suggest
-from explorer.spreadsheets import as_csv
+from explorer.text.spreadsheets import as_csv
 
 FORMATS = ("table", "csv", "json", "parquet")
 MAX_TABLE_ROWS = 1000

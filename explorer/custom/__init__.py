@@ -1,1 +1,1 @@
-"""Running users' modules and optimizers, so that they train as they do in plain torch."""
+"""Users' own modules, optimizers and tasks: loading, hashing, shipping, checking and running."""

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from explorer.custom.optimizers import BuiltInOptimizer, build_optimizer
+from explorer.custom.optimizers import BuiltInOptimizer
+from explorer.custom.seeding import seeded
 from explorer.custom.state import restored
 from explorer.errors import NotPackable
 from explorer.models import Network
-from explorer.models.network import as_reals, flattened
-from explorer.seeding import seeded
+from explorer.models.parameters import as_reals, flattened, shaped_like
 from explorer.space import Trial
-from explorer.streams import stream
+from explorer.tasks.streams import stream
 
 if TYPE_CHECKING:
     from explorer.training.learner import Loss
@@ -80,7 +80,7 @@ class TorchLearner:
     def finish(self) -> None:
         """A schedule-free optimizer then puts its averaged weights in the parameters."""
         for run in self._runs:
-            if hasattr(run.optimizer, "eval"):
+            if hasattr(run.optimizer, "eval") and run.has_stepped:
                 run.optimizer.eval()
 
     def next_update(self, rows: Tensor, gradient: Tensor, step: Tensor) -> Tensor:
@@ -101,7 +101,7 @@ class TorchLearner:
         """Autograd takes the gradients back from here to each trial's own parameters."""
         return self._network.frozen.unpack(self.frozen) | {
             name: torch.stack([as_reals(run.parameters[name]) for run in self._runs])
-            for name in self._network.layout.shapes
+            for name in self._network.layout.parameters
         }
 
 
@@ -113,9 +113,9 @@ class _Run:
         self._options = trial.curve.optimizer.at(trial.curve.architecture)
         self.parameters, self._layout = network.trial_parameters(row), network.layout
         with seeded(stream(self.seed, "optimizer"), self._device):
-            self.optimizer = build_optimizer(
-                self._options, self.parameters, network.layout, trial.lr, files
-            )
+            build = BuiltInOptimizer if self._options.is_batched else self._options.implementation()
+            self.optimizer = build(self._options, self.parameters, network.layout, trial.lr, files)
+        self.has_stepped = False
         closure = inspect.signature(self.optimizer.step).parameters.get("closure")
         self.needs_closure = closure is not None and closure.default is closure.empty
 
@@ -138,7 +138,7 @@ class _Run:
         for group in self.optimizer.param_groups if lr_factor != self._lr_factor else ():
             if group.get("lr") is not None:
                 group["lr"] = group["lr"] * (lr_factor / self._lr_factor)
-        self._lr_factor = lr_factor
+        self._lr_factor, self.has_stepped = lr_factor, True
         self._adjust_gradients(step, noise)
         try:
             with seeded(stream(self.seed, "optimizer", step), self._device):
@@ -152,8 +152,7 @@ class _Run:
         with restored(self):
             for name, values in self._layout.unpack(gradient[None]).items():
                 parameter = self.parameters[name]
-                parameter.grad = torch.zeros_like(parameter)
-                as_reals(parameter.grad).copy_(values[0])
+                parameter.grad = shaped_like(parameter, values)[0].to(parameter, copy=True)
             self.update(1.0, step, None, _no_closure)
             return before - flattened(self.parameters.values())
 
@@ -172,8 +171,8 @@ class _Run:
             deviation = math.sqrt(options.noise / step**options.noise_decay)
             noises = self._layout.unpack(noise[None])
             for name, parameter in with_gradient.items():
-                parameter.grad = parameter.grad.to_dense().resolve_conj().contiguous()
-                as_reals(parameter.grad).add_(noises[name][0], alpha=deviation)
+                added = deviation * shaped_like(parameter, noises[name])[0]
+                parameter.grad = added.to(parameter) + parameter.grad
 
 
 def _no_closure() -> Tensor:

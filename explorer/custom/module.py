@@ -3,23 +3,24 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from explorer.catalog.own import OwnArchitecture
+from explorer.custom.loading import load
+from explorer.custom.options import CustomArchitecture
+from explorer.custom.seeding import seeded
 from explorer.custom.state import restored
 from explorer.errors import InputError, NotPackable
 from explorer.models.call import Call
 from explorer.models.layer import Weights
-from explorer.models.network import Layout, Network, as_reals
+from explorer.models.network import Footprint, Network, Purpose
+from explorer.models.parameters import Layout, as_reals, shaped_like
 from explorer.models.stacking import Block
-from explorer.own.classes import load
-from explorer.seeding import seeded
-from explorer.streams import stream
 from explorer.tasks import Task
+from explorer.tasks.streams import stream
 
 
 class ModuleNetwork(Network):
@@ -30,15 +31,9 @@ class ModuleNetwork(Network):
 
     holds_weights = True
 
-    def __init__(
-        self,
-        options: OwnArchitecture,
-        task: Task,
-        memory: float | None,
-        seed: int,
-        files: Mapping[str, bytes],
-        device: torch.device,
-    ) -> None:
+    def __init__(self, task: Task, purpose: Purpose) -> None:
+        curve, files, device, seed, _ = self._purpose = purpose
+        options, memory = cast(CustomArchitecture, curve.architecture), curve.memory
         self._name, self._seed, self._steps = options.name, seed, 0
         self._output_size, self._device = task.output_size, device
         with seeded(stream(seed, "weights"), device):
@@ -47,6 +42,8 @@ class ModuleNetwork(Network):
             )
             if not isinstance(module, nn.Module):
                 raise InputError(f"{self._name} is no torch.nn.Module. Make it a subclass of one.")
+            # A part that the constructor put in evaluation mode is meant to stay there.
+            self._frozen_parts = [it for it in module.modules() if it.training < module.training]
             if any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
                 module.eval()(torch.zeros(2, task.length, task.input_size))
             module.to(device)
@@ -62,6 +59,15 @@ class ModuleNetwork(Network):
         self.layout = Layout.of(self._trained)
         self.frozen = Layout.of(self._frozen_tensors())
         self.blocks, self.layers, self.dropouts = [Block("model", {})], {}, {}
+
+    @classmethod
+    def build(cls, task: Task, purpose: Purpose) -> Network:
+        from explorer.custom import packed_module, rehearsal
+
+        if purpose.trials == 1:
+            return cls(task, purpose)
+        rehearsal.check_packing(purpose)
+        return packed_module.PackedModule(task, purpose)
 
     def initialize(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         if seed != self._seed:
@@ -98,8 +104,10 @@ class ModuleNetwork(Network):
     def constrain(self, weights: Weights) -> None:
         pass
 
-    def activations(self, length: int) -> int:
-        return 16 * math.isqrt(self.layout.size)  # about what a gated cell of this size keeps
+    def footprint(self, length: int) -> Footprint:
+        from explorer.custom.rehearsal import profile
+
+        return profile(self._purpose).footprint
 
     def notes(self) -> list[str]:
         late = [
@@ -118,18 +126,25 @@ class ModuleNetwork(Network):
         return {}
 
     def _start_training(self) -> None:
-        """A part that the constructor alone put in evaluation mode is meant to stay there."""
-        if not self.module.training or sets_its_own_modes(self.module):
-            self.module.train()
+        self.module.train()
+        for part in self._frozen_parts:
+            part.eval()
 
     def _seeded(self, step: int) -> AbstractContextManager[None]:
         return seeded(stream(self._seed, "module", step), self._device)
 
     def _outputs(self, weights: Weights, sequences: Tensor, call: Call) -> Tensor:
         """Map (trial or 1, batch, time, input) to (trial, batch, time, output)."""
-        if call.trace is None:
+        if call.trace is not None:
+            return self._probed(weights, sequences[0])[None]
+        try:
             return self._checked(self.module(sequences[0]), sequences[0])[None]
-        return self._probed(weights, sequences[0])[None]
+        except torch.linalg.LinAlgError:
+            if self._steps <= call.training:  # on the initial weights, it is a mistake
+                raise
+            # On later ones, it is how a matrix inverse or a decomposition diverges.
+            shape = *sequences.shape[:3], self._output_size
+            return sequences.new_full(shape, math.nan).requires_grad_(call.training)
 
     def _probed(self, weights: Weights, sequences: Tensor) -> Tensor:
         """Run on a probe's float64 weights, with no dropout."""
@@ -168,14 +183,6 @@ class ModuleNetwork(Network):
         )
 
 
-def sets_its_own_modes(module: nn.Module) -> bool:
-    return any(
-        getattr(type(part), name) is not getattr(nn.Module, name)
-        for part in module.modules()
-        for name in ("train", "eval")
-    )
-
-
 def called_with(
     module: nn.Module, tensors: Mapping[str, Tensor], inputs: Tensor
 ) -> tuple[Any, dict[str, Tensor]]:
@@ -193,12 +200,3 @@ def called_with(
     held = {place: tensors[name] for place, name in places.items()}
     outputs = torch.func.functional_call(module, held, (inputs,), tie_weights=False)
     return outputs, {name: held[at] for at, name in places.items() if held[at] is not tensors[name]}
-
-
-def shaped_like(original: Tensor, rows: Tensor) -> Tensor:
-    """Give each trial's reals the shape and type of a module's tensor. Float64 stays float64."""
-    if original.is_complex():
-        rows = torch.complex(*rows.reshape(len(rows), -1, 2).unbind(-1))
-    elif original.dtype != torch.float32:
-        rows = rows.to(original.dtype)
-    return rows.reshape(len(rows), *original.shape)

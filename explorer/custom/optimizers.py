@@ -7,25 +7,23 @@ import torch
 from torch import Tensor, nn
 
 from explorer import catalog
-from explorer.catalog.own import OwnOptimizer
+from explorer.custom.loading import load
+from explorer.custom.options import CustomOptimizer
 from explorer.errors import InputError
 from explorer.models import Layout
-from explorer.models.network import as_reals, flattened
+from explorer.models.parameters import flattened, shaped_like
 from explorer.optim import Optimizer
-from explorer.own.classes import load
 
 
 def build_optimizer(
-    options: catalog.Optimizer,
+    options: CustomOptimizer,
     parameters: Mapping[str, nn.Parameter],
     layout: Layout,
     lr: float,
     files: Mapping[str, bytes],
 ) -> Any:
-    if not isinstance(options, OwnOptimizer):
-        return BuiltInOptimizer(options, list(parameters.values()), layout, lr)
-    recurrent = [it for name, it in parameters.items() if name in layout.recurrent]
-    others = [it for name, it in parameters.items() if name not in layout.recurrent]
+    recurrent = [it for name, it in parameters.items() if layout.parameters[name].is_recurrent]
+    others = [it for name, it in parameters.items() if not layout.parameters[name].is_recurrent]
     apart: dict[str, Any] = {}
     if options.recurrent_lr_factor != 1:
         apart["lr"] = lr * options.recurrent_lr_factor
@@ -34,7 +32,14 @@ def build_optimizer(
     # Some classes take no groups, so there are two only where they differ.
     groups = [{"params": others}, {"params": recurrent, **apart}]
     given = groups if apart and recurrent and others else list(parameters.values())
-    optimizer = load(options.own_code, files)(given, lr=lr, **options.keywords())
+    try:
+        optimizer = load(options.own_code, files)(given, lr=lr, **options.keywords())
+    except Exception as error:
+        error.add_note(
+            f"{options.name} was given a list of parameters and lr. If it needs special groups or "
+            "other arguments, name a function of (params, lr) that builds it."
+        )
+        raise
     if not hasattr(optimizer, "param_groups"):
         raise InputError(f"{options.name} is no torch.optim.Optimizer. Subclass that.")
     if hasattr(optimizer, "train"):
@@ -46,9 +51,15 @@ class BuiltInOptimizer:
     """As torch.optim does, it skips a parameter that has no gradient, and counts steps for each."""
 
     def __init__(
-        self, options: catalog.Optimizer, parameters: list[nn.Parameter], layout: Layout, lr: float
+        self,
+        options: catalog.Optimizer,
+        named: Mapping[str, nn.Parameter],
+        layout: Layout,
+        lr: float,
+        _: Any,
     ) -> None:
-        self._parameters, self._layout, self._full_lr = parameters, layout, lr
+        self._parameters = parameters = list(named.values())
+        self._layout, self._full_lr = layout, lr
         self.param_groups = [{"lr": lr}]
         self._steps, weights = [0] * len(parameters), _widened(flattened(parameters))
         self._rule: Optimizer = options.implementation()([options], weights, layout)
@@ -75,7 +86,7 @@ class BuiltInOptimizer:
             rule.state[name] = torch.where(is_used, rule.state[name], values)
         for parameter, change in zip(parameters, changes, strict=True):
             if parameter.grad is not None:
-                as_reals(parameter).sub_(change[0])
+                parameter.sub_(shaped_like(parameter, change)[0])
 
     def effective_lr(self, step: Tensor) -> Tensor | None:
         lr = _widened(flattened(self._parameters)).new_tensor([[self._full_lr]])

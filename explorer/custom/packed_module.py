@@ -8,19 +8,18 @@ then start again one at a time.
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from explorer.custom.module import ModuleNetwork, called_with, sets_its_own_modes, shaped_like
-from explorer.custom.state import CONTAINERS, has_visible_state, reachable, watch
+from explorer.custom.module import ModuleNetwork, called_with
+from explorer.custom.state import held_by, reachable, watch
 from explorer.custom.unfused_cells import UNFUSED_CELLS
 from explorer.errors import NotPackable
 from explorer.models.call import Call
 from explorer.models.layer import Weights
-from explorer.models.network import as_reals
+from explorer.models.parameters import as_reals, shaped_like
 
 _TRAINED_TYPES = torch.float32, torch.complex64
 # The attributes that torch.nn.Buffer sets.
@@ -69,7 +68,7 @@ class PackedModule(ModuleNetwork):
         originals = dict(module.named_parameters()) | buffers
         tensors = {name: shaped_like(originals[name], rows) for name, rows in weights.items()}
         # Copies, because writing a buffer back would mark all the frozen row's views as changed.
-        tensors |= {name: tensors[name].clone() for name in self.frozen.shapes}
+        tensors |= {name: tensors[name].clone() for name in self.frozen.parameters}
         has_changed = watch((module, [it for name, it in tensors.items() if name not in buffers]))
 
         def one_trial(given: dict[str, Tensor], inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
@@ -97,7 +96,10 @@ class PackedModule(ModuleNetwork):
 def check_structure(module: nn.Module) -> None:
     """Raise `NotPackable` if the module holds anything that a pack cannot give each trial."""
     parts, parameters = list(module.modules()), list(module.parameters())
-    if sets_its_own_modes(module) or not all(part.training for part in parts):
+    for part in (it for it in parts if isinstance(it, nn.RNNBase)):
+        raise NotPackable(f"torch.func.vmap cannot run {type(part).__name__}")
+    methods = {method for part in parts for method in (type(part).train, type(part).eval)}
+    if methods - {nn.Module.train, nn.Module.eval} or not all(part.training for part in parts):
         raise NotPackable("it sets its own training modes")
     hooks = [it for part in parts for name, it in vars(part).items() if name.endswith("ward_hooks")]
     hooks += [part._forward_pre_hooks or part._backward_pre_hooks for part in parts]
@@ -114,14 +116,11 @@ def check_structure(module: nn.Module) -> None:
     addresses = [storage.data_ptr() for storage in storages if storage.size()]
     registries = {id(it) for part in parts for it in (part._parameters, part._buffers)}
     elsewhere = {
-        id(value)
-        for item in items
-        if isinstance(item, CONTAINERS) and id(item) not in registries
-        for value in (item.values() if isinstance(item, dict) else item)
+        id(it) for item in items if id(item) not in registries for it in held_by(item) or ()
     }
     if len(set(addresses)) < len(addresses) or not elsewhere.isdisjoint(map(id, held)):
         raise NotPackable("it keeps a second reference to a parameter or buffer")
-    if hidden := [item for item in items if not _is_transparent(item)]:
+    if hidden := [item for item in items if held_by(item) is None]:
         raise NotPackable(f"it holds a {type(hidden[0]).__name__}, which may have state")
 
 
@@ -133,13 +132,6 @@ def _fits_float32(tensor: Tensor) -> bool:
     if not _is_dense(tensor) or tensor.is_floating_point() or tensor.is_complex():
         return _is_dense(tensor) and tensor.dtype in _TRAINED_TYPES
     return not tensor.numel() or bool(tensor.long().abs().max() < _LARGEST_WHOLE)
-
-
-def _is_transparent(item: Any) -> bool:
-    """Whether `watch` would see any change to it."""
-    if isinstance(item, FunctionType):
-        return not item.__closure__ or item.__module__.startswith("torch.")
-    return isinstance(item, (*CONTAINERS, BuiltinFunctionType)) or has_visible_state(item)
 
 
 class _Guard(torch.overrides.TorchFunctionMode):

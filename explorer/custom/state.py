@@ -11,8 +11,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
 from functools import partial
+from logging import Logger
 from pathlib import PurePath
-from types import ModuleType, SimpleNamespace
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
@@ -21,33 +29,38 @@ from torch import Tensor
 
 _CONSTANTS = (
     *(type(None), int, float, complex, str, bytes, range, slice, Enum, PurePath, np.generic),
-    *(type, ModuleType, torch.dtype, torch.device),
+    *(type, ModuleType, Logger, torch.dtype, torch.device),
 )
-_MUTABLE = dict, list, set, deque
-CONTAINERS = *_MUTABLE, tuple, frozenset
+_MUTABLE = dict, list, set, deque, CellType
 
 
 def reachable(root: Any) -> Iterator[Any]:
-    """Yield everything that `root` holds in containers and attributes, except constants."""
-    seen, waiting = set(), [root]
+    """Yield everything that `root` holds, directly or not, except constants."""
+    seen, waiting = {}, [root]
     while waiting:
         item = waiting.pop()
-        if isinstance(item, _CONSTANTS) or id(item) in seen:
-            continue
-        seen.add(id(item))
-        yield item
-        if isinstance(item, CONTAINERS):
-            waiting += item.values() if isinstance(item, dict) else item
-        elif has_visible_state(item):
-            waiting.append(vars(item))
+        if not isinstance(item, _CONSTANTS) and id(item) not in seen:
+            seen[id(item)] = item
+            yield item
+            waiting += held_by(item) or ()
 
 
-def has_visible_state(item: Any) -> bool:
-    """Whether to look at an object's attributes. A logger's would lead to the whole process."""
-    if isinstance(item, torch.nn.Module | SimpleNamespace | Namespace):
-        return True
-    package = type(item).__module__.partition(".")[0]
-    return hasattr(item, "__dict__") and package not in sys.stdlib_module_names
+def held_by(item: Any) -> list[Any] | None:
+    """What an object holds directly, or None if it may have state that cannot be seen."""
+    if isinstance(item, (*_MUTABLE, tuple, frozenset)):
+        return _contents(item)
+    if isinstance(item, FunctionType) and not str(item.__module__).startswith("torch."):
+        return [item.__defaults__, item.__kwdefaults__, item.__closure__, vars(item)]
+    if isinstance(item, MethodType | BuiltinFunctionType):
+        return [item.__self__]
+    if isinstance(item, partial):
+        return [item.func, item.args, item.keywords]
+    if isinstance(item, FunctionType | np.ndarray):
+        return []
+    # The standard library's objects lead on to the whole process.
+    is_standard = type(item).__module__.partition(".")[0] in sys.stdlib_module_names
+    is_plain = isinstance(item, torch.nn.Module | SimpleNamespace | Namespace)
+    return [vars(item)] if is_plain or (hasattr(item, "__dict__") and not is_standard) else None
 
 
 def watch(root: Any) -> Callable[[], bool]:
@@ -55,9 +68,11 @@ def watch(root: Any) -> Callable[[], bool]:
     items = list(reachable(root))
     containers = [(item, _contents(item)) for item in items if isinstance(item, _MUTABLE)]
     tensors = [(item, item._version) for item in items if isinstance(item, Tensor)]
+    arrays = [(item, hash(item.tobytes())) for item in items if isinstance(item, np.ndarray)]
     return lambda: (
         any(not _holds(container, contents) for container, contents in containers)
         or any(tensor._version != version for tensor, version in tensors)
+        or any(hash(array.tobytes()) != digest for array, digest in arrays)
     )
 
 
@@ -87,6 +102,8 @@ def _how_to_restore(item: Any) -> Callable[[], Any] | None:
 
 
 def _contents(container: Any) -> list[Any]:
+    if isinstance(container, CellType):
+        return [] if container == CellType() else [container.cell_contents]
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
@@ -96,6 +113,9 @@ def _holds(container: Any, contents: list[Any]) -> bool:
 
 def _refill(container: Any, contents: list[Any]) -> None:
     if _holds(container, contents):
+        return
+    if isinstance(container, CellType):
+        container.cell_contents = contents[0] if contents else None
         return
     container.clear()
     if isinstance(container, dict):

@@ -15,7 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from explorer.errors import InputError, suggest
 from explorer.imports.nested import from_records
 from explorer.imports.table import Table
-from explorer.uris import scrubbed, without_credentials
+from explorer.text.uris import scrubbed, without_credentials
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import polars as pl
 from explorer.errors import InputError
 from explorer.imports.numbers import Numbers
 from explorer.imports.table import Table
-from explorer.words import counted
+from explorer.text.words import counted
 
 _STATE_COLUMN = re.compile(r"(.*[._/ ])?(state|status)", re.IGNORECASE)
 _UNFINISHED = {

@@ -8,7 +8,7 @@ from explorer.imports.delimited import read_delimited
 from explorer.imports.nested import read_json, read_parquet
 from explorer.imports.table import Table
 from explorer.imports.tune import read_tune
-from explorer.uris import without_credentials
+from explorer.text.uris import without_credentials
 
 MAX_BYTES = 1_000_000_000
 _JSON = (".json", ".jsonl", ".ndjson")

@@ -6,7 +6,7 @@ trials share have a trial axis of 1. Every state starts at zero.
 
 import importlib
 from enum import IntEnum
-from typing import Protocol, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,32 +25,37 @@ class Cell(IntEnum):
         return (1, 1, 3, 4)[self]
 
 
-class Kernels(Protocol):
-    """What each of the modules `reference`, `cpu` and `cuda` provides. See `reference`."""
+class Kernels:
+    """Runs each recurrence on a device's compiled kernel if it fits, and else on the reference.
 
-    NAME: str
+    The methods are documented in `reference`. With no device, everything runs there.
+    """
 
-    def dense(
-        self,
-        cell: Cell,
-        inputs: Tensor,
-        input_weight: Tensor,
-        state_weight: Tensor,
-        input_bias: Tensor,
-        state_bias: Tensor,
-        keep: int,
-        mask: Tensor | None = None,
-        gain: Tensor | None = None,
-    ) -> Tensor: ...
+    def __init__(self, device: torch.device | None = None, choice: str = "auto") -> None:
+        kind = device.type if device and choice == "auto" else None
+        self.chosen = kind if kind in ("cpu", "cuda") else "reference"
+        self._module = importlib.import_module(f"explorer.kernels.{self.chosen}")
+        self.diagonal, self.scan = self._module.diagonal, self._module.scan
+        # For the user: why some recurrence did not run on the kernels that were chosen.
+        self.notes: set[str] = set()
 
-    def diagonal(
-        self, inputs: Tensor, decay: Tensor, input_weight: Tensor, output_weight: Tensor, keep: int
-    ) -> Tensor: ...
+    @property
+    def ran(self) -> str:
+        """What a trial's row records."""
+        return "reference" if self.notes else self.chosen
 
-    def scan(self, decay: Tensor, drive: Tensor) -> Tensor: ...
+    def dense(self, cell: Cell, inputs: Tensor, *operands: Any) -> Tensor:
+        from explorer.kernels import reference
 
+        widest = self._module.widest_dense(cell, inputs.device)
+        if operands[1].shape[2] <= widest:
+            return self._module.dense(cell, inputs, *operands)
+        self.note_reference(
+            f"The {self.chosen} kernel holds {cell.name} layers of up to {widest} units here"
+        )
+        return reference.dense(cell, inputs, *operands)
 
-def kernels_for(device: torch.device, choice: str = "auto") -> Kernels:
-    """Return the fastest kernels for a device, or the reference if `choice` asks for it."""
-    name = device.type if choice == "auto" and device.type in ("cpu", "cuda") else "reference"
-    return cast(Kernels, importlib.import_module(f"explorer.kernels.{name}"))
+    def note_reference(self, reason: str) -> None:
+        """A layer that runs a plain torch loop of its own says so too."""
+        if self.chosen != "reference":
+            self.notes.add(f"{reason}, so some trials run a plain torch loop, which is slower.")

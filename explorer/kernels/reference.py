@@ -3,13 +3,18 @@
 They run on any device and in any precision, and can be differentiated twice.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
 from explorer.kernels import Cell
 from explorer.kernels.linear import linear
 
-NAME = "reference"
+
+def widest_dense(cell: Cell, device: torch.device) -> float:
+    """The most units that `dense` takes."""
+    return math.inf
 
 
 def dense(

@@ -9,9 +9,11 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
+from explorer.catalog import architectures
 from explorer.kernels.linear import linear
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, uniform_matrices
+from explorer.models.parameters import matrix
 from explorer.models.parts import short_convolution
 
 
@@ -21,12 +23,15 @@ class Attention(Layer):
     needs_encoder = True
     feed_forward = True
 
-    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+    def __init__(self, options: architectures.Attention, input_size: int, output_size: int) -> None:
         self.options, self.state_size = options, options.hidden
         hidden = options.hidden
-        self.shapes = {"query_key_value": (3 * hidden, hidden), "output": (hidden, hidden)}
+        self.parameters = {
+            "query_key_value": matrix(3 * hidden, hidden),
+            "output": matrix(hidden, hidden),
+        }
         if options.convolution:
-            self.shapes["taps"] = (3 * hidden, 1, options.convolution)
+            self.parameters["taps"] = matrix(3 * hidden, 1, options.convolution)
         self.activations = 14 * hidden
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
@@ -45,7 +50,7 @@ class Attention(Layer):
         if self.options.position == "rotary":
             query, key = _rotated(query), _rotated(key)
         # Torch's fused attention has no second derivative, which the reference must have.
-        plain = call.kernels.NAME == "reference"
+        plain = call.kernels.chosen == "reference"
         with sdpa_kernel(SDPBackend.MATH) if plain else nullcontext():
             mixed = scaled_dot_product_attention(query, key, value, is_causal=True)
         mixed = mixed.unflatten(0, (len(projected), -1)).permute(0, 3, 1, 2, 4)[:, -call.keep :]

@@ -1,37 +1,38 @@
 """torch.nn's RNN, GRU and LSTM: the same equations, weights and initialisation."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
 
+from explorer.catalog import architectures
 from explorer.kernels import Cell
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, log_time_scales, uniform
+from explorer.models.parameters import matrix, vector
 
 
 class Rnn(Layer):
     """h_t = tanh(W_ih x_t + b_ih + W_hh h_{t−1} + b_hh)."""
 
     cell: ClassVar[Cell] = Cell.TANH
-    recurrent: ClassVar[tuple[str, ...]] = ("weight_hh",)
 
-    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+    def __init__(
+        self, options: architectures.Architecture, input_size: int, output_size: int
+    ) -> None:
         self.options, self.state_size = options, options.hidden
         hidden, stacked = options.hidden, self.cell.gates * options.hidden
-        self.shapes = {
-            "weight_ih": (stacked, input_size),
-            "weight_hh": (stacked, hidden),
-            "bias_ih": (stacked,),
-            "bias_hh": (stacked,),
+        bias = vector(stacked, scaled=True)
+        self.parameters = {
+            "weight_ih": matrix(stacked, input_size),
+            "weight_hh": matrix(stacked, hidden, recurrent=True),
+            "bias_ih": bias,
+            "bias_hh": bias,
         }
         self.activations = hidden if self.cell == Cell.TANH else 6 * hidden
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         return uniform(rng, self.shapes, self.state_size)
-
-    def scaled(self) -> list[str]:
-        return list(self.shapes)
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         matrices = weights["weight_ih"], weights["weight_hh"]
@@ -48,6 +49,14 @@ class Gated(Rnn):
     """
 
     chrono_signs: ClassVar[tuple[int, ...]]
+    options: architectures.DenseGated
+
+    def __init__(
+        self, options: architectures.DenseGated, input_size: int, output_size: int
+    ) -> None:
+        super().__init__(options, input_size, output_size)
+        bias = vector(self.cell.gates * options.hidden, scaled=options.init != "chrono")
+        self.parameters |= {"bias_ih": bias, "bias_hh": bias}
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         weights = super().initialize(rng)
@@ -61,9 +70,6 @@ class Gated(Rnn):
             return np.zeros(self.cell.gates * self.state_size)
         times = log_time_scales(rng, self.options.chrono_max, self.state_size)
         return np.outer(self.chrono_signs, times).ravel()
-
-    def scaled(self) -> list[str]:
-        return ["weight_ih", "weight_hh"] if self.options.init == "chrono" else super().scaled()
 
     def dropouts(self, rate: float) -> dict[str, tuple[int, float]]:
         return super().dropouts(rate) | {

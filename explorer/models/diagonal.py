@@ -10,6 +10,7 @@ from explorer.catalog import architectures
 from explorer.kernels.linear import linear
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights
+from explorer.models.parameters import matrix, vector
 
 # The LRU takes logarithms of −ln|λ| and of the angle, so neither may be zero.
 _MARGIN = 1e-9
@@ -26,21 +27,20 @@ class ComplexDiagonal(Layer):
     maps_to_output = True
     complex_state = True
     decay_parts: ClassVar[tuple[str, str]] = "decay_re", "decay_im"
-    recurrent = (*decay_parts, "gamma")
 
     def __init__(
         self, options: architectures.ComplexDiagonal, input_size: int, output_size: int
     ) -> None:
         self.options = options
         self.activations = self.state_size = stacked = 2 * options.hidden
-        self.shapes = {
-            **dict.fromkeys(self.decay_parts, (options.hidden,)),
-            "B": (stacked, input_size),
-            "C": (output_size, stacked),
-            "D": (output_size, input_size),
+        self.parameters = {
+            **dict.fromkeys(self.decay_parts, vector(options.hidden, recurrent=True)),
+            "B": matrix(stacked, input_size),
+            "C": matrix(output_size, stacked),
+            "D": matrix(output_size, input_size),
         }
         if options.normalize:
-            self.shapes["gamma"] = (options.hidden,)
+            self.parameters["gamma"] = vector(options.hidden, recurrent=True)
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         options, shapes = self.options, self.shapes
@@ -84,7 +84,6 @@ class Lru(ComplexDiagonal):
     """The same layer, learning logarithms: λ = exp(−exp ν + i·exp θ) and γ = exp g."""
 
     decay_parts = "log_rate", "log_angle"
-    recurrent = (*decay_parts, "gamma")
 
     def _encode(self, modulus: np.ndarray, angle: np.ndarray, gamma: np.ndarray) -> Arrays:
         rate = -np.log(modulus)

@@ -1,15 +1,15 @@
 """Cells whose gates see only the input, so that the recurrence is an element-wise scan."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from explorer.catalog import architectures
 from explorer.kernels.linear import linear
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, log_time_scales, per_unit, uniform
+from explorer.models.parameters import matrix, vector
 
 
 class MinGru(Layer):
@@ -18,12 +18,15 @@ class MinGru(Layer):
     From Feng et al. 2024, in its plain form and not its log-space one.
     """
 
-    recurrent = ("gate", "gate_bias")
-
-    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+    def __init__(self, options: architectures.MinGru, input_size: int, output_size: int) -> None:
         self.options, self.state_size = options, options.hidden
-        matrix, vector = (options.hidden, input_size), (options.hidden,)
-        self.shapes = {"gate": matrix, "gate_bias": vector, "weight": matrix, "bias": vector}
+        hidden, is_chrono = options.hidden, options.init == "chrono"
+        self.parameters = {
+            "gate": matrix(hidden, input_size, recurrent=True),
+            "gate_bias": vector(hidden, recurrent=True, scaled=not is_chrono),
+            "weight": matrix(hidden, input_size),
+            "bias": vector(hidden, scaled=True),
+        }
         self.activations = 6 * options.hidden
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
@@ -31,11 +34,6 @@ class MinGru(Layer):
         if self.options.init == "chrono":
             weights["gate_bias"] = -log_time_scales(rng, self.options.chrono_max, self.state_size)
         return weights
-
-    def scaled(self) -> list[str]:
-        return [
-            name for name in self.shapes if name != "gate_bias" or self.options.init != "chrono"
-        ]
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         write = linear(inputs, weights["gate"], weights["gate_bias"]).sigmoid()
@@ -52,18 +50,17 @@ class RgLru(Layer):
     """
 
     needs_encoder = True
-    recurrent = ("rate",)
 
-    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+    def __init__(self, options: architectures.RgLru, input_size: int, output_size: int) -> None:
         self.options, self.state_size = options, options.hidden
-        width, vector = options.hidden // options.heads, (options.hidden,)
-        matrix = (options.heads, width, width) if options.heads > 1 else (width, width)
-        self.shapes = {
-            "rate": vector,
-            "rate_gate": matrix,
-            "rate_bias": vector,
-            "input_gate": matrix,
-            "input_bias": vector,
+        hidden, width = options.hidden, options.hidden // options.heads
+        gate = matrix(options.heads, width, width) if options.heads > 1 else matrix(width, width)
+        self.parameters = {
+            "rate": vector(hidden, recurrent=True),
+            "rate_gate": gate,
+            "rate_bias": vector(hidden),
+            "input_gate": gate,
+            "input_bias": vector(hidden),
         }
         self.activations = 14 * options.hidden
 
@@ -88,11 +85,11 @@ class RgLru(Layer):
         drive = torch.cat([written[:, :1], written[:, 1:] * factor], 1)
         return call.read(call.kernels.scan(log_decay.exp(), drive)[:, -call.keep :])
 
-    def _gate(self, inputs: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
-        if matrix.dim() == 3:
-            return linear(inputs, matrix, bias).sigmoid()
+    def _gate(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        if weight.dim() == 3:
+            return linear(inputs, weight, bias).sigmoid()
         heads = inputs.unflatten(-1, (self.options.heads, -1))
-        mixed = torch.einsum("ptbhi,phoi->ptbho", heads, matrix).flatten(-2)
+        mixed = torch.einsum("ptbhi,phoi->ptbho", heads, weight).flatten(-2)
         return (mixed + per_unit(bias)).sigmoid()
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from explorer.models.call import Call
+from explorer.models.parameters import Parameter
 
 Arrays = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
@@ -30,13 +31,9 @@ class Layer(ABC):
     feed_forward: ClassVar[bool] = False
     # Whether its state is real parts followed by imaginary ones.
     complex_state: ClassVar[bool] = False
-    # The tensors that set the recurrence's dynamics.
-    recurrent: ClassVar[tuple[str, ...]] = ()
-    # The tensors that are drawn with the rest but never trained.
-    frozen: ClassVar[tuple[str, ...]] = ()
 
-    # A tensor is a matrix only if it acts as one: Muon and `init_scale` go by that.
-    shapes: Shapes
+    # Its tensors by name. Their order is that of the random draws, so it never changes.
+    parameters: dict[str, Parameter]
     # Floats kept for the backward pass, for each step of each sequence. Packs are sized by it.
     activations: int
     # The width of what it passes to `call.read`, or 0 if it has no state.
@@ -50,9 +47,9 @@ class Layer(ABC):
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         """Return the outputs of the last `call.keep` steps. Weights have a leading trial axis."""
 
-    def scaled(self) -> list[str]:
-        """The tensors that `init_scale` multiplies: not gains or time scales."""
-        return [name for name, shape in self.shapes.items() if len(shape) > 1]
+    @property
+    def shapes(self) -> Shapes:
+        return {name: it.shape for name, it in self.parameters.items()}
 
     def dropouts(self, rate: float) -> dict[str, tuple[int, float]]:
         """The width and rate of each mask that the layer asks `call` for."""

@@ -1,15 +1,15 @@
 """Real linear recurrences: the first rungs of Zucchet & Orvieto 2024 (arXiv:2405.21064)."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
+from explorer.catalog import architectures
 from explorer.kernels import Cell
 from explorer.kernels.linear import linear
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights
+from explorer.models.parameters import matrix
 from explorer.tasks.teacher_student import shape_spectrum
 
 
@@ -21,15 +21,16 @@ class LinearRnn(Layer):
     """
 
     maps_to_output = True
-    recurrent = ("A",)
 
-    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+    def __init__(
+        self, options: architectures.Architecture, input_size: int, output_size: int
+    ) -> None:
         self.activations = self.state_size = hidden = options.hidden
-        self.shapes = {
-            "A": (hidden, hidden),
-            "B": (hidden, input_size),
-            "C": (output_size, hidden),
-            "D": (output_size, input_size),
+        self.parameters = {
+            "A": matrix(hidden, hidden, recurrent=True),
+            "B": matrix(hidden, input_size),
+            "C": matrix(output_size, hidden),
+            "D": matrix(output_size, input_size),
         }
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
@@ -54,10 +55,12 @@ class LinearRnn(Layer):
 class BlockDiagonal(LinearRnn):
     """The same, with A made of free blocks along its diagonal, each drawn as a small teacher."""
 
-    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+    def __init__(
+        self, options: architectures.BlockDiagonal, input_size: int, output_size: int
+    ) -> None:
         super().__init__(options, input_size, output_size)
         size = options.block_size
-        self.shapes["A"] = (options.hidden // size, size, size)
+        self.parameters["A"] = matrix(options.hidden // size, size, size, recurrent=True)
 
     def _transition(self, learned: Tensor) -> Tensor:
         # (trial, block, row, column) to (trial, block, row, block, column), zero off the diagonal.

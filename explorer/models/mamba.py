@@ -1,15 +1,16 @@
 """Mamba: a short convolution and a selective recurrence (Gu & Dao 2023)."""
 
 import math
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 from torch.nn.functional import silu, softplus
 
+from explorer.catalog import architectures
 from explorer.kernels.linear import linear
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, per_unit, uniform_matrices
+from explorer.models.parameters import matrix, vector
 from explorer.models.parts import short_convolution
 
 
@@ -24,24 +25,23 @@ class Mamba(Layer):
     """
 
     needs_encoder = True
-    recurrent = ("log_rate", "step_bias", "D")
 
-    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+    def __init__(self, options: architectures.Mamba, input_size: int, output_size: int) -> None:
         hidden, states = options.hidden, options.states
         self.options, self.rank = options, math.ceil(hidden / 16)
         self.state_size = inner = options.expand * hidden
-        self.shapes = {
-            "input": (inner, hidden),
-            "gate": (inner, hidden),
-            "selection": (self.rank + 2 * states, inner),
-            "step": (inner, self.rank),
-            "step_bias": (inner,),
-            "log_rate": (states * inner,),
-            "D": (inner,),
-            "output": (hidden, inner),
+        self.parameters = {
+            "input": matrix(inner, hidden),
+            "gate": matrix(inner, hidden),
+            "selection": matrix(self.rank + 2 * states, inner),
+            "step": matrix(inner, self.rank),
+            "step_bias": vector(inner, recurrent=True),
+            "log_rate": vector(states * inner, recurrent=True),
+            "D": vector(inner, recurrent=True),
+            "output": matrix(hidden, inner),
         }
-        if options.convolution:
-            self.shapes |= {"taps": (inner, 1, options.convolution), "taps_bias": (inner,)}
+        if width := options.convolution:
+            self.parameters |= {"taps": matrix(inner, 1, width), "taps_bias": vector(inner)}
         self.activations = inner * (4 * states + 12)
 
     def initialize(self, rng: np.random.Generator) -> Arrays:

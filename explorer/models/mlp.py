@@ -1,16 +1,17 @@
 """A perceptron at each step: the control with no memory, and the model for depth studies."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from explorer.catalog import architectures
 from explorer.kernels.linear import linear
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, orthogonal, uniform
+from explorer.models.parameters import matrix, vector
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
@@ -24,11 +25,11 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 class Dense(Layer):
     """W x + b, with the perceptron's initialisation. It is also the perceptron's readout."""
 
-    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+    def __init__(self, options: architectures.Mlp, input_size: int, output_size: int) -> None:
         self.options, self.activations = options, output_size
-        self.shapes = {"weight": (output_size, input_size)}
+        self.parameters = {"weight": matrix(output_size, input_size)}
         if options.bias:
-            self.shapes["bias"] = (output_size,)
+            self.parameters["bias"] = vector(output_size, scaled=True)
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         init, (rows, columns) = self.options.init, self.shapes["weight"]
@@ -40,9 +41,6 @@ class Dense(Layer):
             weight = rng.normal(0, ((2 if init == "he" else 1) / columns) ** 0.5, (rows, columns))
         return {"weight": weight, "bias": np.zeros(rows)}
 
-    def scaled(self) -> list[str]:
-        return list(self.shapes)
-
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         return linear(inputs[:, -call.keep :], weights["weight"], weights.get("bias"))
 
@@ -50,7 +48,7 @@ class Dense(Layer):
 class Mlp(Dense):
     """activation(norm(W x + b)). As in Philipp et al. (arXiv:1712.05577), the norm has no gain."""
 
-    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+    def __init__(self, options: architectures.Mlp, input_size: int, output_size: int) -> None:
         super().__init__(options, input_size, options.hidden)
         self.state_size, self.activations = options.hidden, 4 * options.hidden
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 
-from explorer.kernels import reference
+from explorer.kernels import Kernels
 from explorer.models.call import Call
 from explorer.models.layer import Weights
 
@@ -18,7 +18,7 @@ class Trained(nn.Module):
 
     def __init__(self, network: "Network", weights: Weights, call: Call) -> None:
         super().__init__()
-        self._network, self._call = network, replace(call, kernels=reference)
+        self._network, self._call = network, replace(call, kernels=Kernels())
         for path, values in weights.items():
             owner: nn.Module = self
             *parents, name = path.split(".")
@@ -26,7 +26,7 @@ class Trained(nn.Module):
                 if parent not in dict(owner.named_children()):
                     owner.add_module(parent, nn.Module())
                 owner = owner.get_submodule(parent)
-            is_trained = path in network.layout.shapes
+            is_trained = path in network.layout.parameters
             owner.register_parameter(name, nn.Parameter(values[0].clone(), is_trained))
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -1,10 +1,11 @@
 """A stack of layers whose weights, for a whole pack, are one (trial, parameter) matrix."""
 
 import bisect
-import math
-from collections.abc import Iterable, Mapping, Sequence
+import pkgutil
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,91 +15,79 @@ from explorer.catalog import Architecture
 from explorer.catalog.architecture import MAX_HIDDEN
 from explorer.errors import InputError
 from explorer.models.call import Call
-from explorer.models.layer import Shapes, Weights
+from explorer.models.layer import Weights
 from explorer.models.module import Trained
+from explorer.models.parameters import Layout, Parameter
 from explorer.models.stacking import Block, stack
-from explorer.streams import stream
+from explorer.space import Curve
 from explorer.tasks import Task
+from explorer.tasks.streams import stream
 
 # How far a model's size may be from the `parameters` that were asked for.
 SIZE_TOLERANCE = 0.25
 
 
-def as_reals(tensor: Tensor) -> Tensor:
-    """A view in the shape that a `Layout` gives it: a scalar or complex tensor becomes a vector."""
-    if tensor.is_complex():
-        return torch.view_as_real(tensor.resolve_conj()).reshape(-1)
-    return tensor if tensor.dim() else tensor[None]
+class Purpose(NamedTuple):
+    """The pack that a network is built for. A built-in network is the same for any."""
+
+    curve: Curve
+    files: Mapping[str, bytes]
+    device: torch.device = torch.device("cpu")
+    seed: int = 0
+    trials: int = 1
 
 
-def flattened(tensors: Iterable[Tensor]) -> Tensor:
-    """A copy of one trial's tensors as a row, (1, parameter)."""
-    return torch.cat([as_reals(tensor.detach()).flatten() for tensor in tensors])[None]
+class Footprint(NamedTuple):
+    """What the planner needs to know of a network."""
 
-
-class Layout:
-    """Where each named tensor lies in a row of numbers."""
-
-    def __init__(self, shapes: Shapes, recurrent: frozenset[str] = frozenset()) -> None:
-        self.shapes, self.recurrent = shapes, recurrent
-        self.sizes = [math.prod(shape) for shape in shapes.values()]
-        self.size = sum(self.sizes)
-
-    @classmethod
-    def of(cls, tensors: Mapping[str, Tensor]) -> "Layout":
-        return cls({name: tuple(as_reals(tensor).shape) for name, tensor in tensors.items()})
-
-    def pack(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-        pieces = (
-            arrays[name].reshape(size) for name, size in zip(self.shapes, self.sizes, strict=True)
-        )
-        return np.concatenate([np.empty(0), *pieces])
-
-    def unpack(self, rows: Tensor) -> dict[str, Tensor]:
-        """Return views of each tensor, with the trial axis first."""
-        pieces = rows.split_with_sizes(self.sizes, 1) if self.sizes else ()
-        named = zip(self.shapes.items(), pieces, strict=True)
-        return {name: piece.view(-1, *shape) for (name, shape), piece in named}
-
-    def norms(self, rows: Tensor) -> Tensor:
-        """The norm of each tensor, (trial, tensor). In float64, so that no square underflows."""
-        pieces = rows.double().split_with_sizes(self.sizes, 1)
-        return torch.stack([torch.linalg.vector_norm(piece, dim=1) for piece in pieces], 1)
+    # Floats kept for the backward pass, for each step of each sequence.
+    activations: int
+    # Values that each trial holds and does not train.
+    frozen_size: int
+    # The operations of a step that run in plain torch, and whether each trial repeats them.
+    plain_operations: int = 0
+    runs_alone: bool = False
 
 
 class Network:
     # Whether it has torch parameters of its own, and so can train only one trial.
     holds_weights = False
 
-    def __init__(self, blocks: Sequence[Block], init_scale: float = 1, dropout: float = 0) -> None:
+    def __init__(
+        self,
+        blocks: Sequence[Block],
+        init_scale: float = 1,
+        dropout: float = 0,
+        wider: Sequence[Block] = (),
+    ) -> None:
+        """`wider` are the same blocks with a larger `hidden`, which shows the axes that grow."""
         self.blocks, self._init_scale = blocks, init_scale
-        self.layers = {name: layer for block in blocks for name, layer in block.layers.items()}
-        trained: Shapes = {}
-        frozen: Shapes = {}
-        for prefix, layer in self.layers.items():
-            for name, shape in layer.shapes.items():
-                (frozen if name in layer.frozen else trained)[f"{prefix}.{name}"] = shape
-        named = self.layers.items()
-        recurrent = (f"{prefix}.{name}" for prefix, layer in named for name in layer.recurrent)
-        self.layout = Layout(trained, frozenset(recurrent).intersection(trained))
-        self.frozen = Layout(frozen)
+        self.layers = {name: it for block in blocks for name, it in block.layers.items()}
+        grown = _parameters(wider or blocks)
+        described = [(n, it.compared_with(grown[n])) for n, it in _parameters(blocks).items()]
+        self.layout = Layout({name: it for name, it in described if it.is_trained})
+        self.frozen = Layout({name: it for name, it in described if not it.is_trained})
         self.dropouts = {
             f"{prefix}.{name}": (size, rate)
-            for prefix, layer in named
+            for prefix, layer in self.layers.items()
             for name, (size, rate) in layer.dropouts(dropout).items()
             if rate
         }
         # Layers after the last one with a state need only the steps that are scored.
-        self._last_with_state = [name for name, layer in named if layer.state_size][-1]
+        self._last_with_state = [name for name, it in self.layers.items() if it.state_size][-1]
+
+    @classmethod
+    def build(cls, task: Task, purpose: Purpose) -> "Network":
+        return stacked_network(purpose.curve.architecture, task)
 
     def initialize(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Return one trial's row of parameters, and its row of frozen values."""
         arrays: dict[str, np.ndarray] = {}
-        with_weights = (item for item in self.layers.items() if item[1].shapes)
+        with_weights = (item for item in self.layers.items() if item[1].parameters)
         for index, (prefix, layer) in enumerate(with_weights):
             drawn = layer.initialize(stream(seed, "weights", index))
-            drawn |= {name: drawn[name] * self._init_scale for name in layer.scaled()}
-            arrays |= {f"{prefix}.{name}": values for name, values in drawn.items()}
+            for name, it in layer.parameters.items():
+                arrays[f"{prefix}.{name}"] = drawn[name] * (self._init_scale if it.is_scaled else 1)
         return self.layout.pack(arrays), self.frozen.pack(arrays)
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
@@ -143,18 +132,34 @@ class Network:
         """What the user should be told about the training so far."""
         return []
 
-    def activations(self, length: int) -> int:
-        return sum(layer.activations_at(length) for layer in self.layers.values())
+    def footprint(self, length: int) -> Footprint:
+        activations = sum(layer.activations_at(length) for layer in self.layers.values())
+        return Footprint(activations, self.frozen.size)
 
     def _own(self, weights: Weights, prefix: str) -> Weights:
-        return {name: weights[f"{prefix}.{name}"] for name in self.layers[prefix].shapes}
+        return {name: weights[f"{prefix}.{name}"] for name in self.layers[prefix].parameters}
 
 
-def build_network(options: Architecture, task: Task) -> Network:
-    """Build an architecture whose options hold no `auto`, save the `hidden` that `sized` finds."""
-    options = sized(options, task)
-    blocks = stack(options, task.input_size, task.output_size, task.symbolic)
-    return Network(blocks, options.init_scale, options.dropout)
+def build_network(task: Task, purpose: Purpose) -> Network:
+    """Build the architecture of a resolved curve, whether it is built in or a user's."""
+    return pkgutil.resolve_name(purpose.curve.architecture.network).build(task, purpose)
+
+
+def stacked_network(options: Architecture, task: Task) -> Network:
+    """Build a built-in architecture whose options hold no `auto`, except perhaps `hidden`."""
+    options, ends = sized(options, task), (task.input_size, task.output_size, task.symbolic)
+    # Much wider, because Mamba's rank grows only with every 16 units.
+    wider = stack(options.with_options({"hidden": 32 * options.hidden}), *ends)
+    return Network(stack(options, *ends), options.init_scale, options.dropout, wider)
+
+
+def _parameters(blocks: Sequence[Block]) -> dict[str, Parameter]:
+    return {
+        f"{prefix}.{name}": parameter
+        for block in blocks
+        for prefix, layer in block.layers.items()
+        for name, parameter in layer.parameters.items()
+    }
 
 
 def sized(options: Architecture, task: Task) -> Architecture:
@@ -166,7 +171,7 @@ def sized(options: Architecture, task: Task) -> Architecture:
         return options.model_copy(update={"hidden": hidden, "parameters": None})
 
     def size(hidden: int) -> int:
-        return build_network(at(hidden), task).layout.size
+        return stacked_network(at(hidden), task).layout.size
 
     widths = range(options.hidden_step, MAX_HIDDEN + 1, options.hidden_step)
     above = bisect.bisect_left(widths, wanted, key=size)

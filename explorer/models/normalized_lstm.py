@@ -1,15 +1,16 @@
 """LSTMs whose weights are normalised (Laurent, Ballas & Vincent 2017)."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from explorer.catalog import architectures
 from explorer.models.call import Call
 from explorer.models.cells import Lstm
 from explorer.models.layer import Arrays, Weights, orthogonal, per_unit
+from explorer.models.parameters import Parameter, vector
 
 
 class WeightNormLstm(Lstm):
@@ -19,13 +20,19 @@ class WeightNormLstm(Lstm):
     since their length would otherwise change the effective lr.
     """
 
-    recurrent = ("weight_hh", "gamma_h")
-
-    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+    def __init__(
+        self, options: architectures.DenseGated, input_size: int, output_size: int
+    ) -> None:
         super().__init__(options, input_size, output_size)
-        vector = self.shapes.pop("bias_ih")
-        del self.shapes["bias_hh"]
-        self.shapes |= {"bias": vector, "gamma_x": vector, "gamma_h": vector}
+        hidden, stacked = options.hidden, 4 * options.hidden
+        # The rows have unit length, so `init_scale` acts on the gains.
+        self.parameters = {
+            "weight_ih": Parameter((stacked, input_size)),
+            "weight_hh": Parameter((stacked, hidden), is_recurrent=True),
+            "bias": vector(stacked),
+            "gamma_x": vector(stacked, scaled=True),
+            "gamma_h": vector(stacked, recurrent=True, scaled=True),
+        }
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         weights = {}
@@ -36,9 +43,6 @@ class WeightNormLstm(Lstm):
             )
         ones = np.ones(self.shapes["bias"])
         return weights | {"bias": self.starting_bias(rng), "gamma_x": ones, "gamma_h": ones}
-
-    def scaled(self) -> list[str]:
-        return ["gamma_x", "gamma_h"]
 
     def constrain(self, weights: Weights) -> None:
         for name in ("weight_ih", "weight_hh"):
@@ -74,11 +78,15 @@ class NormalizedLstm(WeightNormLstm):
     """
 
     needs_standard_inputs = True
-    frozen = ("cell_scale", "state_scale")
+    options: architectures.NormalizedLstm
 
-    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+    def __init__(
+        self, options: architectures.NormalizedLstm, input_size: int, output_size: int
+    ) -> None:
         super().__init__(options, input_size, output_size)
-        self.shapes |= dict.fromkeys(("gamma_c", *self.frozen), (options.hidden,))
+        fixed = Parameter((options.hidden,), is_trained=False)
+        self.parameters["gamma_c"] = vector(options.hidden)
+        self.parameters |= {"cell_scale": fixed, "state_scale": fixed}
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         weights, options = super().initialize(rng), self.options
@@ -120,5 +128,5 @@ def _normal_grid() -> tuple[np.ndarray, np.ndarray]:
     return z, density / density.sum()
 
 
-def _unit_rows(matrix: Tensor) -> Tensor:
-    return matrix * matrix.square().sum(-1, keepdim=True).rsqrt()
+def _unit_rows(weight: Tensor) -> Tensor:
+    return weight * weight.square().sum(-1, keepdim=True).rsqrt()

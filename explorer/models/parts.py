@@ -16,20 +16,21 @@ from explorer.models.layer import (
     uniform,
     uniform_matrices,
 )
+from explorer.models.parameters import Parameter, matrix, vector
 
 
 class Linear(Layer):
     """y = W x + b at each step, as torch.nn.Linear."""
 
     def __init__(self, input_size: int, output_size: int) -> None:
-        self.shapes = {"weight": (output_size, input_size), "bias": (output_size,)}
+        self.parameters = {
+            "weight": matrix(output_size, input_size),
+            "bias": vector(output_size, scaled=True),
+        }
         self.activations = output_size
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         return uniform(rng, self.shapes, self.shapes["weight"][1])
-
-    def scaled(self) -> list[str]:
-        return list(self.shapes)
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         return linear(inputs[:, -call.keep :], weights["weight"], weights["bias"])
@@ -38,17 +39,13 @@ class Linear(Layer):
 class Rotation(Layer):
     """A fixed orthogonal matrix, scaled so that a one-hot vector becomes one of unit variance."""
 
-    frozen = ("matrix",)
-
     def __init__(self, size: int) -> None:
-        self.shapes, self.activations = {"matrix": (size, size)}, size
+        self.parameters = {"matrix": Parameter((size, size), is_trained=False)}
+        self.activations = size
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         size = self.activations
         return {"matrix": orthogonal(rng, size, size) * size**0.5}
-
-    def scaled(self) -> list[str]:
-        return []
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         return linear(inputs[:, -call.keep :], weights["matrix"])
@@ -59,7 +56,9 @@ class Norm(Layer):
 
     def __init__(self, kind: str, size: int) -> None:
         self.kind, self.activations = kind, 3 * size
-        self.shapes = {"gain": (size,)} | ({} if kind == "rms" else {"shift": (size,)})
+        self.parameters = dict.fromkeys(
+            ["gain"] if kind == "rms" else ["gain", "shift"], vector(size)
+        )
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         return {name: np.full(shape, float(name == "gain")) for name, shape in self.shapes.items()}
@@ -71,7 +70,7 @@ class Norm(Layer):
 
 class Gelu(Layer):
     def __init__(self, size: int) -> None:
-        self.shapes, self.activations = {}, size
+        self.parameters, self.activations = {}, size
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         return {}
@@ -96,11 +95,11 @@ class FeedForward(Layer):
 
     def __init__(self, size: int) -> None:
         wide = 4 * size
-        self.shapes = {
-            "up": (wide, size),
-            "up_bias": (wide,),
-            "down": (size, wide),
-            "down_bias": (size,),
+        self.parameters = {
+            "up": matrix(wide, size),
+            "up_bias": vector(wide),
+            "down": matrix(size, wide),
+            "down_bias": vector(size),
         }
         self.activations = 2 * wide + size
 

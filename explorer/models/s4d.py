@@ -1,13 +1,13 @@
 """S4D, the diagonal state-space layer (Gu et al. 2022)."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
+from explorer.catalog import architectures
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, per_unit
+from explorer.models.parameters import vector
 
 
 class S4d(Layer):
@@ -18,14 +18,16 @@ class S4d(Layer):
     """
 
     needs_encoder = True
-    recurrent = ("log_rate", "frequency", "log_step")
 
-    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+    def __init__(self, options: architectures.S4d, input_size: int, output_size: int) -> None:
         self.options, self.state_size, self.modes = options, options.hidden, options.states // 2
-        self.shapes = dict.fromkeys(
-            ("log_rate", "frequency", "C_re", "C_im"), (options.hidden * self.modes,)
-        )
-        self.shapes |= dict.fromkeys(("log_step", "D"), (options.hidden,))
+        count = options.hidden * self.modes
+        self.parameters = {
+            **dict.fromkeys(("log_rate", "frequency"), vector(count, recurrent=True)),
+            **dict.fromkeys(("C_re", "C_im"), vector(count, scaled=True)),
+            "log_step": vector(options.hidden, recurrent=True),
+            "D": vector(options.hidden, scaled=True),
+        }
         self.activations = options.hidden * (options.states + 4)
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
@@ -40,9 +42,6 @@ class S4d(Layer):
             ),
             "D": rng.normal(size=self.state_size),
         }
-
-    def scaled(self) -> list[str]:
-        return ["C_re", "C_im", "D"]
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         # Channels join the trial axis, so that each is a recurrence with one input and output.

@@ -1,16 +1,16 @@
 """LSTMs whose activations are normalised: over features (Ba et al. 2016) or over the batch
 (Cooijmans et al. 2016). No compiled kernel fits them, so they run as a torch loop."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
+from explorer.catalog import architectures
 from explorer.kernels.linear import linear
 from explorer.models.call import Call
 from explorer.models.cells import Lstm
 from explorer.models.layer import Arrays, Weights, per_unit, uniform
+from explorer.models.parameters import vector
 
 
 class StandardizedLstm(Lstm):
@@ -20,14 +20,17 @@ class StandardizedLstm(Lstm):
     each step, and γ starts at 0.1.
     """
 
-    recurrent = ("weight_hh", "gamma_h")
+    options: architectures.Lstm
 
-    def __init__(self, options: Any, input_size: int, output_size: int) -> None:
+    def __init__(self, options: architectures.Lstm, input_size: int, output_size: int) -> None:
         super().__init__(options, input_size, output_size)
-        stacked, single = self.shapes.pop("bias_ih"), (options.hidden,)
-        del self.shapes["bias_hh"]
-        self.shapes |= dict.fromkeys(("bias", "gamma_x", "gamma_h"), stacked)
-        self.shapes |= dict.fromkeys(("gamma_c", "shift_c"), single)
+        hidden, stacked = options.hidden, 4 * options.hidden
+        del self.parameters["bias_ih"], self.parameters["bias_hh"]
+        self.parameters |= {
+            **dict.fromkeys(("bias", "gamma_x"), vector(stacked)),
+            "gamma_h": vector(stacked, recurrent=True),
+            **dict.fromkeys(("gamma_c", "shift_c"), vector(hidden)),
+        }
         self.activations = 36 * options.hidden
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
@@ -36,14 +39,12 @@ class StandardizedLstm(Lstm):
             name: np.full(shape, gain * ("gamma" in name)) for name, shape in self.shapes.items()
         }
         matrices = uniform(
-            rng, {name: self.shapes[name] for name in self.scaled()}, self.state_size
+            rng, {name: self.shapes[name] for name in ("weight_ih", "weight_hh")}, self.state_size
         )
         return vectors | matrices | {"bias": self.starting_bias(rng)}
 
-    def scaled(self) -> list[str]:
-        return ["weight_ih", "weight_hh"]
-
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        call.kernels.note_reference("Layer and batch norm act inside the LSTM's time loop")
         kind, mask = self.options.norm, call.mask("recurrent")
         driving = call.normalize(kind, linear(inputs, weights["weight_ih"]), "x")
         driving = driving * per_unit(weights["gamma_x"]) + per_unit(weights["bias"])

@@ -25,8 +25,9 @@ class Muon(AdamW):
         ahead = gradient.lerp(self.state["velocity"].lerp_(gradient, 1 - momentum), momentum)
         matrices = self.layout.unpack(ahead)
         for name, target in self.layout.unpack(direction).items():
-            if target.dim() == 3 and min(target.shape[1:]) > 1:
-                rows, columns = target.shape[1:]
+            described = self.layout.parameters[name]
+            if described.is_matrix and len(described.shape) == 2 and min(described.shape) > 1:
+                rows, columns = described.shape
                 sizes = 0.2 * max(rows, columns) ** 0.5, max(1, rows / columns) ** 0.5
                 scale = matched * sizes[0] + (1 - matched) * sizes[1]
                 target.copy_(orthogonalized(matrices[name]) * scale)

@@ -45,8 +45,9 @@ class Optimizer(ABC):
         }
         # For each parameter: which tensor it belongs to, and whether that one is recurrent.
         tensor_of = torch.repeat_interleave(torch.tensor(layout.sizes))
-        recurrent = torch.tensor([name in layout.recurrent for name in layout.shapes])[tensor_of]
-        self._tensor_of, self._recurrent = tensor_of.to(device), recurrent.to(device)
+        flags = [(it.is_recurrent, it.decays) for it in layout.parameters.values()]
+        self._recurrent, self._decays = torch.tensor(flags)[tensor_of].T.to(device)
+        self._tensor_of = tensor_of.to(device)
         self.state = {name: torch.zeros_like(parameters) for name in self.buffers}
 
     def update(
@@ -72,7 +73,7 @@ class Optimizer(ABC):
         lr = self.rates(lr)
         if not self.uses("weight_decay"):
             return self.change(gradient, parameters, lr, step)
-        decaying = torch.where(self._recurrent, self.setting("decay_recurrent"), 1.0)
+        decaying = torch.where(self._recurrent, self.setting("decay_recurrent"), 1.0) * self._decays
         pull = parameters * decaying * self.setting("weight_decay")
         if self.decoupled_decay:
             return self.change(gradient, parameters, lr, step).addcmul_(pull, lr)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from explorer.words import counted
+from explorer.text.words import counted
 
 MISSING = "–"
 Format = Callable[[float | None], str]

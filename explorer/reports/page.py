@@ -21,7 +21,7 @@ from explorer.reports.phrases import as_html
 from explorer.reports.quantities import TOPICS
 from explorer.reports.sections import Section, sections
 from explorer.reports.weaknesses import unfinished, weaknesses
-from explorer.words import counted, duration
+from explorer.text.words import counted, duration
 
 
 def render_page(tables: Tables, title: str) -> str:

@@ -10,8 +10,8 @@ import yaml
 
 from explorer.analysis import Tables
 from explorer.reports.embedding import packed
-from explorer.spreadsheets import as_csv
 from explorer.store import Manifest
+from explorer.text.spreadsheets import as_csv
 
 _MOST_ROWS, _MOST_BYTES = 20_000, 4_000_000
 _MOST_SOURCES = 50

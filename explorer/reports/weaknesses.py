@@ -8,7 +8,7 @@ from explorer.analysis import Tables
 from explorer.analysis.status import status
 from explorer.reports.phrases import places
 from explorer.reports.sections import Section
-from explorer.words import counted
+from explorer.text.words import counted
 
 
 def unfinished(tables: Tables) -> list[str]:

@@ -2,6 +2,6 @@
 
 from explorer.space.parse import load_space
 from explorer.space.search_space import SearchSpace
-from explorer.space.trial import Curve, Errand, Trial
+from explorer.space.trial import Curve, ProbeRequest, Trial
 
-__all__ = ["Curve", "Errand", "SearchSpace", "Trial", "load_space"]
+__all__ = ["Curve", "ProbeRequest", "SearchSpace", "Trial", "load_space"]

@@ -11,12 +11,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from explorer.catalog import EVERYTHING, Component, SettingError
-from explorer.catalog.own import OWN, Code
 from explorer.catalog.values import fold
+from explorer.custom.entries import Axes, read_own
+from explorer.custom.options import CUSTOM, Code
 from explorer.errors import suggest
 from explorer.space.axes import entries, explain
 from explorer.space.document import Document, Place
-from explorer.space.own_grids import Axes, read_own
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,9 @@ class Grid:
         options = {name: value for name, (_, value) in chosen.items()}
         try:
             return (
-                OWN[self.entry.kind].of(self.code, options) if self.code else self.entry(**options)
+                CUSTOM[self.entry.kind].of(self.code, options)
+                if self.code
+                else self.entry(**options)
             )
         except ValidationError as error:
             detail = error.errors()[0]
@@ -87,9 +89,9 @@ def _grid(document: Document, kind: str, value: Any, place: Place) -> Grid:
         entry, options = EVERYTHING[kind][kind], {} if value is None else value
     else:
         called, options = _name_and_options(value)
-        if kind in OWN and (callable(called) or _is_reference(called)):
+        if kind in CUSTOM and (callable(called) or _is_reference(called)):
             code, parcel, own_axes = read_own(document, kind, called, options, place)
-            return Grid(OWN[kind], place, own_axes, code, parcel)
+            return Grid(CUSTOM[kind], place, own_axes, code, parcel)
         entry = _named_entry(document, kind, called, place, isinstance(value, Mapping))
     options = document.mapping(options, place, entry.option_names(), entry.name)
     for name, option in entry.model_fields.items():
@@ -134,7 +136,7 @@ def _named_entry(
         )
     if fold(name) not in known:
         hint = "Put a list in brackets. " if "," in name else ""
-        hint += "Name your own class as file.py:Class. " if "." in name and kind in OWN else ""
+        hint += "Name your own class as file.py:Class. " if "." in name and kind in CUSTOM else ""
         raise document.error(
             (*place, "name") if has_options else place,
             f"There is no {kind} {name!r}. {hint}{suggest(name, known)}",

@@ -1,17 +1,13 @@
-"""The JSON Schema that editors complete search spaces from. The parser has the last word.
-
-python -m explorer.space.json_schema > explorer/search_space.schema.json
-"""
+"""The JSON Schema that editors complete search spaces from. The parser has the last word."""
 
 import inspect
-import json
 from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel
 
 from explorer.catalog import EVERYTHING
-from explorer.catalog.own import OWN
+from explorer.custom.options import CUSTOM
 from explorer.space.adaptive import Refinement, Tuning
 
 Schema = dict[str, Any]
@@ -25,7 +21,7 @@ def json_schema() -> Schema:
     span = _mapping(dict.fromkeys(("min", "max", "per_decade"), _NUMBER), ["min", "max"])
     keys = {
         "name": {"type": "string", "description": "Names the store and the report."},
-        **{kind: _one_or_list(_defined(kind)) for kind in OWN},
+        **{kind: _one_or_list(_defined(kind)) for kind in CUSTOM},
         "memory": _NUMBERS | {"description": "How far back the task makes the model remember."},
         "lr": {"anyOf": [_NUMBERS, span], "description": "A list, or {min, max, per_decade}."},
         "seeds": _NUMBERS | {"description": "A count, or a list."},
@@ -53,7 +49,7 @@ def _entries(kind: str) -> Schema:
     for name, entry in EVERYTHING[kind].items():
         called = {"const": name, "description": inspect.getdoc(entry)}
         choices += [called, _options(entry, name=called)]
-    if kind in OWN:
+    if kind in CUSTOM:
         own = {"type": "string", "pattern": ":", "description": "Your own class, as file.py:Class."}
         choices += [own, {"type": "object", "properties": {"name": own}, "required": ["name"]}]
     return {"anyOf": choices}
@@ -89,7 +85,3 @@ def _mapping(properties: Schema, required: Iterable[str]) -> Schema:
 
 def _one_or_list(item: Schema) -> Schema:
     return {"anyOf": [item, {"type": "array", "items": item}]}
-
-
-if __name__ == "__main__":
-    print(json.dumps(json_schema(), ensure_ascii=False, separators=(",", ":")))

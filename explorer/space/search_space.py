@@ -10,7 +10,7 @@ from typing import Any
 from explorer.catalog import Architecture, Optimizer, Task, Training
 from explorer.space.adaptive import Refinement, Study, Tuning
 from explorer.space.trial import Curve
-from explorer.words import counted
+from explorer.text.words import counted
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,7 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Errand:
+class ProbeRequest:
     """What is wanted of a trial besides, or instead of, its result."""
 
     # Pairs of a probe's name and a stage.
@@ -148,7 +148,7 @@ class Trial:
     curve: Curve
     lr: float
     seed: int
-    errand: Errand = Errand()
+    request: ProbeRequest = ProbeRequest()
     # The round of refinement that asked for it.
     round: int | None = None
 

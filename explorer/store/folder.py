@@ -11,7 +11,7 @@ from urllib.request import url2pathname
 
 from explorer.catalog.values import user_path
 from explorer.errors import ExplorerError, InputError
-from explorer.files import STALE_SECONDS, replace_file
+from explorer.store.files import STALE_SECONDS, replace_file
 from explorer.store.schema import SCHEMAS
 
 # The first release left out the prefix.

@@ -8,9 +8,9 @@ import pyarrow
 from pyarrow import fs
 
 from explorer.errors import InputError
-from explorer.files import unfinished_name
+from explorer.store.files import unfinished_name
 from explorer.store.folder import Folder
-from explorer.uris import scrubbed, without_credentials
+from explorer.text.uris import scrubbed, without_credentials
 
 _REQUESTS_AT_ONCE = 16
 # An object there appears only when it is whole.

@@ -206,10 +206,9 @@ def read_stores(stores: Sequence[Store], read: Callable[[list[Store]], Result]) 
 
 def _may_be_damage(error: BaseException) -> bool:
     """Opening a store reads only some columns. Reading them all is too slow for a slip in SQL."""
-    cause = error.__context__ if isinstance(error, InputError) else error
-    is_a_name = "unable to find column" in str(cause)
-    failures = pl.exceptions.ComputeError, pl.exceptions.ColumnNotFoundError
-    return isinstance(cause, (*failures, pl.exceptions.PanicException)) and not is_a_name
+    errors, cause = pl.exceptions, error.__cause__ if isinstance(error, InputError) else error
+    failures = errors.ComputeError, errors.ColumnNotFoundError, errors.PanicException
+    return isinstance(cause, failures)
 
 
 def stamped(tables: Tables, sweep_id: str | None = None) -> Tables:

@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from explorer.catalog import tasks
-from explorer.streams import stream
 from explorer.tasks.objectives import CrossEntropy
+from explorer.tasks.streams import stream
 from explorer.tasks.task import Examples, Task, entropy
 
 

@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from explorer.catalog import tasks
-from explorer.streams import stream
 from explorer.tasks.objectives import CrossEntropy
+from explorer.tasks.streams import stream
 from explorer.tasks.task import Examples, Task, entropy
 
 _TEACHER_WIDTH = 64

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from explorer.streams import stream
 from explorer.tasks.objectives import Objective
+from explorer.tasks.streams import stream
 
 Examples = tuple[np.ndarray, np.ndarray]
 
@@ -32,6 +32,10 @@ class Task(ABC):
     @abstractmethod
     def sample(self, rng: np.random.Generator, count: int) -> Examples:
         """Draw training examples."""
+
+    def sample_batches(self, rng: np.random.Generator, batches: int, size: int) -> Examples:
+        """Draw the examples of several steps, one batch after another."""
+        return self.sample(rng, batches * size)
 
     def held_out(self, seed: int, count: int) -> Examples:
         return self.sample(stream(seed, "evaluation"), count)

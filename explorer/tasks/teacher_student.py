@@ -6,8 +6,8 @@ from itertools import accumulate
 import numpy as np
 
 from explorer.catalog import tasks
-from explorer.streams import stream
 from explorer.tasks.objectives import SquaredError
+from explorer.tasks.streams import stream
 from explorer.tasks.task import Examples, Task
 
 

@@ -7,10 +7,8 @@ import psutil
 import torch
 
 from explorer.catalog import PROBES
-from explorer.catalog.own import OwnArchitecture, OwnOptimizer
-from explorer.custom.profile import profile
-from explorer.models import build_network
-from explorer.space import Curve, Errand
+from explorer.models import Purpose, build_network
+from explorer.space import Curve, ProbeRequest
 from explorer.tasks import build_task
 from explorer.training.feed import BLOCK
 
@@ -22,8 +20,8 @@ _SECONDS_PER_OUTPUT = 4e-9
 _SECONDS_PER_STEP_AND_LAYER = 0.3e-3
 # Probes and a user's code run in plain torch.
 _SECONDS_PER_REFERENCE_STEP = 4e-6
-_SECONDS_PER_KEPT_TENSOR = 12e-6
-_SECONDS_PER_OWN_UPDATE = 0.3e-3
+_SECONDS_PER_PLAIN_OPERATION = 12e-6
+_SECONDS_PER_TORCH_UPDATE = 0.3e-3
 # With the interpreter, torch and cached data, this keeps a CPU worker under 1.5 GB.
 CPU_PACK_BYTES = 400 << 20
 
@@ -56,32 +54,32 @@ class Cost:
 
 
 def estimate_cost(
-    curve: Curve, files: Mapping[str, bytes], errand: Errand | None = None, trials_per_seed: int = 1
+    curve: Curve,
+    files: Mapping[str, bytes],
+    request: ProbeRequest | None = None,
+    trials_per_seed: int = 1,
 ) -> Cost:
     curve = curve.resolved()
     training, layers = curve.training, curve.architecture.layers
     task = build_task(curve.task, curve.memory, 0, files)
-    pack_step, frozen = _SECONDS_PER_STEP_AND_LAYER * (layers + 1), 0
-    trial_step = _SECONDS_PER_OWN_UPDATE * isinstance(curve.optimizer, OwnOptimizer)
-    if isinstance(curve.architecture, OwnArchitecture):
-        own = profile(curve, files)
-        size, frozen, activations = own.size, own.frozen_size, own.activations
-        pack_step += own.kept_tensors * _SECONDS_PER_KEPT_TENSOR
-        if own.obstacle:
-            pack_step, trial_step = _SECONDS_PER_STEP_AND_LAYER, trial_step + pack_step
-    else:
-        network = build_network(curve.architecture, task)
-        size, activations = network.layout.size, network.activations(task.length)
+    network = build_network(task, Purpose(curve, files))
+    size = network.layout.size
+    activations, frozen, plain_operations, runs_alone = network.footprint(task.length)
+    pack_step = _SECONDS_PER_STEP_AND_LAYER * (layers + 1)
+    pack_step += plain_operations * _SECONDS_PER_PLAIN_OPERATION
+    trial_step = 0 if curve.optimizer.is_batched else _SECONDS_PER_TORCH_UPDATE
+    if runs_alone:
+        pack_step, trial_step = _SECONDS_PER_STEP_AND_LAYER, trial_step + pack_step
     tokens = training.batch_size * task.length
     # An evaluation runs forward only, which is a third of the work.
     evaluations = training.steps / training.eval_every + 1
     passes = training.steps + evaluations * curve.task.eval_size / training.batch_size / 3
     probing = 0.0
-    if errand is not None:
+    if request is not None:
         # At the start, the trials of a seed share one measurement.
         shares = {"start": 1 / trials_per_seed, "end": 1}
-        probing = sum(PROBES[name].cost_in_steps * shares[stage] for name, stage in errand.probes)
-        passes = passes * errand.needs_training + probing + 1
+        probing = sum(PROBES[name].cost_in_steps * shares[stage] for name, stage in request.probes)
+        passes = passes * request.needs_training + probing + 1
     probe_loops = probing * task.length * layers * _SECONDS_PER_REFERENCE_STEP
     per_token = _SECONDS_PER_WEIGHT_AND_TOKEN * size + _SECONDS_PER_ACTIVATION * activations
     per_token += _SECONDS_PER_OUTPUT * task.output_size * task.scored / task.length

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from explorer.optim import lr_factors
 from explorer.space import Curve
-from explorer.streams import stream
 from explorer.tasks import build_task
+from explorer.tasks.streams import stream
 from explorer.tasks.task import Examples
 
 # Steps drawn from one stream. It is part of what a seed means, so it never changes.
@@ -111,8 +111,8 @@ class Feed:
         )
 
     def _draw_block(self, index: int, seed: int) -> tuple[Tensor, ...]:
-        count = BLOCK * self._curve.training.batch_size
-        return _time_major(self.tasks[seed].sample(stream(seed, "batches", index), count), BLOCK)
+        rng, size = stream(seed, "batches", index), self._curve.training.batch_size
+        return _time_major(self.tasks[seed].sample_batches(rng, BLOCK, size), BLOCK)
 
     def _for_each_seed(self, part: Hashable, make: Callable[[int], tuple[Tensor, ...]]) -> Batch:
         key = self._curve.task, self._curve.memory, self._curve.training.batch_size, part

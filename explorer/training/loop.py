@@ -3,17 +3,15 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from types import MappingProxyType
 
 import numpy as np
 import torch
 
 from explorer.catalog import PROBES, Training
-from explorer.catalog.own import Own
 from explorer.errors import NotPackable
-from explorer.kernels import kernels_for
-from explorer.space import Errand, Trial
+from explorer.kernels import Kernels
+from explorer.space import ProbeRequest, Trial
 from explorer.training.feed import BLOCK
 from explorer.training.graph import ReplayedStep
 from explorer.training.pack import Pack
@@ -41,21 +39,18 @@ def train_and_keep(
 ) -> tuple[Record, Pack]:
     started = time.perf_counter()
     curve, place = trials[0].curve.resolved(), torch.device(device)
-    pack, errand, notes = (
-        Pack(trials, files, kernels_for(place, kernels), place),
-        trials[0].errand,
-        [],
-    )
-    fast_card = place.type == REPLAYING_DEVICE and kernels == "auto"
-    # A user's code may wait for the device, so a step with any in it is not recorded.
-    has_own_code = any(isinstance(it, Own) for it in curve.components)
-    uses_kernels = fast_card and not isinstance(curve.architecture, Own)
-    if uses_kernels and (fault := fault_in_fast_path(trials[0].curve, files, place)):
-        fast_card, pack.call = False, replace(pack.call, kernels=kernels_for(place, "reference"))
+    request, notes = trials[0].request, []
+    is_fast_gpu = place.type == REPLAYING_DEVICE and kernels == "auto"
+    needs_check = is_fast_gpu and curve.architecture.uses_kernels
+    if needs_check and (fault := fault_in_fast_path(trials[0].curve, files, place)):
+        is_fast_gpu = False
         notes.append(
             f"The CUDA path failed its check for {curve.architecture.name} ({fault}). "
             "The reference ran in its place, which is right but much slower."
         )
+    is_compiled = curve.architecture.uses_kernels and not notes
+    chosen = Kernels(place if is_compiled else None, kernels)
+    pack = Pack(trials, files, chosen, place)
     tasks = [pack.feed.tasks[trial.seed] for trial in trials]
     record = Record(
         baseline=np.array([task.baseline for task in tasks]),
@@ -68,16 +63,16 @@ def train_and_keep(
         parameters=pack.network.layout.size,
         hidden=pack.architecture.hidden,
         device=torch.cuda.get_device_name(place) if place.type == "cuda" else device,
-        kernels=pack.call.kernels.NAME,
         notes=notes,
     )
     with _denormals_flushed():
-        _probe(pack, errand, 0, np.arange(len(trials)), record)
-        if errand.needs_training:
-            replayed = fast_card and not has_own_code
+        _probe(pack, request, 0, np.arange(len(trials)), record)
+        if request.needs_training:
+            replayed = is_fast_gpu and all(it.is_recordable for it in curve.components)
             survivors = _run_steps(pack, curve.training, record, replayed=replayed)
-            _probe(pack, errand, curve.training.steps, survivors, record)
-    record.notes += pack.network.notes()
+            _probe(pack, request, curve.training.steps, survivors, record)
+    record.kernels = chosen.ran
+    record.notes += [*pack.network.notes(), *chosen.notes]
     record.seconds = time.perf_counter() - started
     return record, pack
 
@@ -109,8 +104,10 @@ def _run_steps(pack: Pack, training: Training, record: Record, replayed: bool) -
     return columns
 
 
-def _probe(pack: Pack, errand: Errand, step: int, columns: np.ndarray, record: Record) -> None:
-    for name, stage in errand.probes:
+def _probe(
+    pack: Pack, request: ProbeRequest, step: int, columns: np.ndarray, record: Record
+) -> None:
+    for name, stage in request.probes:
         if len(columns) and stage == ("end" if step else "start"):
             try:
                 record.add_readings(name, step, columns, run_probe(pack, PROBES[name], step))

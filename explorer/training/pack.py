@@ -8,17 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from explorer.catalog import own
 from explorer.custom.learner import TorchLearner
-from explorer.custom.module import ModuleNetwork
-from explorer.custom.packed_module import PackedModule
-from explorer.custom.profile import profile
 from explorer.errors import NotPackable
 from explorer.kernels import Kernels
-from explorer.models import Call, Network, build_network, sized
+from explorer.models import Call, Purpose, build_network, sized
 from explorer.models.layer import Weights
 from explorer.space import Trial
-from explorer.tasks import Task
 from explorer.training.feed import Batch, Feed
 from explorer.training.learner import Learner, MatrixLearner
 
@@ -42,7 +37,8 @@ class Pack:
         if len(feed.tasks) > 1 and not self.task.shares_objective:
             raise NotPackable("its task's loss may depend on the seed")
         self.architecture = sized(curve.architecture, self.task)
-        self.network = network = _network(trials, self.task, files, device)
+        purpose = Purpose(curve, files, device, trials[0].seed, len(trials))
+        self.network = network = build_network(self.task, purpose)
         self.call = Call(kernels, self.task.scored)
         places = {seed: place for place, seed in enumerate(feed.tasks)}
         self.seed_of = torch.tensor([places[trial.seed] for trial in trials], device=device)
@@ -52,7 +48,7 @@ class Pack:
         )
         self.learner: Learner = (
             TorchLearner(trials, network, parameters, frozen, files)
-            if network.holds_weights or isinstance(curve.optimizer, own.OwnOptimizer)
+            if network.holds_weights or not curve.optimizer.is_batched
             else MatrixLearner(trials, network, parameters, frozen)
         )
         for name, (size, rate) in network.dropouts.items():
@@ -128,15 +124,3 @@ class Pack:
             sample = self.feed.sample("statistics", STATISTICS_SEQUENCES)
             network(weights, self.examples(sample, self.seed_of[rows])[0], call)
         return weights, call
-
-
-def _network(
-    trials: Sequence[Trial], task: Task, files: Mapping[str, bytes], device: torch.device
-) -> Network:
-    curve = trials[0].curve.resolved()
-    if not isinstance(curve.architecture, own.OwnArchitecture):
-        return build_network(curve.architecture, task)
-    if len(trials) > 1 and (obstacle := profile(curve, files, device).obstacle):
-        raise NotPackable(obstacle)
-    kind = PackedModule if len(trials) > 1 else ModuleNetwork
-    return kind(curve.architecture, task, curve.memory, trials[0].seed, files, device)

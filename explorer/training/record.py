@@ -21,7 +21,7 @@ class Record:
     parameters: int
     hidden: int
     device: str
-    kernels: str
+    kernels: str = "reference"
     # By the number of steps taken: the held-out loss and accuracy.
     loss: dict[int, np.ndarray] = field(default_factory=dict)
     accuracy: dict[int, np.ndarray] = field(default_factory=dict)

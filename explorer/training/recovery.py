@@ -7,20 +7,15 @@ from typing import TypeVar
 
 import torch
 
-from explorer.errors import NotPackable
-from explorer.own.tracebacks import own_line
+from explorer.custom.tracebacks import own_line
+from explorer.errors import DeviceLost, NotPackable
 from explorer.space import Curve, Trial
 from explorer.training.cost import estimate_cost, free_bytes
 from explorer.training.loop import train_pack
 from explorer.training.record import Record
-from explorer.training.selfcheck import check_packing
 
 Item = TypeVar("Item")
 Outcome = tuple[Sequence[Trial], Record | str]
-
-
-class DeviceLost(RuntimeError):
-    """After some CUDA errors every later call in the process fails, so the process must end."""
 
 
 def train_or_explain(
@@ -30,7 +25,6 @@ def train_or_explain(
     parts, notes, too_many = [trials], [], None
     try:
         _check_fit(trials, files, device)
-        check_packing(trials, files, torch.device(device))
         outcome: Record | str = train_pack(trials, files, device, kernels)
     except NotPackable as error:
         if len(parts := grouped(trials, lambda trial: trial.seed)) == 1:

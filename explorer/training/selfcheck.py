@@ -1,6 +1,6 @@
 """A fast path is trusted only once a tiny training on it has matched the plain one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import cast
@@ -11,9 +11,8 @@ from torch import Tensor
 from explorer.catalog import Training
 from explorer.catalog.component import SettingError
 from explorer.catalog.optimizers import Sgd
-from explorer.catalog.own import Own
 from explorer.errors import NotPackable
-from explorer.kernels import kernels_for
+from explorer.kernels import Kernels
 from explorer.space import Curve, Trial
 from explorer.training.graph import ReplayedStep
 from explorer.training.learner import MatrixLearner
@@ -21,7 +20,6 @@ from explorer.training.pack import Pack
 
 # Far above float32's rounding over four steps, and far below any real mistake.
 TOLERANCE = 1e-2
-_PACKING_TOLERANCE = 1e-4
 # A share of the whole gradient.
 _NEGLIGIBLE = 1e-5
 _MEMORY = 13
@@ -29,28 +27,6 @@ _MEMORY = 13
 _GAINS = ("init_scale", "gamma_x", "gamma_h", "gamma_c")
 
 _faults: dict[tuple[Curve, torch.device], str | None] = {}
-_packs_well: set[tuple[Curve, torch.device]] = set()
-
-
-def check_packing(
-    trials: Sequence[Trial], files: Mapping[str, bytes], device: torch.device
-) -> None:
-    """Raise `NotPackable` if a user's optimizer makes much of a packed module's rounding errors.
-
-    One that takes eigenvectors of a nearly singular matrix does, and the user would then get
-    other numbers here than from their own loop.
-    """
-    curve = replace(trials[0].curve, training=Training(steps=6, batch_size=5), study=None)
-    is_own = isinstance(curve.architecture, Own) and isinstance(curve.optimizer, Own)
-    if is_own and len(trials) > 1 and (key := (curve, device)) not in _packs_well:
-
-        def losses(count: int) -> Tensor:
-            pack = Pack([Trial(curve, 0.01, 0)] * count, files, kernels_for(device), device)
-            return torch.stack([pack.step(batch)[0, 0] for batch in pack.feed.block(0)])
-
-        if not torch.allclose(losses(2), losses(1), _PACKING_TOLERANCE, 0, equal_nan=True):
-            raise NotPackable(f"with {curve.optimizer.name}, a pack's rounding changes its losses")
-        _packs_well.add(key)
 
 
 def fault_in_fast_path(
@@ -71,7 +47,7 @@ def _tiny(curve: Curve) -> Curve:
             curve.task.check_memory(_MEMORY)
             memory = _MEMORY
     tame = {name: 1.0 for name in _GAINS if name in curve.architecture.option_names()}
-    rule = Sgd if isinstance(curve.optimizer, Own) else type(curve.optimizer)
+    rule = type(curve.optimizer) if curve.optimizer.is_batched else Sgd
     return Curve(
         curve.task.model_copy(update={"eval_size": 5}),
         memory,
@@ -85,7 +61,7 @@ def find_fault(curve: Curve, files: Mapping[str, bytes], device: torch.device) -
     def train(curve: Curve, seeds: tuple[int, int], kernels: str, replayed: bool) -> list[Tensor]:
         """Return the losses, how far the weights moved, the held-out losses and the momenta."""
         trials = [Trial(curve, lr, seed) for lr, seed in zip((0.01, 0.003), seeds, strict=True)]
-        pack = Pack(trials, files, kernels_for(device, kernels), device)
+        pack = Pack(trials, files, Kernels(device, kernels), device)
         start = pack.learner.parameters.clone()
         step = ReplayedStep(pack.step) if replayed else pack.step
         figures = torch.stack([step(batch) for batch in pack.feed.block(0)])
@@ -95,7 +71,7 @@ def find_fault(curve: Curve, files: Mapping[str, bytes], device: torch.device) -
     # Adam would blow a rounding error in a tiny gradient up to a whole step, so kernels are
     # compared under SGD. The real optimizer is compared with and without the graph.
     plain = replace(curve, optimizer=Sgd(clip=1.0, momentum=0.9))
-    has_graph = not isinstance(curve.task, Own)
+    has_graph = curve.task.is_recordable
     try:
         for seeds in (0, 0), (0, 1):  # the trials of one seed share their inputs
             if _differ(train(plain, seeds, "auto", False), train(plain, seeds, "reference", False)):

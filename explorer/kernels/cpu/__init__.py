@@ -3,7 +3,6 @@
 from explorer.kernels.cpu.dense import dense
 from explorer.kernels.cpu.diagonal import diagonal
 from explorer.kernels.cpu.scan import scan
+from explorer.kernels.reference import widest_dense
 
-NAME = "cpu"
-
-__all__ = ["NAME", "dense", "diagonal", "scan"]
+__all__ = ["dense", "diagonal", "scan", "widest_dense"]

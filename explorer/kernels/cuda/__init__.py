@@ -4,10 +4,8 @@ No kernel uses atomics, tunes itself or waits for the host, so results repeat ex
 be captured in a CUDA graph. The first call with new sizes compiles, so make it before the capture.
 """
 
-from explorer.kernels.cuda.dense import dense
+from explorer.kernels.cuda.dense import dense, widest_dense
 from explorer.kernels.cuda.diagonal import diagonal
 from explorer.kernels.cuda.scan import scan
 
-NAME = "cuda"
-
-__all__ = ["NAME", "dense", "diagonal", "scan"]
+__all__ = ["dense", "diagonal", "scan", "widest_dense"]

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
-from explorer.kernels import Cell, reference
+from explorer.kernels import Cell
 from explorer.kernels.cuda import dense_loops
 from explorer.kernels.cuda.launching import FUSED_DEPTH, launch, shared_bytes, trial_stride
 from explorer.kernels.linear import linear
@@ -26,6 +26,10 @@ WIDEST = {Cell.LINEAR: 128, Cell.TANH: 128, Cell.GRU: 64, Cell.LSTM: 64}
 _TILES = {16: (16, 1), 32: (16, 2), 64: (32, 8), 128: (16, 8)}
 
 
+def widest_dense(cell: Cell, device: torch.device) -> int:
+    return WIDEST[cell] // (1 if shared_bytes(device) >= _SHARED_BYTES else 2)
+
+
 def dense(
     cell: Cell,
     inputs: Tensor,
@@ -37,11 +41,8 @@ def dense(
     mask: Tensor | None = None,
     gain: Tensor | None = None,
 ) -> Tensor:
-    """See `reference.dense`, which also runs layers of more units than fit on this GPU."""
+    """See `reference.dense`."""
     tensors = inputs, input_weight, state_weight, input_bias, state_bias
-    widest = WIDEST[cell] // (1 if shared_bytes(state_weight.device) >= _SHARED_BYTES else 2)
-    if state_weight.shape[2] > widest:
-        return reference.dense(cell, *tensors, keep, mask, gain)
     learning = any(tensor is not None and tensor.requires_grad for tensor in (*tensors, gain))
     saving = torch.is_grad_enabled() and learning
     return _Dense.apply(cell, min(keep, inputs.shape[1]), saving, mask, gain, *tensors)

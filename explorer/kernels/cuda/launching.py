@@ -40,7 +40,7 @@ def shared_bytes(device: torch.device) -> float:
     """The shared memory that one program may have. Triton's interpreter has no limit."""
     if device.type != "cuda":
         return math.inf
-    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    return torch.cuda.get_device_properties(device).shared_memory_per_block_optin  # type: ignore[attr-defined]
 
 
 def trial_stride(sequences: Tensor) -> int:

@@ -2,7 +2,7 @@
 
 import math
 
-from explorer.analysis.walking import BLOW_UP, NEAR_BEST
+from explorer.analysis.stats.basin import BLOW_UP, NEAR_BEST
 from explorer.reports import formats
 from explorer.reports.sections import Curve, Section
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import altair as alt
 
-from explorer.analysis.walking import BLOW_UP
+from explorer.analysis.stats.basin import BLOW_UP
 from explorer.reports import formats
 from explorer.reports.figures import axes, panels
 from explorer.reports.figures.bands import DIVERGED

@@ -23,7 +23,7 @@ def measure(subject: Subject) -> Iterator[Reading]:
             yield Reading("state", moment * (2 if layer.complex_state else 1), name)
     for name, values in network.layout.unpack(gradient).items():
         yield Reading("gradient", mean_square(values), name)
-        if name in network.layout.recurrent:
+        if network.layout.parameters[name].is_recurrent:
             yield Reading("state_sensitivity", _sensitivity(subject, name), name)
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from explorer.kernels import reference
+from explorer.kernels import Kernels
 from explorer.models import Call, Network
-from explorer.streams import stream
 from explorer.tasks.objectives import Objective
+from explorer.tasks.streams import stream
 
 
 class Reading(NamedTuple):
@@ -46,7 +46,7 @@ class Subject:
         """Return the outputs at every step, and the network's inner values, with no dropout."""
         trace: dict[str, Tensor] = {}
         weights = self.network.layout.unpack(parameters) | dict(self.frozen)
-        return self.network(weights, inputs, Call(reference, inputs.shape[1], trace=trace)), trace
+        return self.network(weights, inputs, Call(Kernels(), inputs.shape[1], trace=trace)), trace
 
     def loss(self, outputs: Tensor) -> Tensor:
         """The training objective, summed over trials, whose gradients do not mix."""

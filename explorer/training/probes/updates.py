@@ -26,7 +26,7 @@ def measure(subject: Subject) -> Iterator[Reading]:
 
     sizes = layout.norms(subject.parameters)
     relative = (layout.norms(next_step.update(gradient)) / sizes).where(sizes > 0, math.nan)
-    for name, values in zip(layout.shapes, relative.unbind(1), strict=True):
+    for name, values in zip(layout.parameters, relative.unbind(1), strict=True):
         yield Reading("relative_update", values, name)
-    is_matrix = sizes.new_tensor([len(shape) for shape in layout.shapes.values()]) > 1
+    is_matrix = sizes.new_tensor([it.is_matrix for it in layout.parameters.values()]).bool()
     yield Reading("trust", relative.where(is_matrix & (sizes > 0), 0.0).log1p().sum(1).expm1())

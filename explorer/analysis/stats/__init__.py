@@ -1,0 +1,1 @@
+"""Statistics on arrays: finding a basin, resampling seeds, and confidence intervals."""

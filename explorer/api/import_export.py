@@ -1,0 +1,231 @@
+"""Importing other tools' results, and exporting to Optuna."""
+
+import math
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from explorer import __version__
+from explorer.api.reading import Stores, check_output, read_tables, write_output
+from explorer.errors import InputError
+from explorer.imports.binning import USUAL_BINS, looks_random
+from explorer.imports.runs import Roles, read_runs
+from explorer.imports.sources import read_source
+from explorer.imports.table import Table
+from explorer.imports.trials import column_name, trial_rows
+from explorer.space.trial import digest
+from explorer.store import Manifest, Store, read_stores, stamped
+from explorer.text.words import counted
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportResult:
+    """What an import found. `trials` and the counts in `skipped` add up to the source's rows."""
+
+    store: str
+    trials: int
+    # Of those: the ones that diverged, and the ones that the store did not have yet.
+    diverged: int
+    added: int
+    curves: int
+    # Rows that are not results, by cause.
+    skipped: dict[str, int]
+    notes: list[str]
+
+
+def import_results(
+    source: str | Path,
+    *,
+    store: str | Path,
+    lr: str,
+    loss: str | None = None,
+    maximize: bool = False,
+    memory: str | None = None,
+    seed: str | None = None,
+    by: str | Sequence[str] = (),
+    best_over: str | Sequence[str] = (),
+    step: str | None = None,
+    initial_loss: float | str | None = None,
+    empty_diverged: bool = False,
+    name: str | None = None,
+    task: str | None = None,
+    bins: float | None = None,
+    study: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> ImportResult:
+    """Add another tool's results to a store. docs/importing.md has the rules.
+
+    Args:
+        source: a CSV, TSV, Parquet, JSON or JSON Lines file, a Ray Tune folder, or an Optuna
+            storage.
+        lr, loss, memory, seed: the columns that play these parts. Optuna needs no `loss`.
+        maximize: whether `loss` is a score.
+        by: columns that tell curves apart.
+        best_over: columns of which the best setting is taken at each lr.
+        step: a column by which each run's last row is kept.
+        initial_loss: the loss before training: a number, or a column.
+        empty_diverged: whether an empty loss stands for NaN, as pandas saves it.
+        name: imports of one name share their curves; by default the file's.
+        task: a column that holds the task, or a name for it; by default `name`.
+        bins: bins in a decade of lr, or 0 for none; by default 2 if the lrs look random.
+        study: which study of an Optuna storage.
+        decimal: "." or ",", for a file that leaves it open.
+        encoding: that of a text file, if not UTF-8.
+
+    Raises:
+        InputError: with nothing written.
+    """
+    if bins is not None and not 0 <= bins <= 1000:
+        raise InputError(
+            f"--bins is {bins:g}. Give the bins in a decade, up to 1,000, or 0 for none."
+        )
+    opened = Store(store)
+    _ = opened.manifests  # refuses a store of a newer format
+    table = read_source(source, lr, study, encoding, keep_short=step is not None)
+    if (loss := loss or next(iter(table.objectives), None)) is None:
+        raise InputError(f"Give --loss, from the columns: {', '.join(table.names)}.")
+    loss, memory = table.spelled(loss, "--loss"), memory and table.spelled(memory, "--memory")
+    maximize = maximize or table.objectives.get(loss, False)
+    name = name or table.title or Path(table.origin).resolve().stem
+    is_column = task and (table.find(task) or get_close_matches(task, table.names, cutoff=0.85))
+    task_column = [table.spelled(task, "--task")] if task and is_column else []
+    start = _as_number(initial_loss, table)
+    is_named = initial_loss is not None and start is None
+    roles = Roles(
+        lr, loss, memory, seed, step,
+        initial_loss=table.spelled(str(initial_loss), "--initial-loss") if is_named else None,
+        by=list(dict.fromkeys([*task_column, *_columns(by, table, "--by")])),
+        best_over=_columns(best_over, table, "--best-over"),
+    )  # fmt: skip
+    runs = read_runs(table, roles, decimal, empty_diverged)
+    frame = runs.frame if start is None else runs.frame.with_columns(initial_loss=start)
+    if bins is None:  # a file that has grown keeps its curves
+        earlier = (
+            it for it in reversed(opened.manifests) if (it.kind, it.name) == ("import", name)
+        )
+        bins = next((it.source["flags"]["bins"] for it in earlier), None)
+    if bins is None:
+        bins = USUAL_BINS if looks_random(frame["lr"].unique().to_numpy()) else 0
+    readings: dict[str, Any] = {
+        "task_metric": loss,
+        "task_metric_direction": "maximize" if maximize else "minimize",
+        "import_name": name,
+        "import_memory": memory,
+        "import_bins": float(bins) or None,
+        "import_best_over": ", ".join(sorted(roles.best_over)) or None,
+        "import_initial_loss": roles.initial_loss if start is None else str(start),
+    }
+    options = {key: value for key, value in readings.items() if value is not None}
+    rows = trial_rows(frame, roles, None if task_column else task or name, options)
+    new = read_stores([opened], lambda stores: _not_stored(rows, stores[0], name))
+
+    notes = runs.notes + _notes(roles, bins)
+    curve_ids = rows["curve_id"].unique().sort().to_list()
+    flags = vars(roles) | {"maximize": maximize, "initial_loss": initial_loss, "name": name}
+    flags |= {"empty_diverged": empty_diverged}
+    flags |= {"task": task, "bins": bins, "study": study, "decimal": decimal, "encoding": encoding}
+    manifest = Manifest(
+        sweep_id=digest([table.origin, curve_ids]),
+        name=name,
+        kind="import",
+        direction=options["task_metric_direction"],
+        written_at=datetime.now(UTC),
+        versions={"explorer": __version__},
+        source={"source": table.origin, "flags": flags, "skipped": runs.skipped, "notes": notes},
+        curve_ids=curve_ids,
+    )
+    if new.height:
+        opened.write_manifest(manifest)
+        opened.append([stamped({"trials": new}, manifest.sweep_id)])
+    return ImportResult(
+        store=opened.folder.name,
+        trials=rows.height,
+        diverged=rows.filter(status="diverged").height,
+        added=new.height,
+        curves=len(curve_ids),
+        skipped=dict(runs.skipped),
+        notes=notes,
+    )
+
+
+def export_optuna(store: Stores, url: str, *, where: str | None = None) -> pl.DataFrame:
+    """Write a study for each landscape, and return `study`, `trials` and `added`.
+
+    `url` is an Optuna storage such as sqlite:///studies.db, or just that file's path.
+    """
+    from explorer.imports.optuna_export import export_studies
+
+    trials = read_tables(
+        store, lambda it: it.trials.filter(pl.col("role") != "tune").collect(), where
+    )
+    if trials.is_empty():
+        raise InputError("There is no trial to export. Check --where, or run a sweep first.")
+    if url == "sqlite://":
+        raise InputError("That database would live in memory. Give sqlite:///studies.db.")
+    if "://" not in url or url.startswith("sqlite:///"):
+        file = check_output(url.removeprefix("sqlite:///"))
+        # A new database appears whole or not at all. One that exists may be open in Optuna, so it
+        # is changed in place, under SQLite's transactions.
+        if not file.exists() and "?" not in url:
+            with tempfile.TemporaryDirectory() as scratch:
+                studies = export_studies(trials, f"sqlite:///{scratch}/{file.name}")
+                if not file.exists():
+                    write_output(file, Path(scratch, file.name).read_bytes())
+                    return studies
+        file.parent.mkdir(parents=True, exist_ok=True)
+        url = f"sqlite:///{file}"
+    return export_studies(trials, url)
+
+
+def _columns(given: str | Sequence[str], table: Table, flag: str) -> list[str]:
+    """Commas separate names, unless a column has the whole text as its name."""
+    texts = [given] if isinstance(given, str) else given
+    names = (name for text in texts for name in ([text] if table.find(text) else text.split(",")))
+    return list(dict.fromkeys(table.spelled(name.strip(), flag) for name in names if name.strip()))
+
+
+def _as_number(value: float | str | None, table: Table) -> float | None:
+    if value is None or (isinstance(value, str) and table.find(value)):
+        return None
+    try:
+        return float(value) if math.isfinite(float(value)) else None
+    except ValueError:
+        return None  # so it is reported as a missing column
+
+
+def _not_stored(rows: pl.DataFrame, store: Store, name: str) -> pl.DataFrame:
+    stored = store.trials().filter(role="import").select("trial_id", stored="loss").collect()
+    same = pl.col("loss").is_close(pl.col("stored"), rel_tol=1e-6) | pl.col("loss").eq_missing(
+        pl.col("stored")
+    )
+    changed = rows.join(stored, on="trial_id").filter(~same.fill_null(False))
+    if changed.height:
+        raise InputError(
+            f"{store.folder.name} already has {counted(changed.height, 'run')} of {name!r} with "
+            f"the same settings and another loss, such as at lr {changed['lr'][0]:g}. Give another "
+            "--name to keep both, or use a new --store."
+        )
+    return rows.join(stored, on="trial_id", how="anti", maintain_order="left")
+
+
+def _notes(roles: Roles, bins: float) -> list[str]:
+    renamed = [
+        f"The column {name!r} is called {column_name(name)!r} here, since its own name is taken."
+        for name in (
+            *(it for it in roles.by if it not in ("task", "architecture", "optimizer")),
+            *roles.best_over,
+        )
+        if column_name(name) != name
+    ]
+    binned = (
+        f"The lrs are binned, {bins:g} to a decade: a point is the median of its runs, at the "
+        "geometric mean of their lrs. --bins changes that."
+    )
+    return renamed + [binned] * bool(bins)

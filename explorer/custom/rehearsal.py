@@ -1,0 +1,181 @@
+"""What a tiny batch shows of a user's module: whether it can be packed, and what it costs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from explorer.catalog import Training
+from explorer.custom.module import ModuleNetwork
+from explorer.custom.packed_module import PackedModule, check_structure
+from explorer.custom.state import watch
+from explorer.errors import NotPackable
+from explorer.kernels import Kernels
+from explorer.models import Call
+from explorer.models.network import Footprint, Purpose
+from explorer.models.parameters import flattened, shaped_like
+from explorer.space import Trial
+from explorer.tasks import build_task
+from explorer.training.pack import Pack
+
+_BATCH = 3
+_TOLERANCE = 1e-3
+# For the losses of a user's optimizer over a few steps.
+_TRAINING_TOLERANCE = 2e-5
+
+
+class ModuleProfile(NamedTuple):
+    # Why its trials must run one after another, if they must.
+    obstacle: str | None
+    footprint: Footprint
+
+
+_profiles: dict[object, ModuleProfile] = {}
+_tolerates_rounding: dict[object, bool] = {}
+
+
+def profile(purpose: Purpose) -> ModuleProfile:
+    curve = purpose.curve
+    if (key := (curve.task, curve.memory, curve.architecture, purpose.device)) not in _profiles:
+        _profiles[key] = Rehearsal(purpose).profile()
+    return _profiles[key]
+
+
+def check_packing(purpose: Purpose) -> None:
+    """Raise `NotPackable` unless the module trains in a pack as it does alone.
+
+    An optimizer that takes eigenvectors of a nearly singular matrix magnifies a pack's rounding
+    errors, and the user would then get other losses here than from their own loop.
+    """
+    if obstacle := profile(purpose).obstacle:
+        raise NotPackable(obstacle)
+    curve = replace(purpose.curve, training=Training(steps=16, batch_size=5), study=None)
+
+    def losses(count: int) -> Tensor:
+        pack = Pack([Trial(curve, 0.01, 0)] * count, purpose.files, Kernels(), purpose.device)
+        return torch.stack([pack.step(batch)[0, 0] for batch in pack.feed.block(0)])
+
+    if (key := (curve, purpose.device)) not in _tolerates_rounding:
+        _tolerates_rounding[key] = True  # for the pack of two, which comes through here itself
+        try:
+            _tolerates_rounding[key] = curve.optimizer.is_batched or torch.allclose(
+                losses(2), losses(1), _TRAINING_TOLERANCE, 0, equal_nan=True
+            )
+        except BaseException:
+            del _tolerates_rounding[key]
+            raise
+    if not _tolerates_rounding[key]:
+        raise NotPackable(f"with {curve.optimizer.name}, a pack's rounding changes its losses")
+
+
+class Rehearsal:
+    """Runs fresh copies of a module on weights a little off the initial ones, which may be zero."""
+
+    def __init__(self, purpose: Purpose) -> None:
+        curve, files, device, *_ = purpose
+        task = build_task(curve.task, curve.memory, 0, files)
+        self._arguments = task, Purpose(curve, files, device)
+        self._call, generator = Call(Kernels(), task.length), torch.Generator().manual_seed(0)
+        self._inputs = torch.rand(1, task.length, _BATCH, task.input_size, generator=generator)
+        self._inputs = self._inputs.to(device)
+
+    def profile(self) -> ModuleProfile:
+        network, sizes = self._alone(0), []
+        held = [*network.module.parameters(), *network.module.buffers()]
+        weights = {it.data_ptr() for it in held if not it.is_sparse}
+
+        def note(tensor: Tensor) -> Tensor:
+            sizes.append(0 if tensor.is_sparse or tensor.data_ptr() in weights else tensor.numel())
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            network({}, self._inputs, replace(self._call, training=True))
+        # A fused layer hides what it keeps. A gated cell of this size would keep this much.
+        least, tokens = 4 * math.isqrt(network.layout.size), _BATCH * self._inputs.shape[1]
+        obstacle, activations = self._obstacle(), max(sum(sizes) // tokens, least)
+        frozen = max(sum(it.numel() for it in held) - network.layout.size, 0)
+        return ModuleProfile(obstacle, Footprint(activations, frozen, len(sizes), bool(obstacle)))
+
+    def looks_ahead(self) -> bool:
+        """Whether changing later inputs changes an earlier output, in training or evaluation."""
+        half = self._inputs.shape[1] // 2
+        later, earlier = (slice(None), slice(half, None)), (slice(None), slice(half))
+        return half > 0 and any(self._leaks(later, earlier, mode) for mode in (True, False))
+
+    def mixes_sequences(self) -> bool:
+        """Whether, in evaluation, one sequence of a batch changes the others' outputs."""
+        every = slice(None)
+        return self._leaks((every, every, 1), (every, every, slice(None, None, 2)), False)
+
+    def _leaks(self, source: tuple, target: tuple, training: bool) -> bool:
+        changed = self._inputs.clone()
+        changed[source] = 1 - 2 * changed[source]
+        a, b = (self._output(self._alone(0), it, training) for it in (self._inputs, changed))
+        # An FFT spreads its rounding errors everywhere.
+        return bool((a - b)[target].abs().max() > 1e-4 * a.abs().max())
+
+    def _obstacle(self) -> str | None:
+        try:
+            check_structure(ModuleNetwork(*self._arguments).module)
+            packed = self._results_packed()
+            alone = [self._results_alone(row) for row in (0, 1)]
+        except NotPackable as error:
+            return str(error)
+        expected = [torch.cat(pair) for pair in zip(*alone, strict=True)]
+        return "under torch.func.vmap it gives other numbers" if _differ(packed, expected) else None
+
+    @cached_property
+    def _weights(self) -> Tensor:
+        initial = torch.from_numpy(ModuleNetwork(*self._arguments).initialize(0)[0]).float()
+        nudges = torch.randn(2, len(initial), generator=torch.Generator().manual_seed(0))
+        return (initial * (1 + 1e-3 * nudges) + 1e-2 * nudges * (initial == 0)).to(self._inputs)
+
+    def _alone(self, row: int) -> ModuleNetwork:
+        network = ModuleNetwork(*self._arguments)
+        weights = network.layout.unpack(self._weights[row : row + 1])
+        for name, parameter in network.trial_parameters(self._weights[row]).items():
+            parameter.detach().copy_(shaped_like(parameter, weights[name])[0])
+        return network
+
+    def _output(self, network: ModuleNetwork, inputs: Tensor, training: bool) -> Tensor:
+        if training:
+            return network({}, inputs, replace(self._call, training=True))
+        with torch.no_grad(), network.evaluating():
+            return network({}, inputs, self._call)
+
+    def _results_alone(self, row: int) -> list[Tensor]:
+        """Two outputs in training and one in evaluation, then the second one's gradient."""
+        network = self._alone(row)
+        parameters = list(network.trial_parameters(self._weights[row]).values())
+        has_changed = watch(parameters)
+        outputs = [self._output(network, self._inputs, True) for _ in range(2)]
+        if has_changed():
+            raise NotPackable("it changes a parameter in forward")
+        outputs[1].square().sum().backward()
+        gradients = [it.grad for it in parameters if it.grad is not None and not it.grad.is_sparse]
+        if len(gradients) < len(parameters):
+            raise NotPackable("a parameter gets a sparse gradient, or none")
+        return [*outputs, self._output(network, self._inputs, False), flattened(gradients)]
+
+    def _results_packed(self) -> list[Tensor]:
+        network, trained = PackedModule(*self._arguments), self._weights.clone().requires_grad_()
+        frozen = torch.from_numpy(network.initialize(0)[1]).to(self._inputs).repeat(2, 1)
+        weights = network.layout.unpack(trained) | network.frozen.unpack(frozen)
+        calls = [replace(self._call, training=mode) for mode in (True, True, False)]
+        outputs = [network(weights, self._inputs, call) for call in calls]
+        try:
+            return [*outputs, *torch.autograd.grad(outputs[1].square().sum(), trained)]
+        except RuntimeError as error:
+            raise NotPackable("its backward pass fails after torch.func.vmap") from error
+
+
+def _differ(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> bool:
+    for pair in zip(actual, expected, strict=True):
+        a, b = (it.detach().double().nan_to_num(0, 0, 0) for it in pair)
+        if (a - b).norm() > _TOLERANCE * b.norm():
+            return True
+    return False

@@ -1,0 +1,124 @@
+"""The driver's side of a sweep: who trains which pack, and what becomes of the rows."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from explorer.errors import ExplorerError
+from explorer.execution.progress import Tally
+from explorer.execution.rows import Rows, rows_of
+from explorer.planning.planner import Capacity, Planner
+from explorer.space import Trial
+from explorer.store.writer import Writer
+from explorer.training.recovery import by_curve, halves
+
+ATTEMPTS = 3
+# By default a pack has ten minutes and 20 times its estimate, and 4 times that when it is retried.
+_GRACE_SECONDS, _SLOWNESS, _PATIENCE = 600, 20, 4
+
+
+@dataclass(frozen=True)
+class _Assignment:
+    trials: Sequence[Trial]
+    attempt: int = 1
+    started: float = 0.0
+    limit: float = 0.0
+
+
+class Dispatcher:
+    """Knows nothing of Ray: workers are names, and their news arrives as method calls."""
+
+    def __init__(
+        self, planner: Planner, writer: Writer, tally: Tally, pack_timeout: float | None = None
+    ) -> None:
+        self._planner, self._writer, self._tally = planner, writer, tally
+        self._pack_timeout = pack_timeout
+        self._running: dict[str, _Assignment] = {}
+        self._retries: deque[_Assignment] = deque()
+        self._started: set[str] = set()
+        self._failed_starts = 0
+
+    @property
+    def finished(self) -> bool:
+        return not (self._running or self._retries or self._planner.has_work)
+
+    def demand(self, capacity: Capacity, most: int) -> int:
+        """How many workers could be busy now, up to `most`."""
+        waiting = sum(1 for _ in islice(self._planner.forecast(capacity), most))
+        return min(len(self._running) + len(self._retries) + waiting, most)
+
+    def assign(self, worker: str, capacity: Capacity) -> Sequence[Trial]:
+        """Return the worker's next pack, which is empty if there is nothing to do now."""
+        self._started.add(worker)
+        work = (
+            self._retries.popleft()
+            if self._retries
+            else _Assignment(self._planner.next_pack(capacity))
+        )
+        if work.trials:
+            usual = _GRACE_SECONDS + _SLOWNESS * self._planner.seconds_of(work.trials)
+            limit = self._pack_timeout or usual * _PATIENCE ** (work.attempt - 1)
+            self._running[worker] = replace(work, started=time.monotonic(), limit=limit)
+        return work.trials
+
+    def receive(self, worker: str, rows: list[Rows], notes: set[str]) -> None:
+        self._tally.show(notes)
+        self._failed_starts = 0
+        if finished := self._running.pop(worker, None):
+            self._tally.pace.add(
+                worker,
+                finished.trials[0].curve.architecture.name,
+                self._planner.seconds_of(finished.trials),
+                time.monotonic() - finished.started,
+                len(self._started),
+            )
+            self._finish(finished.trials, rows)
+
+    def lose(self, worker: str, cause: str) -> None:
+        """A worker died or hung. Its pack runs again in parts, to spare the trials not at fault."""
+        lost = self._running.pop(worker, None)
+        had_started = worker in self._started
+        self._started.discard(worker)
+        if lost is None:
+            self._failed_starts += not had_started
+            if self._failed_starts >= ATTEMPTS and not self._running:
+                raise ExplorerError(
+                    "Workers cannot start. Check that every node has this version of Explorer. "
+                    f"The last one said:\n{cause}"
+                )
+        elif len(curves := by_curve(lost.trials)) > 1:
+            for part in halves(curves):
+                self._retries.append(_Assignment([t for each in part for t in each], lost.attempt))
+        elif lost.attempt < ATTEMPTS:
+            self._retries.extend(
+                _Assignment(part, lost.attempt + 1) for part in halves(lost.trials)
+            )
+        else:
+            error = f"Its pack was lost {ATTEMPTS} times: {cause.strip().splitlines()[-1]}"
+            self._finish(lost.trials, [rows_of(lost.trials, error)])
+
+    def overdue(self) -> dict[str, str]:
+        """The workers whose packs have run past their time, each with the cause to record."""
+        self._writer.check()
+        now = time.monotonic()
+        return {
+            worker: "It timed out. Raise --pack-timeout if it was slow and not hung."
+            for worker, work in self._running.items()
+            if now - work.started > work.limit
+        }
+
+    def _finish(self, trials: Sequence[Trial], parts: list[Rows]) -> None:
+        for rows in parts:
+            self._writer.add(rows.tables)
+        self._planner.tell(trials, parts)
+        self._tally.total = self._planner.total
+        for rows in parts:
+            self._tally.add(rows.statuses, rows.error, self._planner.share_left)
+        if self._planner.is_hopeless:
+            error = self._tally.errors.most_common(1)[0][0]
+            raise ExplorerError(
+                f"Every trial so far has failed, so the sweep stopped early. The usual cause:\n"
+                f"{error}\nFix that, and run the same command again."
+            )

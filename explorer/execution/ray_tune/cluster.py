@@ -1,0 +1,101 @@
+"""How many workers a cluster has room for: now, and once its autoscaler has added nodes."""
+
+import logging
+from collections.abc import Mapping
+
+import ray
+
+from explorer.errors import InputError
+from explorer.execution.ray_tune.internals import autoscaler_config
+from explorer.execution.resources import Resources
+
+Offer = Mapping[str, float]
+
+# Where an autoscaler's limits are not known, so many workers are asked for beyond twice the room.
+_SPARE_WORKERS = 8
+_log = logging.getLogger("explorer")
+
+
+class Cluster:
+    """Settles the device, and refuses a request that no node, present or possible, can meet."""
+
+    def __init__(self, resources: Resources, can_grow: bool) -> None:
+        self._resources = resources
+        # The nodes that can still come, by type and count; None if anything might.
+        self._launchable = launchable_nodes() if can_grow else []
+        if resources.device != "auto":
+            self.device = resources.device
+        elif can_grow:
+            self.device = self._best_device()
+        else:
+            self.device = resources.choose_device(self._live_slots("cuda"))
+        needs = "a CPU core" + " and a GPU" * (self.device == "cuda")
+        if self._launchable is not None and not self.room()[0]:
+            raise InputError(
+                f"A worker needs {needs}, and this cluster has no such node and can launch none. "
+                "Add a node type that has them, or choose another --device."
+            )
+        if not self._live_slots(self.device):
+            _say_waiting(needs)
+
+    def room(self) -> tuple[int, int]:
+        """Return how many workers to cut packs for, and how many to ask Ray for."""
+        live, limit = self._live_slots(self.device), self._resources.workers
+        if self._launchable is None:
+            planned, asked = max(live, 1), limit or 2 * live + _SPARE_WORKERS
+        else:
+            slots = (self._resources.slots(self.device, o) * n for o, n in self._launchable)
+            planned = asked = max(live, sum(slots))
+        return min(planned, limit or planned), min(asked, limit or asked)
+
+    def _best_device(self) -> str:
+        """Return "cuda" if the cluster has GPUs or can launch them."""
+        if self._launchable is None and not self._live_slots("cpu"):
+            _wait_for_first_node(self._resources.gpus_per_worker)
+            if not self._live_slots("cuda"):
+                _log.warning(
+                    "The first node that came has no GPU, so the sweep trains on CPUs. If this "
+                    "cluster can launch GPUs, press Ctrl-C and run it again with --device cuda."
+                )
+        offers = [*_live_offers(), *(offer for offer, _ in self._launchable or ())]
+        return "cuda" if any(self._resources.slots("cuda", offer) for offer in offers) else "cpu"
+
+    def _live_slots(self, device: str) -> int:
+        return sum(self._resources.slots(device, offer) for offer in _live_offers())
+
+
+def launchable_nodes() -> list[tuple[Offer, int]] | None:
+    """Return each node type's resources and greatest count, or None if they are not known."""
+    config = autoscaler_config()
+    types = config.get("available_node_types", {})
+    if not types or not all(node.get("resources") for node in types.values()):
+        return None  # the launcher does not always know what its machines have
+    most, head = config.get("max_workers", 0), config["head_node_type"]
+    counts = {name: node.get("max_workers", most) for name, node in types.items()} | {head: 1}
+    return [(types[name]["resources"], count) for name, count in counts.items() if count]
+
+
+def _live_offers() -> list[Offer]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def _say_waiting(needs: str) -> None:
+    _log.warning(
+        f"No node has {needs} for a worker yet, so the sweep waits for one. An autoscaler takes "
+        "a few minutes; without one, add a node with `ray start`, or press Ctrl-C."
+    )
+
+
+def _wait_for_first_node(gpu_share: float) -> None:
+    """Ask for room with a GPU and for room without one, and wait until either is granted.
+
+    An autoscaler launches only what is asked for, and which of the two it can meet is not known.
+    """
+    _say_waiting("a CPU core")
+    needs: list[dict[str, float]] = [{"CPU": 1, "GPU": gpu_share}, {"CPU": 1}]
+    requests = [ray.util.placement_group([need]) for need in needs]
+    try:
+        ray.wait([request.ready() for request in requests])
+    finally:
+        for request in requests:
+            ray.util.remove_placement_group(request)

@@ -1,0 +1,115 @@
+"""The Ray that a sweep runs on: this process's, a cluster's, or one of its own."""
+
+import gc
+import os
+import secrets
+import signal
+import site
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import ray
+
+from explorer.errors import InputError
+from explorer.execution.ray_tune import internals
+from explorer.execution.ray_tune.address import check_reachable
+from explorer.execution.ray_tune.janitor import scratch_folder
+from explorer.execution.resources import local_cpus, local_gpus
+
+_OBJECT_STORE_BYTES = 1 << 30  # it holds the user's data files and rows in flight
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[Path]:
+    """Yield a scratch folder. A Ray that this process already has is used, and left running."""
+    with ExitStack() as stack:
+        scratch = stack.enter_context(scratch_folder())
+        if not ray.is_initialized():
+            if threading.current_thread() is threading.main_thread():
+                # A scheduler's SIGTERM should act as Ctrl-C does, even while Ray starts.
+                before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+                stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+            with _interrupts_held(), internals.unobtrusive_start():
+                if address is None:
+                    # A token for this run alone keeps the machine's other users out.
+                    stack.enter_context(internals.loopback_only(secrets.token_hex(32)))
+                stack.callback(ray.shutdown)
+                _join(address) if address else _start(scratch)
+            # Tune's resource manager calls Ray when it is freed, so it must go while Ray is up.
+            stack.callback(gc.collect)
+        yield scratch
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A half-started Ray crashes on the way out, so a first interrupt waits for it to start."""
+    held: list[int] = []
+
+    def hold(number: int, _: object) -> None:
+        held.append(number)
+        if held[1:]:
+            raise KeyboardInterrupt
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.SIGINT, signal.SIGTERM:
+                stack.callback(signal.signal, number, signal.signal(number, hold) or signal.SIG_DFL)
+        yield
+    if held:
+        raise KeyboardInterrupt
+
+
+def _start(scratch: Path) -> None:
+    """Start a Ray that talks to nothing beyond this machine.
+
+    A head asks the cloud metadata addresses where it runs, even with usage statistics off, unless
+    its home holds a cluster's configuration. So it gets a home of its own, with an empty one.
+    """
+    (home := scratch / "home").mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    settings = {
+        "HOME": str(home),
+        "EXPLORER_REAL_HOME": os.path.expanduser("~"),  # noqa: PTH111 (there may be no home)
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }
+    with internals.environment(settings):
+        internals.start_in(
+            scratch,
+            local_cpus(),
+            num_gpus=local_gpus(),
+            object_store_memory=_OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            logging_level="ERROR",
+            log_to_driver=False,
+        )
+
+
+def _join(address: str) -> None:
+    try:
+        address = internals.resolve_address(address)
+    except ConnectionError:
+        raise InputError(
+            "--address auto finds no Ray running on this machine. Start one with `ray start`, "
+            "give the head's HOST:PORT, or leave the address out."
+        ) from None
+    check_reachable(address)
+    try:
+        with internals.environment({"RAY_SCHEDULER_EVENTS": "0"}):
+            internals.check_token(address)
+            ray.init(address=address, logging_level="ERROR", log_to_driver=False)
+    except ray.exceptions.AuthenticationError:
+        raise InputError(
+            f"The cluster at {address} needs a token, and this machine has none or another. "
+            "Put the cluster's token in ~/.ray/auth_token, or in RAY_AUTH_TOKEN; "
+            "`ray get-auth-token` prints it on the head. If the cluster has no "
+            "authentication, set RAY_AUTH_MODE=disabled here too."
+        ) from None
+    except (ray.exceptions.RayError, ConnectionError, RuntimeError, ValueError) as error:
+        raise InputError(
+            f"Cannot join the cluster at {address}: {str(error).strip()}\nRun the sweep on one of "
+            "its machines, with the same versions of Python and Ray."
+        ) from None

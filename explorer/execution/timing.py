@@ -1,0 +1,73 @@
+"""How many packs a sweep will take, and how long, found by timing a few steps on this machine."""
+
+import itertools
+import logging
+import statistics
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from explorer.execution.resources import Resources, local_cpus, local_gpus
+from explorer.planning.missing import Work
+from explorer.planning.pending import Shape
+from explorer.planning.planner import Capacity, Planner
+from explorer.space import Trial
+from explorer.training.cost import estimate_cost, free_bytes, pack_budget
+from explorer.training.process import one_thread
+from explorer.training.recovery import train_or_explain
+
+SAMPLES = 3
+# Each sample is trained for about this long; one whose single step takes far longer is not timed.
+SAMPLE_SECONDS = 0.3
+
+
+def forecast(work: Work, resources: Resources) -> tuple[int, Capacity, float]:
+    """Return the number of packs, what they were cut for, and the seconds of training."""
+    gpus = local_gpus()
+    device = resources.choose_device(gpus)
+    workers = resources.limited(resources.slots(device, {"CPU": local_cpus(), "GPU": gpus}))
+    capacity = Capacity(workers, device, pack_budget(device, resources.gpus_per_worker))
+    packs = list(Planner(work).forecast(capacity))
+    largest, free = max(cost.on(device).bytes(1, 1) for _, cost, _ in packs), free_bytes(device)
+    if largest > free:
+        logging.getLogger("explorer").warning(
+            f"The largest trials need about {largest / 1e9:,.0f} GB each, and would fail here, "
+            f"where {free / 1e9:,.0f} GB is free. Lower memory, hidden or batch_size."
+        )
+    seconds = np.array([cost.seconds(size) for _, cost, size in packs])
+    # Packs at evenly spaced points of the work stand for the rest.
+    points = np.searchsorted(seconds.cumsum(), (np.arange(SAMPLES) + 0.5) / SAMPLES * seconds.sum())
+    with one_thread():
+        ratios = {
+            i: _slowness(packs[i][0], packs[i][2], work.space.files, device, resources.kernels)
+            for i in set(points)
+        }
+    modelled = max(seconds.sum() / workers, seconds.max())
+    return len(packs), capacity, float(modelled * statistics.mean(ratios[i] for i in points))
+
+
+def _slowness(
+    shape: Shape, size: int, files: Mapping[str, bytes], device: str, kernels: str
+) -> float:
+    """The measured time of some steps of a pack, over the cost model's time for them."""
+    curve = shape.curve
+    step_seconds = estimate_cost(curve, files).seconds(size) / curve.training.steps
+    if device == "cpu" and step_seconds > 5 * SAMPLE_SECONDS:
+        return 1.0
+    # The lowest lr, so that no trial is dropped early: the estimate is for a sweep with none.
+    seeds = [trial.seed for trial in itertools.islice(shape.trials(), size)]
+
+    def timed(steps: int) -> tuple[float, float]:
+        training = curve.training.model_copy(update={"steps": steps, "warmup": 0})
+        short = replace(curve, training=training)
+        outcomes = train_or_explain(
+            [Trial(short, 1e-30, seed) for seed in seeds], files, device, kernels
+        )
+        measured = sum(record.seconds for _, record in outcomes if not isinstance(record, str))
+        return measured, estimate_cost(short, files).seconds(size)
+
+    timed(1)  # loads or compiles the kernels
+    steps = int(np.clip(SAMPLE_SECONDS / step_seconds, 64 if device == "cuda" else 1, 200))
+    measured, modelled = timed(steps)
+    return measured / modelled or 1.0

@@ -1,0 +1,109 @@
+"""What each tensor of a model is, and where it lies in a trial's row of numbers."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """Optimizers, `init_scale` and probes learn about a tensor from this record alone."""
+
+    shape: tuple[int, ...]
+    # Whether `init_scale` multiplies it. Gains and time scales usually keep their values.
+    is_scaled: bool = False
+    # Whether it sets the recurrence's dynamics.
+    is_recurrent: bool = False
+    # If not, it is drawn with the others and then stays as it is.
+    is_trained: bool = True
+    # Whether weight decay applies. A recurrent tensor also needs the option `decay_recurrent`.
+    decays: bool = True
+    # The axes that grow with `hidden`. The network finds them, so a layer does not set this.
+    width_axes: tuple[int, ...] = ()
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether it acts as a matrix, or a stack of them, whose last axis is the fan-in.
+
+        A layer keeps any other tensor flat, even one that it later views as a grid.
+        """
+        return len(self.shape) > 1
+
+    @property
+    def role(self) -> Literal["input", "hidden", "readout", "vector"]:
+        """As in muP (Yang et al. 2022, arXiv:2203.03466): by which of its ends grow with width."""
+        if not self.is_matrix:
+            return "vector"
+        if len(self.shape) - 1 not in self.width_axes:
+            return "input"
+        return "hidden" if len(self.width_axes) > 1 else "readout"
+
+    def compared_with(self, wider: "Parameter") -> "Parameter":
+        """Fill in `width_axes`, given the same tensor of a wider model."""
+        pairs = enumerate(zip(self.shape, wider.shape, strict=True))
+        return replace(self, width_axes=tuple(axis for axis, (a, b) in pairs if a != b))
+
+
+def matrix(*shape: int, recurrent: bool = False) -> Parameter:
+    return Parameter(shape, is_scaled=True, is_recurrent=recurrent)
+
+
+def vector(size: int, recurrent: bool = False, scaled: bool = False) -> Parameter:
+    return Parameter((size,), is_scaled=scaled, is_recurrent=recurrent)
+
+
+class Layout:
+    """Where each named tensor lies in a row of numbers."""
+
+    def __init__(self, parameters: Mapping[str, Parameter]) -> None:
+        self.parameters = parameters
+        self.sizes = [math.prod(it.shape) for it in parameters.values()]
+        self.size = sum(self.sizes)
+
+    @classmethod
+    def of(cls, tensors: Mapping[str, Tensor]) -> "Layout":
+        return cls({name: Parameter(tuple(as_reals(it).shape)) for name, it in tensors.items()})
+
+    def pack(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        named = zip(self.parameters, self.sizes, strict=True)
+        return np.concatenate([np.empty(0), *(arrays[name].reshape(size) for name, size in named)])
+
+    def unpack(self, rows: Tensor) -> dict[str, Tensor]:
+        """Return views of each tensor, with the trial axis first."""
+        pieces = rows.split_with_sizes(self.sizes, 1) if self.sizes else ()
+        named = zip(self.parameters.items(), pieces, strict=True)
+        return {name: piece.view(-1, *it.shape) for (name, it), piece in named}
+
+    def norms(self, rows: Tensor) -> Tensor:
+        """The norm of each tensor, (trial, tensor). In float64, so that no square underflows."""
+        pieces = rows.double().split_with_sizes(self.sizes, 1)
+        return torch.stack([torch.linalg.vector_norm(piece, dim=1) for piece in pieces], 1)
+
+
+def as_reals(tensor: Tensor) -> Tensor:
+    """The shape that a `Layout` gives it, where a scalar or complex tensor is a vector.
+
+    It may be a copy. To write to the tensor, go the other way, by `shaped_like`.
+    """
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj()).reshape(-1)
+    return tensor if tensor.dim() else tensor[None]
+
+
+def shaped_like(original: Tensor, rows: Tensor) -> Tensor:
+    """Give each trial's reals the shape and type of a module's tensor. Float64 stays float64."""
+    if original.is_complex():
+        rows = torch.complex(*rows.reshape(len(rows), -1, 2).unbind(-1))
+    elif original.dtype != torch.float32:
+        rows = rows.to(original.dtype)
+    return rows.reshape(len(rows), *original.shape)
+
+
+def flattened(tensors: Iterable[Tensor]) -> Tensor:
+    """A copy of one trial's tensors as a row, (1, parameter)."""
+    return torch.cat([as_reals(tensor.detach()).flatten() for tensor in tensors])[None]

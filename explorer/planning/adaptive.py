@@ -1,0 +1,219 @@
+"""One curve's way through tuning and refinement.
+
+Each step depends only on the curve's own earlier results. So a course is never saved: it is played
+again from its start against the store, and stops where the store's results do.
+"""
+
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from explorer.analysis.copies import Copies
+from explorer.analysis.points import REFERENCES, counted_loss
+from explorer.analysis.stats.basin import taken, walk
+from explorer.analysis.stats.resampling import medians
+from explorer.planning.pending import Order
+from explorer.planning.refinement import next_lrs
+from explorer.space import Curve, ProbeRequest, SearchSpace
+
+Value = TypeVar("Value")
+Steps = Generator[Order, None, Value]
+
+RESULT = pl.struct("lr", "seed", counted_loss().alias("loss"), *REFERENCES)
+# Widths on one grid often tie. This many decades' worth of the loss's share of ℓ0 decides then.
+_TIE_BREAK = 1e-3
+# A tuned setting counts as the worst once one of its trials has failed this many times.
+FAILURES = 3
+# These errors say more about the machine than about the setting, so they wait for the next run.
+_OF_THE_MACHINE = re.compile(
+    r"pack was lost|MemoryError|out of memory|allocate memory|CUDA|cuDNN|OSError|ConnectionError"
+)
+
+
+class _Stalled(Exception):
+    """A trial failed. Going on without it would lead elsewhere than an undisturbed run."""
+
+
+@dataclass(frozen=True)
+class Past:
+    """What the store holds, by the id that each curve goes by."""
+
+    copies: Copies
+    # Each curve's `RESULT`s.
+    results: Mapping[str, pl.Series]
+    # How often each (lr, seed) of a tuning round has failed.
+    failures: Mapping[str, Mapping[tuple[float, int], int]]
+
+    def setting(self, curve: Curve) -> Mapping[str, Any] | None:
+        """The tuned values that its stored trials were run with."""
+        return next((it.setting for it in self.copies.pool_of(curve)), None)
+
+
+class Course:
+    """`targets` are those that the curve is shown under, where None is its task's own."""
+
+    def __init__(
+        self, curve: Curve, targets: Sequence[float | None], space: SearchSpace, past: Past
+    ) -> None:
+        # The curve to report. A tuned one has its values once its rounds are over.
+        self.curve, self.id = curve, past.copies.id_of(curve)
+        self.refined: list[float] = []
+        self.order: Order | None = None
+        # By their error, the failed trials that were ordered again.
+        self.retried: Counter[str] = Counter()
+        self.targets, self._space, self._past = targets, space, past
+        self._known: dict[tuple[float, int], Sequence[float]] = {}
+        self._failures: Counter[tuple[float, int]] = Counter()
+        # Those of the current order.
+        self._errors: Counter[str] = Counter()
+        self._awaited = 0
+        self._steps = self._run()
+        self._advance()
+
+    def take(self, rows: pl.DataFrame) -> Order | None:
+        """Note trials of the current order. With the last of them, return the next order."""
+        is_failed = pl.col("status") == "failed"
+        # The rows of a pack that failed have no column for a loss.
+        if (results := rows.filter(~is_failed)).height:
+            self._note(results.select(RESULT).to_series())
+        if (failed := rows.filter(is_failed)).height:
+            self._failures.update(failed.select("lr", "seed").iter_rows())
+            self._errors.update(failed["error"])
+        self._awaited -= rows.height
+        return None if self._awaited else self._advance()
+
+    def _advance(self) -> Order | None:
+        try:
+            self.order = next(self._steps)
+            self._awaited, self._errors = self.order.size, Counter()
+        except (StopIteration, _Stalled):
+            self.order, self._known = None, {}
+        return self.order
+
+    def _note(self, results: pl.Series) -> None:
+        self._known |= {(row[0], row[1]): row[2:] for row in results.struct.unnest().iter_rows()}
+
+    def _run(self) -> Steps[None]:
+        space = self._space
+        if self.curve.study:
+            self.curve = self.curve.tuned_to(
+                self._past.setting(self.curve) or (yield from self._tune())
+            )
+        self._begin(self.curve)
+        yield from self._need(self.curve, space.lrs, space.seeds, ProbeRequest(space.probes))
+        for target in self.targets:
+            yield from self._refine(target)
+
+    def _refine(self, target: float | None) -> Steps[None]:
+        space, lrs = self._space, list(self._space.lrs)
+        if space.refine is None:
+            return
+        for number in itertools.count(1):
+            room = space.refine.most_lrs(len(space.lrs), len(space.seeds)) - len(lrs)
+            found = self._medians(lrs, space.seeds, target)
+            more = next_lrs(np.array(lrs), *found, space.refine)[:room]
+            if not more:
+                return
+            self.refined += [lr for lr in more if lr not in self.refined]
+            yield from self._need(self.curve, more, space.seeds, ProbeRequest(space.probes), number)
+            lrs = sorted(lrs + more)
+
+    def _tune(self) -> Steps[Mapping[str, Any]]:
+        from explorer.planning.proposals import propose  # Optuna takes a second to import
+
+        study, study_id = self.curve.study, self._past.copies.study_id_of(self.curve)
+        assert study and study_id
+        rounds = [self.curve.in_round(number) for number in range(1, study.rounds + 1)]
+        # Until some setting has worked, the fault may lie elsewhere, and may since have been fixed.
+        size, results = len(study.lrs) * len(study.seeds), self._past.results
+        has_worked = any(len(results.get(self._past.copies.id_of(it), ())) == size for it in rounds)
+        tried: list[tuple[Mapping[str, Any], float]] = []
+        whole = []
+        for curve in rounds:
+            setting = self._past.setting(curve) or propose(study, study_id, tried)
+            self._begin(curve)
+            if (yield from self._try(curve.tuned_to(setting), trust_failures=has_worked)):
+                found = self._medians(study.lrs, study.seeds, self.targets[0])
+                tried.append((setting, _cost(study.objective, np.array(study.lrs), *found)))
+                whole.append(tried[-1])
+            else:
+                tried.append((setting, math.inf))
+        if not whole:
+            raise _Stalled
+        return min(whole, key=lambda it: it[1])[0]
+
+    def _try(self, curve: Curve, trust_failures: bool) -> Steps[bool]:
+        """Run a round until it has every result. Return False if it keeps failing."""
+        assert curve.study
+
+        def keeps_failing() -> bool:
+            return any(n >= FAILURES and it not in self._known for it, n in self._failures.items())
+
+        if trust_failures and keeps_failing():
+            return False
+        while True:
+            try:
+                yield from self._need(curve, curve.study.lrs, curve.study.seeds, ProbeRequest())
+            except _Stalled:
+                if keeps_failing():
+                    return False
+                if any(map(_OF_THE_MACHINE.search, self._errors)):
+                    raise
+                self.retried += self._errors
+            else:
+                return True
+
+    def _begin(self, curve: Curve) -> None:
+        key = self._past.copies.id_of(curve)
+        self._known, self._failures = {}, Counter(self._past.failures.get(key))
+        if key in self._past.results:
+            self._note(self._past.results[key])
+
+    def _need(
+        self,
+        curve: Curve,
+        lrs: Sequence[float],
+        seeds: Sequence[int],
+        request: ProbeRequest,
+        number: int | None = None,
+    ) -> Steps[None]:
+        def held() -> list[tuple[float, int]]:
+            pairs = itertools.product(lrs, seeds) if self._known else ()
+            return [pair for pair in pairs if pair in self._known]
+
+        if len(pairs := held()) < len(lrs) * len(seeds):
+            listed = (
+                pl.DataFrame(pairs, ["lr", "seed"], orient="row").to_struct() if pairs else None
+            )
+            yield Order(curve, tuple(lrs), seeds, request, listed, number)
+            if len(held()) < len(lrs) * len(seeds):
+                raise _Stalled
+
+    def _medians(
+        self, lrs: Sequence[float], seeds: Sequence[int], target: float | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """ℓ at each lr, and the three reference losses."""
+        values = np.array([[self._known[lr, seed] for seed in seeds] for lr in lrs], float)
+        middle = medians(values.swapaxes(1, 2), np.ones((1, len(seeds)), int))[0]
+        if target is not None:
+            middle[:, -1] = target
+        return middle[:, 0], middle[0, 1:]
+
+
+def _cost(objective: str, lrs: np.ndarray, loss: np.ndarray, references: np.ndarray) -> float:
+    """What Optuna minimises. A round that only diverged costs its initial loss."""
+    found, initial = walk(loss, *references), references[0]
+    best = min(float(found.best), initial)
+    if objective == "best_loss":
+        return best
+    low = taken(lrs, found.below) * taken(lrs, found.below + 1)
+    high = taken(lrs, found.above - 1) * taken(lrs, found.above)
+    width = round(math.log10(high / low) / 2, 6) if found.has_basin else 0.0
+    return _TIE_BREAK * (best / abs(initial) if 0 < abs(initial) < math.inf else 1.0) - width

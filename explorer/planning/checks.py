@@ -1,0 +1,44 @@
+"""The checks before a sweep that need its components to be built, and so import torch."""
+
+from collections.abc import Mapping, Sequence
+
+from explorer.catalog.tasks import Arrays
+from explorer.errors import InputError
+from explorer.planning.pending import Shape
+from explorer.space import Curve, SearchSpace
+
+
+def check_components(shapes: Sequence[Shape], space: SearchSpace) -> list[str]:
+    """Raise `InputError` for trials that cannot run, and return notes on those that can."""
+    wanted = (order.curve for shape in shapes for order in shape.orders)
+    untried = [it for it in wanted if any(part.needs_preflight for part in it.components)]
+    notes = _try_out(untried, space) if untried else []
+    for curve in (shape.curve for shape in shapes):
+        if curve.architecture.parameters is not None or isinstance(curve.task, Arrays):
+            _check_built(curve, space.files)
+    return notes
+
+
+def _check_built(curve: Curve, files: Mapping[str, bytes]) -> None:
+    from explorer.tasks import build_task
+    from explorer.training.cost import estimate_cost
+
+    estimate_cost(curve, files)  # refuses a number of parameters that cannot be met
+    if isinstance(task := curve.task, Arrays) and not build_task(task, 0, 0, files).baseline:
+        raise InputError(
+            f"{task.path}: The sequences that would be scored are all of one class. Raise "
+            "held_out or eval_size, or add sequences of the rarer classes."
+        )
+
+
+def _try_out(curves: list[Curve], space: SearchSpace) -> list[str]:
+    """Refuse users' code that fails, unless a tuned setting is to blame: that is a bad round."""
+    from explorer.custom.preflight import try_out
+
+    try:
+        return try_out(curves, space.files)
+    except InputError:
+        if not any(curve.round for curve in curves):
+            raise
+    declared = {curve.study_id: curve for curve, *_ in space.distinct_curves}
+    return try_out([declared[it.study_id] if it.round else it for it in curves], space.files)

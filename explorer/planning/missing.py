@@ -1,0 +1,144 @@
+"""The work that a store lacks. A trial that failed counts as missing, so it is tried again."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from explorer.analysis.copies import Copies
+from explorer.catalog import PROBES
+from explorer.planning.adaptive import RESULT, Course, Past
+from explorer.planning.pending import Order, Shape, shapes_of
+from explorer.space import Curve, ProbeRequest, SearchSpace
+from explorer.store import Manifest, Store
+
+_TRIAL = ("curve_id", "lr", "seed")
+
+
+@dataclass(frozen=True)
+class Work:
+    space: SearchSpace
+    # What can be trained now.
+    shapes: list[Shape]
+    # The curves that are tuned or refined, which ask for more as their results come in.
+    courses: list[Course]
+    # How many of the manifest's planned trials have a result.
+    stored: int
+    # The sweep's manifest, in which a curve that is stored under another id goes by that one.
+    adopted: Manifest
+    # What to tell the user about the stored trials that are used.
+    notes: list[str]
+
+    @property
+    def manifest(self) -> Manifest:
+        """With the lrs that refinement has added so far."""
+        refined = {it.id: sorted(it.refined) for it in self.courses if it.refined}
+        return self.adopted.model_copy(update={"refined": refined})
+
+
+def missing_work(space: SearchSpace, manifest: Manifest, store: Store) -> Work:
+    copies = Copies(store.curves())
+    manifest = copies.adopted(manifest, space)
+    rows = copies.rows_for(manifest, store.trials()).filter(pl.col("status") != "failed")
+    results = copies.counted_once(rows)
+    planned = results.filter(manifest.in_grid() | manifest.in_rounds())
+    done = planned.group_by("curve_id").agg(rows=pl.struct("lr", "seed")).collect()
+    is_whole = pl.col("rows").list.len() == len(space.lrs) * len(space.seeds)
+    finished = set(done.filter(is_whole)["curve_id"])
+    begun = dict(zip(*done.filter(~is_whole), strict=True))
+    past = Past(
+        copies,
+        _stored_results(results, manifest) if space.refine or space.tune else {},
+        _failures(copies.rows_for(manifest, store.scan("trials"))) if space.tune else {},
+    )
+
+    orders, courses, curves = [], [], {}
+    for curve, *_ in space.distinct_curves:
+        key = copies.id_of(curve)
+        if space.refine or curve.study:
+            targets = [target for target, _ in manifest.targets_of(key)]
+            courses.append(course := Course(curve, targets, space, past))
+            orders += [course.order] if course.order else []
+            curve = course.curve
+        elif key not in finished:
+            orders.append(
+                Order(curve, space.lrs, space.seeds, ProbeRequest(space.probes), begun.get(key))
+            )
+        curves[key] = curve
+    notes = _other_histories(curves, copies)
+    work = Work(space, [], courses, int(done["rows"].list.len().sum()), manifest, notes)
+    if space.probes:
+        reported = work.manifest.reported()
+        orders += _unprobed(results.filter(reported), rows, space, store, curves)
+    work.shapes.extend(shapes_of(orders))
+    return work
+
+
+def _stored_results(results: pl.LazyFrame, manifest: Manifest) -> dict[str, pl.Series]:
+    own = results.filter(pl.col("curve_id").is_in(manifest.curve_ids) | manifest.in_rounds())
+    return dict(zip(*own.group_by("curve_id").agg(rows=RESULT).collect(), strict=True))
+
+
+def _failures(rows: pl.LazyFrame) -> dict[str, dict[tuple[float, int], int]]:
+    """How often each trial of a tuning round has failed. Two files may hold the same row."""
+    failed = rows.filter(role="tune", status="failed")
+    counts = failed.group_by(_TRIAL).agg(pl.col("written_at").n_unique()).collect()
+    found: dict[str, dict[tuple[float, int], int]] = defaultdict(dict)
+    for curve_id, lr, seed, count in counts.iter_rows():
+        found[curve_id][lr, seed] = count
+    return dict(found)
+
+
+def _other_histories(curves: dict[str, Curve], copies: Copies) -> list[str]:
+    kept: set[tuple[str, int]] = set()
+    for key, curve in curves.items():
+        for name in ("eval_every", "log_every"):
+            values = {it.options[f"training_{name}"] for it in copies.pools.get(key, ())}
+            kept |= {(name, value) for value in values - {curve.training.option(name)}}
+    if not kept:
+        return []
+    return [
+        "Stored trials keep the history that they were recorded with "
+        f"({', '.join(f'{name} {value}' for name, value in sorted(kept))}), since another would "
+        "not change their results. To record it anew, use another store."
+    ]
+
+
+def _unprobed(
+    results: pl.LazyFrame,
+    with_copies: pl.LazyFrame,
+    space: SearchSpace,
+    store: Store,
+    curves: dict[str, Curve],
+) -> Iterator[Order]:
+    """The stored trials that lack a probe. One that diverged has no end to measure."""
+    wanted = pl.LazyFrame(
+        [
+            (index, name, PROBES[name].revision, stage == "end")
+            for index, (name, stage) in enumerate(space.probes)
+        ],
+        {"index": pl.Int64, "probe": pl.String, "revision": pl.Int32, "at_end": pl.Boolean},
+        orient="row",
+    )
+    measured = (
+        store.scan("probes")
+        .select("trial_id", "probe", "revision", at_end=pl.col("step") > 0)
+        .unique()
+        .join(with_copies.select("trial_id", *_TRIAL), on="trial_id")
+    )
+    lacking = (
+        results.select(*_TRIAL, "stored_id", "status")
+        .join(wanted, how="cross")
+        .filter((pl.col("status") == "completed") | ~pl.col("at_end"))
+        .join(measured, on=[*_TRIAL, "probe", "revision", "at_end"], how="anti")
+        .group_by(*_TRIAL, "stored_id")
+        .agg(pl.col("index").sort())
+        .group_by("curve_id", "stored_id", "index")
+        .agg(rows=pl.struct("lr", "seed"))
+        .collect()
+    )
+    for curve_id, stored_id, indices, rows in zip(*lacking.sort("stored_id"), strict=True):
+        request = ProbeRequest(tuple(space.probes[i] for i in indices), stored=True)
+        lrs = tuple(rows.struct.field("lr").unique().sort())
+        yield Order(replace(curves[curve_id], stored_as=stored_id), lrs, space.seeds, request, rows)

@@ -1,0 +1,185 @@
+"""Cutting the missing trials into packs, one at a time, as workers ask for them."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from explorer.execution.rows import Rows
+from explorer.planning.missing import Work
+from explorer.planning.pending import Shape, shape_key, shapes_of
+from explorer.space import Trial
+from explorer.training.cost import Cost, estimate_cost
+
+# On a CPU core. A longer pack is no faster, and more is lost with it if its worker dies.
+LONGEST_PACK_SECONDS = 20.0
+# A pack holds enough trials that its steps' fixed cost is at most this share of their work.
+OVERHEAD = 0.1
+LARGEST_PACK = 4096
+# On a card, by the same estimate for one core. A spot machine must live to deliver its pack.
+LONGEST_CARD_PACK_SECONDS = 1000.0
+# A sweep is given up only after this many failed packs, at least one of each shape.
+HOPELESS_PACKS = 3
+# Nor while a study is in its first rounds, since a later setting may work.
+HOPELESS_ROUNDS = 10
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """Who is asking for a pack."""
+
+    workers: int
+    device: str
+    pack_bytes: int
+
+
+@dataclass(eq=False)
+class _Queue:
+    shape: Shape
+    cost: Cost
+    trials_per_seed: int
+    left: int = 0
+    waiting: deque[Iterator[Trial]] = field(default_factory=deque)
+    has_failed: bool = False
+    # Lowered when a pack of this shape runs out of memory.
+    most_trials: int = LARGEST_PACK
+
+    def take(self, count: int) -> list[Trial]:
+        self.left -= count
+        taken: list[Trial] = []
+        while True:
+            taken += itertools.islice(self.waiting[0], count - len(taken))
+            if len(taken) == count:
+                return taken
+            self.waiting.popleft()
+
+
+class Planner:
+    """Slow trials go first, and packs shrink towards the end, so that workers finish together."""
+
+    def __init__(self, work: Work) -> None:
+        self._files = work.space.files
+        self._queue_of: dict[Hashable, _Queue] = {}
+        self._queues: deque[_Queue] = deque()
+        self._seconds = self._seconds_left = self._seconds_done = 0.0
+        # Trials handed out or waiting, which grow in number as the courses go on.
+        self.total = 0
+        self._add(work.shapes)
+        self._course_of = {it.order.curve.id: it for it in work.courses if it.order}
+        # Counted only while nothing has succeeded.
+        self._failed_packs: int | None = None if work.stored else 0
+        self._untried = {order.curve.optimizer for shape in work.shapes for order in shape.orders}
+
+    def _add(self, shapes: Sequence[Shape]) -> None:
+        for shape in shapes:
+            key, size = shape_key(shape.curve, shape.request), shape.size
+            if key not in self._queue_of:
+                per_seed = -(-size // len(shape.orders[0].seeds))
+                cost = estimate_cost(shape.curve, self._files, shape.request, per_seed)
+                self._queue_of[key] = _Queue(shape, cost, per_seed)
+            queue = self._queue_of[key]
+            if not queue.left:
+                self._queues.append(queue)
+            queue.waiting.append(shape.trials())
+            queue.left, self.total = queue.left + size, self.total + size
+            self._seconds += size * queue.cost.trial_seconds
+            self._seconds_left += size * queue.cost.trial_seconds
+        self._queues = deque(
+            sorted(self._queues, key=lambda queue: (queue.has_failed, -queue.cost.trial_seconds))
+        )
+
+    @property
+    def share_left(self) -> float:
+        """The share of the work, by its estimated time, whose results have not come back."""
+        return max(1 - self._seconds_done / self._seconds, 0.0)
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether work is left, though every shape and optimizer has failed and none succeeded."""
+        enough = (self._failed_packs or 0) >= HOPELESS_PACKS and not self._untried
+        if not (enough and self.has_work and all(queue.has_failed for queue in self._queues)):
+            return False
+        rounds = (it.order.curve.round for it in self._course_of.values() if it.order)
+        return not any(number and number <= HOPELESS_ROUNDS for number in rounds)
+
+    def seconds_of(self, pack: Sequence[Trial]) -> float:
+        """The estimated time on one core."""
+        return self._queue_of[shape_key(pack[0].curve, pack[0].request)].cost.seconds(len(pack))
+
+    def tell(self, pack: Sequence[Trial], parts: Sequence[Rows]) -> None:
+        """Take note of a finished pack."""
+        queue = self._queue_of[shape_key(pack[0].curve, pack[0].request)]
+        for too_many in filter(None, (rows.too_many for rows in parts)):
+            queue.most_trials = min(queue.most_trials, too_many // 2)
+        if self._course_of:
+            self._follow_courses(parts)
+        self._seconds_done += len(pack) * queue.cost.trial_seconds
+        if self._failed_packs is None or any(rows.error is None for rows in parts):
+            self._failed_packs = None
+            return
+        self._untried -= {trial.curve.optimizer for trial in pack}
+        # The other shapes go first, to find out soon whether anything works.
+        self._failed_packs, queue.has_failed = self._failed_packs + 1, True
+        if queue in self._queues:
+            self._queues.remove(queue)
+            self._queues.append(queue)
+
+    def _follow_courses(self, parts: Sequence[Rows]) -> None:
+        orders = []
+        for rows in (part.tables["trials"] for part in parts if "trials" in part.tables):
+            for (curve_id,), own in rows.group_by("curve_id", maintain_order=True):
+                if (course := self._course_of.get(curve_id)) and (order := course.take(own)):
+                    self._course_of[order.curve.id] = course
+                    orders.append(order)
+        if orders:
+            self._add(shapes_of(orders))
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._queues)
+
+    def next_pack(self, capacity: Capacity) -> list[Trial]:
+        """Return the next trials to train together; none once all are handed out."""
+        if not self._queues:
+            return []
+        queue = self._queues[0]
+        size = _pack_size(queue, queue.left, self._seconds_left, capacity)
+        pack = queue.take(size)
+        self._seconds_left -= size * queue.cost.trial_seconds
+        if not queue.left:
+            self._queues.popleft()
+        return pack
+
+    def forecast(self, capacity: Capacity) -> Iterator[tuple[Shape, Cost, int]]:
+        """Yield the size of each pack that `next_pack` would cut, without building its trials."""
+        seconds_left = self._seconds_left
+        for queue in self._queues:
+            left = queue.left
+            while left:
+                size = _pack_size(queue, left, seconds_left, capacity)
+                left, seconds_left = left - size, seconds_left - size * queue.cost.trial_seconds
+                yield queue.shape, queue.cost, size
+
+
+def _pack_size(queue: _Queue, left: int, seconds_left: float, capacity: Capacity) -> int:
+    cost = queue.cost
+    # One worker's fair share of all that is left, in trials of this shape.
+    share = max(seconds_left / cost.trial_seconds, left) / capacity.workers
+    if capacity.device == "cuda":
+        # A card takes hardly longer for many trials than for a few.
+        wanted = max(min(share, LONGEST_CARD_PACK_SECONDS / cost.trial_seconds), 256)
+    else:
+        efficient = cost.pack_seconds / (OVERHEAD * cost.trial_seconds)
+        brief = LONGEST_PACK_SECONDS / cost.trial_seconds
+        # Below a few times the fixed cost, splitting the last packs would gain nothing.
+        worthwhile = max(share, OVERHEAD * efficient)
+        wanted = min(max(efficient / 2, min(efficient, brief, share / 2)), worthwhile)
+    fitting = cost.on(capacity.device).trials_within(capacity.pack_bytes, queue.trials_per_seed)
+    most = min(fitting, queue.most_trials)
+    # Each pack that holds some of a seed would repeat that seed's probes at the start.
+    is_shared = any(stage == "start" for _, stage in queue.shape.request.probes)
+    unit = queue.trials_per_seed if is_shared and queue.trials_per_seed <= most else 1
+    size, units = min(math.ceil(wanted / unit), most // unit), math.ceil(left / unit)
+    even = math.ceil(units / math.ceil(units / size))  # with no small pack at the end
+    return min(even * unit, left)

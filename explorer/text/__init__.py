@@ -1,0 +1,1 @@
+"""Text for people: counts and durations, URIs without their credentials, and safe CSV."""

@@ -1,0 +1,259 @@
+"""Whole sweeps on a real Ray that the command starts and stops itself."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+from contextlib import suppress
+from ipaddress import ip_address
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+import yaml
+
+import explorer
+from explorer.execution.ray_tune.janitor import scratch_folder
+from tests.support.building import train
+from tests.support.commands import (
+    descendants,
+    finish,
+    forbidding,
+    is_running,
+    python,
+    run,
+    scratch_of,
+    start,
+    training_among,
+    wait_for,
+)
+from tests.support.sweeps import run_locally
+
+SPACE = {
+    "name": "small",
+    "task": "teacher_student",
+    "memory": [2, 8],
+    "lr": [1e-4, 1e-2, 1e-1, 1e6],
+    "architecture": [{"name": "complex_diagonal", "hidden": 8}, {"name": "gru", "hidden": 8}],
+    "optimizer": "sgd",
+    "seeds": 2,
+    "training": {"steps": 105},
+}
+# Every Python process of the sweep notes, and refuses, any use of an address beyond loopback.
+WATCHER = """
+import os, sys
+
+def watch(event, arguments):
+    if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    elif event == "socket.getaddrinfo":
+        host = arguments[0]
+    else:
+        return
+    if host not in (None, "127.0.0.1", "::1", "localhost", os.uname().nodename):
+        with open(os.environ["REQUESTS_FILE"], "a") as log:
+            print(host, file=log)
+        raise OSError("refused by the test")
+
+sys.addaudithook(watch)
+"""
+
+
+def write_space(folder, **changes):
+    (folder / "space.yaml").write_text(yaml.safe_dump(SPACE | changes))
+
+
+def trials(folder):
+    return explorer.query(folder / "runs/small", "SELECT * FROM trials ORDER BY trial_id")
+
+
+def workers_of(process):
+    return training_among(descendants(process))
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    folder, home, spy = (tmp_path_factory.mktemp(name) for name in ("sweep", "home", "spy"))
+    write_space(folder)
+    (spy / "sitecustomize.py").write_text(WATCHER)
+    environment = {"PYTHONPATH": str(spy), "REQUESTS_FILE": str(spy / "log"), "HOME": str(home)}
+    process = start(folder, "sweep", "space.yaml", "--device", "cpu", **environment)
+    children, listening, scratch = set(), set(), scratch_of(process)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            for child in [psutil.Process(process.pid), *descendants(process)]:
+                children.add(child)
+                listening |= {c.laddr.ip for c in child.net_connections() if c.status == "LISTEN"}
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(0.5)
+    return SimpleNamespace(
+        result=finish(process),
+        folder=folder,
+        children=children,
+        listening=listening,
+        requests=spy / "log",
+        litter=[*home.iterdir(), *[scratch] * scratch.exists()],
+    )
+
+
+def test_the_user_sees_progress_findings_and_the_reports_path(swept):
+    assert swept.result.returncode == 0, swept.result.stderr
+    said = swept.result.stderr.splitlines()
+    assert all("/32 trials" in line or line.startswith("Warning: On ") for line in said), said
+    assert "32/32 trials" in swept.result.stderr
+    lines = swept.result.stdout.splitlines()
+    assert [line.split()[0] for line in lines[3:]] == [
+        "complex_diagonal",
+        "gru",
+        "Store:",
+        "Report:",
+    ]
+    assert "vegaEmbed" in (swept.folder / lines[-1].split()[1]).read_text(encoding="utf-8")
+
+
+def test_the_local_ray_stays_on_this_machine_and_leaves_nothing(swept):
+    addresses = [ip_address(address.removeprefix("::ffff:")) for address in swept.listening]
+    assert addresses and all(address.is_loopback for address in addresses)
+    assert not swept.requests.exists()
+    assert not swept.litter
+    assert sorted(path.name for path in swept.folder.iterdir()) == ["reports", "runs", "space.yaml"]
+    wait_for(lambda: not any(map(is_running, swept.children)), 10)
+
+
+def test_the_store_holds_what_a_direct_call_gives(swept):
+    setting = SPACE | {"memory": 8, "architecture": SPACE["architecture"][0]}
+    record = train(**setting)
+    where = "architecture = 'complex_diagonal' AND memory = 8"
+    store = swept.folder / "runs/small"
+    rows = explorer.query(store, f"SELECT * FROM trials WHERE {where} ORDER BY seed, lr")
+    assert rows["status"].to_list() == [
+        "diverged" if s else "completed" for s in record.diverged_step
+    ]
+    assert set(rows["status"]) == {"completed", "diverged"}
+    np.testing.assert_allclose(rows["loss"], record.final_loss, rtol=1e-4)
+    np.testing.assert_allclose(rows["initial_loss"], record.loss[0], rtol=1e-4)
+
+    first = rows["trial_id"][0]
+    history = explorer.query(store, f"SELECT * FROM history WHERE trial_id = '{first}'")
+    assert history["step"].to_list() == [*range(0, 101, 10), 105]
+    assert history.drop_nulls("loss")["step"].to_list() == [0, 50, 100, 105]
+    np.testing.assert_allclose(
+        history["train_loss"][-1], record.train_loss[100:, 0].mean(), rtol=1e-4
+    )
+    reached = explorer.query(store, "SELECT * FROM trials", target=1e9)["steps_to_target"]
+    assert set(reached) == {0}
+
+
+def test_running_again_starts_no_ray_and_takes_up_new_labels(swept, tmp_path):
+    before = trials(swept.folder)
+    environment = forbidding(tmp_path, "ray", "torch")
+    result = run(
+        swept.folder, "sweep", "space.yaml", "--set", "optimizer.label=plain", **environment
+    )
+    assert result.returncode == 0
+    assert result.stderr.startswith("All 32 trials are already in runs/small.\n")
+    assert set(trials(swept.folder)["optimizer_label"]) == {"plain"}
+    assert trials(swept.folder)["written_at"].equals(before["written_at"])
+
+
+def test_an_extended_search_space_runs_only_what_is_new(swept, tmp_path):
+    store = tmp_path / "store"
+    subprocess.run(["cp", "-r", swept.folder / "runs/small", store], check=True)
+    wider = SPACE | {
+        "lr": [1e-3, 1e-2],
+        "seeds": 3,
+        "architecture": [SPACE["architecture"][1], "rnn"],
+    }
+    plan = explorer.dry_run(wider, store=store, device="cpu")
+    assert (plan.planned, plan.stored, plan.missing) == (24, 4, 20)
+    assert plan.packs >= 4 and plan.seconds > 0
+    result = explorer.sweep(wider, executor="local", store=store, report=False, progress=False)
+    assert (result.planned, result.ran, result.errors) == (24, 20, {})
+    assert result.sensitivity["completed"].sum() == 24
+    assert explorer.query(store, "SELECT count(*) FROM trials").item() == 52
+
+
+def test_ctrl_c_and_kill_leave_nothing_and_a_hung_pack_is_retried(tmp_path):
+    write_space(tmp_path, memory=list(range(2, 7)), training={"steps": 300})
+    command = "sweep", "space.yaml", "--device", "cpu", "--no-report", "--workers", 1
+
+    def parts():
+        return len(list(tmp_path.glob("runs/small/trials/*.parquet")))
+
+    process = start(tmp_path, *command)
+    wait_for(lambda: parts() and workers_of(process))
+    children = descendants(process)
+    os.killpg(process.pid, signal.SIGINT)
+    result = finish(process)
+    assert result.returncode == 130
+    [said] = [line for line in result.stderr.splitlines() if "/80 trials" not in line]
+    assert said.startswith("Interrupted") and "same command" in said
+    wait_for(lambda: not any(map(is_running, children)), 10)
+    kept = trials(tmp_path)
+
+    for ending, status in ((signal.SIGTERM, 130), (signal.SIGKILL, -9)):
+        process = start(tmp_path, *command)
+        wait_for(lambda p=process: any("ray::" in child.name() for child in descendants(p)))
+        time.sleep(1)
+        children, scratch = descendants(process), scratch_of(process)
+        process.send_signal(ending)
+        assert finish(process).returncode == status
+        wait_for(lambda c=children: not any(map(is_running, c)), 10)
+        assert not scratch.exists()
+
+    before = parts()
+    process = start(tmp_path, *command, "--pack-timeout", 8)
+    hung = wait_for(lambda: parts() > before and workers_of(process))[0]
+    hung.suspend()
+    result = finish(process)
+    assert result.returncode == 0, result.stderr
+    assert not is_running(hung)
+    final = trials(tmp_path)
+    assert 0 < kept.height < final.height == 80
+    assert "failed" not in final["status"]
+    assert kept.join(final, on=["trial_id", "written_at"]).height == kept.height
+
+
+def test_failed_trials_are_reported_with_exit_status_1(tmp_path):
+    write_space(
+        tmp_path,
+        memory=[2, 1e6],
+        lr=0.1,
+        seeds=1,
+        architecture={"name": "gru", "hidden": 256},
+        training={"steps": 1},
+    )
+    result = run_locally(tmp_path, "sweep", "space.yaml", "--no-report")
+    assert result.exit_code == 1
+    assert "1 trial failed: MemoryError" in result.stderr
+    assert sorted(trials(tmp_path)["status"]) == ["completed", "failed"]
+
+
+def test_a_wheel_carries_the_search_spaces_and_the_page(swept, tmp_path, request):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=request.config.rootpath, check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site := tmp_path / "site")
+    program = f"""
+import sys
+sys.path.insert(0, {str(site)!r})
+import explorer.space
+print(explorer.__file__, explorer.space.load_space("quickstart").name)
+explorer.report({str(swept.folder / "runs/small")!r})
+"""
+    assert python(tmp_path, program).split() == [str(site / "explorer/__init__.py"), "quickstart"]
+    assert (tmp_path / "reports/small.html").is_file()
+
+
+def test_the_janitor_ends_a_ray_process_that_has_lost_its_parent_and_its_arguments():
+    with scratch_folder() as scratch:
+        (scratch / "session_1").mkdir()
+        with (scratch / "session_1/agent.log").open("w") as log:
+            ours = subprocess.Popen(["ray::Agent", "60"], executable="sleep", stdout=log)
+        another = subprocess.Popen(["ray::Agent", "60"], executable="sleep")
+    try:
+        assert (ours.wait(5), another.poll()) == (-signal.SIGKILL, None)
+    finally:
+        another.kill()

@@ -1,0 +1,196 @@
+"""The CUDA path: what can be shown of it on a CPU, and, marked `gpu`, the rest."""
+
+import numpy as np
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from explorer.catalog import CATALOG
+from explorer.kernels import Kernels, cpu
+from explorer.training import graph, loop, selfcheck
+from explorer.training.cost import estimate_cost
+from explorer.training.pack import Pack
+from tests.support.allocations import gpu_bytes
+from tests.support.building import curve_of, space_of, train, trials_of
+
+SMALL = {"lr": [1e-3, 3e-3], "seeds": 2, "training": {"steps": 20, "batch_size": 5}}
+EVERY_COMPONENT = [
+    *(
+        {"architecture": {"name": name, "layers": 2, "hidden": 20}}
+        for name in CATALOG["architecture"]
+    ),
+    *(
+        {"optimizer": {"name": name, "clip": [None, 1], "weight_decay": 0.1}}
+        for name in CATALOG["optimizer"]
+    ),
+    {"architecture": {"name": "lstm", "norm": "batch", "dropout": 0.1}, "memory": 2},
+    {"architecture": {"name": "normalized_lstm", "dropout": 0.1}, "task": "copy"},
+    {"architecture": {"name": "lru", "dropout": 0.1, "residual": True, "block_norm": "batch"}},
+    {"optimizer": {"name": "fromage", "bound": 1, "noise": 0.1, "recurrent_lr_factor": 0.5}},
+    {"task": "associative_recall", "memory": 16},
+    {"task": "adding"},
+]
+every_component = pytest.mark.parametrize("setting", EVERY_COMPONENT, ids=str)
+
+
+@every_component
+def test_a_step_stays_on_its_device_and_never_reads_a_value(setting):
+    """The meta device holds no data, so a stray CPU tensor or a wait for a result is an error."""
+    brief = {"task": {"name": "teacher_student", "length": 4}}
+    trials = trials_of(space_of(**SMALL | brief | setting))
+    pack = Pack(trials, {}, Kernels(), torch.device("meta"))
+    for figures in (pack.step(pack.feed.block(0)[0]), pack.evaluate()):
+        assert (figures.device.type, figures.shape) == ("meta", (len(trials), 2))
+
+
+@pytest.mark.parametrize("task", ["teacher_student", {"name": "associative_recall", "values": 256}])
+@pytest.mark.parametrize("architecture", CATALOG["architecture"])
+def test_a_gpu_pack_allocates_no_more_than_its_estimate(architecture, task):
+    """The step's peak stays reserved for its graph, so an evaluation's peak comes on top."""
+    pytest.importorskip("triton")
+    task = {"eval_size": 64} | ({"name": task} if isinstance(task, str) else task)
+    lrs = [1e-5 * (index + 1) for index in range(32)]
+    space = space_of(architecture=architecture, task=task, memory=16, optimizer="adam", lr=lrs)
+    trials = trials_of(space)
+    estimate = estimate_cost(trials[0].curve, {}).on("cuda").bytes(len(trials), 1)
+    assert estimate / 10 < sum(gpu_bytes(trials)) <= estimate
+
+
+@pytest.fixture
+def traced(monkeypatch):
+    """Stands in for a CUDA graph: torch's operations are recorded once and rerun with no Python."""
+    packs, build = [], Pack.__init__
+
+    def noting(pack, *arguments):
+        build(pack, *arguments)
+        packs.append(pack)
+
+    def capture(work):
+        learner = packs[-1].learner
+        state = [learner.parameters, learner.alive, *learner.optimizer.state.values()]
+        before = [tensor.clone() for tensor in state]
+        recording = make_fx(work)()
+        for tensor, value in zip(state, before, strict=True):
+            tensor.copy_(value)  # a real capture does none of the work
+        return torch.no_grad()(recording)
+
+    monkeypatch.setattr(Pack, "__init__", noting)
+    monkeypatch.setattr(graph, "capture", capture)
+    monkeypatch.setattr(graph, "warm_up", lambda work: work())
+
+
+@pytest.mark.parametrize("optimizer", CATALOG["optimizer"])
+def test_a_replayed_step_trains_as_the_plain_one_does(traced, monkeypatch, optimizer):
+    setting = {
+        "task": {"name": "teacher_student", "length": 4},
+        "architecture": {"name": "linear_rnn", "hidden": 3, "dropout": 0.1},
+        "optimizer": {"name": optimizer, "noise": [0.01, 1e80]},
+        "lr": [1e-3, 1e20],  # one of the two large values breaks any optimizer
+        "training": {"steps": 40, "warmup": 5},
+    }
+    plain, run_steps = train(kernels="reference", **setting), loop._run_steps
+    monkeypatch.setattr(loop, "_run_steps", lambda *given, replayed: run_steps(*given, True))
+    replayed = train(kernels="reference", **setting)
+    assert not plain.diverged_step[0] and np.isnan(replayed.train_loss[20:, 3]).all()
+    np.testing.assert_array_equal(replayed.train_loss, plain.train_loss)
+    np.testing.assert_array_equal(replayed.final_loss, plain.final_loss)
+
+
+def fault(device="cpu", **setting):
+    curve = curve_of(**setting).resolved()
+    selfcheck._faults.clear()
+    return selfcheck.fault_in_fast_path(curve, {}, torch.device(device))
+
+
+@pytest.mark.parametrize(
+    ("broken", "expected"),
+    [
+        (None, None),
+        ("outputs", "its kernels disagree with the reference"),
+        ("gradients", "its kernels disagree with the reference"),
+        ("shared inputs", "its kernels disagree with the reference"),
+        ("last step only", "its kernels disagree with the reference"),
+        ("graph", "its graph disagrees with the step that it recorded"),
+        ("compiler", "RuntimeError: no compiler"),
+    ],
+)
+def test_the_workers_check_catches_each_kind_of_fault(monkeypatch, broken, expected):
+    right = cpu.dense
+
+    def dense(cell, inputs, driving, recurrent, *rest):
+        if broken == "compiler":
+            raise RuntimeError("no compiler")
+        if broken == "gradients":
+            recurrent = 0.5 * recurrent + 0.5 * recurrent.detach()
+        outputs = right(cell, inputs, driving, recurrent, *rest)
+        cases = {"outputs": 1, "shared inputs": len(inputs) == 1, "last step only": rest[2] == 1}
+        return outputs * (1.1 if cases.get(broken) else 1)
+
+    def capture(work):
+        result = work() if broken == "graph" else None
+        return work if result is None else lambda: result
+
+    monkeypatch.setattr(cpu, "dense", dense)
+    monkeypatch.setattr(graph, "capture", capture)
+    monkeypatch.setattr(graph, "warm_up", lambda work: work())
+    assert fault(architecture="gru", optimizer="adam", task="adding", memory=999) == expected
+
+
+def test_the_workers_check_sees_a_fault_in_mambas_small_scan(monkeypatch):
+    monkeypatch.setattr(cpu, "scan", lambda *given, right=cpu.scan: 1.1 * right(*given))
+    assert fault(architecture="mamba") == "its kernels disagree with the reference"
+
+
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        *CATALOG["architecture"],
+        {"name": "lru", "block_norm": "batch", "layers": 2},
+        {"name": "rnn", "init_scale": 8, "hidden": 64},
+        {"name": "normalized_lstm", "gamma_h": 8},
+    ],
+    ids=str,
+)
+def test_the_workers_check_passes_right_kernels_even_in_a_chaotic_model(monkeypatch, architecture):
+    monkeypatch.setattr(graph, "capture", lambda work: work)
+    monkeypatch.setattr(graph, "warm_up", lambda work: work())
+    assert fault(architecture=architecture) is None
+
+
+@pytest.mark.gpu
+@every_component
+def test_a_card_gives_the_cpus_losses(setting):
+    on_card, on_cpu = train("cuda", **SMALL | setting), train("cpu", "reference", **SMALL | setting)
+    assert (on_card.kernels, on_card.notes) == ("cuda", [])
+    np.testing.assert_allclose(on_card.train_loss, on_cpu.train_loss, rtol=1e-3)
+    np.testing.assert_allclose(on_card.final_loss, on_cpu.final_loss, rtol=1e-3)
+
+
+@pytest.mark.gpu
+def test_a_card_trims_diverged_trials_and_leaves_the_rest_alone():
+    setting = {"architecture": "linear_rnn", "training": {"steps": 50}}
+    packed, alone = train("cuda", lr=[1e-3, 1e10, 1e20], **setting), train("cuda", **setting)
+    assert packed.diverged_step.tolist() == [0, 2, 2]
+    np.testing.assert_allclose(packed.train_loss[:, :1], alone.train_loss, rtol=1e-4)
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu), "cpu"])
+def test_a_failed_check_is_reported_and_the_reference_runs(monkeypatch, device):
+    monkeypatch.setattr(loop, "fault_in_fast_path", lambda *_: "planted")
+    monkeypatch.setattr(loop, "REPLAYING_DEVICE", device)
+    record = train(device, training={"steps": 3})
+    assert record.kernels == "reference" and "planted" in record.notes[0]
+    assert np.isfinite(record.final_loss).all()
+
+
+@pytest.mark.parametrize(("hidden", "ran"), [(64, "cuda"), (128, "reference")])
+def test_the_cuda_kernels_say_what_fits(monkeypatch, hidden, ran):
+    triton = pytest.importorskip("triton")
+    monkeypatch.setattr(triton.JITFunction, "run", lambda *_, **__: None)
+    kernels, space = (
+        Kernels(torch.device("cuda")),
+        space_of(architecture={"name": "lstm", "hidden": hidden}),
+    )
+    pack = Pack(trials_of(space), {}, kernels, torch.device("meta"))
+    pack.step(pack.feed.block(0)[0])
+    assert (kernels.ran, len(kernels.notes)) == (ran, ran == "reference")
