@@ -16,7 +16,7 @@ import psutil
 import ray
 
 from explorer.execution.dispatch import Dispatcher
-from explorer.execution.progress import Tally
+from explorer.execution.progress import SweepProgress
 from explorer.execution.ray_tune.cluster import Cluster
 from explorer.execution.ray_tune.connection import connected
 from explorer.execution.ray_tune.pool import run_on_tune
@@ -41,7 +41,7 @@ SPACE = {
 }
 
 
-class Timer(Tally):
+class Timer(SweepProgress):
     """Notes the time and the driver's memory at every thousandth pack."""
 
     def __init__(self) -> None:

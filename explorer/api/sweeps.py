@@ -13,10 +13,10 @@ from explorer.analysis import Tables
 from explorer.api.reading import check_output, write_report
 from explorer.errors import ExplorerError, InputError
 from explorer.execution.executor import Executor, choose_executor
-from explorer.execution.progress import Tally
+from explorer.execution.progress import SweepProgress
 from explorer.execution.resources import Resources
 from explorer.planning.checks import check_components
-from explorer.planning.missing import Work, missing_work
+from explorer.planning.missing import MissingWork, missing_work
 from explorer.space import SearchSpace, load_space
 from explorer.space.overrides import Overrides
 from explorer.store import Manifest, Store, read_stores
@@ -110,15 +110,15 @@ def sweep(
         page = check_output(
             Path("reports", f"{plan.space.name}.html") if report is True else report
         )
-    tally = Tally(plan.ready, progress, plan.notes)
-    if plan.work.shapes:
+    tally = SweepProgress(plan.ready, progress, plan.notes)
+    if plan.work.groups:
         _train(plan, runner, tally, pack_timeout)
     else:
         plan.begin()
     manifest = plan.manifest
-    if manifest.refine and plan.work.shapes:
+    if manifest.refine and plan.work.groups:
         plan.store.write_manifest(manifest)
-    retried = sum((course.retried for course in plan.work.courses), Counter[str]())
+    retried = sum((adaptive.retried for adaptive in plan.work.adaptive_curves), Counter[str]())
 
     def conclude(stores: list[Store]) -> SweepResult:
         tables = Tables(stores, sweep=manifest)
@@ -159,10 +159,10 @@ def dry_run(
     plan = _Plan.of(space, overrides, store)
     work: dict[str, Any] = {}
     missing = plan.manifest.planned - plan.work.stored
-    if plan.work.shapes:
-        from explorer.execution.timing import forecast
+    if plan.work.groups:
+        from explorer.execution.timing import estimate_sweep
 
-        packs, capacity, seconds = forecast(plan.work, resources)
+        packs, capacity, seconds = estimate_sweep(plan.work, resources)
         # Only a tuned curve's next round is known, and the later ones are like it.
         repeats = max((missing + plan.unprobed) / plan.ready, 1)
         work = {
@@ -186,7 +186,7 @@ def dry_run(
 class _Plan:
     space: SearchSpace
     store: Store
-    work: Work
+    work: MissingWork
     # What the user has been told.
     notes: list[str]
 
@@ -197,7 +197,7 @@ class _Plan:
         _ = store.manifests  # refuses a store of a newer format
         manifest = Manifest.of(space)
         work = read_stores([store], lambda stores: missing_work(space, manifest, stores[0]))
-        notes = space.notes() + work.notes + check_components(work.shapes, space)
+        notes = space.notes() + work.notes + check_components(work.groups, space)
         for note in notes:
             _log.warning(note)
         return cls(space, store, work, notes)
@@ -216,11 +216,11 @@ class _Plan:
 
     @property
     def ready(self) -> int:
-        return sum(shape.size for shape in self.work.shapes)
+        return sum(group.size for group in self.work.groups)
 
     @property
     def unprobed(self) -> int:
-        return sum(shape.size for shape in self.work.shapes if shape.request.stored)
+        return sum(group.size for group in self.work.groups if group.probe_request.stored)
 
     @property
     def refining(self) -> int:
@@ -228,14 +228,17 @@ class _Plan:
             return 0
         lrs, seeds = len(self.space.lrs), len(self.space.seeds)
         return sum(
-            ((rules.most_lrs(lrs, seeds) - lrs) * len(course.targets) - len(course.refined)) * seeds
-            + (course.order.size if course.order.round else 0)
-            for course in self.work.courses
-            if course.order
+            ((rules.most_lrs(lrs, seeds) - lrs) * len(adaptive.targets) - len(adaptive.refined))
+            * seeds
+            + (adaptive.pending.size if adaptive.pending.round else 0)
+            for adaptive in self.work.adaptive_curves
+            if adaptive.pending
         )
 
 
-def _train(plan: _Plan, executor: Executor, tally: Tally, pack_timeout: float | None) -> None:
+def _train(
+    plan: _Plan, executor: Executor, tally: SweepProgress, pack_timeout: float | None
+) -> None:
     # Nothing is written while the executor might still refuse the sweep.
     if is_accepted := executor.check():
         plan.begin()

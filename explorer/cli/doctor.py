@@ -48,7 +48,7 @@ def _machines(address: str | None) -> "Iterable[tuple[str, Iterable[Finding]]]":
     if address != "auto":
         check_reachable(address)
     try:
-        from explorer.execution.ray_tune.visiting import examine_nodes
+        from explorer.execution.ray_tune.node_checks import examine_nodes
     except ImportError as error:
         raise ExplorerError(
             f"A cluster cannot be checked from here: {error}. "

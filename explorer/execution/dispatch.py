@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from explorer.errors import ExplorerError
-from explorer.execution.progress import Tally
+from explorer.execution.progress import SweepProgress
 from explorer.execution.rows import Rows, rows_of
 from explorer.planning.planner import Capacity, Planner
 from explorer.space import Trial
@@ -31,9 +31,13 @@ class Dispatcher:
     """Knows nothing of Ray: workers are names, and their news arrives as method calls."""
 
     def __init__(
-        self, planner: Planner, writer: Writer, tally: Tally, pack_timeout: float | None = None
+        self,
+        planner: Planner,
+        writer: Writer,
+        progress: SweepProgress,
+        pack_timeout: float | None = None,
     ) -> None:
-        self._planner, self._writer, self._tally = planner, writer, tally
+        self._planner, self._writer, self._progress = planner, writer, progress
         self._pack_timeout = pack_timeout
         self._running: dict[str, _Assignment] = {}
         self._retries: deque[_Assignment] = deque()
@@ -46,7 +50,7 @@ class Dispatcher:
 
     def demand(self, capacity: Capacity, most: int) -> int:
         """How many workers could be busy now, up to `most`."""
-        waiting = sum(1 for _ in islice(self._planner.forecast(capacity), most))
+        waiting = sum(1 for _ in islice(self._planner.preview_packs(capacity), most))
         return min(len(self._running) + len(self._retries) + waiting, most)
 
     def assign(self, worker: str, capacity: Capacity) -> Sequence[Trial]:
@@ -64,10 +68,10 @@ class Dispatcher:
         return work.trials
 
     def receive(self, worker: str, rows: list[Rows], notes: set[str]) -> None:
-        self._tally.show(notes)
+        self._progress.show(notes)
         self._failed_starts = 0
         if finished := self._running.pop(worker, None):
-            self._tally.pace.add(
+            self._progress.pace.add(
                 worker,
                 finished.trials[0].curve.architecture.name,
                 self._planner.seconds_of(finished.trials),
@@ -113,11 +117,11 @@ class Dispatcher:
         for rows in parts:
             self._writer.add(rows.tables)
         self._planner.tell(trials, parts)
-        self._tally.total = self._planner.total
+        self._progress.total = self._planner.total
         for rows in parts:
-            self._tally.add(rows.statuses, rows.error, self._planner.share_left)
-        if self._planner.is_hopeless:
-            error = self._tally.errors.most_common(1)[0][0]
+            self._progress.add(rows.statuses, rows.error, self._planner.share_left)
+        if self._planner.should_give_up:
+            error = self._progress.errors.most_common(1)[0][0]
             raise ExplorerError(
                 f"Every trial so far has failed, so the sweep stopped early. The usual cause:\n"
                 f"{error}\nFix that, and run the same command again."

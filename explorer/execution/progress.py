@@ -51,7 +51,7 @@ class Pace:
         return steady * share_left / max(1 - share_left, 1e-9)
 
 
-class Tally:
+class SweepProgress:
     """Counts the trials that a sweep stores, and shows the count if asked to."""
 
     def __init__(self, total: int, visible: bool, said: Iterable[str] = ()) -> None:

@@ -43,14 +43,14 @@ def train_to_rows(
 
 def rows_of(trials: Sequence[Trial], outcome: Record | str) -> Rows:
     """Return the rows for a trained pack, or for one that failed with this error."""
-    stored = trials[0].request.stored
+    stored = trials[0].probe_request.stored
     if isinstance(outcome, str):
         failed = _settings(trials).with_columns(status=pl.lit("failed"), error=pl.lit(outcome))
         return Rows({} if stored else {"trials": failed}, Counter(failed=len(trials)), outcome)
     settings = _settings(trials, outcome.hidden)
     tables = (
         {"probes": _probes(trials, settings["trial_id"], outcome)}
-        if trials[0].request.probes
+        if trials[0].probe_request.probes
         else {}
     )
     if stored:
@@ -157,7 +157,7 @@ def _probes(trials: Sequence[Trial], trial_ids: pl.Series, record: Record) -> pl
     names = "probe", "revision", "step", "quantity", "part", "position"
     kinds: list[tuple[Any, ...]] = []
     columns, values = [], []
-    for probe, stage in trials[0].request.probes:
+    for probe, stage in trials[0].probe_request.probes:
         step = steps if stage == "end" else 0
         key, blank = (probe, catalog.PROBES[probe].revision, step), diverged & (step > 0)
         for reading in record.readings.get((probe, step), ()):

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from explorer.execution.resources import Resources, local_cpus, local_gpus
-from explorer.planning.missing import Work
-from explorer.planning.pending import Shape
+from explorer.planning.missing import MissingWork
+from explorer.planning.pending import PackGroup
 from explorer.planning.planner import Capacity, Planner
 from explorer.space import Trial
 from explorer.training.cost import estimate_cost, free_bytes, pack_budget
@@ -22,13 +22,13 @@ SAMPLES = 3
 SAMPLE_SECONDS = 0.3
 
 
-def forecast(work: Work, resources: Resources) -> tuple[int, Capacity, float]:
+def estimate_sweep(work: MissingWork, resources: Resources) -> tuple[int, Capacity, float]:
     """Return the number of packs, what they were cut for, and the seconds of training."""
     gpus = local_gpus()
     device = resources.choose_device(gpus)
     workers = resources.limited(resources.slots(device, {"CPU": local_cpus(), "GPU": gpus}))
     capacity = Capacity(workers, device, pack_budget(device, resources.gpus_per_worker))
-    packs = list(Planner(work).forecast(capacity))
+    packs = list(Planner(work).preview_packs(capacity))
     largest, free = max(cost.on(device).bytes(1, 1) for _, cost, _ in packs), free_bytes(device)
     if largest > free:
         logging.getLogger("explorer").warning(
@@ -48,15 +48,15 @@ def forecast(work: Work, resources: Resources) -> tuple[int, Capacity, float]:
 
 
 def _slowness(
-    shape: Shape, size: int, files: Mapping[str, bytes], device: str, kernels: str
+    group: PackGroup, size: int, files: Mapping[str, bytes], device: str, kernels: str
 ) -> float:
     """The measured time of some steps of a pack, over the cost model's time for them."""
-    curve = shape.curve
+    curve = group.curve
     step_seconds = estimate_cost(curve, files).seconds(size) / curve.training.steps
     if device == "cpu" and step_seconds > 5 * SAMPLE_SECONDS:
         return 1.0
     # The lowest lr, so that no trial is dropped early: the estimate is for a sweep with none.
-    seeds = [trial.seed for trial in itertools.islice(shape.trials(), size)]
+    seeds = [trial.seed for trial in itertools.islice(group.trials(), size)]
 
     def timed(steps: int) -> tuple[float, float]:
         training = curve.training.model_copy(update={"steps": steps, "warmup": 0})

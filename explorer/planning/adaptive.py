@@ -1,6 +1,6 @@
 """One curve's way through tuning and refinement.
 
-Each step depends only on the curve's own earlier results. So a course is never saved: it is played
+Each step depends only on the curve's own earlier results. So a adaptive is never saved: it is played
 again from its start against the store, and stops where the store's results do.
 """
 
@@ -19,12 +19,12 @@ from explorer.analysis.copies import Copies
 from explorer.analysis.points import REFERENCES, counted_loss
 from explorer.analysis.stats.basin import taken, walk
 from explorer.analysis.stats.resampling import medians
-from explorer.planning.pending import Order
+from explorer.planning.pending import PendingTrials
 from explorer.planning.refinement import next_lrs
 from explorer.space import Curve, ProbeRequest, SearchSpace
 
 Value = TypeVar("Value")
-Steps = Generator[Order, None, Value]
+Steps = Generator[PendingTrials, None, Value]
 
 RESULT = pl.struct("lr", "seed", counted_loss().alias("loss"), *REFERENCES)
 # Widths on one grid often tie. This many decades' worth of the loss's share of ℓ0 decides then.
@@ -42,7 +42,7 @@ class _Stalled(Exception):
 
 
 @dataclass(frozen=True)
-class Past:
+class StoredResults:
     """What the store holds, by the id that each curve goes by."""
 
     copies: Copies
@@ -56,29 +56,29 @@ class Past:
         return next((it.setting for it in self.copies.pool_of(curve)), None)
 
 
-class Course:
+class AdaptiveCurve:
     """`targets` are those that the curve is shown under, where None is its task's own."""
 
     def __init__(
-        self, curve: Curve, targets: Sequence[float | None], space: SearchSpace, past: Past
+        self, curve: Curve, targets: Sequence[float | None], space: SearchSpace, past: StoredResults
     ) -> None:
         # The curve to report. A tuned one has its values once its rounds are over.
         self.curve, self.id = curve, past.copies.id_of(curve)
         self.refined: list[float] = []
-        self.order: Order | None = None
+        self.pending: PendingTrials | None = None
         # By their error, the failed trials that were ordered again.
         self.retried: Counter[str] = Counter()
         self.targets, self._space, self._past = targets, space, past
         self._known: dict[tuple[float, int], Sequence[float]] = {}
         self._failures: Counter[tuple[float, int]] = Counter()
-        # Those of the current order.
+        # Those of the current pending.
         self._errors: Counter[str] = Counter()
         self._awaited = 0
         self._steps = self._run()
         self._advance()
 
-    def take(self, rows: pl.DataFrame) -> Order | None:
-        """Note trials of the current order. With the last of them, return the next order."""
+    def take(self, rows: pl.DataFrame) -> PendingTrials | None:
+        """Note trials of the current pending. With the last of them, return the next pending."""
         is_failed = pl.col("status") == "failed"
         # The rows of a pack that failed have no column for a loss.
         if (results := rows.filter(~is_failed)).height:
@@ -89,13 +89,13 @@ class Course:
         self._awaited -= rows.height
         return None if self._awaited else self._advance()
 
-    def _advance(self) -> Order | None:
+    def _advance(self) -> PendingTrials | None:
         try:
-            self.order = next(self._steps)
-            self._awaited, self._errors = self.order.size, Counter()
+            self.pending = next(self._steps)
+            self._awaited, self._errors = self.pending.size, Counter()
         except (StopIteration, _Stalled):
-            self.order, self._known = None, {}
-        return self.order
+            self.pending, self._known = None, {}
+        return self.pending
 
     def _note(self, results: pl.Series) -> None:
         self._known |= {(row[0], row[1]): row[2:] for row in results.struct.unnest().iter_rows()}
@@ -181,7 +181,7 @@ class Course:
         curve: Curve,
         lrs: Sequence[float],
         seeds: Sequence[int],
-        request: ProbeRequest,
+        probe_request: ProbeRequest,
         number: int | None = None,
     ) -> Steps[None]:
         def held() -> list[tuple[float, int]]:
@@ -192,7 +192,7 @@ class Course:
             listed = (
                 pl.DataFrame(pairs, ["lr", "seed"], orient="row").to_struct() if pairs else None
             )
-            yield Order(curve, tuple(lrs), seeds, request, listed, number)
+            yield PendingTrials(curve, tuple(lrs), seeds, probe_request, listed, number)
             if len(held()) < len(lrs) * len(seeds):
                 raise _Stalled
 

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 
 from explorer.catalog.tasks import Arrays
 from explorer.errors import InputError
-from explorer.planning.pending import Shape
+from explorer.planning.pending import PackGroup
 from explorer.space import Curve, SearchSpace
 
 
-def check_components(shapes: Sequence[Shape], space: SearchSpace) -> list[str]:
+def check_components(groups: Sequence[PackGroup], space: SearchSpace) -> list[str]:
     """Raise `InputError` for trials that cannot run, and return notes on those that can."""
-    wanted = (order.curve for shape in shapes for order in shape.orders)
+    wanted = (pending.curve for group in groups for pending in group.members)
     untried = [it for it in wanted if any(part.needs_preflight for part in it.components)]
     notes = _try_out(untried, space) if untried else []
-    for curve in (shape.curve for shape in shapes):
+    for curve in (group.curve for group in groups):
         if curve.architecture.parameters is not None or isinstance(curve.task, Arrays):
             _check_built(curve, space.files)
     return notes

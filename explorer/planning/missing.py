@@ -8,8 +8,8 @@ import polars as pl
 
 from explorer.analysis.copies import Copies
 from explorer.catalog import PROBES
-from explorer.planning.adaptive import RESULT, Course, Past
-from explorer.planning.pending import Order, Shape, shapes_of
+from explorer.planning.adaptive import RESULT, AdaptiveCurve, StoredResults
+from explorer.planning.pending import PackGroup, PendingTrials, group_for_packing
 from explorer.space import Curve, ProbeRequest, SearchSpace
 from explorer.store import Manifest, Store
 
@@ -17,12 +17,12 @@ _TRIAL = ("curve_id", "lr", "seed")
 
 
 @dataclass(frozen=True)
-class Work:
+class MissingWork:
     space: SearchSpace
     # What can be trained now.
-    shapes: list[Shape]
+    groups: list[PackGroup]
     # The curves that are tuned or refined, which ask for more as their results come in.
-    courses: list[Course]
+    adaptive_curves: list[AdaptiveCurve]
     # How many of the manifest's planned trials have a result.
     stored: int
     # The sweep's manifest, in which a curve that is stored under another id goes by that one.
@@ -33,11 +33,11 @@ class Work:
     @property
     def manifest(self) -> Manifest:
         """With the lrs that refinement has added so far."""
-        refined = {it.id: sorted(it.refined) for it in self.courses if it.refined}
+        refined = {it.id: sorted(it.refined) for it in self.adaptive_curves if it.refined}
         return self.adopted.model_copy(update={"refined": refined})
 
 
-def missing_work(space: SearchSpace, manifest: Manifest, store: Store) -> Work:
+def missing_work(space: SearchSpace, manifest: Manifest, store: Store) -> MissingWork:
     copies = Copies(store.curves())
     manifest = copies.adopted(manifest, space)
     rows = copies.rows_for(manifest, store.trials()).filter(pl.col("status") != "failed")
@@ -47,31 +47,35 @@ def missing_work(space: SearchSpace, manifest: Manifest, store: Store) -> Work:
     is_whole = pl.col("rows").list.len() == len(space.lrs) * len(space.seeds)
     finished = set(done.filter(is_whole)["curve_id"])
     begun = dict(zip(*done.filter(~is_whole), strict=True))
-    past = Past(
+    past = StoredResults(
         copies,
         _stored_results(results, manifest) if space.refine or space.tune else {},
         _failures(copies.rows_for(manifest, store.scan("trials"))) if space.tune else {},
     )
 
-    orders, courses, curves = [], [], {}
+    wanted, adaptive_curves, curves = [], [], {}
     for curve, *_ in space.distinct_curves:
         key = copies.id_of(curve)
         if space.refine or curve.study:
             targets = [target for target, _ in manifest.targets_of(key)]
-            courses.append(course := Course(curve, targets, space, past))
-            orders += [course.order] if course.order else []
-            curve = course.curve
+            adaptive_curves.append(adaptive := AdaptiveCurve(curve, targets, space, past))
+            wanted += [adaptive.pending] if adaptive.pending else []
+            curve = adaptive.curve
         elif key not in finished:
-            orders.append(
-                Order(curve, space.lrs, space.seeds, ProbeRequest(space.probes), begun.get(key))
+            wanted.append(
+                PendingTrials(
+                    curve, space.lrs, space.seeds, ProbeRequest(space.probes), begun.get(key)
+                )
             )
         curves[key] = curve
     notes = _other_histories(curves, copies)
-    work = Work(space, [], courses, int(done["rows"].list.len().sum()), manifest, notes)
+    work = MissingWork(
+        space, [], adaptive_curves, int(done["rows"].list.len().sum()), manifest, notes
+    )
     if space.probes:
         reported = work.manifest.reported()
-        orders += _unprobed(results.filter(reported), rows, space, store, curves)
-    work.shapes.extend(shapes_of(orders))
+        wanted += _unprobed(results.filter(reported), rows, space, store, curves)
+    work.groups.extend(group_for_packing(wanted))
     return work
 
 
@@ -111,7 +115,7 @@ def _unprobed(
     space: SearchSpace,
     store: Store,
     curves: dict[str, Curve],
-) -> Iterator[Order]:
+) -> Iterator[PendingTrials]:
     """The stored trials that lack a probe. One that diverged has no end to measure."""
     wanted = pl.LazyFrame(
         [
@@ -139,6 +143,8 @@ def _unprobed(
         .collect()
     )
     for curve_id, stored_id, indices, rows in zip(*lacking.sort("stored_id"), strict=True):
-        request = ProbeRequest(tuple(space.probes[i] for i in indices), stored=True)
+        probe_request = ProbeRequest(tuple(space.probes[i] for i in indices), stored=True)
         lrs = tuple(rows.struct.field("lr").unique().sort())
-        yield Order(replace(curves[curve_id], stored_as=stored_id), lrs, space.seeds, request, rows)
+        yield PendingTrials(
+            replace(curves[curve_id], stored_as=stored_id), lrs, space.seeds, probe_request, rows
+        )

@@ -1,4 +1,4 @@
-"""Trials that are wanted, grouped by the shape that lets them share a pack. None is built early."""
+"""Trials that are wanted, grouped by the group that lets them share a pack. None is built early."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -11,13 +11,13 @@ from explorer.space import Curve, ProbeRequest, Trial
 
 
 @dataclass(eq=False)
-class Order:
+class PendingTrials:
     """Some of one curve's lrs × seeds."""
 
     curve: Curve
     lrs: Sequence[float]
     seeds: Sequence[int]
-    request: ProbeRequest
+    probe_request: ProbeRequest
     # Stored (lr, seed) structs: the ones to skip or, if only probes are wanted, to run.
     listed: pl.Series | None = None
     # The round of refinement that asks for them.
@@ -26,12 +26,12 @@ class Order:
     @property
     def size(self) -> int:
         listed = 0 if self.listed is None else len(self.listed)
-        return listed if self.request.stored else len(self.lrs) * len(self.seeds) - listed
+        return listed if self.probe_request.stored else len(self.lrs) * len(self.seeds) - listed
 
     def trials_of(self, seed: int) -> Iterator[Trial]:
         for lr in self.lrs:
-            if ((lr, seed) in self._pairs) == self.request.stored:
-                yield Trial(self.curve, lr, seed, self.request, self.round)
+            if ((lr, seed) in self._pairs) == self.probe_request.stored:
+                yield Trial(self.curve, lr, seed, self.probe_request, self.round)
 
     @cached_property
     def _pairs(self) -> set[tuple[float, int]]:
@@ -39,47 +39,47 @@ class Order:
 
 
 @dataclass
-class Shape:
+class PackGroup:
     """Orders whose curves differ only in their optimizer's numbers."""
 
-    orders: list[Order] = field(default_factory=list)
+    members: list[PendingTrials] = field(default_factory=list)
 
     @property
     def curve(self) -> Curve:
-        return self.orders[0].curve
+        return self.members[0].curve
 
     @property
-    def request(self) -> ProbeRequest:
-        return self.orders[0].request
+    def probe_request(self) -> ProbeRequest:
+        return self.members[0].probe_request
 
     @property
     def size(self) -> int:
-        return sum(order.size for order in self.orders)
+        return sum(pending.size for pending in self.members)
 
     def trials(self) -> Iterator[Trial]:
         """Seed by seed, because trials of one seed share their data."""
         alike = defaultdict(list)
-        for order in self.orders:
-            alike[order.seeds].append(order)
-        for seeds, orders in alike.items():
+        for pending in self.members:
+            alike[pending.seeds].append(pending)
+        for seeds, members in alike.items():
             for seed in seeds:
-                for order in orders:
-                    yield from order.trials_of(seed)
+                for pending in members:
+                    yield from pending.trials_of(seed)
 
 
-def shape_key(curve: Curve, request: ProbeRequest) -> Hashable:
+def pack_key(curve: Curve, probe_request: ProbeRequest) -> Hashable:
     return (
         curve.task,
         curve.memory,
         curve.architecture,
         curve.optimizer.rule,
         curve.training,
-        request,
+        probe_request,
     )
 
 
-def shapes_of(orders: Sequence[Order]) -> list[Shape]:
-    shapes: dict[Hashable, Shape] = defaultdict(Shape)
-    for order in orders:
-        shapes[shape_key(order.curve, order.request)].orders.append(order)
-    return list(shapes.values())
+def group_for_packing(members: Sequence[PendingTrials]) -> list[PackGroup]:
+    groups: dict[Hashable, PackGroup] = defaultdict(PackGroup)
+    for pending in members:
+        groups[pack_key(pending.curve, pending.probe_request)].members.append(pending)
+    return list(groups.values())

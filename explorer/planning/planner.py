@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from explorer.execution.rows import Rows
-from explorer.planning.missing import Work
-from explorer.planning.pending import Shape, shape_key, shapes_of
+from explorer.planning.missing import MissingWork
+from explorer.planning.pending import PackGroup, group_for_packing, pack_key
 from explorer.space import Trial
 from explorer.training.cost import Cost, estimate_cost
 
@@ -18,11 +18,11 @@ LONGEST_PACK_SECONDS = 20.0
 OVERHEAD = 0.1
 LARGEST_PACK = 4096
 # On a card, by the same estimate for one core. A spot machine must live to deliver its pack.
-LONGEST_CARD_PACK_SECONDS = 1000.0
-# A sweep is given up only after this many failed packs, at least one of each shape.
-HOPELESS_PACKS = 3
+LONGEST_GPU_PACK_SECONDS = 1000.0
+# A sweep is given up only after this many failed packs, at least one of each group.
+GIVE_UP_AFTER_PACKS = 3
 # Nor while a study is in its first rounds, since a later setting may work.
-HOPELESS_ROUNDS = 10
+GIVE_UP_AFTER_ROUNDS = 10
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,13 @@ class Capacity:
 
 @dataclass(eq=False)
 class _Queue:
-    shape: Shape
+    group: PackGroup
     cost: Cost
     trials_per_seed: int
     left: int = 0
     waiting: deque[Iterator[Trial]] = field(default_factory=deque)
     has_failed: bool = False
-    # Lowered when a pack of this shape runs out of memory.
+    # Lowered when a pack of this group runs out of memory.
     most_trials: int = LARGEST_PACK
 
     def take(self, count: int) -> list[Trial]:
@@ -58,30 +58,34 @@ class _Queue:
 class Planner:
     """Slow trials go first, and packs shrink towards the end, so that workers finish together."""
 
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: MissingWork) -> None:
         self._files = work.space.files
         self._queue_of: dict[Hashable, _Queue] = {}
         self._queues: deque[_Queue] = deque()
         self._seconds = self._seconds_left = self._seconds_done = 0.0
-        # Trials handed out or waiting, which grow in number as the courses go on.
+        # Trials handed out or waiting, which grow in number as the adaptive_curves go on.
         self.total = 0
-        self._add(work.shapes)
-        self._course_of = {it.order.curve.id: it for it in work.courses if it.order}
+        self._add(work.groups)
+        self._adaptive_curve_of = {
+            it.pending.curve.id: it for it in work.adaptive_curves if it.pending
+        }
         # Counted only while nothing has succeeded.
         self._failed_packs: int | None = None if work.stored else 0
-        self._untried = {order.curve.optimizer for shape in work.shapes for order in shape.orders}
+        self._untried = {
+            pending.curve.optimizer for group in work.groups for pending in group.members
+        }
 
-    def _add(self, shapes: Sequence[Shape]) -> None:
-        for shape in shapes:
-            key, size = shape_key(shape.curve, shape.request), shape.size
+    def _add(self, groups: Sequence[PackGroup]) -> None:
+        for group in groups:
+            key, size = pack_key(group.curve, group.probe_request), group.size
             if key not in self._queue_of:
-                per_seed = -(-size // len(shape.orders[0].seeds))
-                cost = estimate_cost(shape.curve, self._files, shape.request, per_seed)
-                self._queue_of[key] = _Queue(shape, cost, per_seed)
+                per_seed = -(-size // len(group.members[0].seeds))
+                cost = estimate_cost(group.curve, self._files, group.probe_request, per_seed)
+                self._queue_of[key] = _Queue(group, cost, per_seed)
             queue = self._queue_of[key]
             if not queue.left:
                 self._queues.append(queue)
-            queue.waiting.append(shape.trials())
+            queue.waiting.append(group.trials())
             queue.left, self.total = queue.left + size, self.total + size
             self._seconds += size * queue.cost.trial_seconds
             self._seconds_left += size * queue.cost.trial_seconds
@@ -95,45 +99,49 @@ class Planner:
         return max(1 - self._seconds_done / self._seconds, 0.0)
 
     @property
-    def is_hopeless(self) -> bool:
-        """Whether work is left, though every shape and optimizer has failed and none succeeded."""
-        enough = (self._failed_packs or 0) >= HOPELESS_PACKS and not self._untried
+    def should_give_up(self) -> bool:
+        """Whether work is left, though every group and optimizer has failed and none succeeded."""
+        enough = (self._failed_packs or 0) >= GIVE_UP_AFTER_PACKS and not self._untried
         if not (enough and self.has_work and all(queue.has_failed for queue in self._queues)):
             return False
-        rounds = (it.order.curve.round for it in self._course_of.values() if it.order)
-        return not any(number and number <= HOPELESS_ROUNDS for number in rounds)
+        rounds = (it.pending.curve.round for it in self._adaptive_curve_of.values() if it.pending)
+        return not any(number and number <= GIVE_UP_AFTER_ROUNDS for number in rounds)
 
     def seconds_of(self, pack: Sequence[Trial]) -> float:
         """The estimated time on one core."""
-        return self._queue_of[shape_key(pack[0].curve, pack[0].request)].cost.seconds(len(pack))
+        return self._queue_of[pack_key(pack[0].curve, pack[0].probe_request)].cost.seconds(
+            len(pack)
+        )
 
     def tell(self, pack: Sequence[Trial], parts: Sequence[Rows]) -> None:
         """Take note of a finished pack."""
-        queue = self._queue_of[shape_key(pack[0].curve, pack[0].request)]
+        queue = self._queue_of[pack_key(pack[0].curve, pack[0].probe_request)]
         for too_many in filter(None, (rows.too_many for rows in parts)):
             queue.most_trials = min(queue.most_trials, too_many // 2)
-        if self._course_of:
-            self._follow_courses(parts)
+        if self._adaptive_curve_of:
+            self._advance_adaptive_curves(parts)
         self._seconds_done += len(pack) * queue.cost.trial_seconds
         if self._failed_packs is None or any(rows.error is None for rows in parts):
             self._failed_packs = None
             return
         self._untried -= {trial.curve.optimizer for trial in pack}
-        # The other shapes go first, to find out soon whether anything works.
+        # The other groups go first, to find out soon whether anything works.
         self._failed_packs, queue.has_failed = self._failed_packs + 1, True
         if queue in self._queues:
             self._queues.remove(queue)
             self._queues.append(queue)
 
-    def _follow_courses(self, parts: Sequence[Rows]) -> None:
-        orders = []
+    def _advance_adaptive_curves(self, parts: Sequence[Rows]) -> None:
+        members = []
         for rows in (part.tables["trials"] for part in parts if "trials" in part.tables):
             for (curve_id,), own in rows.group_by("curve_id", maintain_order=True):
-                if (course := self._course_of.get(curve_id)) and (order := course.take(own)):
-                    self._course_of[order.curve.id] = course
-                    orders.append(order)
-        if orders:
-            self._add(shapes_of(orders))
+                if (adaptive := self._adaptive_curve_of.get(curve_id)) and (
+                    pending := adaptive.take(own)
+                ):
+                    self._adaptive_curve_of[pending.curve.id] = adaptive
+                    members.append(pending)
+        if members:
+            self._add(group_for_packing(members))
 
     @property
     def has_work(self) -> bool:
@@ -151,7 +159,7 @@ class Planner:
             self._queues.popleft()
         return pack
 
-    def forecast(self, capacity: Capacity) -> Iterator[tuple[Shape, Cost, int]]:
+    def preview_packs(self, capacity: Capacity) -> Iterator[tuple[PackGroup, Cost, int]]:
         """Yield the size of each pack that `next_pack` would cut, without building its trials."""
         seconds_left = self._seconds_left
         for queue in self._queues:
@@ -159,16 +167,16 @@ class Planner:
             while left:
                 size = _pack_size(queue, left, seconds_left, capacity)
                 left, seconds_left = left - size, seconds_left - size * queue.cost.trial_seconds
-                yield queue.shape, queue.cost, size
+                yield queue.group, queue.cost, size
 
 
 def _pack_size(queue: _Queue, left: int, seconds_left: float, capacity: Capacity) -> int:
     cost = queue.cost
-    # One worker's fair share of all that is left, in trials of this shape.
+    # One worker's fair share of all that is left, in trials of this group.
     share = max(seconds_left / cost.trial_seconds, left) / capacity.workers
     if capacity.device == "cuda":
         # A card takes hardly longer for many trials than for a few.
-        wanted = max(min(share, LONGEST_CARD_PACK_SECONDS / cost.trial_seconds), 256)
+        wanted = max(min(share, LONGEST_GPU_PACK_SECONDS / cost.trial_seconds), 256)
     else:
         efficient = cost.pack_seconds / (OVERHEAD * cost.trial_seconds)
         brief = LONGEST_PACK_SECONDS / cost.trial_seconds
@@ -178,7 +186,7 @@ def _pack_size(queue: _Queue, left: int, seconds_left: float, capacity: Capacity
     fitting = cost.on(capacity.device).trials_within(capacity.pack_bytes, queue.trials_per_seed)
     most = min(fitting, queue.most_trials)
     # Each pack that holds some of a seed would repeat that seed's probes at the start.
-    is_shared = any(stage == "start" for _, stage in queue.shape.request.probes)
+    is_shared = any(stage == "start" for _, stage in queue.group.probe_request.probes)
     unit = queue.trials_per_seed if is_shared and queue.trials_per_seed <= most else 1
     size, units = min(math.ceil(wanted / unit), most // unit), math.ceil(left / unit)
     even = math.ceil(units / math.ceil(units / size))  # with no small pack at the end

@@ -148,7 +148,7 @@ class Trial:
     curve: Curve
     lr: float
     seed: int
-    request: ProbeRequest = ProbeRequest()
+    probe_request: ProbeRequest = ProbeRequest()
     # The round of refinement that asked for it.
     round: int | None = None
 

@@ -39,7 +39,7 @@ def train_and_keep(
 ) -> tuple[Record, Pack]:
     started = time.perf_counter()
     curve, place = trials[0].curve.resolved(), torch.device(device)
-    request, notes = trials[0].request, []
+    request, notes = trials[0].probe_request, []
     is_fast_gpu = place.type == REPLAYING_DEVICE and kernels == "auto"
     needs_check = is_fast_gpu and curve.architecture.uses_kernels
     if needs_check and (fault := fault_in_fast_path(trials[0].curve, files, place)):

@@ -27,11 +27,11 @@ def test_asking_for_probes_later_fills_in_only_what_is_missing(tmp_path):
     assert set(before["architecture_hidden"]) == {4} and set(before["parameters"]) == {25}
 
     ran = sweep_locally(SMALL | {"probes": {"name": "sharpness", "stage": "start"}}, tmp_path)
-    assert len(ran) == 12 and not any(trial.request.needs_training for trial in ran)
+    assert len(ran) == 12 and not any(trial.probe_request.needs_training for trial in ran)
     assert stages(tmp_path) == [("sharpness", "start", 12)]
 
     ran = sweep_locally(SMALL | {"probes": ["sharpness", "gsc"]}, tmp_path)
-    assert sorted(trial.lr for trial in ran if trial.request.needs_training) == [1e-2] * 6
+    assert sorted(trial.lr for trial in ran if trial.probe_request.needs_training) == [1e-2] * 6
     assert stages(tmp_path) == [
         (probe, *counted)
         for probe in ("gsc", "sharpness")

@@ -8,7 +8,7 @@ import pytest
 
 import explorer
 from explorer.execution.dispatch import Dispatcher
-from explorer.execution.progress import Tally
+from explorer.execution.progress import SweepProgress
 from explorer.execution.rows import Rows, rows_of
 from explorer.planning.planner import Capacity
 from explorer.store import Manifest, Store
@@ -29,7 +29,7 @@ def dispatching(folder, timeout=None, **changes):
     space, store = space_of(**changes), Store(folder)
     store.write_manifest(Manifest.of(space))
     with Writer(store, "sweep") as writer:
-        yield Dispatcher(planner_of(space, store), writer, Tally(0, visible=False), timeout)
+        yield Dispatcher(planner_of(space, store), writer, SweepProgress(0, visible=False), timeout)
 
 
 def test_a_setting_that_kills_its_worker_costs_no_other_trial(tmp_path):

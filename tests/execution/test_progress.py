@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from explorer.execution.progress import Pace, Tally
+from explorer.execution.progress import Pace, SweepProgress
 from tests.execution.test_machine import TINY
 from tests.support.sweeps import sweep_locally
 
@@ -43,7 +43,7 @@ def test_a_slow_start_and_compiling_are_not_extrapolated(seed):
 
 def test_the_first_pack_of_a_short_sweep_gives_no_estimate(capsys, monkeypatch):
     monkeypatch.setattr("explorer.execution.progress.LOG_SECONDS", -1)
-    Tally(1584, visible=True).add(Counter(completed=33), None, share_left=0.94)
+    SweepProgress(1584, visible=True).add(Counter(completed=33), None, share_left=0.94)
     assert capsys.readouterr().err.endswith("warming up\n")
 
 

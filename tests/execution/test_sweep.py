@@ -16,7 +16,7 @@ import pytest
 import yaml
 
 import explorer
-from explorer.execution.ray_tune.janitor import scratch_folder
+from explorer.execution.ray_tune.scratch import scratch_folder
 from tests.support.building import train
 from tests.support.commands import (
     descendants,
@@ -247,7 +247,7 @@ explorer.report({str(swept.folder / "runs/small")!r})
     assert (tmp_path / "reports/small.html").is_file()
 
 
-def test_the_janitor_ends_a_ray_process_that_has_lost_its_parent_and_its_arguments():
+def test_the_scratch_cleaner_ends_a_ray_process_that_has_lost_its_parent_and_its_arguments():
     with scratch_folder() as scratch:
         (scratch / "session_1").mkdir()
         with (scratch / "session_1/agent.log").open("w") as log:

@@ -15,7 +15,7 @@ from tests.support.sweeps import planner_of
 
 def packs_of(planner, workers=2):
     capacity = Capacity(workers, "cpu", CPU_PACK_BYTES)
-    forecast = [size for _, _, size in planner.forecast(capacity)]
+    forecast = [size for _, _, size in planner.preview_packs(capacity)]
     packs = list(iter(lambda: planner.next_pack(capacity), []))
     assert [len(pack) for pack in packs] == forecast
     return packs

@@ -20,7 +20,7 @@ def test_it_plans_and_trains(name, tmp_path):
     whole = load_space(name, OWN_FILES.get(name, {}))
     manifest = Manifest.of(whole)
     work = missing_work(whole, manifest, Store(tmp_path))
-    assert sum(shape.size for shape in work.shapes) == manifest.planned > 0
+    assert sum(group.size for group in work.groups) == manifest.planned > 0
     assert len(whole.seeds) == 5 or name == "quickstart"
 
     space, seen = load_space(name, OWN_FILES.get(name, {}) | BRIEF), set()

@@ -60,12 +60,12 @@ def descendants(process):
 def scratch_of(process):
     """The folder of a sweep's own Ray."""
 
-    def janitors():
+    def cleaners():
         with suppress(psutil.Error):
             lines = [child.cmdline() for child in descendants(process)]
-            return [line for line in lines if any(word.endswith("janitor.py") for word in line)]
+            return [line for line in lines if any(word.endswith("scratch.py") for word in line)]
 
-    return Path(wait_for(janitors)[0][-1])
+    return Path(wait_for(cleaners)[0][-1])
 
 
 def training_among(processes):

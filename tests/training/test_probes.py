@@ -291,7 +291,7 @@ def trained(request, **changes):
         "training": {"steps": 5},
     }
     return train_pack(
-        [replace(trial, request=request) for trial in trials_of(space_of(**setting | changes))]
+        [replace(trial, probe_request=request) for trial in trials_of(space_of(**setting | changes))]
     )
 
 

@@ -47,7 +47,7 @@ def run_on_tune(
     with quiet_tune():
         tuner = tune.Tuner(
             tune.with_resources(tune.with_parameters(worker, job=job), needs),
-            tune_config=tune.TuneConfig(search_alg=_Recruiter(pool), num_samples=-1),
+            tune_config=tune.TuneConfig(search_alg=_WorkerSearcher(pool), num_samples=-1),
             run_config=tune.RunConfig(
                 storage_path=str(scratch / "tune"),
                 verbose=0,
@@ -117,7 +117,7 @@ class _Pool(_Unsaved, tune.Callback):
             self.dispatcher.receive(name, rows, notes)
             if not result["done"] and name not in self._killed:
                 pack = self.dispatcher.assign(name, self._capacity)
-                # Calls to an actor run in order, so this arrives before Tune's next step.
+                # Calls to an actor run in pending, so this arrives before Tune's next step.
                 actor.assign.remote(pack, len(self.workers) / _POLLS_PER_SECOND)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
@@ -156,7 +156,7 @@ def _cause_of(trial: Any) -> str:
     return Path(trial.error_file).read_text("utf-8", "replace")
 
 
-class _Recruiter(_Unsaved, Searcher):
+class _WorkerSearcher(_Unsaved, Searcher):
     """Suggests a new worker whenever the pool is short of one."""
 
     def __init__(self, pool: _Pool) -> None:
