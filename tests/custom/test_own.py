@@ -18,7 +18,7 @@ from explorer.kernels import Kernels
 from explorer.space import load_space
 from explorer.training import train_pack
 from explorer.training.pack import Pack
-from explorer.training.recovery import train_or_explain
+from explorer.training.recovery import train_with_recovery
 from tests.support import own_code
 from tests.support.building import SPACE, space_of, trials_of
 from tests.support.commands import run
@@ -86,7 +86,7 @@ def test_a_module_trains_as_it_does_alone(tmp_path, caplog, architecture, is_pac
     space = space_of(**FIXED, architecture=architecture)
     expected = [by_hand(space, lr, torch.optim.SGD) for lr in LRS]
     assert final_losses(tmp_path, architecture=architecture) == pytest.approx(expected, rel=1e-4)
-    parts = list(train_or_explain(trials_of(space), space.files, "cpu", "auto"))
+    parts = list(train_with_recovery(trials_of(space), space.files, "cpu", "auto"))
     assert len(parts) == (1 if is_packed else len(LRS))
     said = caplog.text
     assert said.count("one after another") == (not is_packed)

@@ -9,8 +9,8 @@ import torch
 
 from explorer.space import ProbeRequest, Trial
 from explorer.training.feed import Feed
-from explorer.training.loop import train_and_keep
-from explorer.training.recovery import train_or_explain
+from explorer.training.loop import train_and_return_pack
+from explorer.training.recovery import train_with_recovery
 from tests.support import habits, own_code
 from tests.support.building import space_of, trials_of
 
@@ -71,7 +71,7 @@ def records(device="cpu", **changes):
     trials = [
         Trial(it.curve, it.lr, it.seed, ProbeRequest(space.probes)) for it in trials_of(space)
     ]
-    found = [record for _, record in train_or_explain(trials, space.files, device, "auto")]
+    found = [record for _, record in train_with_recovery(trials, space.files, device, "auto")]
     assert [it for it in found if isinstance(it, str)] == []
     return found
 
@@ -209,7 +209,7 @@ def test_a_probe_that_would_miss_a_weight_says_so():
 
 def test_replay_returns_the_weights_that_were_evaluated():
     space = space_of(**SPACE, architecture="gru", optimizer="schedulefree:AdamWScheduleFree")
-    record, pack = train_and_keep(trials_of(space)[1:], space.files, "cpu", "auto")
+    record, pack = train_and_return_pack(trials_of(space)[1:], space.files, "cpu", "auto")
     inputs, targets = map(torch.from_numpy, own_code.Fixed(6).sample(None, 8))
     loss = (pack.as_module()(inputs) - targets).square().mean().item()
     assert loss == pytest.approx(record.final_loss[0], rel=1e-5)

@@ -86,6 +86,7 @@ def test_a_bad_address_is_refused_before_ray_is_imported(tmp_path, address, advi
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("token", ["", "0" * 64], ids=["none", "another"])
 def test_a_missing_token_is_explained(cluster, token):
     result = finish(cluster.sweep("space.yaml", RAY_AUTH_TOKEN=token))
@@ -93,6 +94,7 @@ def test_a_missing_token_is_explained(cluster, token):
     assert "needs a token" in result.stderr and "Traceback" not in result.stderr
 
 
+@pytest.mark.slow
 def test_a_request_that_no_node_type_meets_is_refused(cluster):
     config = copy.deepcopy(LAUNCHER)
     config["available_node_types"]["gpu"]["resources"] = {"CPU": 4}
@@ -102,9 +104,10 @@ def test_a_request_that_no_node_type_meets_is_refused(cluster):
     assert not (cluster.folder / "runs").exists()
 
 
+@pytest.mark.slow
 def test_gpu_workers_are_asked_for_awaited_and_placed_by_their_share(cluster):
     cluster.launcher_config.write_text(yaml.safe_dump(LAUNCHER))
-    longer = "--set", "training.steps=400", "--set", "seeds=1"
+    longer = "--set", "training.steps=600", "--set", "seeds=1"
     process = cluster.sweep("space.yaml", "--gpus-per-worker", 0.5, "--store", "shares", *longer)
     assert "waits for one" in process.stderr.readline()
     assert yaml.safe_load(cluster.python(PENDING)) == [{"CPU": 1.0, "GPU": 0.5}] * 16
@@ -117,7 +120,7 @@ def test_gpu_workers_are_asked_for_awaited_and_placed_by_their_share(cluster):
         time.sleep(0.2)
     result = finish(process)
     assert result.returncode == 0, result.stderr
-    # Half a card each: the first node's third core stays free, and so does the head's.
+    # Half a GPU each: the first node's third core stays free, and so does the head's.
     assert [len(workers) for workers in seen.values()] == [0, 2, 1]
     rows = trials(cluster.folder / "shares")
     assert rows.height == 48
@@ -125,6 +128,7 @@ def test_gpu_workers_are_asked_for_awaited_and_placed_by_their_share(cluster):
         assert "first" in rows["node"] and "head" not in rows["node"]
 
 
+@pytest.mark.slow
 def test_killing_a_worker_the_driver_and_a_node_loses_nothing(cluster, tmp_path):
     moments, store = random.Random(5), cluster.folder / "runs/spread"
     head, first, second = cluster.nodes
@@ -158,6 +162,7 @@ def test_killing_a_worker_the_driver_and_a_node_loses_nothing(cluster, tmp_path)
     assert not training_among(head.processes())
 
 
+@pytest.mark.slow
 def test_a_users_module_reaches_a_worker_that_cannot_see_it(cluster):
     shutil.copy(ROOT / "tests/support/own_code.py", cluster.folder / "cells.py")
     (cluster.folder / "model.py").write_text("from cells import PlainGru as Cell")

@@ -1,7 +1,6 @@
 """What the driver does about lost, hung and failing packs, with no Ray in the way."""
 
 import time
-from collections import Counter
 from contextlib import contextmanager
 
 import pytest
@@ -9,14 +8,13 @@ import pytest
 import explorer
 from explorer.execution.dispatch import Dispatcher
 from explorer.execution.progress import SweepProgress
-from explorer.execution.rows import Rows, rows_of
+from explorer.execution.rows import rows_of
 from explorer.planning.planner import Capacity
 from explorer.store import Manifest, Store
 from explorer.store.writer import Writer
 from explorer.training import train_pack
 from explorer.training.cost import CPU_PACK_BYTES
 from tests.support.building import space_of
-from tests.support.planted import planted_rows
 from tests.support.sweeps import planner_of
 
 ONE = Capacity(1, "cpu", CPU_PACK_BYTES)
@@ -51,6 +49,7 @@ def test_a_setting_that_kills_its_worker_costs_no_other_trial(tmp_path):
     assert status["seconds"] > 0
 
 
+@pytest.mark.slow
 def test_a_sweep_in_which_everything_fails_stops_after_a_pack_of_each_shape(tmp_path):
     tried = []
     with (
@@ -67,12 +66,8 @@ def test_a_sweep_in_which_everything_fails_stops_after_a_pack_of_each_shape(tmp_
 def test_a_sweep_goes_on_if_only_its_first_shapes_fail(tmp_path):
     with dispatching(tmp_path, **MANY_PACKS) as dispatcher:
         while pack := dispatcher.assign("worker", ONE):
-            rows = rows_of(pack, "MemoryError: too long")
-            if pack[0].curve.memory == 4:
-                rows = Rows(
-                    {"trials": planted_rows(pack, lambda _: 1)}, Counter(completed=len(pack))
-                )
-            dispatcher.receive("worker", [rows], set())
+            outcome = train_pack(pack) if pack[0].curve.memory == 4 else "MemoryError: too long"
+            dispatcher.receive("worker", [rows_of(pack, outcome)], set())
     assert explorer.status(tmp_path)["completed", "failed", "missing"].row(0) == (3000, 6000, 0)
 
 

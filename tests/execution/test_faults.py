@@ -43,11 +43,11 @@ def test_an_error_that_leaves_the_gpu_unusable_ends_the_worker(monkeypatch):
     trials = trials_of(space_of())
     monkeypatch.setattr(recovery, "train_pack", fail)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda device: None)
-    ((_, error),) = recovery.train_or_explain(trials, {}, "cuda", "auto")
+    ((_, error),) = recovery.train_with_recovery(trials, {}, "cuda", "auto")
     assert "illegal memory access" in error
     monkeypatch.setattr(torch.cuda, "synchronize", fail)
     with pytest.raises(recovery.DeviceLost, match=r"illegal memory access was encountered$"):
-        list(recovery.train_or_explain(trials, {}, "cuda", "auto"))
+        list(recovery.train_with_recovery(trials, {}, "cuda", "auto"))
 
 
 @pytest.mark.gpu
@@ -55,7 +55,7 @@ def test_a_real_device_side_assertion_ends_the_worker():
     code = """
 from tests.execution.test_faults import *
 space = space_of(architecture=IndexesTooFar)
-list(recovery.train_or_explain(trials_of(space), space.files, "cuda", "auto"))
+list(recovery.train_with_recovery(trials_of(space), space.files, "cuda", "auto"))
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "DeviceLost" in result.stderr and "device-side assert" in result.stderr
@@ -69,7 +69,7 @@ def test_a_pack_that_a_gpu_cannot_hold_is_split():
     allowed = torch.cuda.memory_reserved() + 2**30
     torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
     try:
-        parts = list(recovery.train_or_explain(trials_of(space), {}, "cuda", "auto"))
+        parts = list(recovery.train_with_recovery(trials_of(space), {}, "cuda", "auto"))
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert sum(len(trials) for trials, _ in parts) == 64

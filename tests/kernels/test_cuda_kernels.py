@@ -1,4 +1,4 @@
-"""The Triton kernels against the reference: interpreted, compiled for sm_90, and on a card."""
+"""The Triton kernels against the reference: interpreted, compiled, and on a GPU."""
 
 import importlib.util
 import os
@@ -16,22 +16,24 @@ pytestmark = pytest.mark.skipif(
     reason="needs triton",
 )
 
-# Each cell once, with the most that it can take. The interpreter is slow.
-FULLEST = ["linear", "tanh", "gru+mask", "lstm+mask+gain", "diagonal", "scan"]
 # Trials, steps, batch, depth, hidden, keep; then whether inputs are shared, and constant.
 SHAPES = {
-    "several ragged tiles": ((2, 3, 35, 2, 41, 2), True, True),
-    "whole tiles": ((1, 2, 64, 4, 64, 1), False, True),
+    "several ragged tiles": ((2, 4, 35, 2, 41, 2), True, True),
+    "whole tiles": ((2, 3, 64, 4, 64, 1), False, True),
     "wide inputs": ((2, 3, 19, 5, 17, 3), True, False),
     "wide layer": ((1, 3, 17, 3, 70, 2), False, False),
 }
 
-# Kernel, depth, hidden: every cell at its widest, and every padded width with some cell.
+# Kernel, depth, hidden: every cell at every padded width, with narrow inputs and with wide ones.
 COMPILED = [
-    ("tanh", 1, 16),
-    ("gru", 5, 27),
+    *[
+        (cell, depth, hidden)
+        for cell in ["linear", "tanh", "gru", "lstm"]
+        for depth, hidden in [(1, 16), (5, 27), (2, 64)]
+    ],
     ("lstm", 4, 63),
     ("gru+mask", 2, 64),
+    ("lstm+mask+gain", 2, 32),
     ("lstm+mask+gain", 2, 64),
     ("linear", 4, 128),
     ("tanh", 5, 100),
@@ -88,33 +90,38 @@ def interpreter(binaries):
         yield process
 
 
-@pytest.fixture(params=["interpreted", pytest.param("card", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    params=[
+        pytest.param("interpreted", marks=pytest.mark.slow),
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ]
+)
 def run(request):
     """A function that runs check(kernels, *arguments)."""
-    if request.param == "card":
+    if request.param == "cuda":
         return lambda *job: without_gpu.run(*job, "cuda")
     process = request.getfixturevalue("interpreter")
     return lambda *job: process.submit(without_gpu.run, *job).result()
 
 
-@pytest.mark.parametrize("seed", [0, 3])
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_outputs_and_gradients_match_the_reference(run, kernel, seed):
     run(kernel_cases.check_agreement, kernel, seed, 9)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("kernel", FULLEST)
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_shapes_at_the_edges_of_tiles(run, kernel, shape):
     run(check_shape, kernel, shape)
 
 
-@pytest.mark.parametrize("kernel", FULLEST)
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_operands_may_be_views(run, kernel):
     run(check_views, kernel)
 
 
-@pytest.mark.parametrize("kernel", FULLEST)
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_a_nan_stays_in_its_own_trial(run, kernel):
     run(kernel_cases.check_isolation, kernel)
 
@@ -128,11 +135,13 @@ def test_tanh_is_accurate_from_tiny_to_infinite(run):
     run(check_tanh)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", TOO_WIDE_FOR_A_T4, ids=str)
 def test_a_t4_launches_no_kernel_that_it_cannot_hold(binaries, job):
     assert binaries[*job, 75].result() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", FITTING, ids=str)
 def test_kernels_compile_and_fit_in_shared_memory(binaries, job):
     compiled = binaries[job].result()
@@ -146,7 +155,7 @@ def test_kernels_compile_and_fit_in_shared_memory(binaries, job):
 @pytest.mark.gpu
 @pytest.mark.parametrize("seed", range(1, 10))
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_larger_shapes_on_a_card(kernel, seed):
+def test_larger_shapes_on_a_gpu(kernel, seed):
     kernel_cases.check_agreement(without_gpu.kernels(), kernel, seed, 70, "cuda")
 
 
@@ -154,7 +163,7 @@ def test_larger_shapes_on_a_card(kernel, seed):
 def test_a_pack_may_pass_two_billion_elements():
     torch.cuda.empty_cache()
     if torch.cuda.mem_get_info()[0] < 30e9:
-        pytest.skip("needs 30 GB of free memory on the card")
+        pytest.skip("needs 30 GB of free memory on the GPU")
     function, tensors = case("lstm", 520, 256, 64, 2, 64, 1, shared=True)
 
     def last_trial(kernels, *tensors):

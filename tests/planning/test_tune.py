@@ -247,12 +247,12 @@ def test_a_users_optimizer_that_refuses_a_setting_is_tuned_and_tells_why(tmp_pat
 
 
 def test_a_failure_that_passes_is_no_error_of_the_sweep(tmp_path, monkeypatch):
-    calls, train = itertools.count(), rows.train_or_explain
+    calls, train = itertools.count(), rows.train_with_recovery
 
     def flaky(pack, *rest):
         return [(pack, "RuntimeError: a fluke")] if next(calls) == 1 else train(pack, *rest)
 
-    monkeypatch.setattr(rows, "train_or_explain", flaky)
+    monkeypatch.setattr(rows, "train_with_recovery", flaky)
     space = TUNED | {"tune": TUNED["tune"] | {"rounds": 3}}
     result = explorer.sweep(space, executor="local", store=tmp_path, report=False)
     assert result.ran == result.planned + 4 and not result.errors

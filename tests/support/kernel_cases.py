@@ -84,7 +84,7 @@ def check_agreement(kernels, kernel, seed, largest, device="cpu"):
 
 
 def check_isolation(kernels, kernel, device="cpu"):
-    function, tensors = case(kernel, 3, 3, 5, 3, 7, 2)
+    function, tensors = case(kernel, 3, 6, 5, 3, 7, 2)
     clean = results(function, kernels, tensors, device)
     tensors[1][1].view(-1)[0] = torch.nan
     poisoned = results(function, kernels, tensors, device)
