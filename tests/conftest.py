@@ -4,11 +4,20 @@ import os
 import pytest
 import torch
 
+# Each process takes a whole file at a time. The longest files go first, so that neither process is
+# left with one of them when the other has finished.
+LONGEST = ["test_cuda_kernels", "test_cluster", "test_sweep", "test_calibration", "test_doctor"]
+
 
 @pytest.fixture(autouse=True, scope="session")
 def one_thread():
     """The tensors here are tiny, and threads would only wait for each other."""
     torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    order = {name: index for index, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: order.get(item.path.stem, len(order)))
 
 
 def pytest_collection_finish():
@@ -26,4 +35,4 @@ def pytest_ignore_collect(collection_path, config):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA card")
+        pytest.skip("needs a CUDA GPU")

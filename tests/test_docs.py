@@ -1,4 +1,4 @@
-"""The manual's examples run, its links lead somewhere, and it names every component and option."""
+"""The manual's examples run, its links lead somewhere, and every component is described."""
 
 import re
 from pathlib import Path
@@ -8,6 +8,7 @@ import pytest
 import explorer
 from explorer.catalog import EVERYTHING
 from explorer.space import load_space
+from tests import pinning
 from tests.support.commands import python
 from tests.support.sweeps import sweep_locally
 
@@ -30,7 +31,7 @@ def folder(tmp_path_factory):
     brief = {
         "memory": [2, 3, 4],
         "lr": [1e-4, 3e-3, 0.03, 10],
-        "training": {"steps": 40, "batch_size": 8},
+        "training": {"steps": 100, "batch_size": 8},
     }
     space = (
         load_space("quickstart").declared
@@ -47,6 +48,7 @@ def test_example_search_spaces_load(example, tmp_path):
     assert list(load_space(tmp_path / "example.yaml").curves())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", examples("sql", PAGES[2:]))
 def test_example_queries_find_rows(example, folder):
     for statement in filter(str.strip, example.split(";")):
@@ -56,10 +58,9 @@ def test_example_queries_find_rows(example, folder):
 def test_python_examples_run_as_in_a_notebook_that_has_a_ray(folder):
     code = "\n".join(example.values[0] for example in examples("python"))
     program = f"""
-import os, ray
+import ray
 from explorer.execution.ray_tune.connection import connected
 
-os.environ["RAY_OVERRIDE_RESOURCES"] = '{{"CPU": 1}}'  # one worker starts sooner
 with connected(None):
     exec({code!r})
     completed = explorer.status("runs/filter")["completed"].item()
@@ -81,10 +82,24 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("kind", EVERYTHING)
-def test_every_component_and_option_is_documented(kind):
+def test_every_released_component_and_option_is_in_the_manual(kind):
+    """A new component needs no entry in the manual until it is pinned for a release."""
     page = "search-spaces.md" if kind == "training" else f"{kind}s.md"
     documented = set(re.findall(r"`(\w+)[`:]", (ROOT / "docs" / page).read_text("utf-8")))
-    names = {
-        word for name, entry in EVERYTHING[kind].items() for word in (name, *entry.option_names())
-    }
-    assert names - documented <= {"label"}
+    pinned, names = pinning.pinned()["defaults"], set()
+    for name, entry in EVERYTHING[kind].items():
+        released = {option for option in entry.option_names() if f"{name}.{option}" in pinned}
+        if kind == "probe":
+            names |= {name, *entry.option_names()}
+        elif released:
+            names |= {name, *released, *entry.cosmetic}
+    assert names and names - documented <= {"label"}
+
+
+@pytest.mark.parametrize("kind", EVERYTHING)
+def test_every_component_has_a_docstring_and_every_option_a_description(kind):
+    """`explorer list` shows them, so a new component is described without the manual."""
+    for name, entry in EVERYTHING[kind].items():
+        assert (entry.__doc__ or "").strip(), f"Give the {kind} {name} a docstring."
+        for option in entry.option_names():
+            assert entry.model_fields[option].description, f"Give {name}.{option} a description."

@@ -68,6 +68,7 @@ def notes(caplog, tmp_path, **changes):
     return caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "is_packed"),
     [
@@ -222,6 +223,7 @@ def test_editing_a_file_or_what_it_imports_makes_new_curves(tmp_path, monkeypatc
     assert curves["method_label"].n_unique() == curves["best_loss"].n_unique() == 2
 
 
+@pytest.mark.slow
 def test_a_notebooks_class_is_known_by_what_it_does(monkeypatch):
     cell = """
 import torch
@@ -245,7 +247,7 @@ class Net(torch.nn.Linear):
 def test_what_init_writes_runs_as_it_is(tmp_path):
     assert run(tmp_path, "init").returncode == 0
     assert "nothing is overwritten" in run(tmp_path, "init").stderr
-    brief = "memory=2", "seeds=1", "lr=[0.01, 0.03, 0.1]"
+    brief = "memory=2", "seeds=1"
     result = run_locally(tmp_path, "sweep", "my_sweep.yaml", *(f"--set={it}" for it in brief))
     assert result.exit_code == 0, result.stderr
     curves = explorer.query(tmp_path / "runs/my_sweep", "SELECT * FROM sensitivity")

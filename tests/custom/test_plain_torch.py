@@ -85,6 +85,7 @@ def assert_as_plain(found, *arguments, **options):
     assert losses(found) == pytest.approx(expected, rel=5e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["adamw", torch.optim.Adamax])
 @pytest.mark.parametrize("model", [*PACKED, *ALONE])
 def test_a_module_trains_as_in_plain_torch(model, optimizer):
@@ -180,6 +181,7 @@ def test_a_built_in_model_keeps_its_constraint_under_a_torch_optimizer():
     assert theirs == pytest.approx(ours, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["adam", "schedulefree:AdamWScheduleFree"])
 @pytest.mark.parametrize(
     "model", [habits.CountsEveryCall, habits.MergesForEvaluation, habits.Marked, habits.Configured]
@@ -258,6 +260,7 @@ class Curriculum(own_code.Fixed):
         return inputs, targets * self.calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [SeededLoss, AnnealedLoss, Curriculum])
 def test_a_task_with_state_gives_each_trial_what_it_would_get_alone(task):
     setting = {"task": {"name": task, "eval_size": 8}, "architecture": "gru"}

@@ -1,11 +1,10 @@
-"""Whole sweeps on a real Ray that the command starts and stops itself."""
+"""Whole sweeps, on the local executor and on a Ray that the command starts and stops itself."""
 
 import os
 import signal
 import subprocess
 import sys
 import time
-import zipfile
 from contextlib import suppress
 from ipaddress import ip_address
 from types import SimpleNamespace
@@ -17,6 +16,7 @@ import yaml
 
 import explorer
 from explorer.execution.ray_tune.scratch import scratch_folder
+from explorer.execution.resources import local_cpus
 from tests.support.building import train
 from tests.support.commands import (
     descendants,
@@ -30,7 +30,6 @@ from tests.support.commands import (
     training_among,
     wait_for,
 )
-from tests.support.sweeps import run_locally
 
 SPACE = {
     "name": "small",
@@ -42,6 +41,7 @@ SPACE = {
     "seeds": 2,
     "training": {"steps": 105},
 }
+EXECUTORS = ["local", pytest.param("ray", marks=pytest.mark.slow)]
 # Every Python process of the sweep notes, and refuses, any use of an address beyond loopback.
 WATCHER = """
 import os, sys
@@ -75,7 +75,14 @@ def workers_of(process):
 
 
 @pytest.fixture(scope="module")
-def swept(tmp_path_factory):
+def swept_locally(tmp_path_factory):
+    write_space(folder := tmp_path_factory.mktemp("sweep"))
+    result = run(folder, "sweep", "space.yaml", "--device", "cpu", "--executor", "local")
+    return SimpleNamespace(result=result, folder=folder)
+
+
+@pytest.fixture(scope="module")
+def swept_on_ray(tmp_path_factory):
     folder, home, spy = (tmp_path_factory.mktemp(name) for name in ("sweep", "home", "spy"))
     write_space(folder)
     (spy / "sitecustomize.py").write_text(WATCHER)
@@ -99,6 +106,12 @@ def swept(tmp_path_factory):
     )
 
 
+@pytest.fixture(params=EXECUTORS)
+def swept(request):
+    return request.getfixturevalue("swept_on_ray" if request.param == "ray" else "swept_locally")
+
+
+@pytest.mark.slow
 def test_the_user_sees_progress_findings_and_the_reports_path(swept):
     assert swept.result.returncode == 0, swept.result.stderr
     said = swept.result.stderr.splitlines()
@@ -114,7 +127,8 @@ def test_the_user_sees_progress_findings_and_the_reports_path(swept):
     assert "vegaEmbed" in (swept.folder / lines[-1].split()[1]).read_text(encoding="utf-8")
 
 
-def test_the_local_ray_stays_on_this_machine_and_leaves_nothing(swept):
+def test_the_local_ray_stays_on_this_machine_and_leaves_nothing(swept_on_ray):
+    swept = swept_on_ray
     addresses = [ip_address(address.removeprefix("::ffff:")) for address in swept.listening]
     assert addresses and all(address.is_loopback for address in addresses)
     assert not swept.requests.exists()
@@ -159,9 +173,10 @@ def test_running_again_starts_no_ray_and_takes_up_new_labels(swept, tmp_path):
     assert trials(swept.folder)["written_at"].equals(before["written_at"])
 
 
-def test_an_extended_search_space_runs_only_what_is_new(swept, tmp_path):
+@pytest.mark.slow
+def test_an_extended_search_space_runs_only_what_is_new(swept_locally, tmp_path):
     store = tmp_path / "store"
-    subprocess.run(["cp", "-r", swept.folder / "runs/small", store], check=True)
+    subprocess.run(["cp", "-r", swept_locally.folder / "runs/small", store], check=True)
     wider = SPACE | {
         "lr": [1e-3, 1e-2],
         "seeds": 3,
@@ -177,14 +192,14 @@ def test_an_extended_search_space_runs_only_what_is_new(swept, tmp_path):
 
 
 def test_ctrl_c_and_kill_leave_nothing_and_a_hung_pack_is_retried(tmp_path):
-    write_space(tmp_path, memory=list(range(2, 7)), training={"steps": 300})
-    command = "sweep", "space.yaml", "--device", "cpu", "--no-report", "--workers", 1
+    write_space(tmp_path, memory=list(range(2, 7)), training={"steps": 600})
+    command = "sweep", "space.yaml", "--device", "cpu", "--no-report"
 
     def parts():
         return len(list(tmp_path.glob("runs/small/trials/*.parquet")))
 
-    process = start(tmp_path, *command)
-    wait_for(lambda: parts() and workers_of(process))
+    process = start(tmp_path, *command, "--workers", 2)
+    wait_for(lambda: parts() and len(workers_of(process)) == min(2, local_cpus()))
     children = descendants(process)
     os.killpg(process.pid, signal.SIGINT)
     result = finish(process)
@@ -197,7 +212,7 @@ def test_ctrl_c_and_kill_leave_nothing_and_a_hung_pack_is_retried(tmp_path):
     for ending, status in ((signal.SIGTERM, 130), (signal.SIGKILL, -9)):
         process = start(tmp_path, *command)
         wait_for(lambda p=process: any("ray::" in child.name() for child in descendants(p)))
-        time.sleep(1)
+        time.sleep(2)
         children, scratch = descendants(process), scratch_of(process)
         process.send_signal(ending)
         assert finish(process).returncode == status
@@ -217,34 +232,58 @@ def test_ctrl_c_and_kill_leave_nothing_and_a_hung_pack_is_retried(tmp_path):
     assert kept.join(final, on=["trial_id", "written_at"]).height == kept.height
 
 
-def test_failed_trials_are_reported_with_exit_status_1(tmp_path):
+@pytest.mark.parametrize("executor", EXECUTORS)
+def test_failed_trials_are_reported_with_exit_status_1(tmp_path, executor):
     write_space(
         tmp_path,
         memory=[2, 1e6],
         lr=0.1,
         seeds=1,
-        architecture={"name": "gru", "hidden": 256},
+        architecture={"name": "gru", "hidden": 1024},
         training={"steps": 1},
     )
-    result = run_locally(tmp_path, "sweep", "space.yaml", "--no-report")
-    assert result.exit_code == 1
+    result = run(tmp_path, "sweep", "space.yaml", "--device", "cpu", "--executor", executor)
+    assert result.returncode == 1
     assert "1 trial failed: MemoryError" in result.stderr
     assert sorted(trials(tmp_path)["status"]) == ["completed", "failed"]
 
 
-def test_a_wheel_carries_the_search_spaces_and_the_page(swept, tmp_path, request):
+@pytest.mark.slow
+def test_a_notebooks_class_trains_on_a_ray_that_is_already_running(tmp_path):
+    program = """
+import ray, torch, explorer
+from explorer.execution.ray_tune.connection import connected
+
+class Net(torch.nn.Linear):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+
+space = dict(task="adding", memory=4, lr=[0.01, 0.1], architecture=Net, optimizer=torch.optim.Adam)
+with connected(None):
+    result = explorer.sweep(space | {"training": {"steps": 5}}, store="store", report=False)
+    print(result.sensitivity["completed"].item(), ray.is_initialized())
+"""
+    assert python(tmp_path, program).split() == ["6", "True"]
+
+
+@pytest.mark.slow
+def test_the_installed_wheel_sweeps_on_ray_and_writes_its_report(tmp_path, request):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=request.config.rootpath, check=True, capture_output=True)
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site := tmp_path / "site")
-    program = f"""
-import sys
-sys.path.insert(0, {str(site)!r})
-import explorer.space
-print(explorer.__file__, explorer.space.load_space("quickstart").name)
-explorer.report({str(swept.folder / "runs/small")!r})
-"""
-    assert python(tmp_path, program).split() == [str(site / "explorer/__init__.py"), "quickstart"]
-    assert (tmp_path / "reports/small.html").is_file()
+    site = tmp_path / "site"
+    install = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--target", site]
+    subprocess.run([*install, *tmp_path.glob("*.whl")], check=True, capture_output=True)
+    # A worker that imported the checkout would have another version, which is an error.
+    (site / "explorer/version.py").write_text('__version__ = "0.0.1"')
+
+    smaller = [f"--set={change}" for change in ("memory=2", "lr=0.1", "training.steps=2")]
+    command = [site / "bin/explorer", "sweep", "quickstart", *smaller, "--kernels", "reference"]
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    result = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=240
+    )
+    assert result.returncode == 0, result.stderr
+    assert "explorer 0.0.1" in (tmp_path / "reports/quickstart.html").read_text("utf-8")
 
 
 def test_the_scratch_cleaner_ends_a_ray_process_that_has_lost_its_parent_and_its_arguments():

@@ -179,6 +179,7 @@ def fails_above_one(trial):
     return None if trial.curve.optimizer.clip > 1 and trial.lr > 0.05 else best_at_clip_one(trial)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["tpe", "qmc", "random"])
 def test_a_setting_that_always_fails_is_a_bad_round_and_the_study_goes_on(tmp_path, sampler):
     space = TUNED | {"tune": TUNED["tune"] | {"sampler": sampler, "rounds": 14}}

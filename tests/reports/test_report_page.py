@@ -73,6 +73,7 @@ STORES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loss_of", "space"), STORES.values(), ids=STORES.keys())
 def test_awkward_stores_draw(show, tmp_path, loss_of, space):
     with show(tables(plant(tmp_path / "store", loss_of, **space))) as visit:
@@ -102,6 +103,7 @@ def test_the_page_shows_every_cell_and_says_what_made_it(show, tmp_path):
         assert saved["basin_width"].to_list() == found.sensitivity["basin_width"].to_list()
 
 
+@pytest.mark.slow
 def test_a_click_shows_that_cells_training_curves(show, tmp_path):
     space = {"architecture": "linear_rnn", "lr": [1e-3, 1e-2, 1e3], "seeds": 3, "memory": [2, 4]}
     sweep_locally(SPACE | space | {"training": {"steps": 40}}, tmp_path / "store")
@@ -124,6 +126,7 @@ def test_a_click_shows_that_cells_training_curves(show, tmp_path):
         assert_drawn(visit)
 
 
+@pytest.mark.slow
 def test_the_selectors_choose_a_task_and_whose_optimizers_lie_side_by_side(show, tmp_path):
     space = {
         "task": ["copy", "adding"],
@@ -141,6 +144,7 @@ def test_the_selectors_choose_a_task_and_whose_optimizers_lie_side_by_side(show,
         assert_drawn(visit)
 
 
+@pytest.mark.slow
 def test_a_tuned_sweep_shows_what_mattered(show, tmp_path):
     tune = {"ranges": {"momentum": {"min": 0, "max": 0.9}}, "rounds": 4, "seeds": 1}
     sweep_planted(SPACE | {"lr": LRS, "tune": tune}, tmp_path / "store", cursed)

@@ -91,6 +91,7 @@ def test_the_predicted_edge_stands_beside_the_measured_one_in_its_methods_colour
     assert line["encoding"]["color"]["scale"]["range"] == [style.method_colour(1)]
 
 
+@pytest.mark.slow
 def test_values_with_no_place_on_a_log_scale_are_marked_at_its_ends(tmp_path):
     readings = [("gsc_time", None, lag, value) for lag, value in enumerate(AWKWARD)]
     drawn = rows(chart_of(plant_probes(tmp_path, lambda trial: readings), "gsc_time"))

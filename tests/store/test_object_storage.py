@@ -49,18 +49,21 @@ def server():
         server.stop()
 
 
-def test_every_command_works_and_no_credential_is_shown_or_kept(server, tmp_path):
-    client, uri = server[0], server[1]("bucket/far")
+@pytest.mark.slow
+@pytest.mark.parametrize("executor", ["local", pytest.param("ray", marks=pytest.mark.slow)])
+def test_every_command_works_and_no_credential_is_shown_or_kept(server, tmp_path, executor):
+    client, uri = server[0], server[1](f"bucket/{executor}/far")
     (tmp_path / "space.yaml").write_text(yaml.safe_dump(SPACE))
-    process = start(tmp_path, "sweep", "space.yaml", "--store", uri, "--workers", 1)
-    logs, scratch = {}, scratch_of(process)
-    while process.poll() is None:
+    process = start(tmp_path, "sweep", "space.yaml", "--store", uri, "--executor", executor)
+    logs, scratch = {}, scratch_of(process) if executor == "ray" else None
+    while scratch and process.poll() is None:
         with suppress(OSError):
             logs |= {file: file.read_bytes() for file in scratch.glob("session_latest/logs/*.*")}
         time.sleep(0.3)
     swept = finish(process)
     assert swept.returncode == 0, swept.stderr
-    assert "Store:  s3://bucket/far?region" in swept.stdout and logs
+    assert f"Store:  s3://bucket/{executor}/far?region" in swept.stdout
+    assert logs or executor == "local"
 
     before = explorer.query(uri, "SELECT * FROM history ORDER BY trial_id, step")
     assert before.height == 4 * 3

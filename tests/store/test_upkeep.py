@@ -30,6 +30,7 @@ def counts(folder):
     return explorer.query(folder, sql).row(0)
 
 
+@pytest.mark.slow
 @pytest.fixture
 def template(tmp_path):
     return plant(tmp_path / "template", lambda trial: 0.1)
@@ -39,7 +40,7 @@ def test_two_writers_a_reader_and_a_compactor_that_is_killed(tmp_path, template)
     folder, processes = tmp_path / "store", multiprocessing.get_context("spawn")
     write_packs(folder, template, "first", 5)
     writers = [
-        processes.Process(target=write_packs, args=(folder, template, name, 150)) for name in "ab"
+        processes.Process(target=write_packs, args=(folder, template, name, 400)) for name in "ab"
     ]
     compactor = processes.Process(target=compact_for_ever, args=(folder,))
     for process in (*writers, compactor):
@@ -54,8 +55,8 @@ def test_two_writers_a_reader_and_a_compactor_that_is_killed(tmp_path, template)
         assert compactor.is_alive()
     finally:
         compactor.kill()
-    assert counts(folder) == (305, 3 * 305)
-    assert len(os.listdir(folder / "trials")) < 305  # noqa: PTH208
+    assert counts(folder) == (805, 3 * 805)
+    assert len(os.listdir(folder / "trials")) < 805  # noqa: PTH208
 
 
 @pytest.mark.parametrize("deleted", [0, 2, 7])

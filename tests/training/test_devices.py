@@ -33,6 +33,7 @@ EVERY_COMPONENT = [
 every_component = pytest.mark.parametrize("setting", EVERY_COMPONENT, ids=str)
 
 
+@pytest.mark.slow
 @every_component
 def test_a_step_stays_on_its_device_and_never_reads_a_value(setting):
     """The meta device holds no data, so a stray CPU tensor or a wait for a result is an error."""
