@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.workload import EVAL_EVERY, EVAL_SIZE, LRS, STEPS, Workload
 from explorer.custom.rehearsal import profile
-from explorer.models import Purpose
+from explorer.models import PackInfo
 from explorer.space import Trial, load_space
 from explorer.tasks import build_task
 from explorer.tasks.streams import stream
@@ -23,7 +23,7 @@ WORKLOAD, ALONE = Workload("", 16, 16, 64), 3
 def packed(model: type) -> float:
     space = load_space(WORKLOAD.space(1) | {"architecture": {"name": model, "hidden": 16}})
     trials = [Trial(next(space.curves()), lr, 0) for lr in LRS]
-    profile(Purpose(trials[0].curve.resolved(), space.files))
+    profile(PackInfo(trials[0].curve.resolved(), space.files))
     started = time.perf_counter()
     train_pack(trials, space.files)
     return len(trials) / (time.perf_counter() - started)

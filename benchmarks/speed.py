@@ -2,7 +2,7 @@
 
 python -m benchmarks.speed                   # on Ray Tune, every core
 python -m benchmarks.speed --training-only   # one core, no Ray
-python -m benchmarks.speed --device cuda     # one card, no Ray
+python -m benchmarks.speed --device cuda     # one GPU, no Ray
 """
 
 import os

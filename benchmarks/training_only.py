@@ -1,4 +1,4 @@
-"""Both sides in one process, on one core or one card. Needs no Ray."""
+"""Both sides in one process, on one core or one GPU. Needs no Ray."""
 
 import resource
 import time
@@ -20,7 +20,7 @@ from explorer.training.cost import estimate_cost, pack_budget
 class Rate:
     trials: int
     seconds: float
-    # The largest process, or on a GPU the most memory held on the card.
+    # The largest process, or on a GPU the most memory held on the GPU.
     peak_bytes: int
     median_loss: float
 
@@ -36,7 +36,7 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 
 def peak_flops(device: str) -> float:
-    """The best rate of a large float32 matrix product, on one core or one card."""
+    """The best rate of a large float32 matrix product, on one core or one GPU."""
     size = 8192 if device == "cuda" else 1024
     matrix = torch.randn(size, size, device=device)
     products = [lambda: (matrix @ matrix)[0, 0].item()]

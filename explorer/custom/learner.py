@@ -8,7 +8,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,13 +21,11 @@ from explorer.models import Network
 from explorer.models.parameters import as_reals, flattened, shaped_like
 from explorer.space import Trial
 from explorer.tasks.streams import stream
-
-if TYPE_CHECKING:
-    from explorer.training.learner import Loss
+from explorer.training.learner import Learner, Loss
 
 
-class TorchLearner:
-    """See `training.learner.Learner`."""
+class TorchLearner(Learner):
+    """Replaces the matrix of `Learner` by separate parameters and optimizers for the trials."""
 
     def __init__(
         self,
@@ -47,9 +45,7 @@ class TorchLearner:
     def parameters(self) -> Tensor:
         return torch.cat([flattened(run.parameters.values()) for run in self._runs]).float()
 
-    def step(
-        self, loss_of: "Loss", lr_factor: Tensor, step: Tensor, noise: Tensor | None
-    ) -> Tensor:
+    def step(self, loss_of: Loss, lr_factor: Tensor, step: Tensor, noise: Tensor | None) -> Tensor:
         number, factor = int(step), float(lr_factor)
 
         def backward() -> Tensor:

@@ -1,4 +1,4 @@
-"""From `file.py:Class`, `package.module:Class` or a class itself to `Code`, and back to a class."""
+"""Finding and hashing a user's class on the driver, and loading the same class on a worker."""
 
 import functools
 import hashlib
@@ -18,7 +18,7 @@ from explorer.custom.notebooks import Structure, UnsendableError, has_no_file
 from explorer.custom.options import Code, Parameter, is_plain
 from explorer.custom.pickling import is_sent_by_name, pickled
 from explorer.custom.sources import RESERVED, Source, file_of, importable, root_of, with_imports
-from explorer.custom.tracebacks import blaming
+from explorer.custom.tracebacks import showing_user_errors
 from explorer.custom.unseen import reached_modules, unlike_files, unseen_by
 from explorer.errors import InputError, suggest
 
@@ -29,7 +29,7 @@ _loaded: dict[str, Any] = {}
 _TEXT = str, "str", str | None, "str | None"
 
 
-class _Parcel(NamedTuple):
+class _Payload(NamedTuple):
     """What a worker needs to get the class. With no sources or pickle, it is installed there."""
 
     module: str
@@ -49,19 +49,19 @@ def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
     else:
         reference, place, attribute = "", given.__module__, given.__qualname__
     reference = reference or f"{place}:{attribute}"
-    with blaming(f"Cannot load {reference}"):
+    with showing_user_errors(f"Cannot load {reference}"):
         if place == "__main__" and isinstance(given, str):
             given = _attribute(sys.modules[place], attribute)
         if not isinstance(given, str) and has_no_file(given):
-            parcel, content, notes = _by_value(given)
-            target = _loaded.get(_hash(content)) or _copy(parcel)
+            payload, content, notes = _by_value(given)
+            target = _loaded.get(_hash(content)) or _copy(payload)
         else:
-            parcel = _by_name(place, attribute, folder, is_imported=not isinstance(given, str))
-            content = _content(parcel.sources, parcel.module, attribute)
-            notes = [] if isinstance(given, str) else _unseen(given, parcel.sources)
-            target = _loaded.get(_hash(content)) if parcel.sources else None
-            target = target or _open(parcel)
-            content = content if parcel.sources else _release(target)
+            payload = _by_name(place, attribute, folder, is_imported=not isinstance(given, str))
+            content = _content(payload.sources, payload.module, attribute)
+            notes = [] if isinstance(given, str) else _unseen(given, payload.sources)
+            target = _loaded.get(_hash(content)) if payload.sources else None
+            target = target or _open(payload)
+            content = content if payload.sources else _installed_identity(target)
         if not callable(target):
             raise InputError(
                 f"{reference} is not a class. Name one, or a function that builds one."
@@ -77,21 +77,24 @@ def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
         parameters=tuple(_parameter(it) for it in signature if it.kind is not it.VAR_KEYWORD),
         takes_any=any(it.kind is it.VAR_KEYWORD for it in signature),
     )
-    return code, pickle.dumps(parcel)
+    return code, pickle.dumps(payload)
 
 
 def load(code: Code, files: Mapping[str, bytes]) -> Any:
     if code.hash not in _loaded:
-        parcel = pickle.loads(files[code.hash])
-        target = _open(parcel)
-        if not (parcel.sources or parcel.pickled) and _hash(_release(target)) != code.hash:
+        payload = pickle.loads(files[code.hash])
+        target = _open(payload)
+        if (
+            not (payload.sources or payload.pickled)
+            and _hash(_installed_identity(target)) != code.hash
+        ):
             raise ImportError(f"This node has another version of {code.source}. Install the same.")
         _loaded[code.hash] = target
     return _loaded[code.hash]
 
 
 def _signature(target: Any) -> list[inspect.Parameter]:
-    """With what Explorer supplies, if **kwargs would hand that on to a base class."""
+    """The constructor's arguments, with `memory` and `seed` if **kwargs passes them to a base."""
     found = dict(inspect.signature(target).parameters)
     if isinstance(target, type) and any(it.kind is it.VAR_KEYWORD for it in found.values()):
         for base in target.__mro__[1:]:
@@ -100,7 +103,7 @@ def _signature(target: Any) -> list[inspect.Parameter]:
     return list(found.values())
 
 
-def _by_name(place: str, attribute: str, folder: Path, is_imported: bool) -> _Parcel:
+def _by_name(place: str, attribute: str, folder: Path, is_imported: bool) -> _Payload:
     if place.endswith(".py"):
         file = folder / user_path(place)
         if not file.is_file():
@@ -111,11 +114,11 @@ def _by_name(place: str, attribute: str, folder: Path, is_imported: bool) -> _Pa
         parts = file.relative_to(root).with_suffix("").parts
         is_module = parts[0] not in RESERVED and all(part.isidentifier() for part in parts)
         module = ".".join(parts).removesuffix(".__init__") if is_module else "own_code"
-        return _Parcel(module, attribute, with_imports(module, file, root))
+        return _Payload(module, attribute, with_imports(module, file, root))
     is_beside = not is_imported and place.partition(".")[0] not in RESERVED
     if is_beside and (found := file_of(place, folder)):
-        return _Parcel(place, attribute, with_imports(place, found, folder))
-    return _Parcel(place, attribute, _local_sources(place))
+        return _Payload(place, attribute, with_imports(place, found, folder))
+    return _Payload(place, attribute, _local_sources(place))
 
 
 def _local_sources(module: str) -> dict[str, Source]:
@@ -131,8 +134,8 @@ def _local_sources(module: str) -> dict[str, Source]:
     return with_imports(module, found, root) if root and (found := file_of(module, root)) else {}
 
 
-def _by_value(target: Any) -> tuple[_Parcel, Any, list[str]]:
-    """Return the parcel, what its hash is made of, and notes on what that hash cannot see."""
+def _by_value(target: Any) -> tuple[_Payload, Any, list[str]]:
+    """Return the payload, what its hash is made of, and notes on what that hash cannot see."""
     name = target.__qualname__
     try:
         structure = Structure(target)
@@ -151,8 +154,8 @@ def _by_value(target: Any) -> tuple[_Parcel, Any, list[str]]:
             else:
                 packages.add(top)
     content = [structure.digest, _content(sources, "", ""), _versions(packages)]
-    parcel = _Parcel("", "", sources, pickled(target, lambda kind: Structure(kind).digest))
-    return parcel, content, [*unseen_by(structure, name), *unlike_files(target, sources)]
+    payload = _Payload("", "", sources, pickled(target, lambda kind: Structure(kind).digest))
+    return payload, content, [*unseen_by(structure, name), *unlike_files(target, sources)]
 
 
 def _unseen(target: Any, sources: Mapping[str, Source]) -> list[str]:
@@ -164,10 +167,10 @@ def _unseen(target: Any, sources: Mapping[str, Source]) -> list[str]:
     return notes
 
 
-def _copy(parcel: _Parcel) -> Any:
+def _copy(payload: _Payload) -> Any:
     """This process works with what a worker gets, and leaves the notebook's own class alone."""
-    with importable(parcel.sources, keep_all=True):
-        return pickle.loads(parcel.pickled or b"")
+    with importable(payload.sources, keep_all=True):
+        return pickle.loads(payload.pickled or b"")
 
 
 def _content(sources: Mapping[str, Source], main: str, attribute: str) -> Any:
@@ -175,8 +178,8 @@ def _content(sources: Mapping[str, Source], main: str, attribute: str) -> Any:
     return [attribute, {"" if name == main else name: it.text for name, it in sources.items()}]
 
 
-def _release(target: Any) -> Any:
-    """Torch's version is left out, as it is for the built-in components."""
+def _installed_identity(target: Any) -> Any:
+    """What identifies an installed class. Torch's version is left out, as for built-in ones."""
     top = target.__module__.partition(".")[0]
     if top == "torch":
         return [top, target.__qualname__]
@@ -194,11 +197,11 @@ def _hash(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _open(parcel: _Parcel) -> Any:
-    with importable(parcel.sources):
-        if parcel.pickled:
-            return pickle.loads(parcel.pickled)
-        return _attribute(importlib.import_module(parcel.module), parcel.attribute)
+def _open(payload: _Payload) -> Any:
+    with importable(payload.sources):
+        if payload.pickled:
+            return pickle.loads(payload.pickled)
+        return _attribute(importlib.import_module(payload.module), payload.attribute)
 
 
 def _attribute(module: Any, name: str) -> Any:

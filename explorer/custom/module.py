@@ -16,7 +16,7 @@ from explorer.custom.state import restored
 from explorer.errors import InputError, NotPackable
 from explorer.models.call import Call
 from explorer.models.layer import Weights
-from explorer.models.network import Footprint, Network, Purpose
+from explorer.models.network import Footprint, Network, PackInfo
 from explorer.models.parameters import Layout, as_reals, shaped_like
 from explorer.models.stacking import Block
 from explorer.tasks import Task
@@ -31,13 +31,13 @@ class ModuleNetwork(Network):
 
     holds_weights = True
 
-    def __init__(self, task: Task, purpose: Purpose) -> None:
-        curve, files, device, seed, _ = self._purpose = purpose
+    def __init__(self, task: Task, info: PackInfo) -> None:
+        curve, files, device, seed, _ = self._info = info
         options, memory = cast(CustomArchitecture, curve.architecture), curve.memory
         self._name, self._seed, self._steps = options.name, seed, 0
         self._output_size, self._device = task.output_size, device
         with seeded(stream(seed, "weights"), device):
-            self.module = module = load(options.own_code, files)(
+            self.module = module = load(options.user_code, files)(
                 task.input_size, task.output_size, **options.keywords(memory=memory)
             )
             if not isinstance(module, nn.Module):
@@ -61,13 +61,13 @@ class ModuleNetwork(Network):
         self.blocks, self.layers, self.dropouts = [Block("model", {})], {}, {}
 
     @classmethod
-    def build(cls, task: Task, purpose: Purpose) -> Network:
+    def build(cls, task: Task, info: PackInfo) -> Network:
         from explorer.custom import packed_module, rehearsal
 
-        if purpose.trials == 1:
-            return cls(task, purpose)
-        rehearsal.check_packing(purpose)
-        return packed_module.PackedModule(task, purpose)
+        if info.trials == 1:
+            return cls(task, info)
+        rehearsal.check_packing(info)
+        return packed_module.PackedModule(task, info)
 
     def initialize(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         if seed != self._seed:
@@ -107,7 +107,7 @@ class ModuleNetwork(Network):
     def footprint(self, length: int) -> Footprint:
         from explorer.custom.rehearsal import profile
 
-        return profile(self._purpose).footprint
+        return profile(self._info).footprint
 
     def notes(self) -> list[str]:
         late = [
@@ -122,7 +122,7 @@ class ModuleNetwork(Network):
         ]
 
     def _frozen_tensors(self) -> dict[str, Tensor]:
-        """None, because the module keeps them."""
+        """The pack holds no frozen tensors for a single trial, because the module keeps them."""
         return {}
 
     def _start_training(self) -> None:

@@ -33,7 +33,7 @@ def build_optimizer(
     groups = [{"params": others}, {"params": recurrent, **apart}]
     given = groups if apart and recurrent and others else list(parameters.values())
     try:
-        optimizer = load(options.own_code, files)(given, lr=lr, **options.keywords())
+        optimizer = load(options.user_code, files)(given, lr=lr, **options.keywords())
     except Exception as error:
         error.add_note(
             f"{options.name} was given a list of parameters and lr. If it needs special groups or "

@@ -11,7 +11,7 @@ from explorer.catalog.optimizers import Optimizer
 from explorer.catalog.tasks import Task
 from explorer.catalog.values import rounded
 
-# These columns mean something else, so an argument of such a name is shown as `size_`.
+# Columns of these names mean something else, so an argument `size` gets the column `size_`.
 _TAKEN = {"path", "size", "content", "revision", "tuning", "tuning_rounds", "code", "code_hash"}
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -57,12 +57,12 @@ class Custom(Component):
     # Arguments that Explorer supplies by name, to a class that has them.
     supplied: ClassVar[tuple[str, ...]]
 
-    own_code: Code
+    user_code: Code
     arguments: tuple[tuple[str, Any], ...] = ()
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return self.own_code.name
+        return self.user_code.name
 
     @classmethod
     def option_names(cls) -> list[str]:
@@ -80,7 +80,7 @@ class Custom(Component):
     @classmethod
     def of(cls, code: Code, options: dict[str, Any]) -> Self:
         ours = {name: value for name, value in options.items() if name in cls.option_names()}
-        return cls(own_code=code, **ours).with_options(
+        return cls(user_code=code, **ours).with_options(
             {name: value for name, value in options.items() if name not in ours}
         )
 
@@ -91,7 +91,7 @@ class Custom(Component):
         return self.model_copy(update=ours | {"arguments": arguments})
 
     def argument(self, name: str, value: Any) -> Any:
-        known = self.settable(self.own_code).get(name)
+        known = self.settable(self.user_code).get(name)
         return _typed(value, known.default if known else None, bool(known and known.is_text))
 
     def option(self, name: str) -> Any:
@@ -108,7 +108,7 @@ class Custom(Component):
     def columns(self) -> dict[str, Any]:
         ours = {name: getattr(self, name) for name in self.shared}
         options = self._defaults() | dict(self.arguments) | ours
-        code = {"code": self.own_code.source, "code_hash": self.own_code.hash}
+        code = {"code": self.user_code.source, "code_hash": self.user_code.hash}
         return {self.column_name(name): value for name, value in options.items()} | {
             f"{self.kind}_{name}": it for name, it in (*code.items(), ("revision", self.revision))
         }
@@ -117,22 +117,22 @@ class Custom(Component):
         fields, defaults = type(self).model_fields, self._defaults()
         ours = {n: getattr(self, n) for n in self.shared if getattr(self, n) != fields[n].default}
         theirs = {n: it for n, it in self.arguments if n not in defaults or it != defaults[n]}
-        return {"code": self.own_code.hash, "revision": self.revision, "options": ours | theirs}
+        return {"code": self.user_code.hash, "revision": self.revision, "options": ours | theirs}
 
     def keywords(self, **supplied: Any) -> dict[str, Any]:
         """What to call the constructor with, besides its leading arguments."""
         wanted = {
             name: int(value) if isinstance(value, float) and value.is_integer() else value
             for name, value in supplied.items()
-            if self.own_code.has(name) and value is not None
+            if self.user_code.has(name) and value is not None
         }
         # Options are kept as tuples, but were written as lists.
-        pairs = {it.name for it in self.own_code.parameters if it.is_tuple}
+        pairs = {it.name for it in self.user_code.parameters if it.is_tuple}
         given = {n: it if n in pairs else _listed(it) for n, it in self.arguments}
         return given | wanted
 
     def _defaults(self) -> dict[str, Any]:
-        known = self.settable(self.own_code).values()
+        known = self.settable(self.user_code).values()
         return {it.name: self.argument(it.name, it.default) for it in known if it.has_plain_default}
 
 
@@ -148,10 +148,10 @@ class CustomOptimizer(Custom, Optimizer):
 
     @property
     def rule(self) -> str:
-        return self.own_code.hash
+        return self.user_code.hash
 
     def takes(self, option: str) -> bool:
-        return option in self.shared or option in self.settable(self.own_code)
+        return option in self.shared or option in self.settable(self.user_code)
 
     def checked(self, option: str, value: Any) -> Any:
         if option in self.shared:
@@ -166,7 +166,7 @@ class CustomTask(Custom, Task):
 
     @property
     def uses_memory(self) -> bool:  # type: ignore[override]
-        return self.own_code.has("memory")
+        return self.user_code.has("memory")
 
     def data(self, files: Mapping[str, bytes]) -> tuple[Any, ...]:
         return (files,)
@@ -182,7 +182,7 @@ def _listed(value: Any) -> Any:
 
 
 def _typed(value: Any, default: Any, is_text: bool) -> Any:
-    """YAML's scalars arrive as text. One number has one form, however it was spelled."""
+    """Convert YAML's text to a value, so that every spelling of a number gives one trial id."""
     if isinstance(value, list | tuple):
         inner = default[0] if isinstance(default, tuple) and default else None
         return tuple(_typed(item, inner, isinstance(inner, str)) for item in value)

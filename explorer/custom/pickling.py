@@ -17,7 +17,7 @@ _DISPATCHING_CODE = functools.singledispatch(print).__code__  # type: ignore[att
 def pickled(target: Any, version_of: Callable[[type], str]) -> bytes:
     """Loading the result gives copies of the classes in it, even in this process.
 
-    Trying out a copy cannot change the user's class, and so cannot change its hash. Two parcels
+    Trying out a copy cannot change the user's class, and so cannot change its hash. Two payloads
     share their copy of a class if `version_of` gave the same text for it.
     """
     buffer = io.BytesIO()

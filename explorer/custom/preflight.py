@@ -7,28 +7,28 @@ import torch
 
 from explorer.custom.options import Custom, CustomArchitecture
 from explorer.custom.rehearsal import Rehearsal, profile
-from explorer.custom.tracebacks import blaming
+from explorer.custom.tracebacks import showing_user_errors
 from explorer.kernels import Kernels
-from explorer.models import Purpose
+from explorer.models import PackInfo
 from explorer.space import Curve, Trial
 from explorer.training.pack import Pack
 from explorer.training.recovery import not_packed
 
 
-def try_out(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
-    """Give users' classes two tiny steps. Raise `InputError` for code that fails; return notes."""
+def preflight(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
+    """Train users' classes for two tiny steps. Return warnings, or raise `InputError`."""
     notes: dict[tuple[str, str], str] = {}
     tried = set()
     for curve in sorted(curves, key=lambda curve: curve.memory or 0):
         if (key := (curve.task, curve.architecture, curve.optimizer)) in tried:
             continue
         tried.add(key)
-        own = ", ".join(it.own_code.source for it in curve.components if isinstance(it, Custom))
-        with blaming(f"{own} failed on a tiny batch of {curve.task.name}"):
+        own = ", ".join(it.user_code.source for it in curve.components if isinstance(it, Custom))
+        with showing_user_errors(f"{own} failed on a tiny batch of {curve.task.name}"):
             _two_steps(curve, files)
             if not isinstance(model := curve.architecture, CustomArchitecture):
                 continue
-            rehearsal = Rehearsal(purpose := Purpose(curve.resolved(), files))
+            rehearsal = Rehearsal(info := PackInfo(curve.resolved(), files))
             if curve.optimizer.recurrent_lr_factor != 1:
                 notes[model.name, "recurrent"] = (
                     f"recurrent_lr_factor does nothing for {model.name}: only the built-in "
@@ -39,7 +39,7 @@ def try_out(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
                     f"{model.name} mixes the sequences of a batch, even in evaluation. Its inputs "
                     "are (batch, time, input): check for a missing batch_first=True."
                 )
-            if obstacle := profile(purpose).obstacle:
+            if obstacle := profile(info).obstacle:
                 notes[model.name, "packing"] = not_packed(curve, obstacle)
             if rehearsal.looks_ahead():
                 notes[model.name, "causality"] = (

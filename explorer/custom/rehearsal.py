@@ -1,7 +1,6 @@
 """What a tiny batch shows of a user's module: whether it can be packed, and what it costs."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -16,11 +15,12 @@ from explorer.custom.state import watch
 from explorer.errors import NotPackable
 from explorer.kernels import Kernels
 from explorer.models import Call
-from explorer.models.network import Footprint, Purpose
+from explorer.models.network import Footprint, PackInfo
 from explorer.models.parameters import flattened, shaped_like
 from explorer.space import Trial
 from explorer.tasks import build_task
 from explorer.training.pack import Pack
+from explorer.training.selfcheck import differ
 
 _BATCH = 3
 _TOLERANCE = 1e-3
@@ -38,28 +38,28 @@ _profiles: dict[object, ModuleProfile] = {}
 _tolerates_rounding: dict[object, bool] = {}
 
 
-def profile(purpose: Purpose) -> ModuleProfile:
-    curve = purpose.curve
-    if (key := (curve.task, curve.memory, curve.architecture, purpose.device)) not in _profiles:
-        _profiles[key] = Rehearsal(purpose).profile()
+def profile(info: PackInfo) -> ModuleProfile:
+    curve = info.curve
+    if (key := (curve.task, curve.memory, curve.architecture, info.device)) not in _profiles:
+        _profiles[key] = Rehearsal(info).profile()
     return _profiles[key]
 
 
-def check_packing(purpose: Purpose) -> None:
+def check_packing(info: PackInfo) -> None:
     """Raise `NotPackable` unless the module trains in a pack as it does alone.
 
     An optimizer that takes eigenvectors of a nearly singular matrix magnifies a pack's rounding
     errors, and the user would then get other losses here than from their own loop.
     """
-    if obstacle := profile(purpose).obstacle:
+    if obstacle := profile(info).obstacle:
         raise NotPackable(obstacle)
-    curve = replace(purpose.curve, training=Training(steps=16, batch_size=5), study=None)
+    curve = replace(info.curve, training=Training(steps=16, batch_size=5), study=None)
 
     def losses(count: int) -> Tensor:
-        pack = Pack([Trial(curve, 0.01, 0)] * count, purpose.files, Kernels(), purpose.device)
+        pack = Pack([Trial(curve, 0.01, 0)] * count, info.files, Kernels(), info.device)
         return torch.stack([pack.step(batch)[0, 0] for batch in pack.feed.block(0)])
 
-    if (key := (curve, purpose.device)) not in _tolerates_rounding:
+    if (key := (curve, info.device)) not in _tolerates_rounding:
         _tolerates_rounding[key] = True  # for the pack of two, which comes through here itself
         try:
             _tolerates_rounding[key] = curve.optimizer.is_batched or torch.allclose(
@@ -75,10 +75,10 @@ def check_packing(purpose: Purpose) -> None:
 class Rehearsal:
     """Runs fresh copies of a module on weights a little off the initial ones, which may be zero."""
 
-    def __init__(self, purpose: Purpose) -> None:
-        curve, files, device, *_ = purpose
+    def __init__(self, info: PackInfo) -> None:
+        curve, files, device, *_ = info
         task = build_task(curve.task, curve.memory, 0, files)
-        self._arguments = task, Purpose(curve, files, device)
+        self._arguments = task, PackInfo(curve, files, device)
         self._call, generator = Call(Kernels(), task.length), torch.Generator().manual_seed(0)
         self._inputs = torch.rand(1, task.length, _BATCH, task.input_size, generator=generator)
         self._inputs = self._inputs.to(device)
@@ -126,7 +126,8 @@ class Rehearsal:
         except NotPackable as error:
             return str(error)
         expected = [torch.cat(pair) for pair in zip(*alone, strict=True)]
-        return "under torch.func.vmap it gives other numbers" if _differ(packed, expected) else None
+        is_wrong = differ(packed, expected, _TOLERANCE)
+        return "under torch.func.vmap it gives other numbers" if is_wrong else None
 
     @cached_property
     def _weights(self) -> Tensor:
@@ -171,11 +172,3 @@ class Rehearsal:
             return [*outputs, *torch.autograd.grad(outputs[1].square().sum(), trained)]
         except RuntimeError as error:
             raise NotPackable("its backward pass fails after torch.func.vmap") from error
-
-
-def _differ(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> bool:
-    for pair in zip(actual, expected, strict=True):
-        a, b = (it.detach().double().nan_to_num(0, 0, 0) for it in pair)
-        if (a - b).norm() > _TOLERANCE * b.norm():
-            return True
-    return False

@@ -1,4 +1,4 @@
-"""A user's source files as one value, which a machine that lacks the files can import from."""
+"""Collecting a user's source files, and importing them on a machine that lacks the files."""
 
 import ast
 import importlib.abc
@@ -108,7 +108,7 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 @contextmanager
 def importable(sources: Mapping[str, Source], keep_all: bool = False) -> Iterator[None]:
-    """Import these very texts, and afterwards put back any modules that the user had imported.
+    """Import from these texts, and afterwards restore any modules that the user had imported.
 
     `keep_all` also puts back those that an earlier call imported, which a notebook may now hold.
     """

@@ -32,7 +32,7 @@ class CustomTask(Task):
     ) -> None:
         self._name, self._seed = options.name, seed
         with seeded(stream(seed, "task")):
-            self._own = load(options.own_code, files)(**options.keywords(memory=memory, seed=seed))
+            self._own = load(options.user_code, files)(**options.keywords(memory=memory, seed=seed))
         if not hasattr(self._own, "sample"):
             raise self._refusal("needs a method sample(rng, count) that returns (inputs, targets)")
         inputs, targets = self._drawn(self._own.sample, stream(seed, "shapes"), 3)

@@ -12,8 +12,8 @@ _PACKAGE = str(Path(__file__).parents[1])
 
 
 @contextmanager
-def blaming(what: str) -> Iterator[None]:
-    """Refuse the input if the code inside raises."""
+def showing_user_errors(what: str) -> Iterator[None]:
+    """Turn an exception in the block into an `InputError` that shows the user's own frames."""
     try:
         yield
     except InputError:
@@ -26,7 +26,7 @@ def blaming(what: str) -> Iterator[None]:
         raise InputError(f"{what}:\n{shown}") from error
 
 
-def own_line(error: BaseException) -> str:
+def user_line(error: BaseException) -> str:
     """Where in a user's file this was raised, as ` (model.py:12)`; empty if in none."""
     frames = _own_frames(error)
     return f" ({Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""

@@ -1,4 +1,4 @@
-"""Changes in this process that neither reach workers nor make new trials. A sweep names them."""
+"""Warnings about changes in this process that neither reach workers nor change a trial's id."""
 
 import importlib
 import sys
@@ -22,7 +22,7 @@ _as_imported: dict[tuple[str, ...], dict[str, str]] = {}
 
 
 def unseen_by(structure: Structure, name: str) -> Iterator[str]:
-    """Notes on the code that `structure` has walked, which is that of the class `name`."""
+    """Warn about what the class `name` depends on, though its hash cannot cover it."""
     used = structure.globals | structure.attributes
     lookups = (structure.globals | (structure.attributes & {"import_module"})) & _LOOKUPS
     lookups |= structure.modules & {"__main__"}
@@ -39,8 +39,8 @@ def unseen_by(structure: Structure, name: str) -> Iterator[str]:
         )
     if patched := sorted(set(_patched(structure))):
         yield (
-            f"This session has replaced {_listed(patched)}. Workers train {name} without that "
-            "change, and it retrains nothing. Put it in a subclass or in a function of your own."
+            f"This Python process has replaced {_listed(patched)}. Workers train {name} without "
+            "that change, and it retrains nothing. Put it in a subclass or in a function of your own."
         )
 
 
@@ -60,7 +60,7 @@ def unlike_files(target: Any, sources: Mapping[str, Source]) -> Iterator[str]:
         differing = _digests(held, name, sources).items() ^ _as_imported[key].items()
         if changed := sorted({f"{name}.{attribute}" for attribute, _ in differing}):
             yield (
-                f"This session differs from {Path(source.path).name} in {_listed(changed)}. "
+                f"This Python process differs from {Path(source.path).name} in {_listed(changed)}. "
                 f"{target.__qualname__} is trained with that file as it is on disk, so make any "
                 "change there, or pass it as an option."
             )

@@ -1,4 +1,4 @@
-"""What a layer is told besides its weights and its inputs."""
+"""The context of one forward pass: kernels, dropout masks, batch statistics and probes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,9 +14,9 @@ EPSILON = 1e-5
 @dataclass(frozen=True)
 class Call:
     kernels: Kernels
-    # How many of the last steps are wanted.
+    # How many of the last time steps the layer must return outputs for.
     keep: int
-    # Whether this is a training step. Only a user's module asks.
+    # Whether this is a training step. Built-in layers go by `masks` instead.
     training: bool = False
     # Dropout's factors, (trial, batch, unit): the same at every step. Empty outside training.
     masks: Mapping[str, Tensor] = field(default_factory=dict)
@@ -41,7 +41,7 @@ class Call:
         return self.trace is not None or self.mask("state") is not None
 
     def read(self, states: Tensor) -> Tensor:
-        """A layer's hidden states, as whatever comes next sees them: after dropout."""
+        """Pass a layer's hidden states through here, to show them to probes and apply dropout."""
         self.note("state", states)
         mask = self.mask("state")
         return states if mask is None else states * mask[:, None]

@@ -1,4 +1,4 @@
-"""What a network needs from a layer."""
+"""The base class of layers, and helpers that draw initial weights."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -16,7 +16,8 @@ Weights = Mapping[str, Tensor]
 
 
 class Layer(ABC):
-    """A causal map of sequences, (trial, time, batch, feature). It holds shapes, not weights.
+    """A causal map of sequences, (trial, time, batch, feature). It is given its weights
+    at each call, for all the trials of a pack.
 
     An architecture's layer is built as `Layer(options, input_size, output_size)`.
     """
@@ -56,10 +57,10 @@ class Layer(ABC):
         return {"state": (self.state_size, rate)} if self.state_size else {}
 
     def constrain(self, weights: Weights) -> None:  # noqa: B027 (most layers have no constraint)
-        """Move the weights, in place, back to where they must lie after an update."""
+        """Project the weights back onto their constraint, in place, after an update."""
 
     def readout(self, hidden: int, output_size: int) -> "Layer | None":
-        """The layer that ends a bare stack of these, if not torch.nn's linear one."""
+        """The output layer after a stack of these. None gives a linear one, as in torch.nn."""
         return None
 
     def activations_at(self, length: int) -> int:

@@ -1,4 +1,4 @@
-"""Real linear recurrences: the first rungs of Zucchet & Orvieto 2024 (arXiv:2405.21064)."""
+"""Real linear recurrences: the simplest models of Zucchet & Orvieto 2024 (arXiv:2405.21064)."""
 
 import numpy as np
 import torch

@@ -27,8 +27,8 @@ from explorer.tasks.streams import stream
 SIZE_TOLERANCE = 0.25
 
 
-class Purpose(NamedTuple):
-    """The pack that a network is built for. A built-in network is the same for any."""
+class PackInfo(NamedTuple):
+    """The pack that a network is built for. A built-in network needs only its `curve`."""
 
     curve: Curve
     files: Mapping[str, bytes]
@@ -50,6 +50,8 @@ class Footprint(NamedTuple):
 
 
 class Network:
+    """A built-in model. The network of a user's module overrides these methods."""
+
     # Whether it has torch parameters of its own, and so can train only one trial.
     holds_weights = False
 
@@ -77,8 +79,8 @@ class Network:
         self._last_with_state = [name for name, it in self.layers.items() if it.state_size][-1]
 
     @classmethod
-    def build(cls, task: Task, purpose: Purpose) -> "Network":
-        return stacked_network(purpose.curve.architecture, task)
+    def build(cls, task: Task, info: PackInfo) -> "Network":
+        return stacked_network(info.curve.architecture, task)
 
     def initialize(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Return one trial's row of parameters, and its row of frozen values."""
@@ -98,7 +100,9 @@ class Network:
             for prefix, layer in block.layers.items():
                 keep = call.keep if prefix == self._last_with_state else keep
                 values = layer(
-                    self._own(weights, prefix), values, replace(call, keep=keep, scope=f"{prefix}.")
+                    self._weights_of(weights, prefix),
+                    values,
+                    replace(call, keep=keep, scope=f"{prefix}."),
                 )
             call.note(f"{block.name}/input", entering)
             call.note(f"{block.name}/branch", values)
@@ -108,7 +112,7 @@ class Network:
 
     def constrain(self, weights: Weights) -> None:
         for prefix, layer in self.layers.items():
-            layer.constrain(self._own(weights, prefix))
+            layer.constrain(self._weights_of(weights, prefix))
 
     def gradients(self, loss: Tensor, leaves: Sequence[Tensor]) -> Sequence[Tensor]:
         return torch.autograd.grad(loss, leaves, torch.ones_like(loss), materialize_grads=True)
@@ -136,13 +140,13 @@ class Network:
         activations = sum(layer.activations_at(length) for layer in self.layers.values())
         return Footprint(activations, self.frozen.size)
 
-    def _own(self, weights: Weights, prefix: str) -> Weights:
+    def _weights_of(self, weights: Weights, prefix: str) -> Weights:
         return {name: weights[f"{prefix}.{name}"] for name in self.layers[prefix].parameters}
 
 
-def build_network(task: Task, purpose: Purpose) -> Network:
+def build_network(task: Task, info: PackInfo) -> Network:
     """Build the architecture of a resolved curve, whether it is built in or a user's."""
-    return pkgutil.resolve_name(purpose.curve.architecture.network).build(task, purpose)
+    return pkgutil.resolve_name(info.curve.architecture.network).build(task, info)
 
 
 def stacked_network(options: Architecture, task: Task) -> Network:

@@ -1,4 +1,4 @@
-"""How an architecture's layers are stacked, by its options."""
+"""Stacking an architecture's layer with an encoder, norms, residual connections and a readout."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from explorer.models.parts import FeedForward, Gelu, Glu, Linear, Norm, Rotation
 
 @dataclass(frozen=True)
 class Block:
-    """Layers run in turn, by name. A residual block adds their result to its input."""
+    """Named layers that run in order. A residual block adds its input to their output."""
 
     name: str
     layers: dict[str, Layer]

@@ -1,4 +1,4 @@
-"""What all optimizers share: a setting for each trial, clipping, noise and weight decay."""
+"""The base class of optimizers: options for each trial, clipping, noise and weight decay."""
 
 import copy
 import math
@@ -97,10 +97,11 @@ class Optimizer(ABC):
         return name in self._used
 
     def setting(self, name: str) -> Tensor:
-        """An option as a column, (trial, 1). Unset means infinite."""
+        """Each trial's value of an option, (trial, 1). An option that is not set is infinite."""
         return self._settings[name].to(self._dtype)
 
     def exact(self, name: str) -> Tensor:
+        """The same as `setting`, in float64."""
         return self._settings[name]
 
     def spread(self, by_tensor: Tensor) -> Tensor:

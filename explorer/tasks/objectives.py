@@ -12,7 +12,7 @@ class Objective(Protocol):
     def accuracy(self, outputs: Tensor, targets: Tensor) -> Tensor | None: ...
 
     def weight(self, targets: Tensor) -> Tensor:
-        """What a batch counts for in a mean over several, (trial or 1,)."""
+        """A batch's weight in a mean over several batches, (trial or 1,)."""
 
 
 @dataclass(frozen=True)

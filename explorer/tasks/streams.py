@@ -1,4 +1,4 @@
-"""Random streams. The seed and a purpose fix every draw, on any device and in any pack."""
+"""Random generators that depend only on a seed and a purpose, not on the device or the pack."""
 
 import zlib
 

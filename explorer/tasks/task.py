@@ -47,7 +47,7 @@ class Task(ABC):
 
     @property
     def target(self) -> float:
-        """The stored loss that counts as learned."""
+        """A trial has learned the task if its stored loss is at most this."""
         return self.baseline / 2
 
     @property

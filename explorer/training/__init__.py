@@ -1,4 +1,4 @@
-"""Training a pack: an ordinary function call, with no Ray in it."""
+"""Training a pack: many trials of one shape, run as one batched program. Nothing here uses Ray."""
 
 from explorer.training.loop import train_pack
 from explorer.training.record import Record

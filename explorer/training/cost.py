@@ -1,4 +1,4 @@
-"""What a pack of some shape should cost in memory and time, worked out without training it."""
+"""Estimating a pack's time and memory without training it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,12 +7,12 @@ import psutil
 import torch
 
 from explorer.catalog import PROBES
-from explorer.models import Purpose, build_network
+from explorer.models import PackInfo, build_network
 from explorer.space import Curve, ProbeRequest
 from explorer.tasks import build_task
 from explorer.training.feed import BLOCK
 
-# Fitted to the compiled kernels on one CPU core. Packs are cut by the ratios alone, and
+# Fitted to the compiled kernels on one CPU core. Only their ratios affect pack sizes, and
 # `--dry-run` scales the total by timing this machine.
 _SECONDS_PER_WEIGHT_AND_TOKEN = 0.04e-9
 _SECONDS_PER_ACTIVATION = 0.6e-9
@@ -48,7 +48,7 @@ class Cost:
         return seeds * self.seed_bytes + trials * self.trial_bytes
 
     def trials_within(self, budget: int, trials_per_seed: int) -> int:
-        """The most trials that fit in so many bytes, and at least one."""
+        """The most trials that fit in `budget` bytes, but at least one."""
         each = self.trial_bytes + self.seed_bytes / trials_per_seed
         return max(1, int((budget - self.seed_bytes) / each))
 
@@ -62,7 +62,7 @@ def estimate_cost(
     curve = curve.resolved()
     training, layers = curve.training, curve.architecture.layers
     task = build_task(curve.task, curve.memory, 0, files)
-    network = build_network(task, Purpose(curve, files))
+    network = build_network(task, PackInfo(curve, files))
     size = network.layout.size
     activations, frozen, plain_operations, runs_alone = network.footprint(task.length)
     pack_step = _SECONDS_PER_STEP_AND_LAYER * (layers + 1)

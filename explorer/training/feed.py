@@ -14,7 +14,7 @@ from explorer.tasks import build_task
 from explorer.tasks.streams import stream
 from explorer.tasks.task import Examples
 
-# Steps drawn from one stream. It is part of what a seed means, so it never changes.
+# The data of this many steps are drawn together. Changing it would change every seed's data.
 BLOCK = 16
 # Evaluation keeps no activations, so a CPU takes this many batches at once. A GPU takes one, since
 # the step's graph holds on to its own memory meanwhile.
@@ -25,7 +25,7 @@ Batch = dict[str, Tensor]
 
 
 class _Cache:
-    """The latest data of this process. The next pack usually differs only in its model or lrs."""
+    """Recently generated data. The next pack usually differs only in its model or its lrs."""
 
     def __init__(self) -> None:
         self._entries: OrderedDict[Hashable, tuple[Tensor, ...]] = OrderedDict()
@@ -55,7 +55,7 @@ class Feed:
         self.tasks = {seed: self._build_task(seed) for seed in seeds}
         self._curve, self._device = curve, device
         self._factors = torch.from_numpy(lr_factors(curve.training)).float()
-        # Random inputs of a step besides its data: how to draw a block of each from its stream.
+        # How to draw a block of each random input other than the data, such as a dropout mask.
         self._extras: dict[str, Callable[[np.random.Generator], np.ndarray]] = {}
 
     def add_mask(self, name: str, size: int, rate: float) -> None:
@@ -85,7 +85,7 @@ class Feed:
         return [dict(zip(columns, values, strict=True)) for values in steps]
 
     def held_out(self) -> Iterator[Batch]:
-        """The held-out set in pieces."""
+        """Yield the held-out set in pieces that fit in memory."""
         count, size = self._curve.task.eval_size, self._curve.training.batch_size
         size *= EVAL_BATCHES if self._device.type == "cpu" else 1
         for start in range(0, count, size):
@@ -94,7 +94,7 @@ class Feed:
             }
 
     def sample(self, purpose: str, count: int) -> Batch:
-        """One batch of training data from a stream, and a task, of its own."""
+        """Draw an extra batch of training data, without changing the batches of any step."""
         drawn = self._for_each_seed(
             (purpose, count),
             lambda seed: _time_major(

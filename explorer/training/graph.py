@@ -13,7 +13,7 @@ Step = Callable[[Batch], Tensor]
 class ReplayedStep:
     """Runs `step` once as it is, then records it, and from then on replays the recording.
 
-    A recording holds the addresses of the pack's tensors, so a trimmed pack needs a new one.
+    A recording holds the addresses of the pack's tensors, so dropping trials needs a new one.
     """
 
     def __init__(self, step: Step) -> None:
@@ -33,7 +33,7 @@ class ReplayedStep:
 
 
 def warm_up(work: Callable[[], Tensor]) -> Tensor:
-    """Compile kernels and set up libraries, which cannot be recorded, off the default stream."""
+    """Run once on a side stream, because compiling and setting up libraries cannot be recorded."""
     side = torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(side):

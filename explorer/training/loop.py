@@ -20,7 +20,8 @@ from explorer.training.record import Record
 from explorer.training.selfcheck import fault_in_fast_path
 
 REPLAYING_DEVICE = "cuda"
-# Trimming a replayed pack means recording its step again, so it waits for this share to be left.
+# Dropping diverged trials means recording a new CUDA graph, so that waits until only this share of
+# the pack is left.
 RECORD_AGAIN_BELOW = 0.75
 
 
@@ -31,10 +32,10 @@ def train_pack(
     kernels: str = "auto",
 ) -> Record:
     """Train trials that differ only in lr, seed and their optimizer's numbers, as one program."""
-    return train_and_keep(trials, files, device, kernels)[0]
+    return train_and_return_pack(trials, files, device, kernels)[0]
 
 
-def train_and_keep(
+def train_and_return_pack(
     trials: Sequence[Trial], files: Mapping[str, bytes], device: str, kernels: str
 ) -> tuple[Record, Pack]:
     started = time.perf_counter()
@@ -121,7 +122,7 @@ def _probe(
 
 @contextmanager
 def _denormals_flushed() -> Iterator[None]:
-    """A gradient that fades over many steps ends among the denormals, where a CPU crawls."""
+    """Round denormal numbers to zero: a vanishing gradient reaches them, and they slow a CPU."""
     already = (torch.tensor(1e-40) * 1).item() == 0
     torch.set_flush_denormal(True)
     try:

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from explorer.custom.learner import TorchLearner
+from explorer.custom import learner as torch_loop
 from explorer.errors import NotPackable
 from explorer.kernels import Kernels
-from explorer.models import Call, Purpose, build_network, sized
+from explorer.models import Call, PackInfo, build_network, sized
 from explorer.models.layer import Weights
 from explorer.space import Trial
 from explorer.training.feed import Batch, Feed
-from explorer.training.learner import Learner, MatrixLearner
+from explorer.training.learner import Learner
 
 # Batch norm is evaluated with the statistics of this many fresh training sequences.
 STATISTICS_SEQUENCES = 128
@@ -37,8 +37,8 @@ class Pack:
         if len(feed.tasks) > 1 and not self.task.shares_objective:
             raise NotPackable("its task's loss may depend on the seed")
         self.architecture = sized(curve.architecture, self.task)
-        purpose = Purpose(curve, files, device, trials[0].seed, len(trials))
-        self.network = network = build_network(self.task, purpose)
+        info = PackInfo(curve, files, device, trials[0].seed, len(trials))
+        self.network = network = build_network(self.task, info)
         self.call = Call(kernels, self.task.scored)
         places = {seed: place for place, seed in enumerate(feed.tasks)}
         self.seed_of = torch.tensor([places[trial.seed] for trial in trials], device=device)
@@ -46,10 +46,10 @@ class Pack:
             torch.from_numpy(np.stack(rows)).float().to(device)[self.seed_of]
             for rows in zip(*map(network.initialize, feed.tasks), strict=True)
         )
-        self.learner: Learner = (
-            TorchLearner(trials, network, parameters, frozen, files)
+        self.learner = (
+            torch_loop.TorchLearner(trials, network, parameters, frozen, files)
             if network.holds_weights or not curve.optimizer.is_batched
-            else MatrixLearner(trials, network, parameters, frozen)
+            else Learner(trials, network, parameters, frozen)
         )
         for name, (size, rate) in network.dropouts.items():
             feed.add_mask(name, size, rate)
@@ -106,7 +106,10 @@ class Pack:
         return inputs, targets
 
     def one_of_each_seed(self) -> tuple[Tensor, np.ndarray]:
-        """Before training, these rows stand for all. Returns them, and which one each trial is."""
+        """Return one row for each seed, and each trial's index among those rows.
+
+        Before training, the trials of a seed are identical, so one of them can stand for all.
+        """
         _, firsts, copies = np.unique(self.seed_of.cpu(), return_index=True, return_inverse=True)
         return torch.from_numpy(firsts).to(self.seed_of.device), copies
 

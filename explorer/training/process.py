@@ -22,7 +22,7 @@ def one_thread() -> Iterator[None]:
 
 
 def dedicate_process() -> None:
-    """Use one thread, and keep freed memory. Both outlast the call, so it is for workers only."""
+    """Use one thread and keep freed memory, for good. Call this only in a process that trains."""
     torch.set_num_threads(1)
     if platform.libc_ver()[0] == "glibc":
         # glibc would hand each step's buffers back to the system, and fault them in again.

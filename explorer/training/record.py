@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from explorer.training.probes import Reading
+from explorer.training.probes import Measurement
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Record:
     accuracy: dict[int, np.ndarray] = field(default_factory=dict)
     seconds: float = 0.0
     # By the probe's name and the number of steps taken.
-    readings: dict[tuple[str, int], list[Reading]] = field(default_factory=dict)
+    readings: dict[tuple[str, int], list[Measurement]] = field(default_factory=dict)
     # What the user should be told, though the trials ran.
     notes: list[str] = field(default_factory=list)
     # The smallest pack that these trials were in when it ran out of memory.
@@ -45,7 +45,7 @@ class Record:
         self.loss[step], self.accuracy[step] = both[:, 0] / self.unit, both[:, 1]
 
     def add_readings(
-        self, probe: str, step: int, columns: np.ndarray, readings: list[Reading]
+        self, probe: str, step: int, columns: np.ndarray, readings: list[Measurement]
     ) -> None:
         values = np.full((len(readings), len(self.unit)), np.nan)
         values[:, columns] = [reading.values for reading in readings]
@@ -58,7 +58,7 @@ class Record:
 
     @property
     def diverged_step(self) -> np.ndarray:
-        """The first step, from 1, at which something was not finite; 0 if there was none."""
+        """The first step, from 1, with a loss or gradient that was not finite, or else 0."""
         broken = ~(np.isfinite(self.train_loss) & np.isfinite(self.grad_norm))
         broken[-1] |= ~np.isfinite(self.final_loss)
         return np.where(broken.any(0), broken.argmax(0) + 1, 0)

@@ -1,4 +1,4 @@
-"""Train a pack whatever happens: split it if it cannot run whole, and blame only what failed."""
+"""Splitting a pack that cannot run whole, so that only the trials at fault are marked failed."""
 
 import gc
 from collections import defaultdict
@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 
-from explorer.custom.tracebacks import own_line
+from explorer.custom.tracebacks import user_line
 from explorer.errors import DeviceLost, NotPackable
 from explorer.space import Curve, Trial
 from explorer.training.cost import estimate_cost, free_bytes
@@ -18,7 +18,7 @@ Item = TypeVar("Item")
 Outcome = tuple[Sequence[Trial], Record | str]
 
 
-def train_or_explain(
+def train_with_recovery(
     trials: Sequence[Trial], files: Mapping[str, bytes], device: str, kernels: str
 ) -> Iterator[Outcome]:
     """Yield each part of the pack with its record, or with the error that stopped it."""
@@ -31,7 +31,7 @@ def train_or_explain(
             parts, notes = [[trial] for trial in trials], [not_packed(trials[0].curve, str(error))]
         outcome = f"NotPackable: {error}"
     except Exception as error:
-        outcome = f"{type(error).__name__}: {error}{own_line(error)}"
+        outcome = f"{type(error).__name__}: {error}{user_line(error)}"
         _check_device(device, outcome)
         parts = by_curve(trials)
         if _is_out_of_memory(error):
@@ -41,7 +41,7 @@ def train_or_explain(
         return
     gc.collect()  # the failed attempt's tensors are held by its traceback's cycles
     for part in parts:
-        for done, outcome in train_or_explain(part, files, device, kernels):
+        for done, outcome in train_with_recovery(part, files, device, kernels):
             if isinstance(outcome, Record):
                 outcome.notes += notes
                 outcome.too_many = outcome.too_many or too_many
@@ -72,7 +72,7 @@ def by_curve(trials: Sequence[Trial]) -> list[Sequence[Trial]]:
 
 
 def _check_fit(trials: Sequence[Trial], files: Mapping[str, bytes], device: str) -> None:
-    """A GPU refuses what it cannot hold. Linux grants it, and then kills the process."""
+    """Check a CPU pack beforehand: Linux would grant too much memory, then kill the process."""
     if device != "cpu":
         return
     needed = estimate_cost(trials[0].curve, files).bytes(len(trials), len({t.seed for t in trials}))

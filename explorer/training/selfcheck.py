@@ -1,9 +1,8 @@
-"""A fast path is trusted only once a tiny training on it has matched the plain one."""
+"""Checking a GPU's kernels and CUDA graph against the reference, before they train any trial."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -15,15 +14,14 @@ from explorer.errors import NotPackable
 from explorer.kernels import Kernels
 from explorer.space import Curve, Trial
 from explorer.training.graph import ReplayedStep
-from explorer.training.learner import MatrixLearner
 from explorer.training.pack import Pack
 
 # Far above float32's rounding over four steps, and far below any real mistake.
 TOLERANCE = 1e-2
-# A share of the whole gradient.
+# A difference below this share of the whole gradient's norm is rounding.
 _NEGLIGIBLE = 1e-5
 _MEMORY = 13
-# Above 1 these can make a model chaotic, and then right kernels disagree too.
+# Gains above 1 can make a model chaotic, and then even correct kernels disagree.
 _GAINS = ("init_scale", "gamma_x", "gamma_h", "gamma_c")
 
 _faults: dict[tuple[Curve, torch.device], str | None] = {}
@@ -40,7 +38,7 @@ def fault_in_fast_path(
 
 
 def _tiny(curve: Curve) -> Curve:
-    """Kernels are compiled for a task's inputs and answers, so the task stays."""
+    """Shorten a curve. The task is kept, because kernels are compiled for its shapes."""
     memory = curve.memory
     if memory is not None and memory > _MEMORY:
         with suppress(SettingError):
@@ -74,12 +72,12 @@ def find_fault(curve: Curve, files: Mapping[str, bytes], device: torch.device) -
     has_graph = curve.task.is_recordable
     try:
         for seeds in (0, 0), (0, 1):  # the trials of one seed share their inputs
-            if _differ(train(plain, seeds, "auto", False), train(plain, seeds, "reference", False)):
+            if differ(train(plain, seeds, "auto", False), train(plain, seeds, "reference", False)):
                 return "its kernels disagree with the reference"
-        if _differ(train(curve, seeds, "auto", has_graph), train(curve, seeds, "auto", False)):
+        if differ(train(curve, seeds, "auto", has_graph), train(curve, seeds, "auto", False)):
             return "its graph disagrees with the step that it recorded"
     except (torch.OutOfMemoryError, NotPackable):
-        raise  # which says nothing of the kernels
+        raise  # neither is a fault of the kernels
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return None
@@ -90,17 +88,17 @@ def _momenta(pack: Pack) -> list[Tensor]:
 
     Each is followed by a floor, so that a gradient of mere rounding errors is no disagreement.
     """
-    momenta = cast(MatrixLearner, pack.learner).optimizer.state.get("velocity")
+    momenta = pack.learner.optimizer.state.get("velocity")
     if momenta is None:
         return []
     floor = _NEGLIGIBLE / TOLERANCE * momenta.norm(dim=1, keepdim=True)
     return [torch.cat([it, floor], 1) for it in momenta.split(pack.network.layout.sizes, 1)]
 
 
-def _differ(actual: list[Tensor], expected: list[Tensor]) -> bool:
-    # An architecture may overflow from the start; then both sides must.
+def differ(actual: list[Tensor], expected: list[Tensor], tolerance: float = TOLERANCE) -> bool:
+    """Compare by relative norm. A model may overflow from the start, and then both sides must."""
     pairs = (
-        (a.nan_to_num(0, 0, 0), b.nan_to_num(0, 0, 0))
-        for a, b in zip(actual, expected, strict=True)
+        [it.detach().double().nan_to_num(0, 0, 0) for it in pair]
+        for pair in zip(actual, expected, strict=True)
     )
-    return any(bool((a - b).double().norm() > TOLERANCE * b.double().norm()) for a, b in pairs)
+    return any(bool((a - b).norm() > tolerance * b.norm()) for a, b in pairs)

@@ -19,7 +19,7 @@ from explorer.tasks.objectives import SquaredError
 from explorer.training import train_pack
 from explorer.training.pack import Pack
 from explorer.training.probes import run_probe
-from explorer.training.probes.subject import Subject
+from explorer.training.probes.interface import ProbeInput
 from tests.support.building import network_of, space_of, trials_of
 
 EVERY_PROBE = ProbeRequest(tuple((name, stage) for name in PROBES for stage in ("start", "end")))
@@ -40,7 +40,7 @@ def keyed(readings):
 
 def measured(probe, network, parameters, inputs, targets=None, seeds=(0,)):
     targets = 0 * inputs[..., :1] if targets is None else targets
-    subject = Subject(network, parameters, inputs, targets, SquaredError(0.5), seeds)
+    subject = ProbeInput(network, parameters, inputs, targets, SquaredError(0.5), seeds)
     return keyed(PROBES[probe]().implementation()(subject))
 
 
@@ -121,7 +121,7 @@ def student_of(teacher, student, normalised):
     network = Network([Block("unit", {"unit": Leaky(normalised)})])
     impulse = (torch.eye(3000 if teacher > 0.95 else 300, 1).double())[None, ..., None]
     impulse = impulse * impulse.shape[1] ** 0.5
-    subject = Subject(
+    subject = ProbeInput(
         network,
         torch.tensor([[student]], dtype=torch.float64),
         impulse,
@@ -161,7 +161,7 @@ def test_sharpness_and_gradient_moments_match_the_full_derivatives(name):
     options = {"name": name, "hidden": 2} | ({"states": 2} if name == "mamba" else {})
     network, parameters = network_of(options, 1, 1)
     inputs, targets = normal(1, 8, 4, 1), normal(1, 8, 4, 1, seed=1)
-    subject = Subject(network, parameters, inputs, targets, SquaredError(0.5), [0])
+    subject = ProbeInput(network, parameters, inputs, targets, SquaredError(0.5), [0])
 
     def loss(row):
         return subject.loss(subject.run(row[None], inputs)[0])
@@ -291,7 +291,10 @@ def trained(request, **changes):
         "training": {"steps": 5},
     }
     return train_pack(
-        [replace(trial, probe_request=request) for trial in trials_of(space_of(**setting | changes))]
+        [
+            replace(trial, probe_request=request)
+            for trial in trials_of(space_of(**setting | changes))
+        ]
     )
 
 

@@ -72,7 +72,7 @@ def test_a_last_step_that_breaks_the_weights_is_a_divergence():
 
 def outcomes(**changes):
     trials = trials_of(space_of(training={"steps": 3}, **changes))
-    return list(recovery.train_or_explain(trials, {}, "cpu", "auto"))
+    return list(recovery.train_with_recovery(trials, {}, "cpu", "auto"))
 
 
 def test_a_pack_that_runs_out_of_memory_is_split(monkeypatch):

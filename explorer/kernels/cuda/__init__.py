@@ -1,4 +1,4 @@
-"""The recurrences as Triton kernels for CUDA cards, in float32, with hand-written gradients.
+"""The recurrences as Triton kernels for CUDA GPUs, in float32, with hand-written gradients.
 
 No kernel uses atomics, tunes itself or waits for the host, so results repeat exactly and calls can
 be captured in a CUDA graph. The first call with new sizes compiles, so make it before the capture.

@@ -8,7 +8,7 @@ import triton.language as tl
 def tanh(x: tl.tensor) -> tl.tensor:
     """Near 0, where the exponential form cancels, this is the polynomial of Cephes' tanhf.
 
-    The card's own instruction keeps only 11 bits, and libdevice's does not run in the interpreter.
+    The GPU's own instruction keeps only 11 bits, and libdevice's does not run in the interpreter.
     """
     square = x * x
     series = -5.70498872745e-3 * square + 2.06390887954e-2

@@ -21,7 +21,7 @@ LANE_WARPS = 4
 
 
 def launch(kernel: Any, programs: int, warps: int, *arguments: Any, **constants: Any) -> None:
-    """Run a kernel on the card that holds its first argument, which need not be the current one."""
+    """Run a kernel on the GPU that holds its first argument, which need not be the current one."""
     with torch.cuda.device_of(arguments[0]):
         # Only a grid's first axis goes past 65,535. More stages would buffer loads in shared
         # memory, which the weights need.

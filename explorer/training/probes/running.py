@@ -7,15 +7,15 @@ from torch import Tensor
 from explorer.catalog import Probe
 from explorer.training.cost import free_bytes
 from explorer.training.pack import Pack
-from explorer.training.probes.subject import NextStep, Reading, Subject
+from explorer.training.probes.interface import Measurement, NextStep, ProbeInput
 
 SEQUENCES = 32
-# The reference, in float64 and differentiated twice, holds far more than a compiled kernel does.
+# Probes run the reference in float64, some with second derivatives, which takes much more memory.
 _BYTES_PER_ACTIVATION, _LEAST_BYTES_PER_ACTIVATION = 200, 24
 _SLICE_BYTES = 300 << 20
 
 
-def run_probe(pack: Pack, probe: type[Probe], steps_taken: int) -> list[Reading]:
+def run_probe(pack: Pack, probe: type[Probe], steps_taken: int) -> list[Measurement]:
     """Return readings whose values are arrays, with an entry for each trial now in the pack."""
     rows, copies = torch.arange(len(pack), device=pack.seed_of.device), np.arange(len(pack))
     if not steps_taken and not probe.sees_optimizer:
@@ -32,20 +32,20 @@ def run_probe(pack: Pack, probe: type[Probe], steps_taken: int) -> list[Reading]
     measure = probe().implementation()
     # cuDNN's recurrent layers have no gradient in evaluation mode, and no second one in any.
     with torch.backends.cudnn.flags(enabled=False):
-        readings = [list(measure(_subject(pack, part, steps_taken))) for part in slices]
+        readings = [list(measure(_probe_input(pack, part, steps_taken))) for part in slices]
     return [
         parts[0]._replace(values=torch.cat([part.values for part in parts]).cpu().numpy()[copies])
         for parts in zip(*readings, strict=True)
     ]
 
 
-def _subject(pack: Pack, rows: Tensor, steps_taken: int) -> Subject:
+def _probe_input(pack: Pack, rows: Tensor, steps_taken: int) -> ProbeInput:
     seed_of = pack.seed_of[rows]
     inputs, targets = pack.examples(pack.feed.sample("probe", SEQUENCES), seed_of)
     seeds = list(pack.feed.tasks)
     pack.network.check_probes(inputs)
     step = torch.tensor(steps_taken + 1.0, dtype=torch.float64, device=rows.device)
-    return Subject(
+    return ProbeInput(
         network=pack.network,
         parameters=pack.learner.parameters[rows].double(),
         frozen=pack.network.frozen.unpack(pack.learner.frozen[rows].double()),

@@ -5,22 +5,22 @@ from collections.abc import Iterator
 
 import torch
 
-from explorer.training.probes.subject import Reading, Subject, leaf
+from explorer.training.probes.interface import Measurement, ProbeInput, leaf
 
 ITERATIONS = 20
 
 
-def measure(subject: Subject) -> Iterator[Reading]:
+def measure(given: ProbeInput) -> Iterator[Measurement]:
     """Lanczos iteration on the training objective's exact Hessian-vector products.
 
     It approaches the highest eigenvalue from below. Power iteration would find the largest in
     size, which away from a minimum can be negative.
     """
-    parameters = leaf(subject.parameters)
-    loss = subject.loss(subject.run(parameters, subject.inputs)[0])
+    parameters = leaf(given.parameters)
+    loss = given.loss(given.run(parameters, given.inputs)[0])
     (gradient,) = torch.autograd.grad(loss, parameters, create_graph=True)
     size = parameters.shape[1]
-    vector, basis, products = subject.signs("sharpness", (size,)) / size**0.5, [], []
+    vector, basis, products = given.signs("sharpness", (size,)) / size**0.5, [], []
     for _ in range(min(ITERATIONS, size)):
         (product,) = torch.autograd.grad(gradient, parameters, vector, retain_graph=True)
         basis.append(vector)
@@ -34,5 +34,5 @@ def measure(subject: Subject) -> Iterator[Reading]:
     projected = torch.stack(basis, 1) @ torch.stack(products, 2)
     finite = projected.isfinite().flatten(1).all(1)
     top = torch.linalg.eigvalsh(projected.where(finite[:, None, None], 0.0))[:, -1]
-    yield Reading("sharpness", top.where(finite, math.nan))
-    yield Reading("predicted_edge", (2 / top).where(finite & (top > 0), math.nan))
+    yield Measurement("sharpness", top.where(finite, math.nan))
+    yield Measurement("predicted_edge", (2 / top).where(finite & (top > 0), math.nan))

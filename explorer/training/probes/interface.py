@@ -14,7 +14,7 @@ from explorer.tasks.objectives import Objective
 from explorer.tasks.streams import stream
 
 
-class Reading(NamedTuple):
+class Measurement(NamedTuple):
     quantity: str
     # One value for each trial. NaN where the quantity is not defined.
     values: Any
@@ -30,7 +30,7 @@ class NextStep(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Subject:
+class ProbeInput:
     """Some trials' weights and a batch for each, in float64, on the reference kernels."""
 
     network: Network
