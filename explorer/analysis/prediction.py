@@ -49,25 +49,25 @@ def _predicted(
         }
     best, x = found["best_lr"], math.log10(at)
     lr, low, high = _advice(found, x)
-    missed = _missed_around(curves, at)
+    neighbors = _neighbors(curves, at)
+    missed = neighbors.filter(pl.col("basin_low").is_null())["at"]
+    not_learned = f"nothing was learned at {axis} {' or '.join(f'{it:g}' for it in missed)}"
+    all_missed = len(missed) == neighbors.height
     extrapolation = 10 ** _beyond(best, x)
     far = f"This is {extrapolation:.3g}× beyond the data." if extrapolation > _FAR else ""
     row = _held_out(curves, found) | {
         "extrapolation": round(extrapolation, 6),
         "fitted_curves": len(best.x),
     }
-    if missed or high <= low:
-        cause = (
-            f"nothing was learned at {axis} {' or '.join(f'{value:g}' for value in missed)}"
-            if missed
-            else f"the basin narrows to nothing before {axis} {at:g}"
-        )
+    if all_missed or high <= low:
+        cause = not_learned if all_missed else f"the basin narrows to nothing before {axis} {at:g}"
         note = f"No lr is advised: {cause}, so expect none to reach the target. {far}"
         return row | {"basin_width": 0.0, "basin_closed": True, "note": note.strip()}
     fitted, spread = best.new_point(x)
     half = float(spread.half_length())
     has_ends = not math.isnan(high - low)
     notes = [
+        f"The basin may have closed by {axis} {at:g}: {not_learned}." if len(missed) else "",
         "" if has_ends else "Too few basins have both ends found to fit one.",
         far,
         TOO_FEW_SEEDS if math.isnan(half) else "",
@@ -80,16 +80,15 @@ def _predicted(
         "basin_low": _power(low),
         "basin_high": _power(high),
         "basin_width": high - low,
-        "basin_closed": False if has_ends else None,
+        "basin_closed": False if has_ends and missed.is_empty() else None,
         "note": " ".join(filter(None, notes)) or None,
     }
 
 
-def _missed_around(curves: pl.DataFrame, at: float) -> list[float]:
-    """The nearest values tried on each side of `at`, if nothing was learned at any of them."""
-    judged, x = curves.drop_nulls(["learned", "at"]), pl.col("at")
-    nearest = judged.filter((x == x.filter(x <= at).max()) | (x == x.filter(x >= at).min()))
-    return [] if nearest["learned"].any() else nearest["at"].to_list()
+def _neighbors(curves: pl.DataFrame, at: float) -> pl.DataFrame:
+    """The nearest curve with a result on each side of `at`, or the one curve exactly there."""
+    measured, x = curves.drop_nulls(["best_loss", "at"]), pl.col("at")
+    return measured.filter((x == x.filter(x <= at).max()) | (x == x.filter(x >= at).min()))
 
 
 def _advice(found: dict[str, Line], x: float) -> tuple[float, float, float]:

@@ -72,12 +72,16 @@ class Selection:
     @cached_property
     def trials(self) -> pl.LazyFrame:
         """The trials that count: one for each lr and seed of a curve."""
-        rows = self.all_trials
-        return (rows if self._views.is_plain else rows.filter(~pl.col("is_copy"))).drop("is_copy")
+        return self.all_trials.filter(~pl.col("is_copy")).drop("is_copy")
 
     @cached_property
     def all_trials(self) -> pl.LazyFrame:
-        """Those, and the trials that repeat one of them under another id, marked `is_copy`."""
+        """Every trial. A copy is listed only under the target that it was written with."""
+        return self._marked.filter(~(pl.col("is_copy") & pl.col("retargeted"))).drop("retargeted")
+
+    @cached_property
+    def _marked(self) -> pl.LazyFrame:
+        """Every trial under each of its targets, with the flags `is_copy` and `retargeted`."""
         rows = self._described_rows()
         if any(manifest.kind == "import" for manifest in self.manifests):
             rows = self._with_settings(rows)
@@ -85,7 +89,10 @@ class Selection:
             rows = self._with_steps_to_target(rows.with_columns(target_loss=float(self.target)))
         if self.where is not None:
             rows = filter_rows(rows, self.where).lazy()
-        rows = rows.with_columns(is_copy=False) if self._views.is_plain else _with_copies(rows)
+        if self._views.is_plain:
+            rows = rows.with_columns(is_copy=False, retargeted=False)
+        else:
+            rows = _with_copies_marked(rows)
         return rows.select("trial_id", *IDS, pl.exclude("trial_id", *IDS))
 
     def history_of(self, trials: pl.LazyFrame, steps: list[int] | None = None) -> pl.LazyFrame:
@@ -181,6 +188,13 @@ class Selection:
             .with_columns(NEW_TARGET, retargeted=pl.col("target_share").is_not_null())
         )
         if members["target_share"].count():
+            # A trial is shown under another target only if a sweep with that target includes it.
+            asked = (
+                it.in_rounds() | (it.covers() & pl.col("curve_id").is_in(it.curve_ids))
+                for it in self.manifests
+                if it.targets is not None
+            )
+            rows = rows.filter(pl.any_horizontal(~pl.col("retargeted"), *asked))
             rows = self._with_steps_to_target(rows, pl.col("retargeted"))
         return rows.select(*order, "counts", "retargeted")
 
@@ -196,7 +210,7 @@ class Selection:
         if self.axis != "memory":
             self._check_axis(keys)
         keys = keys.drop(self._settings.inert - {self.axis})
-        if self._views.joins_landscapes:
+        if self._views.changes_ids:
             # Its curves may spell one setting in several ways.
             own = pl.exclude(*IDS, "memory")
             keys = keys.with_columns(own.first().over("landscape_id"))
@@ -257,15 +271,13 @@ class Selection:
         return joined.with_columns(steps_to_target=steps).drop("reached")
 
 
-def _with_copies(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """The first result counts. A copy is listed once, and only if no other target counts it."""
-    counts, is_copy = pl.col("counts"), pl.col("is_copy")
+def _with_copies_marked(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """At each lr and seed of a curve, the first result counts and the others get `is_copy`."""
+    counts = pl.col("counts")
     return (
         rows.with_row_index("_row")
         .sort(~counts, pl.col("status") == "failed", "retargeted", "written_at", "trial_id")
         .with_columns(is_copy=~(counts & IS_FIRST))
-        .sort(is_copy, maintain_order=True)
-        .filter(~is_copy | pl.col("trial_id").is_first_distinct())
         .sort("_row")
-        .drop("_row", "counts", "retargeted")
+        .drop("_row", "counts")
     )

@@ -182,7 +182,7 @@ class Tables(Selection):
     def probes(self) -> pl.LazyFrame:
         """One row for each value that a probe measured on a trial."""
         rows = probes.current(pl.concat([store.scan("probes") for store in self.stores]))
-        trials = self.all_trials.select("trial_id", "curve_id", "lr", "seed", "status", "is_copy")
+        trials = self._marked.select("trial_id", "curve_id", "lr", "seed", "status", "is_copy")
         rows = rows.join(trials, on="trial_id")
         if not self._views.is_plain:  # a probe may have run on any copy of a trial, or on several
             measurement = ["curve_id", "lr", "seed", *probes.KEYS]

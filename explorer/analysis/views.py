@@ -1,14 +1,18 @@
-"""The curves that are shown: each pool of copies, under each target that its latest sweep set."""
+"""The curves that the tables show: one for each pool of copies and each of its targets.
+
+A pool is shown under every target that its trials were written with, and under every target that
+a sweep asked for. Each target is a task of its own, so no sweep takes a curve away from another.
+"""
 
 import json
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 
-from explorer.analysis.copies import RETARGETING, Copies, Stored, retargeting
+from explorer.analysis.copies import RETARGETING, Copies, StoredCurve, retargeting
 from explorer.space.trial import digest
 from explorer.store import Manifest
 from explorer.store.manifest import Labelled
@@ -16,148 +20,101 @@ from explorer.store.manifest import Labelled
 _IDS = ("curve_id", "landscape_id", "study_id")
 
 
-class _View(NamedTuple):
-    pool: str
-    target: float | None
-    # The stored curve that the sweep named, and the label that it gave to the task.
-    named: Stored
-    label: str | None = None
-    # False for the winner of a study that has since been run again under another id.
-    counts: bool = True
-
-
 class Views:
-    """`manifests` are the sweeps whose targets apply, oldest first."""
+    """A view is a pool under one target. `manifests` are the sweeps to follow, oldest first."""
 
     def __init__(self, copies: Copies, manifests: Sequence[Manifest]) -> None:
         self._copies = copies
-        latest: dict[Hashable, list[_View]] = {}
-        for manifest in manifests:
-            latest |= self._asked_by(manifest)
-        self._views = [view for views in latest.values() for view in views]
-        asked = {view.pool for view in self._views}
-        for pool, (first, *_) in copies.pools.items():
-            if pool not in asked:
-                self._views.append(
-                    _View(pool, first.target, first, counts=self._slot(first) not in latest)
-                )
-                latest.setdefault(self._slot(first), [])
-        # Whether every stored curve is shown as it is, but perhaps in another's landscape.
-        self.is_plain = len(self._views) == len(copies.stored) == len(copies.pools) and all(
-            view.counts
-            and view.target == view.named.target
-            and all(
-                copies.ids.get(key) == key for key in (view.named.id, view.named.row["study_id"])
-            )
-            for view in self._views
+        self._stored_ids: dict[Hashable, str] = {}
+        self._rounds: dict[str, list[StoredCurve]] = defaultdict(list)
+        for curve in copies.stored.values():
+            for key in filter(None, map(curve.row.get, _IDS)):
+                self._stored_ids.setdefault((copies.ids[key], curve.target), key)
+            if curve.is_round:
+                self._rounds[copies.ids[curve.study_id]].append(curve)
+        wanted = [(curve, curve.target) for curve in reversed(copies.stored.values())]
+        wanted += [(curve, target) for it in manifests for curve, target, _ in self._asked_by(it)]
+        # Copies of a tuned curve may have different winners. The latest sweep's winner counts.
+        winners = {(curve.copy_key, target): copies.ids[curve.id] for curve, target in wanted}
+        # For each view, whether its trials count towards the measures.
+        self._counts = {
+            (pool := copies.ids[curve.id], target): curve.is_round
+            or winners[curve.copy_key, target] == pool
+            for curve, target in wanted
+        }
+        self.changes_ids = any(old != new for old, new in copies.ids.items())
+        # Whether each stored curve is shown once, and at most its landscape's id has changed.
+        self.is_plain = (
+            len(self._counts) == len(copies.stored) == len(copies.pools)
+            and all(self._counts.values())
+            and all(copies.ids.get(it.study_id) == it.study_id for it in copies.stored.values())
         )
-        self.joins_landscapes = any(old != new for old, new in copies.ids.items())
 
     @cached_property
     def curves(self) -> pl.DataFrame:
-        """A row for each shown curve, as `Store.curves` has them."""
+        """A row for each view, with the columns of `Store.curves`."""
         rows = []
-        for view in self._views:
-            # A curve that only failed may not have resolved its options.
+        for pool, target in self._counts:
+            # A curve whose trials all failed may not have resolved its options.
             shown = min(
-                self._copies.pools[view.pool],
-                key=lambda it: ("null" in it.row["resolved"], it.target != view.target),
+                self._copies.pools[pool],
+                key=lambda it: ("null" in it.row["resolved"], it.target != target),
             )
-            rows.append(self._row(shown, view))
+            rows.append(self._row(shown, target))
         return pl.DataFrame(rows, self._copies.schema)
 
     @cached_property
     def members(self) -> pl.DataFrame:
-        """The same for each stored curve within each shown one, and how to read its trials."""
+        """A row for each stored curve in each view, with how to measure it against that target."""
         rows = []
-        for view in self._views:
-            for it in self._copies.pools[view.pool]:
-                share, constant = retargeting(it, view.target)
-                # Only its code knows the target of a user's task.
-                counts = view.counts and (share is not None or it.target == view.target)
-                own = {"target_share": share, "target_constant": constant, "counts": counts}
-                rows.append(self._row(it, view) | own | {"stored_id": it.id})
+        for (pool, target), counts in self._counts.items():
+            for curve in self._copies.pools[pool]:
+                share, constant = retargeting(curve, target)
+                # The default target of a user's task is known only from trials that ran with it.
+                if share is not None or curve.target == target:
+                    own = {"target_share": share, "target_constant": constant, "counts": counts}
+                    rows.append(self._row(curve, target) | own | {"stored_id": curve.id})
         extra = RETARGETING | {"counts": pl.Boolean, "stored_id": pl.String}
         return pl.DataFrame(rows, dict(self._copies.schema) | extra)
 
     def renamed(self, manifest: Manifest) -> Manifest:
-        """The manifest in the ids of the shown curves."""
-        if self.is_plain and not self.joins_landscapes:
+        """Return the manifest with the ids of the views that this sweep asked for."""
+        if self.is_plain and not self.changes_ids:
             return manifest
-        renamed, labels = manifest.renamed(self._shown_ids), {}
-        for views in self._asked_by(manifest).values():
-            for view in views:
-                ids = self._ids[self._copies.ids[view.named.row["landscape_id"]]]
-                if (key := ids.get(view.target)) and not view.named.is_round:
-                    given = renamed.labels.get(key, Labelled())
-                    labels[key] = given.model_copy(update={"task": view.label})
+        pooled, task_labels = self._copies.ids, {}
+        shown: dict[str, list[str]] = defaultdict(list)
+        for curve, target, label in self._asked_by(manifest):
+            for key in filter(None, map(curve.row.get, _IDS)):
+                shown[pooled[key]].append(self._shown_id(key, target))
+            if not curve.is_round:
+                task_labels.setdefault(self._shown_id(curve.row["landscape_id"], target), label)
+        renamed = manifest.renamed({old: shown[new] for old, new in pooled.items() if new in shown})
+        labels = {
+            key: renamed.labels.get(key, Labelled()).model_copy(update={"task": label})
+            for key, label in task_labels.items()
+        }
         return renamed.model_copy(update={"labels": renamed.labels | labels})
 
-    def _asked_by(self, manifest: Manifest) -> dict[Hashable, list[_View]]:
-        asked: dict[Hashable, dict[float | None, _View]] = defaultdict(dict)
-        for key, curve in self._named_by(manifest):
-            label = manifest.labels.get(curve.row["landscape_id"], Labelled()).task
-            # Older manifests list no targets, and name only curves that ran with theirs.
-            targets = [(curve.target, label)]
-            if manifest.targets is not None:
-                targets = manifest.targets_of(key, label)
-            for target, label in targets:
-                view = _View(self._copies.ids[curve.id], target, curve, label)
-                asked[self._slot(curve)].setdefault(target, view)
-        return {slot: list(views.values()) for slot, views in asked.items()}
+    def _asked_by(self, sweep: Manifest) -> Iterator[tuple[StoredCurve, float | None, str | None]]:
+        """Yield each stored curve that a sweep names, with each target and its task's label."""
+        stored, pooled = self._copies.stored, self._copies.ids
+        named = [(key, stored[key]) for key in sweep.curve_ids if key in stored]
+        named += [(key, it) for key in sweep.study_ids for it in self._rounds[pooled.get(key, key)]]
+        for key, curve in named:
+            label = sweep.labels.get(curve.row["landscape_id"], Labelled()).task
+            if sweep.targets is not None:
+                yield from ((curve, *target) for target in sweep.targets_of(key, label))
+            elif key in (curve.id, curve.study_id):
+                # An older manifest lists no targets, since it trained every curve that it names.
+                yield curve, curve.target, label
 
-    def _named_by(self, manifest: Manifest) -> Iterator[tuple[str, Stored]]:
-        copies = self._copies
-        yield from ((key, copies.stored[key]) for key in manifest.curve_ids if key in copies.stored)
-        for key in manifest.study_ids:
-            for curve in self._rounds.get(copies.ids.get(key, key), ()):
-                if manifest.targets is not None or curve.row["study_id"] == key:
-                    yield key, curve
+    def _shown_id(self, key: str, target: float | None) -> str:
+        """The id of the first copy that was stored with this target, or else a new id."""
+        pooled = self._copies.ids[key]
+        return self._stored_ids.get((pooled, target)) or digest([pooled, target])
 
-    @cached_property
-    def _rounds(self) -> dict[str, list[Stored]]:
-        rounds = defaultdict(list)
-        for curve in self._copies.stored.values():
-            if curve.is_round:
-                rounds[self._copies.ids[curve.row["study_id"]]].append(curve)
-        return dict(rounds)
-
-    def _slot(self, curve: Stored) -> Hashable:
-        """One sweep decides what is shown in each. Rounds are never rivals, so all are shown."""
-        return self._copies.ids[curve.id] if curve.is_round else curve.place
-
-    @cached_property
-    def _ids(self) -> dict[str, dict[float | None, str]]:
-        """By target, the id of each pool, landscape and study. One target needs no new id."""
-        pooled = self._copies.ids
-        stored: dict[Hashable, str] = {}
-        for curve in self._copies.stored.values():
-            for key in filter(None, map(curve.row.get, _IDS)):
-                stored.setdefault((pooled[key], curve.target), key)
-        targets: dict[str, dict[float | None, None]] = defaultdict(dict)
-        for view in self._views:
-            for key in filter(None, map(view.named.row.get, _IDS)):
-                targets[pooled[key]][view.target] = None
-        return {
-            key: {
-                target: key if len(own) == 1 else stored.get((key, target)) or digest([key, target])
-                for target in own
-            }
-            for key, own in targets.items()
-        }
-
-    @cached_property
-    def _shown_ids(self) -> dict[str, list[str]]:
-        return {old: list(self._ids[new].values()) for old, new in self._copies.ids.items()}
-
-    def _row(self, curve: Stored, view: _View) -> dict[str, Any]:
-        if self.is_plain and not self.joins_landscapes:
-            return curve.row
-        row = curve.row | {
-            name: self._ids[self._copies.ids[key]][view.target]
-            for name in _IDS
-            if (key := curve.row[name])
-        }
-        if curve.target != view.target:
-            row["options"] = json.dumps(curve.options | {"task_target": view.target})
-        return row
+    def _row(self, curve: StoredCurve, target: float | None) -> dict[str, Any]:
+        ids = {name: self._shown_id(key, target) for name in _IDS if (key := curve.row[name])}
+        if curve.target == target:
+            return curve.row | ids
+        return curve.row | ids | {"options": json.dumps(curve.options | {"task_target": target})}

@@ -162,10 +162,15 @@ class Store:
         )
 
     def _read_manifest(self, name: str) -> Manifest:
+        path = self._shown(f"sweeps/{name}")
+        remedy = "move it out of the store and run the sweep again, which retrains nothing."
         try:
             (data,) = self.folder.read("sweeps", [name])
             if has_broken_seal(data):
-                raise ValueError("The checksum does not match.")
+                raise InputError(
+                    f"{path} is damaged, or was edited: its checksum does not match. To accept an "
+                    f'edit that you made, delete the key "checksum" from the file. If not, {remedy}'
+                )
             fields = json.loads(data)
             self._check_format(fields["format"])
             return Manifest.model_validate(fields)
@@ -173,9 +178,7 @@ class Store:
             raise
         except (ValueError, KeyError, TypeError, OSError):
             raise InputError(
-                f"{self._shown(f'sweeps/{name}')} is damaged, or is not one of Explorer's "
-                "manifests. Move it out of the store; running the sweep again writes its manifest "
-                "and retrains nothing."
+                f"{path} is damaged, or is not one of Explorer's manifests. To replace it, {remedy}"
             ) from None
 
     def _shown(self, path: str) -> str:

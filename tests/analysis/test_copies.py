@@ -47,6 +47,10 @@ def table(store, name, **options):
     return explorer.query(store, f"SELECT * FROM {name}", **options)
 
 
+def with_target(target):
+    return "task_target IS NULL" if target is None else f"task_target = {target}"
+
+
 def bowl(trial):
     """The basin of a target t is 2·√(10·(t − 0.1)) decades wide."""
     clip = trial.curve.optimizer.clip or 1
@@ -148,11 +152,13 @@ def test_any_run_of_inert_changes_gives_the_tables_of_one_plain_sweep(tmp_path, 
     sweep_planted(changed(whole, {"task.target": target}), tmp_path / "plain", bowl)
     for name, columns in {
         "sensitivity": ["memory", "basin_width", "best_lr", "target_loss", "completed"],
-        "scaling": ["curves", "width_slope", "task_label"],
+        "scaling": ["curves", "width_slope", "task_target"],
         "ranking": ["mean_basin_width"],
     }.items():
         found, expected = (
-            table(tmp_path / it, name).select("method_label", *columns).sort(pl.all())
+            table(tmp_path / it, name, where=with_target(target))
+            .select("method_label", *columns)
+            .sort(pl.all())
             for it in ("changed", "plain")
         )
         assert found.equals(expected), name
@@ -175,18 +181,41 @@ def test_a_changed_target_gives_what_training_with_it_gives(tmp_path):
             fresh.sensitivity["learned", "target_loss"]
         )
         found, expected = (
-            table(tmp_path / it, "trials").select(columns).sort(columns)
+            table(tmp_path / it, "trials", where=with_target(target)).select(columns).sort(columns)
             for it in ("kept", f"{target}")
         )
         assert found.equals(expected)
     assert set(table(tmp_path / "kept", "trials", target=-1)["steps_to_target"]) == {None}
 
 
+@pytest.mark.parametrize(("name", "store"), [("peek", "a"), ("paper", "a"), ("peek", "b")])
+def test_a_sweep_with_another_target_leaves_an_earlier_landscape_as_it_was(tmp_path, name, store):
+    paper = changed(WIDE, {"name": "paper", "memory": [2, 4, 8, 16], "task.target": 0.5})
+    sweep_planted(paper, tmp_path / "a", bowl)
+    before = table(tmp_path / "a", "sensitivity").drop("task_label")
+    peek = changed(paper, {"name": name, "memory": [8, 16], "task.target": 0.15})
+    assert bool(sweep_planted(peek, tmp_path / store, bowl)) == (store == "b")
+    stores = sorted(tmp_path.iterdir())
+    assert table(stores, "sensitivity").filter(task_target=0.5).drop("task_label").equals(before)
+    landscapes = table(stores, "scaling")["task_target", "curves", "horizon"]
+    assert sorted(landscapes.rows()) == [(0.15, 2, 16), (0.5, 4, 16)]
+    assert table(stores, "trials", where=with_target(0.5)).height == 4 * 6
+    assert table(stores, "ranking")["rank"].to_list() == [1, 1]
+    assert table(stores, "comparison").is_empty()
+
+
+def test_the_target_flag_changes_the_measures_and_leaves_the_tasks_option(tmp_path):
+    sweep_planted(changed(WIDE, {"task.target": 0.2}), tmp_path, bowl)
+    found = table(tmp_path, "sensitivity", target=0.5)
+    assert found["task_target", "target_loss", "basin_width"].row(0) == approx((0.2, 0.5, 4))
+
+
 def test_only_training_finds_the_own_target_of_a_users_task(tmp_path):
     space = SMALL | {"task": CUSTOM["task"]}
     for target, trained, shown in [(0.7, 4, 0.7), (0.8, 0, 0.8), (None, 4, 0.5), (0.9, 0, 0.9)]:
         assert sweep(changed(space, {"task.target": target}), tmp_path).ran == trained
-        assert table(tmp_path, "sensitivity")["target_loss", "completed"].rows() == [(shown, 4)]
+        curves = table(tmp_path, "sensitivity", where=with_target(target))
+        assert curves["target_loss", "completed"].rows() == [(shown, 4)]
 
 
 @pytest.mark.slow
@@ -212,7 +241,8 @@ def test_refinement_follows_a_changed_target_and_trains_only_new_lrs(tmp_path):
     )
     second = sweep_planted(changed(space, {"task.target": 0.25}), tmp_path, bowl)
     assert second and not {it.lr for it in first} & {it.lr for it in second}
-    assert table(tmp_path, "sensitivity")["basin_width"].item() == approx(2 * 1.5**0.5, abs=0.06)
+    widths = dict(table(tmp_path, "sensitivity")["task_target", "basin_width"].rows())
+    assert widths == approx({0.5: 4, 0.25: 2 * 1.5**0.5}, abs=0.06)
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "qmc"])
@@ -225,11 +255,11 @@ def test_a_study_goes_on_to_the_same_end_under_other_inert_settings(tmp_path, sa
         ran += sweep_planted(other, tmp_path / "changed", bowl, packs=packs)
     assert len(ran) == len(calm)
     for name in ("tuning", "sensitivity"):
-        found, expected = (
-            table(tmp_path / it, name)["optimizer_clip", "best_loss"] for it in ("changed", "calm")
-        )
-        assert found.equals(expected)
-    assert table(tmp_path / "changed", "importance")["rounds"].to_list() == [4, 4]
+        found = table(tmp_path / "changed", name, where=with_target(0.5))
+        columns = ["optimizer_clip", "best_loss"]
+        assert found[columns].equals(table(tmp_path / "calm", name)[columns])
+    importance = table(tmp_path / "changed", "importance", where=with_target(0.5))
+    assert importance["rounds"].to_list() == [4, 4]
     assert "not ended" not in str(tables(tmp_path / "changed").cautions)
 
 
@@ -291,16 +321,18 @@ def test_a_released_store_with_copies_opens_whole_and_counts_each_trial_once(rel
         written = pl.read_parquet(released / name).select(columns)
         assert table(released, name).select(columns).sort(columns).equals(written.sort(columns))
     curves = table(released, "sensitivity").filter(memory=2)
-    assert sorted(curves["architecture", "task_target", "lrs", "completed"].rows()) == [
+    curves = curves.sort("architecture", "task_target")
+    assert curves["architecture", "task_target", "lrs", "completed"].rows() == [
         ("gru", None, 2, 4),
         ("linear_rnn", 1.0, 2, 4),
         ("linear_rnn", 2.0, 2, 4),
         ("lru", 1.5, 2, 4),
-        ("rnn", 1.2, 3, 6),
+        ("rnn", None, 2, 4),
+        ("rnn", 1.2, 2, 4),
     ]
     assert not any("every" in label or "noise" in label for label in curves["method_label"])
     copies = table(released, "trials").filter("is_copy")
-    assert sorted(copies["architecture"].value_counts().rows()) == [("gru", 4), ("rnn", 4)]
+    assert sorted(copies["architecture"].value_counts().rows()) == [("gru", 4)]
     for trial_id, loss in copies.unique("architecture")["trial_id", "loss"].rows():
         assert explorer.replay(released, trial_id).history["loss"][-1] == approx(loss, rel=1e-3)
     second = table(released, "points", where="training_log_every = 4")
@@ -322,4 +354,14 @@ def test_a_released_store_resumes_with_nothing_to_run_whatever_is_inert(released
         result = sweep(changed(manifest.source, change), released)
         assert result.ran == 0 and set(result.sensitivity["target_loss"]) == {3}
     assert set(explorer.status(released)["missing"]) == {0}
-    assert sorted(table(released, "ranking")["architecture"]) == ["gru", "linear_rnn", "lru", "rnn"]
+    ranked = table(released, "ranking", where=with_target(3))
+    assert sorted(ranked["architecture"]) == ["gru", "linear_rnn", "lru", "rnn"]
+
+
+def test_a_released_store_shows_each_target_with_the_trials_that_were_written_with_it(released):
+    written = pl.read_parquet(released / "trials").with_columns(
+        target=pl.col("options").str.json_path_match("$.task_target").cast(pl.Float64)
+    )
+    for (target,), rows in written.group_by("target"):
+        found = table(released, "trials", where=with_target(target))
+        assert sorted(found["trial_id"]) == sorted(rows["trial_id"])

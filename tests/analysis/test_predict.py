@@ -77,6 +77,18 @@ def test_a_miss_below_or_between_the_learned_memories_closes_the_basin_there(tmp
     assert [it for it in memories if advice(tmp_path, it)["lr"] is None] == [1, 2, 16, 20]
 
 
+def test_a_miss_on_one_side_leaves_it_unknown_whether_the_basin_has_closed(tmp_path):
+    plant(tmp_path, closing, memory=[4, 8, 16], lr=LRS, seeds=3)
+    plant(tmp_path, lambda trial: 1.99, memory=[2, 64], lr=LRS, seeds=3)
+    for memory, miss in ((3, 2), (17, 64), (60, 64)):
+        row = advice(tmp_path, memory)
+        assert row["basin_closed"] is None
+        assert f"nothing was learned at memory {miss}." in row["note"]
+    for memory in (4, 10, 16):
+        row = advice(tmp_path, memory)
+        assert (row["basin_closed"], row["note"]) == (False, None)
+
+
 def test_along_another_axis_the_table_shows_the_value_asked_for(tmp_path):
     architecture = {"name": "lru", "hidden": [4, 8, 16]}
     plant(tmp_path / "store", closing, memory=[3, 70], architecture=architecture, lr=LRS)

@@ -137,6 +137,13 @@ def test_compaction_verifies_the_very_bytes_that_it_merges(tmp_path, monkeypatch
         explorer.compact(tmp_path)
 
 
+def test_an_edited_manifest_is_refused_with_the_way_to_accept_the_edit(tmp_path):
+    (file,) = plant(tmp_path, lambda trial: 0.1).glob("sweeps/*")
+    file.write_bytes(file.read_bytes() + b"\n")
+    with pytest.raises(explorer.InputError, match=r'was edited.*delete the key "checksum"'):
+        explorer.status(tmp_path)
+
+
 def test_a_manifest_can_be_edited_once_its_checksum_is_deleted(tmp_path):
     (file,) = plant(tmp_path, lambda trial: 0.1).glob("sweeps/*")
     fields = json.loads(file.read_bytes())
