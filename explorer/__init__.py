@@ -11,8 +11,7 @@ from explorer.errors import ExplorerError, InputError
 if TYPE_CHECKING:
     from explorer.api.catalog import components
     from explorer.api.import_export import ImportResult, export_optuna, import_results
-    from explorer.api.prediction import predict
-    from explorer.api.reading import charts, query, report
+    from explorer.api.reading import charts, predict, query, report
     from explorer.api.replay_trial import Replay, replay
     from explorer.api.starter_files import init
     from explorer.api.stores import compact, status
@@ -41,16 +40,14 @@ __all__ = [
     "status",
     "sweep",
 ]
-_PARTS = (
-    *("reading", "stores", "prediction", "sweeps", "catalog"),
-    *("import_export", "replay_trial", "starter_files"),
-)
+# The modules of `explorer.api`, in the order in which they are searched for a name.
+_API = "reading", "stores", "sweeps", "catalog", "import_export", "replay_trial", "starter_files"
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, so that training needs no polars and `--help` is quick."""
+    """Import each name on first use, so that training needs no polars and `--help` is quick."""
     if name in __all__:
-        for part in _PARTS:
+        for part in _API:
             module = importlib.import_module(f"explorer.api.{part}")
             if hasattr(module, name):
                 return getattr(module, name)

@@ -1,4 +1,4 @@
-"""The errors that users are meant to see: each names the cause and the fix."""
+"""Explorer's exceptions. Each message that reaches a user names the cause and the fix."""
 
 import difflib
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ class DeviceLost(RuntimeError):
 
 
 class NotPackable(Exception):
-    """A user's code might not train in this pack as it does alone. The pack is then split."""
+    """A user's code might train differently in this pack than alone, so the pack must be split."""
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

@@ -1,1 +1,1 @@
-"""The public functions, one behind each command. `explorer` exports them."""
+"""The public functions that `explorer` exports. Each command of the CLI calls one of them."""

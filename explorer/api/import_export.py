@@ -30,11 +30,11 @@ class ImportResult:
 
     store: str
     trials: int
-    # Of those: the ones that diverged, and the ones that the store did not have yet.
+    # How many of the trials diverged, and how many were new to the store.
     diverged: int
     added: int
     curves: int
-    # Rows that are not results, by cause.
+    # The number of rows that were left out, for each cause.
     skipped: dict[str, int]
     notes: list[str]
 
@@ -65,22 +65,22 @@ def import_results(
     Args:
         source: a CSV, TSV, Parquet, JSON or JSON Lines file, a Ray Tune folder, or an Optuna
             storage.
-        lr, loss, memory, seed: the columns that play these parts. Optuna needs no `loss`.
-        maximize: whether `loss` is a score.
+        lr, loss, memory, seed: the columns that hold these values. Optuna needs no `loss`.
+        maximize: whether `loss` is a score, where higher is better.
         by: columns that tell curves apart.
-        best_over: columns of which the best setting is taken at each lr.
-        step: a column by which each run's last row is kept.
+        best_over: columns to optimise over: each lr takes the result of their best setting.
+        step: the column of the training step. Only each run's last row is kept.
         initial_loss: the loss before training: a number, or a column.
         empty_diverged: whether an empty loss stands for NaN, as pandas saves it.
-        name: imports of one name share their curves; by default the file's.
+        name: imports with the same name share their curves; by default the file's name.
         task: a column that holds the task, or a name for it; by default `name`.
         bins: bins in a decade of lr, or 0 for none; by default 2 if the lrs look random.
         study: which study of an Optuna storage.
         decimal: "." or ",", for a file that leaves it open.
-        encoding: that of a text file, if not UTF-8.
+        encoding: the encoding of a text file, if it is not UTF-8.
 
     Raises:
-        InputError: with nothing written.
+        InputError: before anything has been written.
     """
     if bins is not None and not 0 <= bins <= 1000:
         raise InputError(
@@ -106,7 +106,7 @@ def import_results(
     )  # fmt: skip
     runs = read_runs(table, roles, decimal, empty_diverged)
     frame = runs.frame if start is None else runs.frame.with_columns(initial_loss=start)
-    if bins is None:  # a file that has grown keeps its curves
+    if bins is None:  # reuse the earlier binning, so that a file that has grown keeps its curves
         earlier = (
             it for it in reversed(opened.manifests) if (it.kind, it.name) == ("import", name)
         )

@@ -1,6 +1,7 @@
-"""Querying and drawing what stores hold."""
+"""Reading stores: queries, reports, charts and predictions."""
 
 import logging
+import math
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -38,9 +39,9 @@ def query(
     Args:
         store: a store, or several to read as one.
         sql: one statement, in polars' dialect.
-        where: an SQL condition on `trials`. Measures are made of the trials that meet it.
+        where: an SQL condition on `trials`. Measures use only the trials that meet it.
         target: the loss that counts as learned, in place of each task's own.
-        against: the numeric option to put in memory's place, such as "architecture_hidden".
+        against: a numeric option to use instead of memory, such as "architecture_hidden".
         all_revisions: also show trials of components that have since been revised.
     """
     return read_tables(
@@ -59,7 +60,7 @@ def report(
     against: str | None = None,
     all_revisions: bool = False,
 ) -> Path:
-    """Write one HTML file that opens with no network, by default reports/STORE.html.
+    """Write one HTML file that works offline, by default reports/STORE.html.
 
     With `figures`, each chart is also written into that folder as "svg", "pdf" or "png". The other
     arguments are as in `query`.
@@ -71,12 +72,7 @@ def report(
     page = check_output(output or Path("reports", f"{title}.html"))
 
     def write(tables: Tables) -> None:
-        write_report(tables, title, page)
-        if folder is not None:
-            from explorer import reports
-
-            for name, image in reports.images(reports.charts(tables), form):
-                write_output(folder / name, image)
+        write_report(tables, title, page, folder, form)
 
     read_tables(store, write, where, target, against, all_revisions)
     return page
@@ -95,9 +91,42 @@ def charts(
 
     def draw(tables: Tables) -> "dict[str, alt.TopLevelMixin]":
         _require_trials(tables)
-        return reports.charts(tables)
+        return reports.Report(tables).charts()
 
     return read_tables(store, draw, where, target, against, all_revisions)
+
+
+def predict(
+    store: Stores,
+    memory: float,
+    *,
+    where: str | None = None,
+    target: float | None = None,
+    against: str | None = None,
+    all_revisions: bool = False,
+) -> pl.DataFrame:
+    """Return, for each landscape, the lr to use at this memory and the basin to expect.
+
+    A landscape gets nulls and a `note` if it has too few usable memories, or if its basin is
+    expected to have closed, so that no lr would work. The other arguments are as in `query`.
+    With `against`, `memory` is a value of that option.
+
+    Raises:
+        InputError: if no landscape has three usable memories.
+    """
+    if not 0 < memory < math.inf:
+        raise InputError(f"--memory is {memory:g}. Give a number above 0.")
+
+    def read(tables: Tables) -> pl.DataFrame:
+        found = tables.prediction(memory)
+        if not found["fitted_curves"].count():
+            raise InputError(
+                f"There is too little to predict from: no landscape has three values of "
+                f"{tables.axis} whose best lr lies inside the lrs tried. Add some, or widen lr."
+            )
+        return found
+
+    return read_tables(store, read, where, target, against, all_revisions)
 
 
 def read_tables(
@@ -137,7 +166,7 @@ def check_output(output: str | Path) -> Path:
 
 
 def write_output(path: Path, data: bytes) -> None:
-    """If this fails, a file that was there is still whole."""
+    """Write a file atomically, so that a failure leaves the earlier version intact."""
     try:
         write_file(path, data)
     except OSError as error:
@@ -146,11 +175,17 @@ def write_output(path: Path, data: bytes) -> None:
         ) from None
 
 
-def write_report(tables: Tables, title: str, page: Path) -> None:
+def write_report(
+    tables: Tables, title: str, page: Path, figures: Path | None = None, form: str = "svg"
+) -> None:
     _require_trials(tables)
-    from explorer.reports import render_page
+    from explorer.reports import Report, images
 
-    write_output(page, render_page(tables, title).encode())
+    drawn = Report(tables)
+    write_output(page, drawn.page(title).encode())
+    if figures is not None:
+        for name, image in images(drawn.charts(), form):
+            write_output(figures / name, image)
 
 
 def open_stores(stores: Stores) -> list[Store]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Replay(NamedTuple):
-    # Trained, in evaluation mode. It maps (batch, time, input) floats to (batch, time, output).
+    # The trained model, in evaluation mode. It maps (batch, time, input) to (batch, time, output).
     model: "nn.Module"
     # The columns of the table `history`.
     history: pl.DataFrame
@@ -37,8 +37,8 @@ def replay(
     This imports the classes that the trial's search space names, so replay only stores you trust.
 
     Args:
-        trial_id: from the table `trials`.
-        space: its search space, if the code or data that it names has moved since.
+        trial_id: the trial's id in the table `trials`.
+        space: the trial's search space. It is needed only if its code or data files have moved.
         device: a torch device.
     """
     opened = Store.existing(store)
@@ -60,9 +60,9 @@ def replay(
     trial = _trial_in(loaded, row)
 
     from explorer.execution.rows import rows_of
-    from explorer.training.loop import train_and_keep
+    from explorer.training.loop import train_and_return_pack
 
-    record, pack = train_and_keep([trial], loaded.files, device, "auto")
+    record, pack = train_and_return_pack([trial], loaded.files, device, "auto")
     again, stored = float(record.final_loss[0]), row["loss"]
     if stored is not None and not math.isclose(again, stored, rel_tol=0.01):
         logging.getLogger("explorer").warning(

@@ -1,4 +1,4 @@
-"""Files to start from."""
+"""Writing the example files that a new user starts from."""
 
 import json
 from importlib import resources
@@ -27,7 +27,7 @@ def init(folder: str | Path = ".") -> list[Path]:
         for name, file in targets.items():
             write_output(file, contents[name])
     except BaseException:
-        for file in targets.values():  # or the next try would refuse to overwrite these
+        for file in targets.values():  # otherwise the next call would refuse to overwrite them
             file.unlink(missing_ok=True)
         raise
     return list(targets.values())

@@ -1,4 +1,4 @@
-"""Looking after a store."""
+"""Inspecting and compacting a store."""
 
 from pathlib import Path
 
@@ -13,8 +13,8 @@ from explorer.store.schema import SCHEMAS
 def status(store: str | Path) -> pl.DataFrame:
     """Count each sweep's planned, completed, diverged, failed and missing trials.
 
-    `seconds` is the workers' training time, and `errors` the failures' causes with their counts.
-    Every file of the store is opened, and a damaged or foreign one is named.
+    `seconds` is the workers' training time, and `errors` counts the failures by their cause.
+    Every file of the store is opened, and an error names any that is damaged or does not belong.
     """
 
     def read(stores: list[Store]) -> pl.DataFrame:

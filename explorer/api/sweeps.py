@@ -1,9 +1,10 @@
-"""Running a search space, or finding out what running it would take."""
+"""Running a sweep, or estimating what it would cost."""
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,17 @@ import polars as pl
 from explorer.analysis import Tables
 from explorer.api.reading import check_output, write_report
 from explorer.errors import ExplorerError, InputError
-from explorer.execution.executor import Executor, choose_executor
+from explorer.execution.executor import choose_executor
 from explorer.execution.progress import SweepProgress
 from explorer.execution.resources import Resources
 from explorer.planning.checks import check_components
 from explorer.planning.missing import MissingWork, missing_work
-from explorer.space import SearchSpace, load_space
+from explorer.space import load_space
 from explorer.space.overrides import Overrides
 from explorer.store import Manifest, Store, read_stores
 from explorer.store.writer import Writer
 
 Space = str | Path | Mapping[str, Any]
-
-_log = logging.getLogger("explorer")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,15 +32,15 @@ class SweepResult:
 
     store: str
     report: Path | None
-    # Trials in the search space, and those that this call trained, probed or tried to.
+    # How many trials the search space has, and how many this call trained or probed, or failed to.
     planned: int
     ran: int
     # How many trials failed with each error. The next run tries them again, unless their
     # tuned setting has failed so often that it counts as the worst.
     errors: dict[str, int]
-    # What weakens the results, each with the change to make.
+    # Weaknesses of the results, each with the change that would remove it.
     warnings: list[str]
-    # What its landscapes run along: memory or, where no task has one, depth.
+    # The axis that the landscapes are measured against: memory, or depth if no task has a memory.
     against: str
     sensitivity: pl.DataFrame = field(repr=False)
     scaling: pl.DataFrame = field(repr=False)
@@ -62,7 +61,7 @@ class DryRun:
     packs: int = 0
     workers: int = 0
     device: str | None = None
-    # Training alone, if no trial diverges, and before refinement adds any.
+    # The training time if no trial diverges, without start-up and the trials that refinement adds.
     seconds: float = 0.0
 
 
@@ -89,12 +88,12 @@ def sweep(
         store: where trials are kept, a folder or a URI; by default runs/NAME.
         overrides: changes to the search space, such as {"training.steps": 100}.
         executor: "ray", or "local" to train one pack at a time in this process, with no Ray.
-        address: a running cluster's HOST:PORT or "auto"; by default RAY_ADDRESS, or a Ray of
-            the sweep's own. A Ray that this process has already joined is always used.
+        address: a running cluster's HOST:PORT or "auto"; by default RAY_ADDRESS, or else a
+            new local Ray. If this process is already connected to Ray, that is always used.
         device: "cpu", "cuda", or "auto" for CUDA where there are GPUs.
         kernels: "reference" selects plain torch loops in place of the compiled ones.
         workers: the most packs to train at once; by default as many as fit.
-        gpus_per_worker: the share of a card that each worker takes.
+        gpus_per_worker: the share of a GPU that each worker takes.
         pack_timeout: the seconds after which a pack counts as hung.
         report: a file, True for reports/NAME.html, or False for none.
         progress: whether to show a progress bar on standard error.
@@ -105,34 +104,41 @@ def sweep(
     resources = Resources(device, kernels, workers, gpus_per_worker, pack_timeout)
     runner = choose_executor(executor, resources, address)
     plan = _Plan.of(space, overrides, store)
-    page = None
-    if report:
-        page = check_output(
-            Path("reports", f"{plan.space.name}.html") if report is True else report
-        )
-    tally = SweepProgress(plan.ready, progress, plan.notes)
+    name, file = plan.work.space.name, None if report is True else report
+    page = check_output(file or Path("reports", f"{name}.html")) if report else None
+    counts = SweepProgress(plan.ready, progress, plan.notes)
+
+    @contextmanager
+    def dispatching() -> Iterator[Any]:
+        # These import torch, which a refusal or a finished sweep should not wait for.
+        from explorer.execution.dispatch import Dispatcher
+        from explorer.planning.planner import Planner
+
+        with counts, Writer(plan.store, plan.work.manifest.sweep_id) as writer:
+            yield Dispatcher(Planner(plan.work), writer, counts, pack_timeout)
+
     if plan.work.groups:
-        _train(plan, runner, tally, pack_timeout)
+        runner.run(plan.begin, dispatching(), plan.work.space.files)
     else:
         plan.begin()
-    manifest = plan.manifest
+    manifest = plan.work.manifest
     if manifest.refine and plan.work.groups:
         plan.store.write_manifest(manifest)
     retried = sum((adaptive.retried for adaptive in plan.work.adaptive_curves), Counter[str]())
 
     def conclude(stores: list[Store]) -> SweepResult:
         tables = Tables(stores, sweep=manifest)
-        # With a failure in every curve's tuning, there are errors to tell and nothing to draw.
+        # If the tuning of every curve failed, there are errors to return but nothing to draw.
         written = page if tables.sensitivity.height else None
         if written:
-            write_report(tables, plan.space.name, written)
+            write_report(tables, name, written)
         return SweepResult(
             store=plan.store.folder.name,
             report=written,
             planned=manifest.planned
             + len(manifest.seeds) * sum(map(len, manifest.refined.values())),
-            ran=tally.statuses.total(),
-            errors=dict((tally.errors - retried).most_common()),
+            ran=counts.statuses.total(),
+            errors=dict((counts.errors - retried).most_common()),
             warnings=tables.cautions,
             against=tables.axis,
             sensitivity=tables.sensitivity,
@@ -153,41 +159,36 @@ def dry_run(
     workers: int | None = None,
     gpus_per_worker: float = 1.0,
 ) -> DryRun:
-    """Count what `sweep` would train, and time a few steps. Starts no Ray, writes no store."""
+    """Count the trials that `sweep` would train, and time a few steps, without Ray or any write."""
     choose_executor(executor, Resources(device, kernels, workers, gpus_per_worker), "local")
     resources = Resources(device, kernels, 1 if executor == "local" else workers, gpus_per_worker)
     plan = _Plan.of(space, overrides, store)
-    work: dict[str, Any] = {}
-    missing = plan.manifest.planned - plan.work.stored
-    if plan.work.groups:
-        from explorer.execution.timing import estimate_sweep
-
-        packs, capacity, seconds = estimate_sweep(plan.work, resources)
-        # Only a tuned curve's next round is known, and the later ones are like it.
-        repeats = max((missing + plan.unprobed) / plan.ready, 1)
-        work = {
-            "packs": round(packs * repeats),
-            "workers": capacity.workers,
-            "device": capacity.device,
-            "seconds": seconds * repeats,
-        }
-    return DryRun(
+    planned, stored = plan.work.manifest.planned, plan.work.stored
+    unprobed = sum(group.size for group in plan.work.groups if group.probe_request.stored)
+    counts = DryRun(
         store=plan.store.folder.name,
-        planned=plan.manifest.planned,
-        stored=plan.work.stored,
-        missing=missing,
-        unprobed=plan.unprobed,
-        refining=plan.refining,
-        **work,
+        planned=planned,
+        stored=stored,
+        missing=planned - stored,
+        unprobed=unprobed,
+        refining=_most_refined_trials(plan.work),
     )
+    if not plan.work.groups:
+        return counts
+    from explorer.execution.timing import estimate_sweep
+
+    packs, capacity, seconds = estimate_sweep(plan.work, resources)
+    # Only the next round of a tuned curve is known, so later rounds are assumed to cost the same.
+    repeats = max((counts.missing + unprobed) / plan.ready, 1)
+    counts = replace(counts, workers=capacity.workers, device=capacity.device)
+    return replace(counts, packs=round(packs * repeats), seconds=seconds * repeats)
 
 
 @dataclass(frozen=True)
 class _Plan:
-    space: SearchSpace
     store: Store
     work: MissingWork
-    # What the user has been told.
+    # The notes that have already been logged.
     notes: list[str]
 
     @classmethod
@@ -199,56 +200,32 @@ class _Plan:
         work = read_stores([store], lambda stores: missing_work(space, manifest, stores[0]))
         notes = space.notes() + work.notes + check_components(work.groups, space)
         for note in notes:
-            _log.warning(note)
-        return cls(space, store, work, notes)
+            logging.getLogger("explorer").warning(note)
+        return cls(store, work, notes)
 
     def begin(self) -> None:
-        """The first write, so a store that takes none is refused as input."""
+        """Write the manifest. As this is the first write, a failure counts as bad input."""
         try:
             self.store.folder.remove_stale()
-            self.store.write_manifest(self.manifest)
+            self.store.write_manifest(self.work.manifest)
         except ExplorerError as error:
             raise InputError(str(error)) from None
 
     @property
-    def manifest(self) -> Manifest:
-        return self.work.manifest
-
-    @property
     def ready(self) -> int:
+        """How many trials can be trained without waiting for other results."""
         return sum(group.size for group in self.work.groups)
 
-    @property
-    def unprobed(self) -> int:
-        return sum(group.size for group in self.work.groups if group.probe_request.stored)
 
-    @property
-    def refining(self) -> int:
-        if (rules := self.space.refine) is None:
-            return 0
-        lrs, seeds = len(self.space.lrs), len(self.space.seeds)
-        return sum(
-            ((rules.most_lrs(lrs, seeds) - lrs) * len(adaptive.targets) - len(adaptive.refined))
-            * seeds
-            + (adaptive.pending.size if adaptive.pending.round else 0)
-            for adaptive in self.work.adaptive_curves
-            if adaptive.pending
-        )
-
-
-def _train(
-    plan: _Plan, executor: Executor, tally: SweepProgress, pack_timeout: float | None
-) -> None:
-    # Nothing is written while the executor might still refuse the sweep.
-    if is_accepted := executor.check():
-        plan.begin()
-    with executor:
-        # These import torch, which a refusal or a finished sweep should not wait for.
-        from explorer.execution.dispatch import Dispatcher
-        from explorer.planning.planner import Planner
-
-        if not is_accepted:
-            plan.begin()
-        with tally, Writer(plan.store, plan.manifest.sweep_id) as writer:
-            dispatcher = Dispatcher(Planner(plan.work), writer, tally, pack_timeout)
-            executor.run(dispatcher, plan.space.files)
+def _most_refined_trials(work: MissingWork) -> int:
+    """The greatest number of trials that refinement may still add."""
+    if (rules := work.space.refine) is None:
+        return 0
+    lrs, seeds = len(work.space.lrs), len(work.space.seeds)
+    extra_lrs = rules.most_lrs(lrs, seeds) - lrs
+    return sum(
+        (extra_lrs * len(curve.targets) - len(curve.refined)) * seeds
+        + (curve.pending.size if curve.pending.round else 0)
+        for curve in work.adaptive_curves
+        if curve.pending
+    )

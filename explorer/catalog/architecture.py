@@ -11,7 +11,7 @@ from explorer.catalog.values import AUTO, Count, Folded, Fraction, NonNegative, 
 
 MAX_HIDDEN = 16_384
 
-Layers = Annotated[Count, Field(le=1024, description="Stacked layers.")]
+Layers = Annotated[Count, Field(le=1024, description="The number of stacked layers.")]
 Residual = Annotated[bool, Field(description="Add each layer's output to its input.")]
 Glu = Annotated[bool, Field(description="Follow each layer with a GELU and a gated linear unit.")]
 BlockNorm = Annotated[
@@ -23,30 +23,28 @@ BlockNorm = Annotated[
 
 class Architecture(Component):
     kind = "architecture"
-    # The class that builds the whole model. This one stacks the layer that `code` names.
+    # The class that builds the whole model. The default stacks the layer that `code` names.
     network: ClassVar[str] = "explorer.models.network:Network"
     # Whether the compiled kernels apply to it.
     uses_kernels: ClassVar[bool] = True
-    # Whether a single layer is a linear map from inputs to outputs.
+    # Whether its layer is a linear map, so that a stack needs activations between the layers.
     linear_layer: ClassVar[bool] = False
     # Whether its authors apply weight decay to the recurrence's own parameters.
     decays_recurrent: ClassVar[bool] = False
-    # Whether it has any such parameters.
+    # Whether it has recurrent parameters at all.
     has_recurrence: ClassVar[bool] = True
 
     hidden: Annotated[Count, Field(le=MAX_HIDDEN), OrAuto] = Field(
         32, description="Units in each layer."
     )
     parameters: Annotated[Count | None, OrNone] = Field(
-        None, description="In place of hidden: the width whose parameter count is nearest this."
+        None, description="A parameter count to aim for; hidden is then chosen to come nearest."
     )
     layers: Layers = 1
     residual: Residual = False
     block_norm: BlockNorm = "none"
     glu: Glu = False
-    dropout: Fraction = Field(
-        0.0, description="The share of each layer's state hidden in training."
-    )
+    dropout: Fraction = Field(0.0, description="The dropout probability on each layer's state.")
     init_scale: NonNegative = Field(
         1.0, description="Multiplies the initial weights; 0 is allowed."
     )

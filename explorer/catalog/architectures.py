@@ -26,7 +26,7 @@ Normalize = Annotated[
 Convolution = Annotated[
     Whole, Field(ge=0, le=64, description="The width of the short causal convolution; 0 for none.")
 ]
-Heads = Annotated[Count, Field(description="Groups of units that are mixed apart.")]
+Heads = Annotated[Count, Field(description="The number of heads that the units are split into.")]
 
 
 class Rnn(Architecture):
@@ -42,10 +42,10 @@ class Gated(Architecture):
 
     init: Annotated[Literal["plain", "chrono"], Folded] = Field(
         "plain",
-        description="Gates as the authors start them (plain), or over time scales (chrono).",
+        description="Gate initialisation: the authors' (plain), or over many time scales (chrono).",
     )
     chrono_max: Annotated[Real, Field(ge=2), OrAuto] = Field(
-        AUTO, description="Chrono's longest time scale; auto is the memory."
+        AUTO, description="The longest time scale of chrono init; auto is the memory."
     )
 
     def at(self, memory: float, task: Task) -> Self:
@@ -58,7 +58,7 @@ class Gated(Architecture):
 
 class DenseGated(Gated):
     recurrent_dropout: Annotated[Fraction, OrAuto] = Field(
-        AUTO, description="Dropout on the state as the gates see it; auto is dropout."
+        AUTO, description="Dropout on the state that enters the gates; auto equals dropout."
     )
 
     def at(self, memory: float, task: Task) -> Self:
@@ -100,7 +100,7 @@ class NormalizedLstm(DenseGated):
     gamma_h: Positive = Field(2.0, le=100, description="The initial gain of the state.")
     gamma_c: Positive = Field(1.0, le=100, description="The initial gain of the cell.")
     gate_spread: Annotated[Literal["root", "sum"], Folded] = Field(
-        "root", description="The gates' assumed deviation: √(γx²+γh²) (root) or γx+γh (sum)."
+        "root", description="The gates' assumed std: √(γx²+γh²) (root) or γx+γh (sum)."
     )
 
 
@@ -148,7 +148,7 @@ class BlockDiagonal(Architecture):
 
 
 class ComplexDiagonal(Architecture):
-    """A linear recurrence with complex diagonal decay λ, learned as its two parts."""
+    """A linear recurrence with complex diagonal decay λ, learned as real and imaginary parts."""
 
     name = "complex_diagonal"
     code = "explorer.models.diagonal:ComplexDiagonal"
@@ -201,7 +201,7 @@ class S4d(Discretized):
 
     glu: Glu = True
     states: Count = Field(
-        64, multiple_of=2, le=4096, description="Real states in each channel: two to a mode."
+        64, multiple_of=2, le=4096, description="Real states per channel; a complex mode has two."
     )
 
     @property
@@ -223,7 +223,7 @@ class Mamba(Discretized):
 
 
 class Attention(Architecture):
-    """A small causal transformer: the control that needs no state to remember."""
+    """A small causal transformer: a baseline that remembers without a recurrent state."""
 
     name = "attention"
     code = "explorer.models.attention:Attention"
@@ -234,7 +234,7 @@ class Attention(Architecture):
     block_norm: BlockNorm = "layer"
     heads: Heads = 1
     position: Annotated[Literal["rotary", "none"], Folded] = Field(
-        "rotary", description="How steps are told apart: rotary or none."
+        "rotary", description="The positional encoding: rotary or none."
     )
     convolution: Convolution = 0
 
@@ -244,7 +244,7 @@ class Attention(Architecture):
 
 
 class Mlp(Architecture):
-    """A perceptron applied at each step: the control that has no memory."""
+    """A multilayer perceptron applied at each time step: a baseline with no memory."""
 
     name = "mlp"
     code = "explorer.models.mlp:Mlp"

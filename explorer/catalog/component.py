@@ -1,4 +1,4 @@
-"""What every catalog entry is: a name, a revision, typed options and where its code lives."""
+"""The base class of catalog entries: a name, a revision, typed options and where its code lives."""
 
 import pkgutil
 import typing
@@ -20,8 +20,8 @@ class SettingError(Exception):
 class Component(BaseModel):
     """One setting of a task, an architecture, an optimizer or the training loop.
 
-    A default is part of every trial id that leaves it out, so it never changes. A change that
-    moves a component's numbers raises its `revision` instead.
+    Trial ids omit options that have their default, so a default must never change. A change to a
+    component's numerical results must raise its `revision`.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
@@ -76,7 +76,7 @@ class Component(BaseModel):
         return {self.column_name(name): value for name, value in values if name != "label"}
 
     def identity(self) -> dict[str, Any]:
-        """Return what a trial id hashes. Defaults stay out, so a new option moves no id."""
+        """Return what a trial id hashes. Defaults stay out, so a new option changes no id."""
         options = {
             name: value
             for name, value in self

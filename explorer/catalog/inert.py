@@ -1,4 +1,4 @@
-"""The settings that cannot move a trial's result.
+"""The settings that cannot affect a trial's result.
 
 These rules read a curve's options by their column names, so they apply alike to a search space and
 to a store's rows. A rule belongs here only if it holds at every memory, lr and seed: to pool
@@ -34,7 +34,7 @@ def inert_options(names: Sequence[str], options: Options) -> set[str]:
     # Evaluating calls a user's code, which may keep state or move the weights.
     if len(entries) == len(CATALOG):
         inert.add("training_eval_every")
-    # The first step after the warm-up has the whole lr under every schedule.
+    # The first step after the warm-up has the full lr under every schedule.
     if options["training_warmup"] >= options["training_steps"] - 1:
         inert.add("training_schedule")
     if options.get("optimizer_noise") == 0:
@@ -48,12 +48,12 @@ def inert_options(names: Sequence[str], options: Options) -> set[str]:
 
 
 def effective_options(names: Sequence[str], options: Options) -> dict[str, Any]:
-    """The options that can move a result, each in one spelling."""
+    """The options that can affect a result, each in a canonical form."""
     entries = _built_in(names, options)
     values = with_defaults(names, options)
     left_out = inert_options(names, values) | {f"{kind}_code" for kind in CATALOG}
     left_out |= {f"{kind}_{name}" for kind, entry in entries.items() for name in entry.cosmetic}
-    # Each `auto` whose value is the same at every memory.
+    # Replace each `auto` whose value is the same at every memory.
     if architecture := entries.get("architecture"):
         is_teacher = "task" in entries and names[0] == "teacher_student"
         automatic = {
@@ -62,7 +62,7 @@ def effective_options(names: Sequence[str], options: Options) -> dict[str, Any]:
             "optimizer_decay_recurrent": architecture.decays_recurrent,
         }
         values |= {name: value for name, value in automatic.items() if values.get(name) == AUTO}
-    # A warm-up of one step is at the whole lr already.
+    # A warm-up of one step is at the full lr already.
     if values["training_schedule"] == "constant" and values["training_warmup"] == 1:
         values["training_warmup"] = 0
     return {name: value for name, value in values.items() if name not in left_out}

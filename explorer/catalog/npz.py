@@ -10,7 +10,7 @@ import numpy as np
 from explorer.catalog.component import SettingError
 
 MAX_CLASSES = 4096
-# Numbers converted at a time, so that the file's array and the result are the only whole copies.
+# How many numbers are converted at a time, which avoids a third copy of the whole array.
 _PIECE = 1 << 21
 
 
@@ -65,7 +65,7 @@ def read_sequences(
         is_padding = np.arange(given.shape[1]) >= lengths[start : start + rows, None]
         with np.errstate(over="ignore"):
             converted = piece.astype(np.float32, order="C")
-        converted[is_padding] = 0  # it may hold anything
+        converted[is_padding] = 0  # padding may hold anything, even NaN
         if not (finite := np.isfinite(converted).all((1, 2))).all():
             raise refuse(
                 f"Sequence {start + finite.argmin()} holds NaN or infinity. Remove it or, if that "

@@ -8,7 +8,7 @@ from explorer.catalog.architecture import Architecture
 from explorer.catalog.component import Component
 from explorer.catalog.values import AUTO, Fraction, NonNegative, OrAuto, OrNone, Positive
 
-Momentum = Annotated[Fraction, Field(description="The decay of the velocity.")]
+Momentum = Annotated[Fraction, Field(description="The momentum factor.")]
 Eps = Annotated[Positive, Field(ge=1e-30, description="Added to the root of the second moment.")]
 Decoupled = Annotated[
     NonNegative, Field(description="Weights shrink by lr·weight_decay at each step.")
@@ -23,18 +23,20 @@ class Optimizer(Component):
     is_batched: ClassVar[bool] = True
 
     clip: Annotated[Positive | None, OrNone] = Field(
-        None, description="The largest norm of a trial's whole gradient."
+        None, description="Clip the norm of the whole gradient to this value."
     )
     noise: NonNegative = Field(
         0.0, description="Adds gradient noise of variance noise/(1+step)^noise_decay."
     )
-    noise_decay: NonNegative = Field(0.55, description="How fast that variance falls; 0 for never.")
+    noise_decay: NonNegative = Field(
+        0.55, description="How fast the noise decays; 0 keeps it constant."
+    )
     weight_decay: NonNegative = Field(0.0, description="L2 penalty, added to the gradient.")
     recurrent_lr_factor: NonNegative = Field(
         1.0, description="Multiplies the lr of the recurrent parameters."
     )
     decay_recurrent: Annotated[bool, OrAuto] = Field(
-        AUTO, description="Whether they decay too; auto is as the architecture's authors do."
+        AUTO, description="Apply weight decay to recurrent parameters; auto follows the paper."
     )
 
     def at(self, architecture: Architecture) -> Self:
@@ -50,7 +52,7 @@ class Optimizer(Component):
         return option in self.option_names() and option not in self.cosmetic
 
     def checked(self, option: str, value: Any) -> Any:
-        """Return a value as this option holds it, or raise pydantic's error."""
+        """Validate and convert a value of this option, or raise pydantic's error."""
         return getattr(type(self).model_validate(dict(self) | {option: value}), option)
 
 
@@ -70,7 +72,7 @@ class Adam(Optimizer):
     code = "explorer.optim.adam:Adam"
 
     betas: tuple[Fraction, Fraction] = Field(
-        (0.9, 0.999), description="The decays of the first and second moments."
+        (0.9, 0.999), description="The decay rates of the first and second moments."
     )
     eps: Eps = 1e-8
 
@@ -90,7 +92,7 @@ class RmsProp(Optimizer):
     name = "rmsprop"
     code = "explorer.optim.rmsprop:RmsProp"
 
-    alpha: Fraction = Field(0.99, description="The decay of the second moment.")
+    alpha: Fraction = Field(0.99, description="The decay rate of the second moment.")
     eps: Eps = 1e-8
     momentum: Momentum = 0.0
 

@@ -1,4 +1,4 @@
-"""The probes' names: measurements that explain a landscape and change no trial."""
+"""The probes: measurements that help to explain a landscape, and do not affect training."""
 
 from typing import Annotated, ClassVar, Literal
 
@@ -19,7 +19,7 @@ class Probe(Component):
     cost_in_steps: ClassVar[int] = 50
 
     stage: Annotated[Literal["both", "start", "end"], Folded] = Field(
-        "both", description="When to measure: start, which needs no training, end, or both."
+        "both", description="When to measure: before training (start), after it (end), or both."
     )
 
     @property
@@ -50,7 +50,7 @@ class EffectiveDepth(Probe):
 
 
 class Sharpness(Probe):
-    """The Hessian's top eigenvalue, and the edge of SGD that it predicts."""
+    """The Hessian's top eigenvalue, and the largest stable lr of SGD that it predicts."""
 
     name = "sharpness"
     code = "explorer.training.probes.sharpness:measure"

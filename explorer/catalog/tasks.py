@@ -52,7 +52,7 @@ class Task(Component):
     def usual_target(self) -> tuple[float, float]:
         """The task's own target, as a share of the baseline and a constant to add to that.
 
-        A trial that ran with another `target` did not store it.
+        This recovers the default for stored trials that ran with another `target`.
         """
         return 0.5, 0.0
 
@@ -61,7 +61,7 @@ class Task(Component):
         return self
 
     def data(self, files: Mapping[str, bytes]) -> tuple[Any, ...]:
-        """What its code is given of the sweep's files, after the options, memory and seed."""
+        """Return the data that the task's class takes after its options, memory and seed."""
         return ()
 
     def check_memory(self, memory: float) -> None:
@@ -76,7 +76,7 @@ class Task(Component):
 
 
 class FileTask(Task):
-    """A task made from a user's file. Its content names the trial; its path does not."""
+    """A task made from a user's file. Trial ids depend on the file's content, not on its path."""
 
     cosmetic = Task.cosmetic | {"path", "size"}
     derived = frozenset({"content", "size"})
@@ -159,8 +159,8 @@ class Copy(Task):
     code = "explorer.tasks.copy:Copy"
     shortest_memory = 0
 
-    symbols: Count = Field(8, ge=2, le=4096, description="Different symbols to remember.")
-    items: Count = Field(10, le=4096, description="Symbols in a sequence.")
+    symbols: Count = Field(8, ge=2, le=4096, description="The size of the alphabet.")
+    items: Count = Field(10, le=4096, description="How many symbols must be remembered.")
 
 
 class SelectiveCopy(Copy):
@@ -178,8 +178,8 @@ class AssociativeRecall(Task):
     code = "explorer.tasks.recall:AssociativeRecall"
     linearly_solvable = False
 
-    pairs: Count = Field(4, description="Keys and values in a sequence.")
-    values: Count = Field(32, ge=2, le=4096, description="Different values; keys are one fewer.")
+    pairs: Count = Field(4, description="Key-value pairs in a sequence.")
+    values: Count = Field(32, ge=2, le=4096, description="Distinct values; there is one key fewer.")
     distractors: bool = Field(False, description="Fill the gaps with random tokens, not blanks.")
 
     @property
@@ -205,14 +205,14 @@ class AssociativeRecall(Task):
 
 
 class Static(Task):
-    """Classify a vector as a fixed random network does. It has no memory: it is for depth."""
+    """Classify vectors as a fixed random network does. It needs no memory, and tests depth."""
 
     name = "static"
     code = "explorer.tasks.static:Static"
     uses_memory = False
 
     features: Count = Field(32, le=4096, description="The size of an input.")
-    classes: Count = Field(10, ge=2, le=4096, description="Different labels.")
+    classes: Count = Field(10, ge=2, le=4096, description="The number of classes.")
 
 
 class Adding(Task):
@@ -236,7 +236,7 @@ class Text(FileTask):
     has_horizon = False
 
     vocabulary: Count = Field(
-        256, ge=2, le=4096, description="The most symbols; rarer characters share the last."
+        256, ge=2, le=4096, description="Vocabulary size; rarer characters share one token."
     )
 
     @property
@@ -244,7 +244,7 @@ class Text(FileTask):
         return 0.9, 0.0
 
     def read(self, file: Path) -> tuple[bytes, int]:
-        """In pieces, since Python may hold a whole text at four bytes a character."""
+        """Read in chunks, since Python may need four bytes a character to hold the whole text."""
         utf8 = codecs.getincrementaldecoder("utf-8-sig")()
         decoder, data, size = io.IncrementalNewlineDecoder(utf8, translate=True), io.BytesIO(), 0
         with file.open("rb") as source:

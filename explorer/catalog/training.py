@@ -17,7 +17,7 @@ class Training(Component):
     steps: Count = Field(300, le=1_000_000, description="Optimizer steps.")
     batch_size: Count = Field(16, le=65_536, description="Sequences in a step.")
     schedule: Annotated[Literal["cosine", "linear", "constant"], Folded] = Field(
-        "cosine", description="How the lr falls after warm-up: cosine, linear or constant."
+        "cosine", description="The lr schedule after warm-up: cosine, linear or constant."
     )
     warmup: Whole = Field(0, ge=0, description="Steps over which the lr rises from zero.")
     eval_every: Count = Field(50, description="Steps between held-out evaluations.")

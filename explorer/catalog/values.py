@@ -11,7 +11,7 @@ from pydantic_core.core_schema import ValidatorFunctionWrapHandler
 
 # Typed as Any because it stands in for a number until `Curve.resolved` supplies one.
 AUTO: Any = "auto"
-# What a curve's keys hold in place of a value that Optuna chose.
+# The placeholder, in a curve's options, for a value that Optuna chooses.
 TUNED = "tuned"
 
 

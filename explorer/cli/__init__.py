@@ -8,6 +8,7 @@ import typer
 
 from explorer import ExplorerError, InputError, __version__
 from explorer.cli import catalog, doctor, import_export, reading, stores, sweeps
+from explorer.execution.local import LocalExecutor
 
 app = typer.Typer(
     add_completion=False,
@@ -45,6 +46,7 @@ def _options(
 
 def main() -> None:
     """Exit with 0 when done, 1 if some work failed, 2 for bad input and 130 if interrupted."""
+    LocalExecutor.owns_process = True
     notes = logging.StreamHandler()
     notes.setFormatter(logging.Formatter("Note: %(message)s"))
     logging.getLogger("explorer").addHandler(notes)

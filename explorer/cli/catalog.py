@@ -1,4 +1,4 @@
-"""`explorer list` and `explorer init`: what there is to start from."""
+"""`explorer list` and `explorer init`."""
 
 import shlex
 import sys
@@ -42,7 +42,7 @@ def list_components(
         print(f"Bundled search spaces: {', '.join(bundled_spaces())}")
 
 
-def init(folder: Annotated[str, Argument(help="Where to write them.")] = ".") -> None:
+def init(folder: Annotated[str, Argument(help="The folder to write to.")] = ".") -> None:
     """Write a commented search space, with a model, an optimizer and a task of your own."""
     files = explorer.init(folder)
     print(*files, sep="\n")

@@ -23,7 +23,7 @@ def doctor(
         ),
     ] = None,
 ) -> None:
-    """Check that this machine, or every node of a cluster, can train, and say how to mend it."""
+    """Check that this machine, or every node of a cluster, can train, and say how to fix faults."""
     faults = 0
     for name, findings in _machines(address):
         print(name, flush=True)

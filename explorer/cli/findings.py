@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from explorer.analysis.labels import LABELS, axis_name
-from explorer.cli.output import print_table
+from explorer.cli.output import table_text
 
 MAX_ROWS = 24
 
@@ -25,26 +25,21 @@ def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame, axis: str) ->
             for curve in by_landscape[landscape["landscape_id"],].rows(named=True)
         }
         exponent, horizon = landscape["edge_exponent"], landscape["horizon"]
+        at_least = "≥" if landscape["horizon_open"] else ""
         rows.append(
             [
                 *(landscape[name] for name in labels),
                 *(_width(own[memory]) if memory in own else "" for memory in memories),
                 "–" if exponent is None else f"{exponent + 0:+.2f}",
-                "–"
-                if horizon is None
-                else f"{'≥' if landscape['horizon_open'] else ''}{horizon:g}",
+                "–" if horizon is None else f"{at_least}{horizon:g}",
             ]
         )
     name = axis_name([], axis)
     print(f"Basin width in decades of lr, at each {name} (≥: the basin runs past the lrs tried)")
     names = [name.removesuffix("_label") for name in labels]
-    header = [
-        *names,
-        *("–" if memory is None else f"{memory:g}" for memory in memories),
-        "edge exponent",
-        "horizon",
-    ]
-    print_table(header, rows, numeric=range(len(names), len(header)))
+    columns = ["–" if memory is None else f"{memory:g}" for memory in memories]
+    header = [*names, *columns, "edge exponent", "horizon"]
+    print(table_text(header, rows, numeric=range(len(names), len(header))), end="")
     if landscapes.height > MAX_ROWS:
         print(f"… and {landscapes.height - MAX_ROWS:,} more, in the table `scaling`.")
 

@@ -3,7 +3,7 @@
 import sys
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import explorer
 from explorer.cli.options import StoreArgument, Where
@@ -15,6 +15,7 @@ def _column(text: str, metavar: str = "COL") -> Any:
 
 
 def import_results(
+    context: Context,
     source: Annotated[
         str, Argument(help="CSV, TSV, Parquet, JSON(L), a Ray Tune folder or an Optuna storage.")
     ],
@@ -22,19 +23,20 @@ def import_results(
     lr: Annotated[str, _column("The learning rate. Nested fields by path: config.lr.")],
     loss: Annotated[str | None, _column("The final loss or score. Optuna needs none.")] = None,
     maximize: Annotated[bool, Option("--maximize", help="Higher is better.")] = False,
-    memory: Annotated[str | None, _column("What plays memory's part: width, tokens.")] = None,
-    seed: Annotated[str | None, _column("What tells repeats of one setting apart.")] = None,
-    by: Annotated[list[str] | None, _column("What tells curves apart.", "COL,...")] = None,
+    memory: Annotated[str | None, _column("The column to use as memory, such as width.")] = None,
+    seed: Annotated[str | None, _column("The column that tells repeated runs apart.")] = None,
+    by: Annotated[list[str] | None, _column("Columns that define a curve.", "COL,...")] = None,
     best_over: Annotated[
-        list[str] | None, _column("Take the best setting of these at each lr.", "COL,...")
+        list[str] | None, _column("At each lr, take the best over these columns.", "COL,...")
     ] = None,
-    step: Annotated[str | None, _column("Keep each run's last row by this.")] = None,
+    step: Annotated[str | None, _column("The training step; only a run's last is kept.")] = None,
     initial_loss: Annotated[str | None, _column("The loss before training.", "LOSS|COL")] = None,
     empty_diverged: Annotated[
         bool, Option("--empty-diverged", help="An empty loss is NaN, as pandas saves it.")
     ] = False,
     name: Annotated[
-        str | None, Option(help="Imports of one name share curves.", show_default="the file's")
+        str | None,
+        Option(help="Imports with the same name share curves.", show_default="the file's name"),
     ] = None,
     task: Annotated[str | None, _column("Methods are compared within a task.", "NAME|COL")] = None,
     bins: Annotated[
@@ -42,31 +44,16 @@ def import_results(
     ] = None,
     study: Annotated[str | None, Option(help="Which study of an Optuna storage.")] = None,
     decimal: Annotated[str | None, Option(help="The decimal mark, if it is ambiguous.")] = None,
-    encoding: Annotated[str | None, Option(help="Of a text file.", show_default="UTF-8")] = None,
+    encoding: Annotated[
+        str | None, Option(help="The file's encoding.", show_default="UTF-8")
+    ] = None,
 ) -> None:
-    """Add another tool's results to a store, to query and draw them like any others."""
+    """Add another tool's results to a store, to query and plot them like a sweep's."""
     from explorer.cli.output import printable
 
-    result = explorer.import_results(
-        source,
-        store=store,
-        lr=lr,
-        loss=loss,
-        maximize=maximize,
-        memory=memory,
-        seed=seed,
-        by=by or (),
-        best_over=best_over or (),
-        step=step,
-        initial_loss=initial_loss,
-        empty_diverged=empty_diverged,
-        name=name,
-        task=task,
-        bins=bins,
-        study=study,
-        decimal=decimal,
-        encoding=encoding,
-    )
+    # The flags have the same names as the function's arguments.
+    options: dict[str, Any] = context.params | {"by": by or (), "best_over": best_over or ()}
+    result = explorer.import_results(**options)
     print(
         f"{counted(result.trials, 'trial')} ({result.diverged:,} diverged) on "
         f"{counted(result.curves, 'curve')}: {result.added:,} added to {result.store}"

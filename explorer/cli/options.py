@@ -18,8 +18,8 @@ Target = Annotated[
     float | None, Option(metavar="LOSS", help="The loss that counts as learned, for every task.")
 ]
 Against = Annotated[
-    str | None, Option(metavar="COL", help="A numeric option to put in memory's place.")
+    str | None, Option(metavar="COL", help="A numeric option to use instead of memory.")
 ]
 AllRevisions = Annotated[
-    bool, Option("--all-revisions", help="Include trials of components revised since.")
+    bool, Option("--all-revisions", help="Include trials of outdated component revisions.")
 ]

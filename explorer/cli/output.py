@@ -1,4 +1,4 @@
-"""Frames as text for people, or as files for programs."""
+"""Writing data frames as text tables for people, or as files for programs."""
 
 import io
 import sys
@@ -18,7 +18,7 @@ MAX_TABLE_ROWS = 1000
 
 
 class Destination:
-    """Where a result goes and in which format, checked before the work that makes it."""
+    """The file and format of a result. Both are checked before the result is computed."""
 
     def __init__(self, form: str | None, output: Path | None) -> None:
         ending = output.suffix[1:].lower() if output else ""
@@ -40,7 +40,7 @@ class Destination:
 def table_text(
     header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Container[int]
 ) -> str:
-    """Align columns, and never cut or wrap a value: a cut number is a wrong one."""
+    """Align the columns. No value is truncated or wrapped, since that could misstate a number."""
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["─" * width for width in widths])
@@ -52,12 +52,6 @@ def table_text(
     return "".join(
         "  ".join(aligned(*cell) for cell in enumerate(line)).rstrip() + "\n" for line in lines
     )
-
-
-def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Container[int] = ()
-) -> None:
-    print(table_text(header, rows, numeric), end="")
 
 
 def encode(frame: pl.DataFrame, form: str) -> bytes:
@@ -97,5 +91,5 @@ def _cell(value: Any) -> str:
 
 
 def printable(text: str) -> str:
-    """Show control characters, so that a label cannot break a row or drive the terminal."""
+    """Escape control characters, so that a label cannot break a row or control the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -6,15 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import explorer
-from explorer.cli.options import (
-    Against,
-    AllRevisions,
-    Format,
-    Output,
-    StoreArgument,
-    Target,
-    Where,
-)
+from explorer.cli.options import Against, AllRevisions, Format, Output, StoreArgument, Target, Where
 
 _ADVICE = (
     *("lr", "lr_lower", "lr_upper", "basin_low", "basin_high", "basin_closed"),
@@ -60,8 +52,7 @@ def predict(
         store, memory, where=where, target=target, against=against, all_revisions=all_revisions
     )
     if destination.form == "table":
-        # The axis's column comes just before the advice. Along another axis than memory, each
-        # memory has a row of its own.
+        # The axis is the column just before `lr`. If it is not memory, each memory has its own row.
         axis = advice.columns[advice.columns.index("lr") - 1]
         places = ["memory"] if axis != "memory" and advice["memory"].count() else []
         names = ["task_label", "method_label", *places, axis]
@@ -84,7 +75,7 @@ def report(
     against: Against = None,
     all_revisions: AllRevisions = False,
 ) -> None:
-    """Draw stores as one HTML file that opens with no network."""
+    """Write a report on one or more stores, as one HTML file that works offline."""
     page = explorer.report(
         stores,
         output,

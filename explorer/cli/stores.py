@@ -17,8 +17,8 @@ def status(
     store: StoreArgument,
     form: Annotated[str, Option("--format", help="table or json.")] = "table",
 ) -> None:
-    """Count each sweep's trials, and group its errors. It can be run beside a sweep."""
-    from explorer.cli.output import print_table, printable
+    """Count each sweep's trials, and group its errors. This is safe during a sweep."""
+    from explorer.cli.output import printable, table_text
 
     if form.lower() not in ("table", "json"):
         raise InputError(f"There is no --format {form!r}. {suggest(form, ('table', 'json'))}")
@@ -36,7 +36,8 @@ def status(
         ]
         for sweep in sweeps.iter_rows(named=True)
     ]
-    print_table(["sweep", "id", *_COUNTS, "compute", "last trial"], rows, numeric=range(2, 8))
+    header = ["sweep", "id", *_COUNTS, "compute", "last trial"]
+    print(table_text(header, rows, numeric=range(2, 8)), end="")
     for name, sweep_id, errors in sweeps.select("name", "sweep_id", "errors").iter_rows():
         if errors:
             print(f"\nErrors of {printable(name)} ({sweep_id[:8]}):")
@@ -47,7 +48,7 @@ def status(
 
 
 def compact(store: StoreArgument) -> None:
-    """Merge a store's small files and tidy it. It is safe to kill, and to run beside a sweep."""
+    """Merge a store's small files. This is safe to interrupt, and to run during a sweep."""
     for table, before, after in explorer.compact(store).iter_rows():
         if before:
             print(f"{table}: {counted(before, 'file')} → {after:,}")

@@ -45,7 +45,7 @@ def sweep(
     gpus_per_worker: Annotated[float, Option(help="The share of a GPU for each worker.")] = 1.0,
     pack_timeout: Annotated[
         float | None,
-        Option(metavar="SECONDS", help="When a pack counts as hung.", show_default="by its size"),
+        Option(metavar="SECONDS", help="The time limit of one pack.", show_default="by its size"),
     ] = None,
     kernels: Annotated[str, Option(help="auto, or reference for plain torch loops.")] = "auto",
     report: Annotated[
@@ -91,11 +91,8 @@ def _print_dry_run(plan: "DryRun") -> None:
     if plan.refining:
         print(f"Refinement may add up to {plan.refining:,} more, which the estimate leaves out")
     if plan.packs:
-        packs, workers = (
-            counted(plan.packs, "pack"),
-            counted(plan.workers, f"{plan.device} worker"),
-        )
-        print(f"{packs} on {workers} of this machine")
+        workers = counted(plan.workers, f"{plan.device} worker")
+        print(f"{counted(plan.packs, 'pack')} on {workers} of this machine")
         print(
             f"About {duration(plan.seconds)} of training, less if trials diverge, "
             "and 10 to 30 seconds to start"

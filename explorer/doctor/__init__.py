@@ -1,4 +1,4 @@
-"""The checks of `explorer doctor`. They run, and report it, even where a dependency is missing."""
+"""The checks of `explorer doctor`. They still run when a dependency is missing, and report it."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -14,7 +14,7 @@ def examine(promised_gpus: float = 0) -> Iterator[Finding]:
     try:
         import torch  # noqa: F401
     except Exception as error:
-        yield Finding("Training", f"Nothing else can be checked. {describe(error)}", "Mend torch.")
+        yield Finding("Training", f"Nothing else can be checked. {describe(error)}", "Fix torch.")
         return
     listed = gpu.listed_gpus()
     yield from _guarded("GPU", lambda: [gpu.check_gpu(listed, promised_gpus)])
@@ -30,8 +30,10 @@ def examine(promised_gpus: float = 0) -> Iterator[Finding]:
 def _guarded(
     subject: str, check: Callable[..., Iterable[Finding]], *arguments: str
 ) -> Iterator[Finding]:
-    """A check that raises has found a fault, and must not stop the others."""
+    """Report an exception in a check as a fault, so that the other checks still run."""
     try:
         yield from check(*arguments)
     except Exception as error:
-        yield Finding(subject, describe(error), f"Mend any fault above. Else {packages.REINSTALL}")
+        yield Finding(
+            subject, describe(error), f"Fix any fault above, or else {packages.REINSTALL}"
+        )

@@ -15,7 +15,7 @@ _SECONDS = 60
 
 
 def listed_gpus() -> list[str]:
-    """Return the GPUs that the NVIDIA driver lists, whatever torch makes of them."""
+    """Return the GPUs that the NVIDIA driver lists, whether or not torch can use them."""
     command = "nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"
     try:
         answer = subprocess.run(

@@ -1,4 +1,4 @@
-"""A device's compiled kernels: where they are cached, and whether they train as the reference."""
+"""Checks that a device's compiled kernels can be cached, and that they match the reference."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,21 +19,17 @@ def check(device: str) -> Iterator[Finding]:
     if any(part.startswith("explorer-kernels-") for part in folder.parts):
         text += f" Its usual folders cannot be written; to keep them for longer, set {variable}."
     yield Finding(f"{subject} cache", text)
+    fix = (
+        f"Fix any fault above, or else delete {folder} and install the torch and {compiler} of "
+        "constraints.txt. Until then, sweep with --kernels reference."
+    )
     for architecture in ARCHITECTURES:
         try:
             fault = _fault_in_training(architecture, device)
         except Exception as error:
             fault = describe(error)
-        if fault:
-            fix = (
-                f"Mend any fault above. Else delete {folder}, and install the torch and {compiler} "
-                "of constraints.txt. Until then, sweep with --kernels reference."
-            )
-            yield Finding(f"{subject} kernels", f"A tiny {architecture} pack failed. {fault}", fix)
-        else:
-            yield Finding(
-                f"{subject} kernels", f"A tiny {architecture} pack matches the reference."
-            )
+        outcome = f"failed. {fault}" if fault else "matches the reference."
+        yield Finding(f"{subject} kernels", f"A tiny {architecture} pack {outcome}", fault and fix)
 
 
 def _cache_folder(device: str) -> Path:
@@ -72,5 +68,5 @@ def _fault_in_training(architecture: str, device: str) -> str | None:
     for field, name in names.items():
         gap = np.abs(getattr(fast, field) / getattr(plain, field) - 1).max()
         if not gap <= TOLERANCE:
-            return f"Its {name} differ from the reference's by a share of {gap:.2g}."
+            return f"Its {name} differ from the reference's by a relative error of {gap:.2g}."
     return None

@@ -24,7 +24,7 @@ def check() -> Iterator[Finding]:
     yield Finding("Explorer", f"{fingerprint()}, on Python {platform.python_version()}, {system}")
     from packaging.requirements import Requirement
 
-    sound = []
+    working = []
     for required in map(Requirement, _declared()):
         if required.marker and not required.marker.evaluate({"extra": ""}):
             continue
@@ -39,15 +39,15 @@ def check() -> Iterator[Finding]:
             yield Finding(name, f"It cannot be imported. {describe(error)}", fix)
             continue
         if required.specifier.contains(version, prereleases=True):
-            sound.append(f"{name} {version}")
+            working.append(f"{name} {version}")
         else:
             text = f"Version {version} is installed, and Explorer needs {required.specifier}."
             yield Finding(name, text, f"pip install '{required}'")
-    yield Finding("Packages", ", ".join(sound))
+    yield Finding("Packages", ", ".join(working))
 
 
 def _declared() -> list[str]:
-    """A clone has its pyproject.toml, whether or not it is installed. A wheel has its metadata."""
+    """Return the requirements: from pyproject.toml in a clone, or from a wheel's metadata."""
     file = Path(__file__).parents[2] / "pyproject.toml"
     project = tomllib.loads(file.read_text("utf-8")).get("project", {}) if file.exists() else {}
     if project.get("name") == "explorer":

@@ -1,4 +1,4 @@
-"""The driver's side of a sweep: who trains which pack, and what becomes of the rows."""
+"""The driver's side of a sweep: it assigns packs to workers, retries lost ones and stores rows."""
 
 import time
 from collections import deque
@@ -15,7 +15,7 @@ from explorer.store.writer import Writer
 from explorer.training.recovery import by_curve, halves
 
 ATTEMPTS = 3
-# By default a pack has ten minutes and 20 times its estimate, and 4 times that when it is retried.
+# A pack's default time limit is ten minutes plus 20 times its estimate, times 4 at each retry.
 _GRACE_SECONDS, _SLOWNESS, _PATIENCE = 600, 20, 4
 
 
@@ -28,7 +28,7 @@ class _Assignment:
 
 
 class Dispatcher:
-    """Knows nothing of Ray: workers are names, and their news arrives as method calls."""
+    """Works with any executor, which names its workers and reports their events by method calls."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class Dispatcher:
             self._finish(finished.trials, rows)
 
     def lose(self, worker: str, cause: str) -> None:
-        """A worker died or hung. Its pack runs again in parts, to spare the trials not at fault."""
+        """Handle a dead or hung worker. Its pack is retried in halves, to isolate a bad trial."""
         lost = self._running.pop(worker, None)
         had_started = worker in self._started
         self._started.discard(worker)
@@ -96,9 +96,7 @@ class Dispatcher:
             for part in halves(curves):
                 self._retries.append(_Assignment([t for each in part for t in each], lost.attempt))
         elif lost.attempt < ATTEMPTS:
-            self._retries.extend(
-                _Assignment(part, lost.attempt + 1) for part in halves(lost.trials)
-            )
+            self._retries += (_Assignment(part, lost.attempt + 1) for part in halves(lost.trials))
         else:
             error = f"Its pack was lost {ATTEMPTS} times: {cause.strip().splitlines()[-1]}"
             self._finish(lost.trials, [rows_of(lost.trials, error)])

@@ -1,4 +1,4 @@
-"""Which Explorer this is. Installs from two commits may share a version, so the code counts too."""
+"""Explorer's version with a hash of its code, since two commits may share a version number."""
 
 import hashlib
 from functools import cache
@@ -11,6 +11,6 @@ from explorer import __version__
 def fingerprint() -> str:
     code = hashlib.sha256()
     for file in sorted(Path(__file__).parents[1].glob("**/*.py")):
-        if not any(part.startswith(".") for part in file.parts[-2:]):  # editors' copies
+        if not any(part.startswith(".") for part in file.parts[-2:]):  # an editor's backups
             code.update(file.read_text("utf-8").encode())
     return f"{__version__} (code {code.hexdigest()[:8]})"

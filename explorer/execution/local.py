@@ -1,17 +1,17 @@
 """The executor that trains in this process, for tests, debuggers and machines with no Ray."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable, Mapping
 
 from explorer.errors import DeviceLost, ExplorerError, InputError
+from explorer.execution.executor import Dispatching
 from explorer.execution.resources import Resources, local_gpus
-
-if TYPE_CHECKING:
-    from explorer.execution.dispatch import Dispatcher
 
 
 class LocalExecutor:
-    """One pack at a time, on one core or one GPU, exactly as a Ray worker would train it."""
+    """Trains one pack at a time, on one core or one GPU, exactly as a Ray worker would."""
+
+    # Set by the command line, whose process has no other use and so may be changed for good.
+    owns_process = False
 
     def __init__(self, resources: Resources, address: str | None) -> None:
         needs_ray = {
@@ -23,30 +23,25 @@ class LocalExecutor:
             raise InputError(f"{flag} needs Ray. Remove it, or remove --executor local.")
         self._resources = resources
 
-    def check(self) -> bool:
-        self._device = self._resources.choose_device(local_gpus())
-        return True
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        pass
-
-    def run(self, dispatcher: "Dispatcher", files: Mapping[str, bytes]) -> None:
+    def run(
+        self, accept: Callable[[], None], work: Dispatching, files: Mapping[str, bytes]
+    ) -> None:
+        resources = self._resources
+        device = resources.choose_device(local_gpus())
+        accept()
         from explorer.execution.rows import train_to_rows
         from explorer.planning.planner import Capacity
         from explorer.training.cost import pack_budget
-        from explorer.training.process import one_thread
+        from explorer.training.process import dedicate_process, one_thread
 
-        device, resources = self._device, self._resources
+        if self.owns_process:
+            dedicate_process()
         capacity = Capacity(1, device, pack_budget(device, resources.gpus_per_worker))
         try:
-            with one_thread():
+            with work as dispatcher, one_thread():
                 while pack := dispatcher.assign("local", capacity):
-                    dispatcher.receive(
-                        "local", *train_to_rows(pack, files, device, resources.kernels)
-                    )
+                    rows, notes = train_to_rows(pack, files, device, resources.kernels)
+                    dispatcher.receive("local", rows, notes)
         except DeviceLost as error:
             raise ExplorerError(
                 f"This process can no longer use the GPU: {error}\nFinished packs are in the "

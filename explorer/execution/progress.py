@@ -1,4 +1,4 @@
-"""The one progress bar of a sweep, on standard error."""
+"""The progress bar of a sweep, on standard error."""
 
 import logging
 import time
@@ -12,22 +12,22 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 # Where no bar can be redrawn, as in a job's log, a line is printed this often.
 LOG_SECONDS = 30.0
-# Starting a worker and compiling its kernels are a small part of a time as long as this.
+# Over a time this long, starting a worker and compiling its kernels are negligible.
 SETTLED_SECONDS = 300.0
 
 
 class Pace:
     """Estimates the time left without extrapolating the costs that are paid only once.
 
-    Those are the start of the workers, and the kernels that each compiles for its first pack of
-    an architecture, which can make that pack ten times as slow as the next.
+    These costs are starting the workers and compiling kernels. Compiling can make a worker's first
+    pack of an architecture ten times as slow as its next.
     """
 
     def __init__(self) -> None:
         self._seen: set[tuple[str, str]] = set()
         self._workers = 1
-        # The cost model's seconds for all finished packs; and for those that show the steady
-        # pace, the model's seconds and the measured ones.
+        # `_done` is the estimated seconds of all finished packs. The other two are the estimated
+        # and measured seconds of only the packs that were not slowed by compiling.
         self._done = self._modelled = self._measured = 0.0
 
     def add(
@@ -77,13 +77,13 @@ class SweepProgress:
             self._bar.stop()
 
     def show(self, notes: set[str]) -> None:
-        """Pass on what workers have to say, once each."""
+        """Log each of the workers' notes, unless it has been logged before."""
         for note in sorted(notes - self._notes):
             logging.getLogger("explorer").warning(note)
         self._notes |= notes
 
     def add(self, statuses: Counter[str], error: str | None, share_left: float) -> None:
-        """`share_left` is of the work, not of the trials: the slow ones run first."""
+        """Count finished trials. `share_left` is by time, not by count: slow trials run first."""
         self.statuses += statuses
         if error is not None:
             self.errors[error] += statuses.total()

@@ -1,4 +1,4 @@
-"""What the user asked to run on, and what that means on the machines at hand."""
+"""The hardware options of a sweep, and the cores and GPUs that this machine can offer."""
 
 import logging
 import math
@@ -40,7 +40,7 @@ class Resources:
             raise InputError(f"--pack-timeout is {self.pack_timeout:g}. Give seconds above 0.")
 
     def choose_device(self, gpus: float) -> str:
-        """Settle the device on this machine, and say why if it has a GPU that goes unused."""
+        """Choose the device on this machine, and log the reason if a GPU here goes unused."""
         if self.device == "cpu" or gpus:
             return "cpu" if self.device == "cpu" else "cuda"
         obstacle = gpu_obstacle()
@@ -62,9 +62,6 @@ class Resources:
         cpus = offer.get("CPU", 0)
         on_gpus = offer.get("GPU", 0) * math.floor(1 / self.gpus_per_worker + 1e-9)
         return int(min(cpus, on_gpus) if device == "cuda" else cpus)
-
-    def limited(self, slots: int) -> int:
-        return max(1, min(slots, self.workers or slots))
 
 
 def local_cpus() -> int:

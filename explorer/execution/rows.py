@@ -1,4 +1,4 @@
-"""From what a pack measured to rows of the store's tables."""
+"""Converting a pack's measurements into rows of the store's tables."""
 
 import json
 import socket
@@ -16,12 +16,12 @@ from explorer.space import Curve, Trial
 from explorer.store.manifest import installed_versions
 from explorer.store.schema import HISTORY, PROBES, TRIALS
 from explorer.training import Record
-from explorer.training.recovery import train_or_explain
+from explorer.training.recovery import train_with_recovery
 
 
 @dataclass(frozen=True)
 class Rows:
-    """What to append to each table, and what to tell the user."""
+    """The rows to append to each table, with the trials' statuses and any error."""
 
     tables: dict[str, pl.DataFrame]
     statuses: Counter[str]
@@ -35,7 +35,7 @@ def train_to_rows(
 ) -> tuple[list[Rows], set[str]]:
     """A worker's whole job: train a pack, and return its rows and the notes for the user."""
     rows, notes = [], set[str]()
-    for trials, outcome in train_or_explain(pack, files, device, kernels):
+    for trials, outcome in train_with_recovery(pack, files, device, kernels):
         rows.append(rows_of(trials, outcome))
         notes.update(() if isinstance(outcome, str) else outcome.notes)
     return rows, notes
@@ -48,11 +48,9 @@ def rows_of(trials: Sequence[Trial], outcome: Record | str) -> Rows:
         failed = _settings(trials).with_columns(status=pl.lit("failed"), error=pl.lit(outcome))
         return Rows({} if stored else {"trials": failed}, Counter(failed=len(trials)), outcome)
     settings = _settings(trials, outcome.hidden)
-    tables = (
-        {"probes": _probes(trials, settings["trial_id"], outcome)}
-        if trials[0].probe_request.probes
-        else {}
-    )
+    tables = {}
+    if trials[0].probe_request.probes:
+        tables["probes"] = _probes(trials, settings["trial_id"], outcome)
     if stored:
         return Rows(tables, Counter(probed=len(trials)), too_many=outcome.too_many)
     tables["trials"] = settings.hstack(_results(outcome))
@@ -152,7 +150,7 @@ def _history(trial_ids: pl.Series, record: Record, log_every: int) -> pl.DataFra
 
 
 def _probes(trials: Sequence[Trial], trial_ids: pl.Series, record: Record) -> pl.DataFrame:
-    """A diverged trial gets one row with no quantity for the end, so that it is not run again."""
+    """A diverged trial gets one empty row for the end stage, so that it is not probed again."""
     diverged, steps = record.diverged_step > 0, len(record.train_loss)
     names = "probe", "revision", "step", "quantity", "part", "position"
     kinds: list[tuple[Any, ...]] = []

@@ -15,18 +15,19 @@ from explorer.planning.planner import Capacity, Planner
 from explorer.space import Trial
 from explorer.training.cost import estimate_cost, free_bytes, pack_budget
 from explorer.training.process import one_thread
-from explorer.training.recovery import train_or_explain
+from explorer.training.recovery import train_with_recovery
 
 SAMPLES = 3
-# Each sample is trained for about this long; one whose single step takes far longer is not timed.
+# Each sampled pack trains for about this long. It is skipped if one step would take far longer.
 SAMPLE_SECONDS = 0.3
 
 
 def estimate_sweep(work: MissingWork, resources: Resources) -> tuple[int, Capacity, float]:
-    """Return the number of packs, what they were cut for, and the seconds of training."""
+    """Return the number of packs, the workers they are sized for, and the training time."""
     gpus = local_gpus()
     device = resources.choose_device(gpus)
-    workers = resources.limited(resources.slots(device, {"CPU": local_cpus(), "GPU": gpus}))
+    slots = resources.slots(device, {"CPU": local_cpus(), "GPU": gpus})
+    workers = max(1, min(slots, resources.workers or slots))
     capacity = Capacity(workers, device, pack_budget(device, resources.gpus_per_worker))
     packs = list(Planner(work).preview_packs(capacity))
     largest, free = max(cost.on(device).bytes(1, 1) for _, cost, _ in packs), free_bytes(device)
@@ -36,7 +37,7 @@ def estimate_sweep(work: MissingWork, resources: Resources) -> tuple[int, Capaci
             f"where {free / 1e9:,.0f} GB is free. Lower memory, hidden or batch_size."
         )
     seconds = np.array([cost.seconds(size) for _, cost, size in packs])
-    # Packs at evenly spaced points of the work stand for the rest.
+    # Time a few packs that are evenly spaced through the work, and extrapolate to the rest.
     points = np.searchsorted(seconds.cumsum(), (np.arange(SAMPLES) + 0.5) / SAMPLES * seconds.sum())
     with one_thread():
         ratios = {
@@ -55,13 +56,13 @@ def _slowness(
     step_seconds = estimate_cost(curve, files).seconds(size) / curve.training.steps
     if device == "cpu" and step_seconds > 5 * SAMPLE_SECONDS:
         return 1.0
-    # The lowest lr, so that no trial is dropped early: the estimate is for a sweep with none.
+    # These trials get a tiny lr, because the estimate is for a sweep in which nothing diverges.
     seeds = [trial.seed for trial in itertools.islice(group.trials(), size)]
 
     def timed(steps: int) -> tuple[float, float]:
         training = curve.training.model_copy(update={"steps": steps, "warmup": 0})
         short = replace(curve, training=training)
-        outcomes = train_or_explain(
+        outcomes = train_with_recovery(
             [Trial(short, 1e-30, seed) for seed in seeds], files, device, kernels
         )
         measured = sum(record.seconds for _, record in outcomes if not isinstance(record, str))

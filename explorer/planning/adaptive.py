@@ -1,7 +1,7 @@
-"""One curve's way through tuning and refinement.
+"""Choosing a curve's next trials from its earlier results, for tuning and refinement.
 
-Each step depends only on the curve's own earlier results. So a adaptive is never saved: it is played
-again from its start against the store, and stops where the store's results do.
+Each step depends only on the curve's own earlier results, so no state is saved. To resume, the
+steps are replayed from the start against the store, until one needs a result that the store lacks.
 """
 
 import itertools
@@ -27,23 +27,23 @@ Value = TypeVar("Value")
 Steps = Generator[PendingTrials, None, Value]
 
 RESULT = pl.struct("lr", "seed", counted_loss().alias("loss"), *REFERENCES)
-# Widths on one grid often tie. This many decades' worth of the loss's share of ℓ0 decides then.
+# Basin widths often tie, so the best loss over the initial loss is added with this small weight.
 _TIE_BREAK = 1e-3
 # A tuned setting counts as the worst once one of its trials has failed this many times.
 FAILURES = 3
-# These errors say more about the machine than about the setting, so they wait for the next run.
-_OF_THE_MACHINE = re.compile(
+# These errors point to the machine, not the setting, so their trials are retried in the next run.
+_MACHINE_ERRORS = re.compile(
     r"pack was lost|MemoryError|out of memory|allocate memory|CUDA|cuDNN|OSError|ConnectionError"
 )
 
 
 class _Stalled(Exception):
-    """A trial failed. Going on without it would lead elsewhere than an undisturbed run."""
+    """A trial failed. The curve stops, because going on without it could change later choices."""
 
 
 @dataclass(frozen=True)
 class StoredResults:
-    """What the store holds, by the id that each curve goes by."""
+    """The results and failures that the store already holds, by curve id."""
 
     copies: Copies
     # Each curve's `RESULT`s.
@@ -52,33 +52,33 @@ class StoredResults:
     failures: Mapping[str, Mapping[tuple[float, int], int]]
 
     def setting(self, curve: Curve) -> Mapping[str, Any] | None:
-        """The tuned values that its stored trials were run with."""
+        """Return the tuned values that the curve's stored trials were run with, if it has any."""
         return next((it.setting for it in self.copies.pool_of(curve)), None)
 
 
 class AdaptiveCurve:
-    """`targets` are those that the curve is shown under, where None is its task's own."""
+    """A tuned or refined curve. `targets` are its target losses; None is the task's default."""
 
     def __init__(
         self, curve: Curve, targets: Sequence[float | None], space: SearchSpace, past: StoredResults
     ) -> None:
-        # The curve to report. A tuned one has its values once its rounds are over.
+        # The curve to report. If it is tuned, it gets the winning values after the last round.
         self.curve, self.id = curve, past.copies.id_of(curve)
         self.refined: list[float] = []
         self.pending: PendingTrials | None = None
-        # By their error, the failed trials that were ordered again.
+        # How many failed trials were run again, for each error.
         self.retried: Counter[str] = Counter()
         self.targets, self._space, self._past = targets, space, past
         self._known: dict[tuple[float, int], Sequence[float]] = {}
         self._failures: Counter[tuple[float, int]] = Counter()
-        # Those of the current pending.
+        # The errors of the trials that are now pending.
         self._errors: Counter[str] = Counter()
         self._awaited = 0
         self._steps = self._run()
         self._advance()
 
     def take(self, rows: pl.DataFrame) -> PendingTrials | None:
-        """Note trials of the current pending. With the last of them, return the next pending."""
+        """Record finished trials. Once all pending trials are in, return the next trials to run."""
         is_failed = pl.col("status") == "failed"
         # The rows of a pack that failed have no column for a loss.
         if (results := rows.filter(~is_failed)).height:
@@ -164,7 +164,7 @@ class AdaptiveCurve:
             except _Stalled:
                 if keeps_failing():
                     return False
-                if any(map(_OF_THE_MACHINE.search, self._errors)):
+                if any(map(_MACHINE_ERRORS.search, self._errors)):
                     raise
                 self.retried += self._errors
             else:
@@ -184,6 +184,8 @@ class AdaptiveCurve:
         probe_request: ProbeRequest,
         number: int | None = None,
     ) -> Steps[None]:
+        """Ask for whichever of these trials have no result, and stall if any of them fails."""
+
         def held() -> list[tuple[float, int]]:
             pairs = itertools.product(lrs, seeds) if self._known else ()
             return [pair for pair in pairs if pair in self._known]
@@ -199,7 +201,7 @@ class AdaptiveCurve:
     def _medians(
         self, lrs: Sequence[float], seeds: Sequence[int], target: float | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """ℓ at each lr, and the three reference losses."""
+        """Return the median loss at each lr, and the initial, baseline and target losses."""
         values = np.array([[self._known[lr, seed] for seed in seeds] for lr in lrs], float)
         middle = medians(values.swapaxes(1, 2), np.ones((1, len(seeds)), int))[0]
         if target is not None:
@@ -208,7 +210,7 @@ class AdaptiveCurve:
 
 
 def _cost(objective: str, lrs: np.ndarray, loss: np.ndarray, references: np.ndarray) -> float:
-    """What Optuna minimises. A round that only diverged costs its initial loss."""
+    """Return the value that Optuna minimises. If every trial diverged, the initial loss counts."""
     found, initial = walk(loss, *references), references[0]
     best = min(float(found.best), initial)
     if objective == "best_loss":

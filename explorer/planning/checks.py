@@ -32,13 +32,13 @@ def _check_built(curve: Curve, files: Mapping[str, bytes]) -> None:
 
 
 def _try_out(curves: list[Curve], space: SearchSpace) -> list[str]:
-    """Refuse users' code that fails, unless a tuned setting is to blame: that is a bad round."""
-    from explorer.custom.preflight import try_out
+    """Refuse a user's code that fails on a tiny batch, unless a tuned setting is the cause."""
+    from explorer.custom.preflight import preflight
 
     try:
-        return try_out(curves, space.files)
+        return preflight(curves, space.files)
     except InputError:
         if not any(curve.round for curve in curves):
             raise
     declared = {curve.study_id: curve for curve, *_ in space.distinct_curves}
-    return try_out([declared[it.study_id] if it.round else it for it in curves], space.files)
+    return preflight([declared[it.study_id] if it.round else it for it in curves], space.files)

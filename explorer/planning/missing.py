@@ -19,20 +19,20 @@ _TRIAL = ("curve_id", "lr", "seed")
 @dataclass(frozen=True)
 class MissingWork:
     space: SearchSpace
-    # What can be trained now.
+    # The trials that can be trained now.
     groups: list[PackGroup]
     # The curves that are tuned or refined, which ask for more as their results come in.
     adaptive_curves: list[AdaptiveCurve]
     # How many of the manifest's planned trials have a result.
     stored: int
-    # The sweep's manifest, in which a curve that is stored under another id goes by that one.
+    # The sweep's manifest. A curve that is already stored under an equivalent id has that id in it.
     adopted: Manifest
     # What to tell the user about the stored trials that are used.
     notes: list[str]
 
     @property
     def manifest(self) -> Manifest:
-        """With the lrs that refinement has added so far."""
+        """The manifest, with the lrs that refinement has added so far."""
         refined = {it.id: sorted(it.refined) for it in self.adaptive_curves if it.refined}
         return self.adopted.model_copy(update={"refined": refined})
 
@@ -54,6 +54,7 @@ def missing_work(space: SearchSpace, manifest: Manifest, store: Store) -> Missin
     )
 
     wanted, adaptive_curves, curves = [], [], {}
+    probes = ProbeRequest(space.probes)
     for curve, *_ in space.distinct_curves:
         key = copies.id_of(curve)
         if space.refine or curve.study:
@@ -62,16 +63,10 @@ def missing_work(space: SearchSpace, manifest: Manifest, store: Store) -> Missin
             wanted += [adaptive.pending] if adaptive.pending else []
             curve = adaptive.curve
         elif key not in finished:
-            wanted.append(
-                PendingTrials(
-                    curve, space.lrs, space.seeds, ProbeRequest(space.probes), begun.get(key)
-                )
-            )
+            wanted.append(PendingTrials(curve, space.lrs, space.seeds, probes, begun.get(key)))
         curves[key] = curve
-    notes = _other_histories(curves, copies)
-    work = MissingWork(
-        space, [], adaptive_curves, int(done["rows"].list.len().sum()), manifest, notes
-    )
+    stored, notes = int(done["rows"].list.len().sum()), _history_notes(curves, copies)
+    work = MissingWork(space, [], adaptive_curves, stored, manifest, notes)
     if space.probes:
         reported = work.manifest.reported()
         wanted += _unprobed(results.filter(reported), rows, space, store, curves)
@@ -94,7 +89,7 @@ def _failures(rows: pl.LazyFrame) -> dict[str, dict[tuple[float, int], int]]:
     return dict(found)
 
 
-def _other_histories(curves: dict[str, Curve], copies: Copies) -> list[str]:
+def _history_notes(curves: dict[str, Curve], copies: Copies) -> list[str]:
     kept: set[tuple[str, int]] = set()
     for key, curve in curves.items():
         for name in ("eval_every", "log_every"):
@@ -116,7 +111,7 @@ def _unprobed(
     store: Store,
     curves: dict[str, Curve],
 ) -> Iterator[PendingTrials]:
-    """The stored trials that lack a probe. One that diverged has no end to measure."""
+    """Yield the stored trials that lack a probe. A diverged trial needs no probe at its end."""
     wanted = pl.LazyFrame(
         [
             (index, name, PROBES[name].revision, stage == "end")
@@ -145,6 +140,5 @@ def _unprobed(
     for curve_id, stored_id, indices, rows in zip(*lacking.sort("stored_id"), strict=True):
         probe_request = ProbeRequest(tuple(space.probes[i] for i in indices), stored=True)
         lrs = tuple(rows.struct.field("lr").unique().sort())
-        yield PendingTrials(
-            replace(curves[curve_id], stored_as=stored_id), lrs, space.seeds, probe_request, rows
-        )
+        curve = replace(curves[curve_id], stored_as=stored_id)
+        yield PendingTrials(curve, lrs, space.seeds, probe_request, rows)

@@ -1,4 +1,4 @@
-"""Trials that are wanted, grouped by the group that lets them share a pack. None is built early."""
+"""Pending trials, grouped by pack shape. Trials are created lazily, to save memory."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -12,13 +12,13 @@ from explorer.space import Curve, ProbeRequest, Trial
 
 @dataclass(eq=False)
 class PendingTrials:
-    """Some of one curve's lrs × seeds."""
+    """The trials of one curve that are still to run: a subset of `lrs` × `seeds`."""
 
     curve: Curve
     lrs: Sequence[float]
     seeds: Sequence[int]
     probe_request: ProbeRequest
-    # Stored (lr, seed) structs: the ones to skip or, if only probes are wanted, to run.
+    # Stored (lr, seed) pairs. They are skipped or, if only probes are missing, the only ones run.
     listed: pl.Series | None = None
     # The round of refinement that asks for them.
     round: int | None = None
@@ -40,7 +40,7 @@ class PendingTrials:
 
 @dataclass
 class PackGroup:
-    """Orders whose curves differ only in their optimizer's numbers."""
+    """Pending trials that can share a pack: their curves differ only in optimizer settings."""
 
     members: list[PendingTrials] = field(default_factory=list)
 
@@ -57,7 +57,7 @@ class PackGroup:
         return sum(pending.size for pending in self.members)
 
     def trials(self) -> Iterator[Trial]:
-        """Seed by seed, because trials of one seed share their data."""
+        """Yield the trials seed by seed, because the trials of one seed share their data."""
         alike = defaultdict(list)
         for pending in self.members:
             alike[pending.seeds].append(pending)
@@ -67,19 +67,15 @@ class PackGroup:
                     yield from pending.trials_of(seed)
 
 
-def pack_key(curve: Curve, probe_request: ProbeRequest) -> Hashable:
-    return (
-        curve.task,
-        curve.memory,
-        curve.architecture,
-        curve.optimizer.rule,
-        curve.training,
-        probe_request,
-    )
+def pack_key(trials: Trial | PendingTrials | PackGroup) -> Hashable:
+    """Trials can share a pack if their keys are equal."""
+    curve, probes = trials.curve, trials.probe_request
+    model = curve.task, curve.memory, curve.architecture
+    return model, curve.optimizer.rule, curve.training, probes
 
 
 def group_for_packing(members: Sequence[PendingTrials]) -> list[PackGroup]:
     groups: dict[Hashable, PackGroup] = defaultdict(PackGroup)
     for pending in members:
-        groups[pack_key(pending.curve, pending.probe_request)].members.append(pending)
+        groups[pack_key(pending)].members.append(pending)
     return list(groups.values())

@@ -1,4 +1,4 @@
-"""Cutting the missing trials into packs, one at a time, as workers ask for them."""
+"""Splitting the missing trials into packs, one at a time, as workers ask for them."""
 
 import itertools
 import math
@@ -12,22 +12,22 @@ from explorer.planning.pending import PackGroup, group_for_packing, pack_key
 from explorer.space import Trial
 from explorer.training.cost import Cost, estimate_cost
 
-# On a CPU core. A longer pack is no faster, and more is lost with it if its worker dies.
+# The longest pack on a CPU core. A longer pack is no faster, and loses more if its worker dies.
 LONGEST_PACK_SECONDS = 20.0
 # A pack holds enough trials that its steps' fixed cost is at most this share of their work.
 OVERHEAD = 0.1
 LARGEST_PACK = 4096
-# On a card, by the same estimate for one core. A spot machine must live to deliver its pack.
+# The longest GPU pack, in estimated CPU seconds. A spot instance must survive until its pack ends.
 LONGEST_GPU_PACK_SECONDS = 1000.0
-# A sweep is given up only after this many failed packs, at least one of each group.
+# A sweep stops early only after this many packs have failed, at least one from each group.
 GIVE_UP_AFTER_PACKS = 3
-# Nor while a study is in its first rounds, since a later setting may work.
+# It never stops early during this many first rounds of tuning, since a later setting may work.
 GIVE_UP_AFTER_ROUNDS = 10
 
 
 @dataclass(frozen=True)
 class Capacity:
-    """Who is asking for a pack."""
+    """The workers that packs are sized for: their number, their device and the memory of each."""
 
     workers: int
     device: str
@@ -63,21 +63,17 @@ class Planner:
         self._queue_of: dict[Hashable, _Queue] = {}
         self._queues: deque[_Queue] = deque()
         self._seconds = self._seconds_left = self._seconds_done = 0.0
-        # Trials handed out or waiting, which grow in number as the adaptive_curves go on.
+        # The number of trials handed out or waiting. Tuning and refinement add to it.
         self.total = 0
         self._add(work.groups)
-        self._adaptive_curve_of = {
-            it.pending.curve.id: it for it in work.adaptive_curves if it.pending
-        }
-        # Counted only while nothing has succeeded.
+        self._adaptive = {it.pending.curve.id: it for it in work.adaptive_curves if it.pending}
+        # This becomes None as soon as any trial has succeeded.
         self._failed_packs: int | None = None if work.stored else 0
-        self._untried = {
-            pending.curve.optimizer for group in work.groups for pending in group.members
-        }
+        self._untried = {it.curve.optimizer for group in work.groups for it in group.members}
 
     def _add(self, groups: Sequence[PackGroup]) -> None:
         for group in groups:
-            key, size = pack_key(group.curve, group.probe_request), group.size
+            key, size = pack_key(group), group.size
             if key not in self._queue_of:
                 per_seed = -(-size // len(group.members[0].seeds))
                 cost = estimate_cost(group.curve, self._files, group.probe_request, per_seed)
@@ -104,21 +100,19 @@ class Planner:
         enough = (self._failed_packs or 0) >= GIVE_UP_AFTER_PACKS and not self._untried
         if not (enough and self.has_work and all(queue.has_failed for queue in self._queues)):
             return False
-        rounds = (it.pending.curve.round for it in self._adaptive_curve_of.values() if it.pending)
+        rounds = (it.pending.curve.round for it in self._adaptive.values() if it.pending)
         return not any(number and number <= GIVE_UP_AFTER_ROUNDS for number in rounds)
 
     def seconds_of(self, pack: Sequence[Trial]) -> float:
         """The estimated time on one core."""
-        return self._queue_of[pack_key(pack[0].curve, pack[0].probe_request)].cost.seconds(
-            len(pack)
-        )
+        return self._queue_of[pack_key(pack[0])].cost.seconds(len(pack))
 
     def tell(self, pack: Sequence[Trial], parts: Sequence[Rows]) -> None:
         """Take note of a finished pack."""
-        queue = self._queue_of[pack_key(pack[0].curve, pack[0].probe_request)]
+        queue = self._queue_of[pack_key(pack[0])]
         for too_many in filter(None, (rows.too_many for rows in parts)):
             queue.most_trials = min(queue.most_trials, too_many // 2)
-        if self._adaptive_curve_of:
+        if self._adaptive:
             self._advance_adaptive_curves(parts)
         self._seconds_done += len(pack) * queue.cost.trial_seconds
         if self._failed_packs is None or any(rows.error is None for rows in parts):
@@ -132,16 +126,14 @@ class Planner:
             self._queues.append(queue)
 
     def _advance_adaptive_curves(self, parts: Sequence[Rows]) -> None:
-        members = []
+        wanted = []
         for rows in (part.tables["trials"] for part in parts if "trials" in part.tables):
             for (curve_id,), own in rows.group_by("curve_id", maintain_order=True):
-                if (adaptive := self._adaptive_curve_of.get(curve_id)) and (
-                    pending := adaptive.take(own)
-                ):
-                    self._adaptive_curve_of[pending.curve.id] = adaptive
-                    members.append(pending)
-        if members:
-            self._add(group_for_packing(members))
+                if (curve := self._adaptive.get(curve_id)) and (pending := curve.take(own)):
+                    self._adaptive[pending.curve.id] = curve
+                    wanted.append(pending)
+        if wanted:
+            self._add(group_for_packing(wanted))
 
     @property
     def has_work(self) -> bool:
@@ -175,7 +167,7 @@ def _pack_size(queue: _Queue, left: int, seconds_left: float, capacity: Capacity
     # One worker's fair share of all that is left, in trials of this group.
     share = max(seconds_left / cost.trial_seconds, left) / capacity.workers
     if capacity.device == "cuda":
-        # A card takes hardly longer for many trials than for a few.
+        # A GPU takes hardly longer for many trials than for a few.
         wanted = max(min(share, LONGEST_GPU_PACK_SECONDS / cost.trial_seconds), 256)
     else:
         efficient = cost.pack_seconds / (OVERHEAD * cost.trial_seconds)
@@ -185,7 +177,7 @@ def _pack_size(queue: _Queue, left: int, seconds_left: float, capacity: Capacity
         wanted = min(max(efficient / 2, min(efficient, brief, share / 2)), worthwhile)
     fitting = cost.on(capacity.device).trials_within(capacity.pack_bytes, queue.trials_per_seed)
     most = min(fitting, queue.most_trials)
-    # Each pack that holds some of a seed would repeat that seed's probes at the start.
+    # Keep a seed's trials in one pack, because each pack would repeat that seed's initial probes.
     is_shared = any(stage == "start" for _, stage in queue.group.probe_request.probes)
     unit = queue.trials_per_seed if is_shared and queue.trials_per_seed <= most else 1
     size, units = min(math.ceil(wanted / unit), most // unit), math.ceil(left / unit)

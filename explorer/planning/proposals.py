@@ -32,7 +32,7 @@ def propose(study: Study, study_id: str, past: Sequence[Tried]) -> dict[str, Any
         name: span.choices[asked[name]] if span.choices else _within(span, asked[name])
         for name, span in ranges.items()
     }
-    # Among choices alone, Optuna soon repeats itself.
+    # If every range is a list of choices, Optuna soon repeats a setting. Take an untried one then.
     every = itertools.product(*(span.choices for span in ranges.values()))
     others = (dict(zip(ranges, values, strict=True)) for values in every)
     tried = [trial.params for trial in as_trials(ranges, past)]
@@ -47,6 +47,6 @@ def propose(study: Study, study_id: str, past: Sequence[Tried]) -> dict[str, Any
 
 
 def _within(span: Range, value: float) -> float:
-    """Three digits, of the value or of a narrow range, are enough and can be typed again."""
+    """Round to three digits, or more in a narrow range, so that a user can retype the value."""
     size = min(abs(value) or math.inf, span.max - span.min)
     return min(max(rounded(round(value, 2 - math.floor(math.log10(size)))), span.min), span.max)

@@ -1,4 +1,4 @@
-"""Which lrs a curve should try next, given those that it has. A pure function, so it replays."""
+"""Choosing the lrs that a curve tries next. The choice is deterministic, so a sweep can resume."""
 
 import math
 from collections.abc import Iterator
@@ -9,9 +9,9 @@ from explorer.analysis.stats.basin import PROGRESS, Walk, walk
 from explorer.catalog.values import rounded
 from explorer.space.adaptive import Refinement
 
-# The range grows by so many decades at a time.
+# The range grows by this many decades at a time.
 _REACH = 2
-# Before a curve is said to learn nothing, gaps this near its lowest loss are made this small.
+# While a curve has no basin, the lrs this many decades around its best are filled to this gap.
 _LOOK_WITHIN, _LOOK_GAP = 1.0, 0.3
 _SMALL_LR = -4
 _ROUNDING = 1e-6
@@ -22,7 +22,8 @@ def next_lrs(
 ) -> list[float]:
     """Return new lrs on the lattice, the most needed first; none when the curve is settled.
 
-    `lrs` rise, `loss` is ℓ at each, and `references` are ℓ0, the baseline and the target.
+    `lrs` is sorted, `loss` has the median at each, and `references` are the initial, baseline and
+    target losses.
     """
     x, found = np.log10(lrs), walk(loss, *references)
     steps = [*_outwards(x, loss, found, references[0], rules), *_inwards(x, found, rules)]

@@ -13,9 +13,9 @@ from explorer.errors import suggest
 from explorer.space.axes import LR, entries, explain
 from explorer.space.document import Document, Place
 
-# Rounds run on seeds from here up, so that the declared seeds are fresh for the winner.
+# Tuning uses seeds from here up, so that the winner is reported on seeds that it was not tuned on.
 FIRST_TUNING_SEED = 1_000_000_000
-# Unless `max_trials` is given, refinement adds at most so many lrs to a curve.
+# Unless `max_trials` is given, refinement adds at most this many lrs to a curve.
 USUAL_EXTRA_LRS = 50
 
 
@@ -32,13 +32,13 @@ class Refinement(_Frozen):
     resolution: Annotated[Positive, Field(ge=0.001, le=1)] = Field(
         0.1, description="The widest gap, in decades, that may bracket a measure."
     )
-    min_lr: LR = Field(1e-9, description="The range is not extended below this.")
-    max_lr: LR = Field(1e3, description="Nor above this.")
+    min_lr: LR = Field(1e-9, description="The lr range is not extended below this.")
+    max_lr: LR = Field(1e3, description="The lr range is not extended above this.")
     max_trials: Count | None = Field(None, description="The most trials of one curve, in all.")
 
     @property
     def per_decade(self) -> int:
-        """The lattice: 10, 20, 40, ... lrs a decade, so that each holds all coarser ones."""
+        """New lrs lie on a grid of 10, 20, 40, ... a decade, which contains each coarser grid."""
         return 10 << max(math.ceil(math.log2(0.1 / self.resolution) - 1e-9), 0)
 
     def most_lrs(self, declared: int, seeds: int) -> int:
@@ -54,7 +54,7 @@ class Range(_Frozen):
     choices: tuple[Any, ...] = ()
 
     def place_of(self, value: Any) -> Any:
-        """A number itself, or a choice's index. JSON gives a pair back as a list."""
+        """Return the value as Optuna sees it: the number itself, or the index of a choice."""
         choices = [_hashable(choice) for choice in self.choices]
         return choices.index(_hashable(value)) if choices else value
 
@@ -75,7 +75,7 @@ class Tuning(_Frozen):
     ranges: dict[str, Range] = Field(description="For each option, {min, max, log} or a list.")
 
     def study(self, optimizer: Optimizer, lrs: Sequence[float]) -> "Study | None":
-        """An option that the optimizer's own entry sets stays as it is."""
+        """Return this optimizer's study, if any. Options that its entry sets are not tuned."""
         free = tuple(
             (name, span)
             for name, span in sorted(self.ranges.items())
@@ -92,7 +92,7 @@ class Tuning(_Frozen):
 
 @dataclass(frozen=True)
 class Study:
-    """The tuning of one optimizer: all that its winner depends on."""
+    """Everything that decides the outcome of tuning one optimizer."""
 
     objective: str
     sampler: str
@@ -110,7 +110,7 @@ class Study:
         return [name for name, _ in self.ranges]
 
     def identity(self) -> list[Any]:
-        """Without `rounds`, so that asking for more keeps those already run."""
+        """Return what ids hash. `rounds` is left out, so raising it keeps the earlier rounds."""
         ranges = {name: span.declared() for name, span in self.ranges}
         return [self.objective, self.sampler, self.seed_count, self.lrs, ranges]
 

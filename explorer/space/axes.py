@@ -20,7 +20,7 @@ _PER_DECADE = Annotated[Positive, Field(le=1e9)]
 
 
 class LogRange(Sequence[float]):
-    """Values a fixed factor apart from `low`, and then `high`. Counted without being built.
+    """A lazy geometric sequence that starts at `low`, with `high` as its last value.
 
     Anchoring at `low` keeps every earlier lr when the range is widened by whole decades.
     """
@@ -52,7 +52,7 @@ def entries(document: Document, value: Any, place: Place) -> list[tuple[Place, A
 
 
 def explain(error: ErrorDetails) -> str:
-    """Reword one of pydantic's complaints as what was given and what to give."""
+    """Reword a pydantic error to say what was given and what is allowed."""
     given = error["input"]
     rule = error["msg"].removeprefix("Value error, ").replace("Input should", "It should", 1)
     rule = rule.partition(", unable to parse")[0].partition(", got a number")[0]

@@ -95,7 +95,7 @@ class Document:
 
 
 def _hint(key: str, valid: list[str]) -> str:
-    """A key that belongs elsewhere is no typo: `steps` must not be answered with `seeds`."""
+    """Suggest a fix for an unknown key. A misplaced key, such as `steps`, is not a typo."""
     if ":" in key:
         return "Put a space after the colon."
     if key in ("lr", "learning_rate", "learning_rates"):
@@ -131,7 +131,7 @@ def open_document(space: str | Path | Mapping[str, Any]) -> Document:
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
     name = re.sub(r"[^\w.+-]", "_", normalize("NFC", file.stem)).lstrip(".+-")
-    # Nobody's files lie beside a bundled search space.
+    # Paths in a bundled search space are relative to the current folder, not to the package.
     folder = file.absolute().parent if file == user_path(space) else Path.cwd()
     return Document(data, str(file), folder, name, root)
 

@@ -26,7 +26,7 @@ class Grid:
     entry: type[Component]
     place: Place
     axes: Axes
-    # For a user's own class: what it is, and the bytes that carry it to workers.
+    # For a user's own class: its description, and the serialised code that is sent to workers.
     code: Code | None = None
     parcel: bytes = b""
 
@@ -55,11 +55,9 @@ class Grid:
     def _build(self, document: Document, chosen: dict[str, tuple[Place, Any]]) -> Component:
         options = {name: value for name, (_, value) in chosen.items()}
         try:
-            return (
-                CUSTOM[self.entry.kind].of(self.code, options)
-                if self.code
-                else self.entry(**options)
-            )
+            if self.code:
+                return CUSTOM[self.entry.kind].of(self.code, options)
+            return self.entry(**options)
         except ValidationError as error:
             detail = error.errors()[0]
             raise document.error(chosen[str(detail["loc"][0])][0], explain(detail)) from None

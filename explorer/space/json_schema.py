@@ -1,4 +1,4 @@
-"""The JSON Schema that editors complete search spaces from. The parser has the last word."""
+"""A JSON Schema for autocompletion in editors. Only the parser decides what is valid."""
 
 import inspect
 from collections.abc import Iterable

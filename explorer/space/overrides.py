@@ -15,7 +15,7 @@ Overrides = Iterable[str] | Mapping[str, Any]
 
 
 def as_assignments(overrides: Overrides) -> list[str]:
-    """Accept, from Python, a mapping or a single `KEY=VALUE` too."""
+    """Return a list of `KEY=VALUE`. Python callers may also pass a mapping or a single string."""
     if isinstance(overrides, Mapping):
         return [f"{key}={json.dumps(value, default=str)}" for key, value in overrides.items()]
     return [overrides] if isinstance(overrides, str) else list(overrides)

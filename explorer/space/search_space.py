@@ -19,7 +19,7 @@ class SearchSpace:
     tasks: tuple[Task, ...]
     memories: tuple[float, ...]
     architectures: tuple[Architecture, ...]
-    # Each with its tuning, if it has one.
+    # Each optimizer with its study, or with None if it is not tuned.
     optimizers: tuple[tuple[Optimizer, Study | None], ...]
     trainings: tuple[Training, ...]
     lrs: tuple[float, ...]
@@ -30,7 +30,7 @@ class SearchSpace:
     tune: Tuning | None
     # The search space as plain data, overrides applied: enough to run it again.
     declared: dict[str, Any]
-    # What its paths are relative to.
+    # The folder that the search space's paths are relative to.
     folder: Path
     # The users' data files and code, by content hash. They travel to workers through Ray.
     files: dict[str, bytes] = field(default_factory=dict, repr=False)
@@ -45,9 +45,9 @@ class SearchSpace:
 
     @cached_property
     def distinct_curves(self) -> list[list[Curve]]:
-        """The curves in groups that differ only in inert settings. The first of each is trained.
+        """Group the curves that would give the same results. Only the first of a group is trained.
 
-        That is one with its task's own target if there is any, since only training finds it.
+        A curve with the task's default target comes first, since only training computes that value.
         """
         groups: dict[Hashable, list[Curve]] = {}
         for curve in self.curves():

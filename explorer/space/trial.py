@@ -20,16 +20,16 @@ def digest(value: Any) -> str:
 
 
 def training_key(names: Sequence[str], options: Mapping[str, Any]) -> str:
-    """What landscapes share if they differ only in settings that cannot move a result.
+    """Return a key that is equal for landscapes whose differences cannot affect a result.
 
-    It is never stored, so its rules can grow and move no id. A study and its rounds share it.
+    The key is never stored, so new rules change no id. A study and its rounds have the same key.
     """
     effective = effective_options(names, options)
     effective.pop("optimizer_tuning_rounds", None)
     return digest([names, effective])
 
 
-# By landscape id, since a search space has far fewer landscapes than curves.
+# A cache by landscape id, since a search space has far fewer landscapes than curves.
 _training_keys: dict[str, str] = {}
 
 
@@ -42,10 +42,10 @@ class Curve:
     architecture: Architecture
     optimizer: Optimizer
     training: Training
-    # If the optimizer is tuned: how, and which round this is; none for the winner.
+    # For a tuned optimizer: its study, and the round of tuning, which is None for the winner.
     study: Study | None = None
     round: int | None = None
-    # The id of a stored copy, if it is that copy's trials which are to be probed.
+    # When probing the stored trials of an equivalent curve, the id that they are stored under.
     stored_as: str | None = None
 
     @property
@@ -68,7 +68,7 @@ class Curve:
 
     @cached_property
     def study_id(self) -> str | None:
-        """What a tuned curve shares with its rounds."""
+        """The id that a tuned curve shares with its rounds of tuning."""
         return digest(self._identity() | {"memory": self._memory}) if self.study else None
 
     @property
@@ -129,7 +129,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class ProbeRequest:
-    """What is wanted of a trial besides, or instead of, its result."""
+    """The probes to measure on a trial, and whether its result is needed too."""
 
     # Pairs of a probe's name and a stage.
     probes: tuple[tuple[str, str], ...] = ()
@@ -143,7 +143,7 @@ class ProbeRequest:
 
 @dataclass(frozen=True)
 class Trial:
-    """One training."""
+    """One training run: a curve's settings at one lr and one seed."""
 
     curve: Curve
     lr: float

@@ -1,4 +1,4 @@
-"""Counts and times as they stand in sentences."""
+"""Formatting counts and durations for use in a sentence."""
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,9 +1,13 @@
 """The executor that needs no Ray, and what a sweep says about the kernels that ran."""
 
+import logging
+
 import pytest
 import yaml
 
 import explorer
+from explorer.cli import main
+from explorer.execution.local import LocalExecutor
 from explorer.kernels import cpu
 from tests.support.building import SPACE
 from tests.support.commands import run
@@ -78,3 +82,19 @@ def test_a_layer_too_wide_for_its_kernel_records_the_reference_and_says_so_once(
     sql = "SELECT DISTINCT architecture_hidden, kernels FROM trials ORDER BY 1"
     assert explorer.query(tmp_path, sql).rows() == [(8, "cpu"), (9, "reference"), (12, "reference")]
     assert caplog.text.count("LSTM layers of up to 8 units") == 1
+
+
+def test_only_the_command_dedicates_its_process(tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr("explorer.training.process.dedicate_process", lambda: calls.append(1))
+    monkeypatch.setattr(LocalExecutor, "owns_process", False)  # so that it is put back
+    monkeypatch.setattr(logging.getLogger("explorer"), "handlers", [])
+    monkeypatch.chdir(tmp_path)
+    explorer.sweep(SMALL, store="function", executor="local", device="cpu", report=False)
+    assert not calls
+    (tmp_path / "space.yaml").write_text(yaml.safe_dump(SMALL))
+    command = "explorer sweep space.yaml --executor local --device cpu --no-report"
+    monkeypatch.setattr("sys.argv", command.split())
+    with pytest.raises(SystemExit) as ended:
+        main()
+    assert (ended.value.code, calls) == (0, [1])

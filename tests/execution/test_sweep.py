@@ -288,8 +288,8 @@ def test_the_installed_wheel_sweeps_on_ray_and_writes_its_report(tmp_path, reque
 
 def test_the_scratch_cleaner_ends_a_ray_process_that_has_lost_its_parent_and_its_arguments():
     with scratch_folder() as scratch:
-        (scratch / "session_1").mkdir()
-        with (scratch / "session_1/agent.log").open("w") as log:
+        (scratch / "ray/session_1").mkdir(parents=True)
+        with (scratch / "ray/session_1/agent.log").open("w") as log:
             ours = subprocess.Popen(["ray::Agent", "60"], executable="sleep", stdout=log)
         another = subprocess.Popen(["ray::Agent", "60"], executable="sleep")
     try:

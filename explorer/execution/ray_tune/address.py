@@ -1,4 +1,4 @@
-"""Where a running cluster is, checked before Ray is imported: it would retry for minutes."""
+"""Checking a cluster's address before Ray is imported. Ray would retry a bad one for minutes."""
 
 import os
 import socket
@@ -10,7 +10,7 @@ _CONNECT_SECONDS = 3
 
 
 def chosen_address(address: str | None) -> str | None:
-    """Return HOST:PORT or "auto"; None means a Ray of the sweep's own."""
+    """Return HOST:PORT or "auto"; None means that the sweep starts a local Ray."""
     address = (address or os.environ.get("RAY_ADDRESS") or "local").strip()
     if address in ("local", "auto"):
         return None if address == "local" else address

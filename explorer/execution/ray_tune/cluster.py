@@ -9,19 +9,20 @@ from explorer.errors import InputError
 from explorer.execution.ray_tune.internals import autoscaler_config
 from explorer.execution.resources import Resources
 
+# One node's resources, such as {"CPU": 8, "GPU": 1}.
 Offer = Mapping[str, float]
 
-# Where an autoscaler's limits are not known, so many workers are asked for beyond twice the room.
+# If the autoscaler's limits are unknown, ask for twice the workers that fit now, plus this many.
 _SPARE_WORKERS = 8
 _log = logging.getLogger("explorer")
 
 
 class Cluster:
-    """Settles the device, and refuses a request that no node, present or possible, can meet."""
+    """Chooses the device, and refuses a sweep that no running or launchable node could train."""
 
     def __init__(self, resources: Resources, can_grow: bool) -> None:
         self._resources = resources
-        # The nodes that can still come, by type and count; None if anything might.
+        # The node types that can be launched, with their counts, or None if they are unknown.
         self._launchable = launchable_nodes() if can_grow else []
         if resources.device != "auto":
             self.device = resources.device
@@ -39,7 +40,7 @@ class Cluster:
             _say_waiting(needs)
 
     def room(self) -> tuple[int, int]:
-        """Return how many workers to cut packs for, and how many to ask Ray for."""
+        """Return how many workers to size packs for, and how many to ask Ray for."""
         live, limit = self._live_slots(self.device), self._resources.workers
         if self._launchable is None:
             planned, asked = max(live, 1), limit or 2 * live + _SPARE_WORKERS
@@ -87,7 +88,7 @@ def _say_waiting(needs: str) -> None:
 
 
 def _wait_for_first_node(gpu_share: float) -> None:
-    """Ask for room with a GPU and for room without one, and wait until either is granted.
+    """Request one worker with a GPU and one without, and wait until either is granted.
 
     An autoscaler launches only what is asked for, and which of the two it can meet is not known.
     """

@@ -1,4 +1,4 @@
-"""The Ray that a sweep runs on: this process's, a cluster's, or one of its own."""
+"""Connecting to Ray: reusing this process's connection, joining a cluster, or starting a Ray."""
 
 import gc
 import os
@@ -31,7 +31,7 @@ def connected(address: str | None) -> Iterator[Path]:
                 # A scheduler's SIGTERM should act as Ctrl-C does, even while Ray starts.
                 before = signal.signal(signal.SIGTERM, signal.default_int_handler)
                 stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
-            with _interrupts_held(), internals.unobtrusive_start():
+            with _interrupts_deferred(), internals.unobtrusive_start():
                 if address is None:
                     # A token for this run alone keeps the machine's other users out.
                     stack.enter_context(internals.loopback_only(secrets.token_hex(32)))
@@ -43,8 +43,8 @@ def connected(address: str | None) -> Iterator[Path]:
 
 
 @contextmanager
-def _interrupts_held() -> Iterator[None]:
-    """A half-started Ray crashes on the way out, so a first interrupt waits for it to start."""
+def _interrupts_deferred() -> Iterator[None]:
+    """Delay the first Ctrl-C until Ray has started, because a half-started Ray crashes on exit."""
     held: list[int] = []
 
     def hold(number: int, _: object) -> None:
@@ -64,8 +64,8 @@ def _interrupts_held() -> Iterator[None]:
 def _start(scratch: Path) -> None:
     """Start a Ray that talks to nothing beyond this machine.
 
-    A head asks the cloud metadata addresses where it runs, even with usage statistics off, unless
-    its home holds a cluster's configuration. So it gets a home of its own, with an empty one.
+    A head node queries cloud metadata servers, even with usage statistics off, unless its home
+    folder holds a cluster configuration. So Ray gets a temporary home with an empty configuration.
     """
     (home := scratch / "home").mkdir()
     (home / "ray_bootstrap_config.yaml").write_text("{}")
@@ -74,12 +74,13 @@ def _start(scratch: Path) -> None:
         "EXPLORER_REAL_HOME": os.path.expanduser("~"),  # noqa: PTH111 (there may be no home)
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_TMPDIR": str(scratch),
         "RAY_USAGE_STATS_ENABLED": "0",
     }
     with internals.environment(settings):
-        internals.start_in(
-            scratch,
-            local_cpus(),
+        ray.init(
+            address="local",
+            num_cpus=max(1, min(local_cpus(), internals.cpu_quota())),
             num_gpus=local_gpus(),
             object_store_memory=_OBJECT_STORE_BYTES,
             include_dashboard=False,

@@ -1,4 +1,4 @@
-"""Every use of Ray's private API. Each one stands where Ray has no public setting.
+"""Every use of Ray's private API. Each is here because no public setting does the same.
 
 To support another version of Ray, run the slow tests on it, and then add it to `TESTED` and to
 pyproject.toml.
@@ -48,7 +48,8 @@ def _replaced(module: Any, **values: Any) -> Iterator[None]:
 def unobtrusive_start() -> Iterator[None]:
     """Keep a starting Ray from taking over signals, and from logging the command line.
 
-    Its signal handlers would print a C++ stack and abort. A store's URI may hold credentials.
+    Ray's signal handlers would print a C++ stack and abort, and the variable that disables them is
+    read only when Ray is imported. The command line may hold a store's URI with credentials.
     """
     with (
         _replaced(ray_constants, RAY_DISABLE_FAILURE_SIGNAL_HANDLER=True),
@@ -74,10 +75,9 @@ def loopback_only(token: str) -> Iterator[None]:
             tokens.reset_cache()
 
 
-def start_in(folder: Path, most_cpus: int, **options: Any) -> None:
-    """Start a Ray with its files in `folder`. Ray's own count of CPUs knows a container's quota."""
-    cpus = max(1, min(most_cpus, int(utils.get_num_cpus(True))))
-    ray.init(address="local", num_cpus=cpus, _temp_dir=str(folder), **options)
+def cpu_quota() -> int:
+    """Ray's own count of this machine's CPUs, which respects a container's quota."""
+    return int(utils.get_num_cpus(True))
 
 
 def resolve_address(address: str) -> str:
@@ -95,7 +95,7 @@ def check_token(address: str) -> None:
 def autoscaler_config() -> dict[str, Any]:
     """Read the autoscaler's configuration on the head. It is empty if there is none to read."""
 
-    def read() -> Any:  # nested, so that it is sent whole and needs no Explorer there
+    def read() -> Any:  # nested, so that it is pickled by value and the head needs no Explorer
         import yaml
 
         # KubeRay names the cluster in every pod, and describes it in a RayCluster resource.

@@ -18,7 +18,7 @@ _SAME_VERSION = "Install the same Explorer on every node, in the environment tha
 def examine_nodes(address: str) -> Iterator[tuple[str, list[Finding]]]:
     """Yield the name and the findings of each live node. All nodes are checked at once."""
 
-    def visit(expected: str, gpus: float) -> Any:  # nested, so that it is sent whole
+    def visit(expected: str, gpus: float) -> Any:  # nested, so it is pickled by value
         from explorer.execution.fingerprint import fingerprint
 
         if fingerprint() != expected:

@@ -1,4 +1,4 @@
-"""Ray Tune, told to keep as many workers alive as the dispatcher can feed, and to keep quiet."""
+"""Running Ray Tune as a pool of workers, with as many as the dispatcher has packs for."""
 
 import logging
 import time
@@ -33,7 +33,7 @@ _TUNE_SETTINGS = {
     # The store is the only state, so Tune's own is not worth saving.
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
 }
-# With no pack to give, the driver is asked again by about this many workers a second in all.
+# All idle workers together ask the driver for a pack about this many times a second.
 _POLLS_PER_SECOND = 40
 _DELIVERY_SECONDS = 120
 
@@ -66,19 +66,19 @@ def run_on_tune(
 
 
 class _Unsaved:
-    """Tune pickles its configuration so that a run can be restored. Ours never is."""
+    """Pickles as empty. Tune pickles its configuration to restore runs, which sweeps never do."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
 
 class _Pool(_Unsaved, tune.Callback):
-    """Passes the workers' news to the dispatcher, and its packs to the workers."""
+    """Passes the workers' results to the dispatcher, and the dispatcher's packs to the workers."""
 
     def __init__(self, dispatcher: Dispatcher, cluster: Cluster) -> None:
         self.dispatcher, self._cluster = dispatcher, cluster
         self.error: Exception | None = None
-        # Started or waiting for resources, by Tune's trial id; with its actor once it has reported.
+        # Each running or pending worker's actor, by Tune's trial id. It is None until it reports.
         self.workers: dict[str, Any] = {}
         # Why the driver itself killed a worker.
         self._killed: dict[str, str] = {}
@@ -150,7 +150,7 @@ class _Pool(_Unsaved, tune.Callback):
 
 
 def _cause_of(trial: Any) -> str:
-    """`trial.get_error` looks in Tune's storage, where the file is copied only later."""
+    """Read a worker's error. `trial.get_error` would look for a copy that does not exist yet."""
     if not trial.error_file:
         return "Its worker stopped, and Ray gave no cause."
     return Path(trial.error_file).read_text("utf-8", "replace")

@@ -19,7 +19,7 @@ import psutil
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     # Ray's sockets live here, and a socket's path has room for only about 100 characters.
-    short = "/tmp" if len(tempfile.gettempdir()) > 15 and os.name == "posix" else None
+    short = "/tmp" if len(tempfile.gettempdir()) > 11 and os.name == "posix" else None
     folder = tempfile.mkdtemp(prefix="explorer-", dir=short)
     command = [sys.executable, "-P", __file__, folder]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
@@ -27,7 +27,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def _uses(process: psutil.Process, session: str) -> bool:
-    """Ray's servers name their session in their arguments. The rest rename themselves."""
+    """Ray's servers have the session in their arguments. Its workers only have its files open."""
     words = process.cmdline()
     if words and words[0].startswith("ray::"):
         return any(file.path.startswith(session) for file in process.open_files())
@@ -38,7 +38,7 @@ def _clean_up(folder: str) -> None:
     users = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if _uses(process, f"{folder}/session_"):
+            if _uses(process, f"{folder}/ray/session_"):
                 users += [process, *process.children(recursive=True)]
     for process in users:
         with suppress(psutil.Error):

@@ -21,13 +21,13 @@ from explorer.space import Trial
 if TYPE_CHECKING:
     from explorer.execution.rows import Rows
 
-# An idle worker then leaves, so that an autoscaler can give its machine back.
+# A worker exits after being idle this long, so that an autoscaler can release its machine.
 IDLE_LIMIT_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
 class Job:
-    """What every worker of a sweep is told once."""
+    """The settings and files that each worker of a sweep receives when it starts."""
 
     device: str
     resources: Resources
@@ -36,9 +36,9 @@ class Job:
 
 @dataclass(frozen=True)
 class Report:
-    """A worker's answer to a step. Tune keeps every one for good, so rows are fetched apart."""
+    """The result of one step. Tune keeps all results in memory, so rows are fetched separately."""
 
-    # How to reach the worker, in its first report alone.
+    # The worker's actor handle. Only the first report has it.
     actor: Any
     device: str
     pack_bytes: int
