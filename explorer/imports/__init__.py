@@ -1,1 +1,1 @@
-"""Results of other tools: reading them into trials, and writing trials for Optuna."""
+"""Reads other tools' results as trials, and exports trials to Optuna."""

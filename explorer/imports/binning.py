@@ -1,4 +1,4 @@
-"""Telling randomly sampled lrs from a grid."""
+"""Decides whether lrs were sampled at random, in which case they are binned by default."""
 
 import numpy as np
 
@@ -13,9 +13,9 @@ def looks_random(lrs: np.ndarray) -> bool:
         return False
     decades = np.log10(lrs)
     is_sparse = len(lrs) <= _DENSEST_GRID * max(decades[-1] - decades[0], 1)
-    is_typed = _is_whole(lrs / 10 ** (np.floor(decades) - 1), 1e-4) & is_sparse
+    is_round = _is_whole(lrs / 10 ** (np.floor(decades) - 1), 1e-4) & is_sparse
     is_power = _is_whole(decades * 240, 1e-3) | _is_whole(np.log2(lrs) * 4, 1e-5)
-    return bool((is_typed | is_power | _is_even(decades) | _is_even(lrs)).mean() < 0.5)
+    return bool((is_round | is_power | _is_even(decades) | _is_even(lrs)).mean() < 0.5)
 
 
 def _is_whole(values: np.ndarray, tolerance: float) -> np.ndarray:

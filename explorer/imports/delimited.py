@@ -1,4 +1,4 @@
-"""CSV and TSV, as spreadsheets save them. The header is the first row that names the lr."""
+"""Reads CSV and TSV files. The header is the first row that contains the lr column's name."""
 
 import csv
 import io
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from explorer.errors import InputError
-from explorer.imports.table import Table, listed, loosely, text_frame
+from explorer.imports.table import Table, column_hint, normalized, text_frame
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 200
@@ -38,29 +38,29 @@ def _read(text: str, origin: str, lr: str) -> Table:
                 skipped["repeated header"] += 1
             elif len(row) > len(header) and "".join(row[len(header) :]).strip():
                 raise InputError(
-                    f"{origin}, line {line}: It has {len(row)} values, and the header has "
-                    f"{len(header)}. Put quotes around a value that holds {separator!r}."
+                    f"{origin}, line {line}: This row has {len(row)} values, but the header has "
+                    f"{len(header)}. Put quotes around any value that contains {separator!r}."
                 )
             elif "".join(row).strip():
                 yield line, row if len(row) == len(header) else (row + blank)[: len(header)]
 
     blank, body = [""] * len(header), kept()
     parts = [text_frame([[]] * len(header))]
-    places: list[int] = []
+    row_ids: list[int] = []
     while chunk := list(itertools.islice(body, _CHUNK)):
         numbers, values = zip(*chunk, strict=True)
         parts.append(text_frame(zip(*values, strict=True)))
-        places += numbers
+        row_ids += numbers
     names = [name.strip() or f"column {number}" for number, name in enumerate(header, 1)]
     return Table(
-        origin, names, pl.concat(parts), "line", pl.Series(places, dtype=pl.Int64), skipped
+        origin, names, pl.concat(parts), "line", pl.Series(row_ids, dtype=pl.Int64), skipped
     )
 
 
 def _rows(
     lines: Iterator[str], separator: str, origin: str, before: int
 ) -> Iterator[tuple[int, list[str]]]:
-    # A last, empty line shows up a quote that is never closed, by being swallowed.
+    # An empty line is appended. If it is not read as its own row, a quote was never closed.
     lines, again = itertools.tee(itertools.chain(lines, ["\n"]))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     start, line, row = before + 1, 0, [""]
@@ -75,7 +75,7 @@ def _rows(
 
 
 def _is_well_quoted(lines: list[str], separator: str) -> bool:
-    """Otherwise a stray quote would swallow the rows down to the next one."""
+    """Check a row of several lines: a stray quote would join all rows up to the next quote."""
     try:
         return bool(
             list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
@@ -92,7 +92,7 @@ def _find_header(lines: list[str], origin: str, lr: str) -> tuple[int, str]:
         filled[number, separator] = [cell.strip() for cell in cells if cell.strip()]
     if not any(filled.values()):
         raise InputError(f"{origin} is empty.")
-    named = [key for key, cells in filled.items() if loosely(lr) in map(loosely, cells)]
+    named = [key for key, cells in filled.items() if normalized(lr) in map(normalized, cells)]
     if named:
         first = min(named, key=lambda key: (len(filled[key]) < 2, key[0]))[0]
         return max((key for key in named if key[0] == first), key=lambda key: len(filled[key]))
@@ -101,4 +101,4 @@ def _find_header(lines: list[str], origin: str, lr: str) -> tuple[int, str]:
     header = next(
         cells for cells in filled.values() if len(cells) >= max(widest - 1, min(widest, 2))
     )
-    raise InputError(f"--lr: {origin} has no column {lr!r}. {listed(lr, header)}")
+    raise InputError(f"--lr: {origin} has no column {lr!r}. {column_hint(lr, header)}")

@@ -1,4 +1,7 @@
-"""JSON, JSON Lines and Parquet. A nested field is a dotted path; a history is its last entry."""
+"""Reads JSON, JSON Lines and Parquet.
+
+A nested field is named by a dotted path. Of a history, only the last entry is used.
+"""
 
 import itertools
 import json
@@ -10,7 +13,7 @@ from typing import Any
 import polars as pl
 
 from explorer.errors import InputError
-from explorer.imports.table import Table, loosely, text_frame
+from explorer.imports.table import Table, normalized, text_frame
 
 _MAX_COLUMNS = 10_000
 _NOT_TEXT = pl.Binary, pl.Duration, pl.Object
@@ -22,21 +25,21 @@ def read_json(text: str, origin: str, lr: str) -> Table:
     leading = list(itertools.islice(values, 2))
     records = _records_in(leading[0], lr) if len(leading) == 1 else itertools.chain(leading, values)
     if "." in lr:
-        records = (run for record in records for run in _unfolded(record, loosely(lr)))
+        records = (run for record in records for run in _split_into_runs(record, normalized(lr)))
     return from_records(origin, "record", enumerate(records, 1))
 
 
-def _unfolded(record: Any, path: str) -> Iterable[Any]:
-    """A list on the way to the lr holds runs, and is no history."""
+def _split_into_runs(record: Any, path: str) -> Iterable[Any]:
+    """Split a record at each list on the path to the lr, because such a list holds runs."""
     for key, value in record.items() if isinstance(record, dict) else ():
-        if path.startswith(prefix := f"{loosely(key)}.") and value:
+        if path.startswith(prefix := f"{normalized(key)}.") and value:
             items, rest = value if isinstance(value, list) else [value], path.removeprefix(prefix)
-            return (record | {key: run} for item in items for run in _unfolded(item, rest))
+            return (record | {key: run} for item in items for run in _split_into_runs(item, rest))
     return [record]
 
 
 def json_values(text: str, origin: str) -> Iterator[Any]:
-    """One value, or many in a row. Python's own parser takes the NaN that Python writes."""
+    """Yield each JSON value in the text. Python's parser is used because it accepts NaN."""
     decoder, position = json.JSONDecoder(), 0
     while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         try:
@@ -52,15 +55,15 @@ def json_values(text: str, origin: str) -> Iterator[Any]:
 
 
 def _records_in(document: Any, lr: str) -> Iterable[Any]:
-    """The runs of one JSON document, in the layouts that scripts and pandas write."""
+    """Find the runs of one JSON document, in the layouts that scripts and pandas write."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else []
 
     def has_lr(record: Any) -> bool:
-        return isinstance(record, dict) and loosely(lr) in map(loosely, flattened(record))
+        return isinstance(record, dict) and normalized(lr) in map(normalized, flattened(record))
 
     nested = {key: it for key, it in document.items() if isinstance(it, list | dict) and it}
-    if loosely(lr) in map(loosely, nested):  # by column
+    if normalized(lr) in map(normalized, nested):  # the document is stored by column
         columns = {
             k: it if isinstance(it, dict) else dict(enumerate(it)) for k, it in nested.items()
         }
@@ -68,10 +71,10 @@ def _records_in(document: Any, lr: str) -> Iterable[Any]:
         return ({name: column.get(row) for name, column in columns.items()} for row in rows)
     if isinstance(nested.get("columns"), list) and isinstance(nested.get("data"), list):
         return (dict(zip(map(str, nested["columns"]), row, strict=False)) for row in nested["data"])
-    # Under names, which become the column `key`.
+    # Otherwise the runs are stored under names, which become the column `key`.
     groups = {key: it if isinstance(it, list) else [it] for key, it in nested.items()}
     runs = {key: group for key, group in groups.items() if any(map(has_lr, group))}
-    if any(isinstance(nested[key], dict) for key in runs):  # so that one with no lr is counted
+    if any(isinstance(nested[key], dict) for key in runs):  # keep runs with no lr, to count them
         runs = {
             key: groups.get(key, [{}]) for key, it in document.items() if key in groups or not it
         }
@@ -97,24 +100,24 @@ def flattened(record: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
 def from_records(origin: str, unit: str, records: Iterable[tuple[Any, Any]]) -> Table:
     """`records` pairs each run with its place in the source."""
     columns: dict[str, list[str | None]] = {}
-    places: list[Any] = []
+    row_ids: list[Any] = []
     for place, record in records:
         if not isinstance(record, dict):
             raise InputError(
-                f'{origin}, {unit} {place}: Each run must be an object, as {{"lr": 0.1}}.'
+                f'{origin}, {unit} {place}: Each run must be an object, like {{"lr": 0.1}}.'
             )
         for name, value in flattened(record).items():
             column = columns.setdefault(name, [])
-            if len(column) < len(places):
-                column += [None] * (len(places) - len(column))
+            if len(column) < len(row_ids):
+                column += [None] * (len(row_ids) - len(column))
             column.append(value)
-        places.append(place)
+        row_ids.append(place)
         if len(columns) > _MAX_COLUMNS:
             raise InputError(f"{origin} has over {_MAX_COLUMNS:,} fields. Is it a list of runs?")
     if not columns:
         raise InputError(f"{origin} holds no runs.")
-    padded = (column + [None] * (len(places) - len(column)) for column in columns.values())
-    return Table(origin, list(columns), text_frame(padded), unit, pl.Series(places))
+    padded = (column + [None] * (len(row_ids) - len(column)) for column in columns.values())
+    return Table(origin, list(columns), text_frame(padded), unit, pl.Series(row_ids))
 
 
 def read_parquet(file: Path) -> Table:
@@ -123,8 +126,8 @@ def read_parquet(file: Path) -> Table:
     except pl.exceptions.PolarsError as error:
         raise InputError(f"Cannot read {file} as Parquet: {error}") from None
     columns = dict(pair for column in frame for pair in _as_text(column.name, column))
-    places = pl.int_range(1, frame.height + 1, eager=True)
-    return Table(str(file), list(columns), text_frame(columns.values()), "row", places)
+    row_ids = pl.int_range(1, frame.height + 1, eager=True)
+    return Table(str(file), list(columns), text_frame(columns.values()), "row", row_ids)
 
 
 def _as_text(name: str, column: pl.Series) -> Iterator[tuple[str, pl.Series]]:
@@ -136,13 +139,7 @@ def _as_text(name: str, column: pl.Series) -> Iterator[tuple[str, pl.Series]]:
     elif isinstance(column.dtype, pl.List) and column.dtype.inner.is_nested():
         yield from _as_text(name, column.list.last())
     elif isinstance(column.dtype, pl.List) and column.dtype.inner not in _NOT_TEXT:
-        yield (
-            name,
-            "["
-            + column.cast(pl.List(pl.String))
-            .list.eval(pl.element().fill_null("null"))
-            .list.join(", ")
-            + "]",
-        )
+        items = column.cast(pl.List(pl.String)).list.eval(pl.element().fill_null("null"))
+        yield name, "[" + items.list.join(", ") + "]"
     elif column.dtype not in (pl.List, *_NOT_TEXT):
         yield name, column.cast(pl.String)

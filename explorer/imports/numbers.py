@@ -1,4 +1,7 @@
-"""Numbers as people and programs write them. `1,024` is read only if the file shows how."""
+"""Parses numbers with a decimal point or comma, thousands separators or a percent sign.
+
+A value such as `1,024` is ambiguous. It is refused unless --decimal or other values settle it.
+"""
 
 from collections.abc import Sequence
 
@@ -8,9 +11,9 @@ from explorer.errors import InputError
 from explorer.imports.table import Table
 
 _VALUE = pl.first()
-# Either mark could be the decimal one here.
-_EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
-# Only a decimal part may follow thousands: 2.154e-05 and 12.345% have none.
+# In such a value, the mark could be a decimal mark or a thousands separator.
+_AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+# Only a decimal part may follow a group of thousands, so 2.154e-05 and 12.345% do not match.
 _GROUPED = r"^[+-]?[1-9]\d{0,2}(MARK\d{3})+(OTHER.*)?$"
 
 
@@ -23,23 +26,26 @@ class Numbers:
         self._table = table
         self._tidy = {i: _tidied(table.text(i), last_of_list=i != lr) for i in numeric}
         clear = (
-            pl.concat(self._tidy.values()).unique().to_frame().filter(~_VALUE.str.contains(_EITHER))
+            pl.concat(self._tidy.values())
+            .unique()
+            .to_frame()
+            .filter(~_VALUE.str.contains(_AMBIGUOUS))
         )
         shown = {mark for mark in ".," if clear.select(_is_decimal(mark).any()).item()}
         self._decimal = decimal or (min(shown) if len(shown) == 1 else None)
-        self._shown, self._is_told = shown, decimal is not None
+        self._shown, self._has_flag = shown, decimal is not None
 
     def required(self, index: int, is_count: bool) -> pl.Series:
-        """A column of numbers and blanks. Only a count has thousands without being told so."""
+        """Parse a column of numbers and blanks. Only counts are assumed to have thousands."""
         text = self._tidy[index]
         sure = "" if len(self._shown) == 2 else ".," if is_count and self._shown else self._decimal
         doubted = [mark for mark in ".," if mark not in ("." if sure is None else sure)]
-        unsure = text.str.contains(_EITHER) & text.str.contains(f"[_{''.join(doubted)}]")
-        if unsure.any() and not self._is_told:
+        unsure = text.str.contains(_AMBIGUOUS) & text.str.contains(f"[_{''.join(doubted)}]")
+        if unsure.any() and not self._has_flag:
             raise self._refusal(
                 index,
                 unsure,
-                "could have a decimal mark or thousands. Give --decimal . or --decimal ,",
+                "is ambiguous. Give the decimal mark, with --decimal . or --decimal ,",
             )
         values = self._parsed(text)
         if (bad := values.is_null() & text.is_not_null()).any():
@@ -47,7 +53,7 @@ class Numbers:
         return values
 
     def typed(self, index: int) -> pl.Series:
-        """Whole numbers, numbers or flags if all of a column's values are; otherwise its text."""
+        """Return a column as integers, floats or booleans if possible, or else as text."""
         text = self._table.text(index)
         distinct = text.drop_nulls().unique()
         if distinct.str.to_lowercase().is_in(["true", "false"]).all():
@@ -63,8 +69,8 @@ class Numbers:
         return text.replace_strict(distinct, values, default=None)
 
     def _parsed(self, text: pl.Series) -> pl.Series:
-        is_comma = _is_decimal(",") & (~_VALUE.str.contains(_EITHER) | (self._decimal == ","))
-        has_points = _is_grouped(".") & (~_VALUE.str.contains(_EITHER) | (self._decimal == ","))
+        is_comma = _is_decimal(",") & (~_VALUE.str.contains(_AMBIGUOUS) | (self._decimal == ","))
+        has_points = _is_grouped(".") & (~_VALUE.str.contains(_AMBIGUOUS) | (self._decimal == ","))
         plain = (
             pl.when(has_points)
             .then(_VALUE.str.replace_all(".", "", literal=True).str.replace(",", "."))
@@ -104,5 +110,5 @@ def _is_grouped(mark: str) -> pl.Expr:
 
 
 def _is_decimal(mark: str) -> pl.Expr:
-    """Whether it has one such mark, with no other after it."""
+    """Whether a value has this mark exactly once, and no other mark after it."""
     return _VALUE.str.contains(rf"^[^{mark}]*[{mark}]\d[^.,]*$")

@@ -1,4 +1,4 @@
-"""Trials as Optuna studies, one for each landscape, for optuna-dashboard."""
+"""Exports trials as Optuna studies, one for each landscape, for optuna-dashboard."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution, FloatDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from explorer.errors import ExplorerError, InputError
-from explorer.imports.optuna_storage import explained
+from explorer.imports.optuna_storage import explaining_errors
 
 MAX_TRIALS = 100_000
 _KEPT = ("trial_id", "seed", "status", "accuracy", "target_loss", "error", "setting")
@@ -20,17 +20,17 @@ _KEPT = ("trial_id", "seed", "status", "accuracy", "target_loss", "error", "sett
 def export_studies(trials: pl.DataFrame, url: str) -> pl.DataFrame:
     if trials.height > MAX_TRIALS:
         raise InputError(
-            f"That is {trials.height:,} trials, and Optuna slows to a crawl past the limit of "
-            f"{MAX_TRIALS:,}. Choose some with --where."
+            f"Cannot export {trials.height:,} trials. The limit is {MAX_TRIALS:,}, because Optuna "
+            "is very slow with more. Choose fewer with --where."
         )
     rows = []
-    with explained(url), _naming_a_full_disk(url):
+    with explaining_errors(url), _naming_a_full_disk(url):
         storage = optuna.storages.RDBStorage(url)
         for (landscape_id,), own in trials.group_by("landscape_id", maintain_order=True):
             first = own.row(0, named=True)
             is_score = first.get("task_metric_direction") == "maximize"
             name = f"{first['task_label']}: {first['method_label']}"[:400] + f" #{landscape_id[:8]}"
-            # The id finds a study again after its label has changed.
+            # The id at the end of the name identifies a study even if its label has changed.
             known = [it for it in optuna.get_all_study_names(storage) if it.endswith(name[-10:])]
             study = optuna.create_study(
                 storage=storage,
@@ -55,7 +55,7 @@ def export_studies(trials: pl.DataFrame, url: str) -> pl.DataFrame:
 
 @contextmanager
 def _naming_a_full_disk(url: str) -> Iterator[None]:
-    """Optuna wraps SQLite's error in one that blames invalid data."""
+    """Report a full disk as such. Optuna's own error would blame invalid data."""
     try:
         yield
     except Exception as error:
@@ -76,7 +76,7 @@ def _distribution(values: pl.Series) -> FloatDistribution:
 
 
 def _trial(row: dict[str, Any], axes: dict[str, BaseDistribution], is_score: bool) -> FrozenTrial:
-    """A diverged trial is complete, with the worst value that there is."""
+    """A diverged trial is exported as complete, with an infinitely bad value."""
     worst = -math.inf if is_score else math.inf
     value = {"completed": row["loss"], "diverged": worst}.get(row["status"])
     return optuna.trial.create_trial(

@@ -1,4 +1,4 @@
-"""Reading an Optuna study, with no write to its storage."""
+"""Reads an Optuna study without writing to its storage."""
 
 import shutil
 import tempfile
@@ -19,7 +19,8 @@ from explorer.text.uris import scrubbed, without_credentials
 
 
 @contextmanager
-def explained(url: str) -> Iterator[None]:
+def explaining_errors(url: str) -> Iterator[None]:
+    """Silence Optuna's log, and turn its errors into a message without credentials."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -45,10 +46,10 @@ def explained(url: str) -> Iterator[None]:
 
 
 def read_optuna(source: Path | str, study: str | None, is_journal: bool = False) -> Table:
-    with explained(str(source)), tempfile.TemporaryDirectory() as scratch:
+    with explaining_errors(str(source)), tempfile.TemporaryDirectory() as scratch:
         if isinstance(source, str):
             return _read(RDBStorage(source, skip_table_creation=True), source, study)
-        # Optuna writes to whatever it opens, and an old file needs upgrading.
+        # A copy is read, because Optuna writes to the files it opens, and upgrades old ones.
         for ending in ("", "-wal"):
             if Path(f"{source}{ending}").is_file():
                 shutil.copyfile(f"{source}{ending}", f"{scratch}/copy{ending}")

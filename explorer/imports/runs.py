@@ -1,4 +1,4 @@
-"""From a table's rows to one row for each run. Every row that is left out is counted."""
+"""Reduces a table to one row for each run, and counts every row that is left out."""
 
 import hashlib
 import re
@@ -28,7 +28,7 @@ _NAMED_COLUMNS = 12
 
 @dataclass(frozen=True)
 class Roles:
-    """Which column plays which part, by the names that the user gave."""
+    """The names of the columns that the user gave for the lr, the loss and so on."""
 
     lr: str
     loss: str
@@ -42,7 +42,10 @@ class Roles:
 
 @dataclass
 class Runs:
-    """`frame` has `row`, the roles, and `by_0`, `over_0` and so on. A loss of NaN diverged."""
+    """The runs, with the columns `row`, one for each role, and `by_0`, `over_0` and so on.
+
+    A loss of NaN means that the run diverged.
+    """
 
     frame: pl.DataFrame
     skipped: Counter[str]
@@ -55,58 +58,58 @@ class Runs:
 
 
 def read_runs(table: Table, roles: Roles, decimal: str | None, empty_diverged: bool) -> Runs:
-    places = _places(table, roles)
+    indices = _column_indices(table, roles)
     numeric = {
-        role: places[role]
+        role: indices[role]
         for role in ("lr", "loss", "memory", "step", "initial_loss")
-        if role in places
+        if role in indices
     }
     if table.cells.is_empty():
         raise InputError(f"{table.origin} has a header and no rows.")
-    for role, index in places.items():
+    for role, index in indices.items():
         if (role in numeric or role == "seed") and not table.text(index).count():
             raise InputError(
                 f"--{role.replace('_', '-')}: The column {table.names[index]!r} of {table.origin} "
-                "is empty in every row. Name another, or export the runs again with it filled."
+                "is empty in every row. Name another column, or export the runs again with it."
             )
-    numbers = Numbers(table, list(numeric.values()), places["lr"], decimal)
+    numbers = Numbers(table, list(numeric.values()), indices["lr"], decimal)
     frame = pl.DataFrame(
         {
             role: numbers.required(i, role in ("memory", "step"))
             if role in numeric
             else numbers.typed(i)
-            for role, i in places.items()
+            for role, i in indices.items()
         }
     ).with_row_index("row")
     frame = frame.with_columns(
         *(
             pl.lit(None, pl.Float64).alias(it)
             for it in ("memory", "initial_loss")
-            if it not in places
+            if it not in indices
         ),
-        seed=_seeds(frame["seed"]) if "seed" in places else pl.lit(None, pl.Int64),
+        seed=_seeds(frame["seed"]) if "seed" in indices else pl.lit(None, pl.Int64),
         state=_states(table),
     ).with_columns(pl.col("lr", "memory").round_sig_figs(10))
     key = [role for role in frame.columns if role not in ("row", "loss", "initial_loss", "state")]
     run = [role for role in key if role != "step"]
-    if "step" in places:  # how a run ended is in its last row
+    if "step" in indices:  # how a run ended is in its last row
         frame = frame.with_columns(
             pl.col("state").sort_by("step", nulls_last=True).last().over(run)
         )
     if empty_diverged:
         frame = frame.with_columns(pl.col("loss").fill_null(float("nan")))
     runs = Runs(frame, Counter(table.skipped), list(table.notes))
-    _skip_unusable(runs, places)
-    _refuse_repeats(runs, table, key, places)
-    if "step" in places:
+    _skip_unusable(runs, indices)
+    _refuse_repeats(runs, table, key, indices)
+    if "step" in indices:
         _keep_last_steps(runs, run, table)
     if runs.frame.is_empty():
         causes = ", ".join(f"{cause} ({count:,})" for cause, count in runs.skipped.items())
-        raise InputError(f"No row of {table.origin} is a result: {causes}.")
+        raise InputError(f"Every row of {table.origin} was left out: {causes}.")
     return runs
 
 
-def _places(table: Table, roles: Roles) -> dict[str, int]:
+def _column_indices(table: Table, roles: Roles) -> dict[str, int]:
     flags = {
         role: (name, f"--{role.replace('_', '-')}")
         for role, name in vars(roles).items()
@@ -114,21 +117,21 @@ def _places(table: Table, roles: Roles) -> dict[str, int]:
     }
     flags |= {f"by_{i}": (name, "--by") for i, name in enumerate(roles.by)}
     flags |= {f"over_{i}": (name, "--best-over") for i, name in enumerate(roles.best_over)}
-    places: dict[str, int] = {}
+    indices: dict[str, int] = {}
     for role, (name, flag) in flags.items():
         index = table.index(name, flag)
-        others = [flags[other][1] for other, taken in places.items() if taken == index]
-        # A run's number of steps may also play memory's part.
+        others = [flags[other][1] for other, taken in indices.items() if taken == index]
+        # One column may serve as both --step and --memory.
         if others and {flag, *others} != {"--memory", "--step"}:
             raise InputError(
-                f"The column {name!r} is given to {others[0]} and to {flag}. Keep one."
+                f"The column {name!r} is given to both {others[0]} and {flag}. Remove one of them."
             )
-        places[role] = index
-    return places
+        indices[role] = index
+    return indices
 
 
 def _seeds(values: pl.Series) -> pl.Series:
-    """A seed that is not a whole number, such as a run's name, is hashed to one."""
+    """A seed that is not a whole number, such as a run's name, is hashed to an integer."""
     if values.dtype == pl.Int64:
         return values
     text = values.cast(pl.String)
@@ -150,7 +153,7 @@ def _states(table: Table) -> pl.Expr:
     )
 
 
-def _skip_unusable(runs: Runs, places: dict[str, int]) -> None:
+def _skip_unusable(runs: Runs, indices: dict[str, int]) -> None:
     state, loss, lr = pl.col("state"), pl.col("loss"), pl.col("lr")
     for cause, states in _UNFINISHED.items():
         runs.skip(state.is_in(states), cause)
@@ -166,40 +169,42 @@ def _skip_unusable(runs: Runs, places: dict[str, int]) -> None:
             "pandas saves NaN as an empty cell. If the runs with no loss diverged, import again "
             "with --empty-diverged."
         )
-    for role in {"memory", "step"} & set(places):
+    for role in {"memory", "step"} & set(indices):
         runs.skip(~pl.col(role).is_finite().fill_null(False), f"no {role}")
 
 
-def _refuse_repeats(runs: Runs, table: Table, key: list[str], places: dict[str, int]) -> None:
+def _refuse_repeats(runs: Runs, table: Table, key: list[str], indices: dict[str, int]) -> None:
     repeated = runs.frame.filter(pl.struct(key).is_duplicated())
     if repeated.is_empty():
         return
-    # Each row is set beside the first that has its key.
+    # Each row is compared with the first row that has the same key.
     rows = repeated["row"]
     firsts = repeated.select(pl.col("row").first().over(key))["row"]
     differing = {
         index: differs
         for index, column in enumerate(table.cells)
-        if index not in (places[role] for role in key if role in places)
+        if index not in (indices[role] for role in key if role in indices)
         and (differs := column.gather(rows).ne_missing(column.gather(firsts))).any()
     }
     if not differing:
         runs.skip(~pl.struct(key).is_first_distinct(), "exact copy of another")
         return
     example = int(next(iter(differing.values())).arg_true()[0])
-    # Settings take few values, and results and ids many.
-    others = sorted(differing.keys() - {places["loss"]}, key=lambda i: table.cells[:, i].n_unique())
+    # Columns with few distinct values are named first, since they are the likeliest settings.
+    others = sorted(
+        differing.keys() - {indices["loss"]}, key=lambda i: table.cells[:, i].n_unique()
+    )
     names = ", ".join(table.names[index] for index in others[:_NAMED_COLUMNS])
     names += ", …" * (len(others) > _NAMED_COLUMNS)
     advice = (
-        f"They differ in: {names}. Give each setting to --by or --best-over, a repeat's number to "
-        "--seed, or a log's step to --step"
+        f"They differ in: {names}. Name such a column with --by or --best-over if it is a setting, "
+        "with --seed if it numbers repeats, or with --step if it is the step of a log"
         if others
         else "They differ in the loss alone. Add a column that numbers them, and give it to --seed"
     )
     raise InputError(
         f"{table.origin}: {counted(repeated.height, 'row')} repeat an lr within a curve, such as "
-        f"{table.unit}s {table.places[firsts[example]]} and {table.places[rows[example]]}. "
+        f"{table.unit}s {table.row_ids[firsts[example]]} and {table.row_ids[rows[example]]}. "
         f"{advice}."
     )
 
@@ -212,11 +217,12 @@ def _keep_last_steps(runs: Runs, run: list[str], table: Table) -> None:
     # Ray Tune's reader has kept the last rows already.
     if table.unit != "trial" and 2 * runs.frame.height > rows and 2 * short > runs.frame.height:
         raise InputError(
-            f"--step: Most lrs of {table.origin} stand at one step only. If the lr follows a "
-            "schedule, give --lr the column of its peak. If each row is a whole run, drop --step."
+            f"--step: Most lrs of {table.origin} appear at only one step. If the lr follows a "
+            "schedule, give --lr the column of the peak lr. If each row is a whole run, leave "
+            "out --step."
         )
     if short:
         runs.notes.append(
-            f"{counted(short, 'run')} ended at an earlier step than others of the same curve, and "
-            "count with their last loss."
+            f"{counted(short, 'run')} ended at an earlier step than others of the same curve. The "
+            "last logged loss is used."
         )

@@ -1,4 +1,4 @@
-"""Choosing the reader for a source."""
+"""Chooses the reader for a file, a folder or a database."""
 
 from pathlib import Path
 
@@ -6,14 +6,14 @@ from explorer.catalog.values import user_path
 from explorer.errors import InputError
 from explorer.imports.delimited import read_delimited
 from explorer.imports.nested import read_json, read_parquet
+from explorer.imports.ray_tune import read_tune
 from explorer.imports.table import Table
-from explorer.imports.tune import read_tune
 from explorer.text.uris import without_credentials
 
 MAX_BYTES = 1_000_000_000
 _JSON = (".json", ".jsonl", ".ndjson")
 _DATABASES = ("postgresql", "mysql", "mariadb")
-_PACKED = {
+_UNSUPPORTED = {
     b"PK\x03\x04": "a workbook or a zip file. Save its sheet as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "a workbook. Save its sheet as CSV",
     b"\x1f\x8b": "compressed. Unpack it",
@@ -53,7 +53,7 @@ def _read_file(file: Path, lr: str, study: str | None, encoding: str | None) -> 
         return _read_optuna(file, study, is_journal=start.startswith(b"{"))
     if start.startswith(b"PAR1"):
         return read_parquet(file)
-    for signature, advice in _PACKED.items():
+    for signature, advice in _UNSUPPORTED.items():
         if start.startswith(signature):
             raise InputError(f"{file} is {advice}.")
     try:

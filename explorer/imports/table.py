@@ -1,4 +1,4 @@
-"""What every source is read into: a table of text, and where each row came from."""
+"""Every source is first read into a table of text, which knows where each row came from."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,34 +10,36 @@ import polars as pl
 from explorer.errors import InputError, suggest
 
 _LISTED = 200
-# What tools write for a value that is not there. NaN is a value: the run diverged.
+# What tools write for a missing value. NaN is not among these, because it means divergence.
 _BLANKS = ("", "na", "n/a", "#n/a", "<na>", "null", "-", "–", "—")
 
 
 @dataclass
 class Table:
     origin: str
-    # Columns by position, since a user's names may repeat, or mean something to polars.
+    # `cells` is indexed by position, because a user's names may repeat or be special to polars.
     names: list[str]
     cells: pl.DataFrame
-    # For messages, such as "line" and each row's number.
+    # Where each row came from, for error messages: a word such as "line", and a number or a name.
     unit: str
-    places: pl.Series
+    row_ids: pl.Series
     # Rows that the reader left out, by cause.
     skipped: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
-    # What the source itself knows: its objectives' columns, each with whether it is maximised.
+    # An Optuna study also gives its name, its objectives, and whether each is maximised.
     objectives: dict[str, bool] = field(default_factory=dict)
     title: str | None = None
 
     def find(self, name: str) -> list[int]:
         exact = [i for i, own in enumerate(self.names) if own == name]
-        return exact or [i for i, own in enumerate(self.names) if loosely(own) == loosely(name)]
+        return exact or [
+            i for i, own in enumerate(self.names) if normalized(own) == normalized(name)
+        ]
 
     def index(self, name: str, flag: str) -> int:
         if not (found := self.find(name)):
             raise InputError(
-                f"{flag}: {self.origin} has no column {name!r}. {listed(name, self.names)}"
+                f"{flag}: {self.origin} has no column {name!r}. {column_hint(name, self.names)}"
             )
         if len(found) > 1:
             raise InputError(
@@ -46,7 +48,7 @@ class Table:
         return found[0]
 
     def spelled(self, name: str, flag: str) -> str:
-        """The column's name as the source has it."""
+        """Return a column's name exactly as the source spells it."""
         return self.names[self.index(name, flag)]
 
     def text(self, index: int) -> pl.Series:
@@ -56,16 +58,19 @@ class Table:
         return self.cells.select(pl.when(~is_blank).then(value)).to_series()
 
     def at(self, row: int) -> str:
-        return f"{self.origin}, {self.unit} {self.places[row]}"
+        return f"{self.origin}, {self.unit} {self.row_ids[row]}"
 
 
-def loosely(name: str) -> str:
+def normalized(name: str) -> str:
     return " ".join(normalize("NFKC", name).casefold().split())
 
 
-def listed(name: str, names: Sequence[str]) -> str:
+def column_hint(name: str, names: Sequence[str]) -> str:
+    """Suggest what the user meant by a column that does not exist."""
     endings = [
-        own for own in names if loosely(own).endswith((f".{loosely(name)}", f"/{loosely(name)}"))
+        own
+        for own in names
+        if normalized(own).endswith((f".{normalized(name)}", f"/{normalized(name)}"))
     ]
     if len(endings) == 1:
         return f"Did you mean {endings[0]!r}? {suggest('', names[:_LISTED])}"

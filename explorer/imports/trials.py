@@ -1,4 +1,4 @@
-"""From imported runs to rows of the table `trials`."""
+"""Turns imported runs into rows of the table `trials`."""
 
 import hashlib
 import json
@@ -12,12 +12,12 @@ from explorer.analysis.labels import LABELS
 from explorer.analysis.settings import COSMETIC, NAMES
 from explorer.errors import InputError
 from explorer.imports.runs import Roles
-from explorer.imports.table import loosely
+from explorer.imports.table import normalized
 from explorer.space.trial import digest
 from explorer.store.schema import SCHEMAS
 
 MAX_CURVES = 100_000
-_TAKEN = {
+_RESERVED = {
     *(name for schema in SCHEMAS.values() for name in schema),
     *measures.COLUMNS,
     *measures.BOUNDS,
@@ -36,8 +36,8 @@ _TAKEN = {
 
 
 def column_name(name: str) -> str:
-    """A user's column keeps its name, unless that means something else here or to polars."""
-    return f"by_{name}" if name in _TAKEN or name.startswith(("^", "import_")) else name
+    """A user's column keeps its name, unless Explorer or polars gives that name a meaning."""
+    return f"by_{name}" if name in _RESERVED or name.startswith(("^", "import_")) else name
 
 
 def trial_rows(
@@ -66,7 +66,7 @@ def trial_rows(
         nulls_equal=True,
         maintain_order="left",
     ).with_columns(setting=_settings(runs, roles.best_over))
-    # Python's spelling of a float, because polars' own could change.
+    # Ids use Python's spelling of a float, because polars' spelling could change between versions.
     keys = rows.select("curve_id", "lr", "seed", "setting").iter_rows()
     ids = [hashlib.sha256(repr(key).encode()).hexdigest()[:20] for key in keys]
     loss = pl.col("loss")
@@ -85,10 +85,10 @@ def _curve(by: dict[str, Any], memory: float | None, shared: dict[str, Any]) -> 
     names = {kind: None if by.get(kind) is None else str(by[kind]) for kind in NAMES}
     names["task"] = names["task"] or "unnamed"
     options = {column_name(name): value for name, value in by.items() if name not in NAMES} | shared
-    # As text, since one word in a column makes text of its numbers.
+    # Values are hashed as text, because one word in a column turns all its numbers into text.
     texts = {name: str(_plain(value)) for name, value in options.items()}
-    texts |= {name: loosely(texts[name]) for name in shared}  # these hold columns' names
-    landscape_id = digest([names, {loosely(name): text for name, text in texts.items()}])
+    texts |= {name: normalized(texts[name]) for name in shared}  # these hold columns' names
+    landscape_id = digest([names, {normalized(name): text for name, text in texts.items()}])
     return names | {
         "curve_id": digest({"landscape": landscape_id, "memory": memory}),
         "landscape_id": landscape_id,
@@ -111,6 +111,6 @@ def _settings(runs: pl.DataFrame, names: Sequence[str]) -> pl.Series:
 
 
 def _plain(value: Any) -> Any:
-    """One file's whole numbers are another's floats."""
+    """Write 2.0 as 2, so that a value is the same whether a file has integers or floats."""
     is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
     return int(value) if is_whole else value

@@ -1,4 +1,4 @@
-"""Data inside the page. Compressed, it is a tenth of the size, and no label in it is markup."""
+"""Compresses data for the page, which also keeps a browser from reading a label as markup."""
 
 import base64
 import gzip
@@ -9,9 +9,9 @@ import altair as alt
 VEGA_LITE = "_".join(alt.SCHEMA_VERSION.split(".")[:2])
 
 
-def packed(data: bytes) -> str:
+def compressed(data: bytes) -> str:
     return base64.b64encode(gzip.compress(data, compresslevel=6, mtime=0)).decode()
 
 
-def packed_chart(chart: alt.TopLevelMixin) -> str:
-    return packed(json.dumps(chart.to_dict(validate=False), allow_nan=False).encode())
+def compressed_chart(chart: alt.TopLevelMixin) -> str:
+    return compressed(json.dumps(chart.to_dict(validate=False), allow_nan=False).encode())

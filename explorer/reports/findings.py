@@ -1,58 +1,56 @@
-"""What the measures of a set of rivals say, in sentences.
+"""The sentences that sum up a group of methods, computed from their measures.
 
-Every range in brackets is a 95% interval. A trend or a lead is stated only where the table `claims`
-calls it clear, which allows for how many the whole page tests.
+Every range in brackets is a 95% interval. A trend or a lead is stated only if the table `claims`
+marks it as clear, which corrects for the number of tests on the whole page.
 """
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from explorer.reports import formats
 from explorer.reports.formats import estimate
-from explorer.reports.phrases import NAMED, listed, name, names, places
-from explorer.reports.sections import Curve, Landscape, Section
+from explorer.reports.phrases import NAMED, axis_values, listed, name, names
+from explorer.reports.sections import Curve, Landscape, Section, grouped
 
 _UNIT = " decades of lr"
+# For each fitted slope: what changes, the verbs for a fall and a rise, and what the number means.
+_TRENDS = {
+    "width_slope": ("The basin", "narrows", "widens", "The change in decades per tenfold {axis}"),
+    "edge_exponent": ("The highest stable lr", "falls", "rises", "Its power-law exponent"),
+}
 
 
-@dataclass(frozen=True)
-class Finding:
-    topic: str
-    sentences: list[str]
-
-
-def findings(section: Section) -> list[Finding]:
+def findings(section: Section) -> dict[str, list[str]]:
+    """Return the sentences under each heading. A heading with nothing to say is left out."""
     if not section.ranked:
-        return [Finding("No result", ["Every trial failed."])]
+        return {"No result": ["Every trial failed."]}
     topics = {
         "Widest basin": _widest(section),
         f"As {section.axis} grows": _narrowing(section),
         "Where learning stops": _stopping(section),
-        "The edge": _edges(section),
+        "Highest stable lr": _trends(section, "edge_exponent"),
         f"Best {section.noun}": _best_loss(section),
         "Which lr to use": _advice(section),
     }
-    texts = {topic: list(sentences) for topic, sentences in topics.items()}
-    return [Finding(topic, text) for topic, text in texts.items() if text]
+    return {topic: text for topic, sentences in topics.items() if (text := list(sentences))}
 
 
-def survival(section: Section) -> str:
-    """Whether the ranking holds under the stricter target."""
+def stricter_ranking(section: Section) -> str:
+    """Say whether the ranking holds under the stricter target."""
     ranked = [it for it in section.ranked if it.ranking["strict_rank"] is not None]
     if len(ranked) < 2 or not any(it.ranking["strict_basin_width"] for it in ranked):
         return ""
     pairs = sorted((it.ranking["rank"], it.ranking["strict_rank"]) for it in ranked)
     if all(a[1] <= b[1] for a, b in itertools.pairwise(pairs)):
         tie = any(a[0] < b[0] and a[1] == b[1] for a, b in itertools.pairwise(pairs))
-        caveat = ", though some now tie" * tie
-        return f"The order survives the stricter target: no method passes another{caveat}."
+        caveat = ", although some methods now tie" * tie
+        return f"The ranking survives the stricter target: no method overtakes another{caveat}."
     first = [it for it in ranked if it.ranking["strict_rank"] == 1]
     if any(it.ranking["rank"] == 1 for it in first):
-        return "Under the stricter target the leader keeps its place, but the order below changes."
-    return f"The order does not survive the stricter target: first place goes to {names(first)}."
+        return "Under the stricter target the best method stays first, but the others change order."
+    return f"The ranking changes under the stricter target: first place goes to {names(first)}."
 
 
 def _widest(section: Section) -> Iterator[str]:
@@ -65,8 +63,7 @@ def _widest(section: Section) -> Iterator[str]:
         for it in section.ranked[:NAMED]:
             yield f"{name(it)} works over {_mean_width([it], _UNIT)}{_ranked_over(it, section)}."
         return
-    ranks = itertools.groupby(section.ranked, key=lambda it: it.ranking["rank"])
-    first, *others = (list(tied) for _, tied in ranks)
+    first, *others = grouped(section.ranked, lambda it: it.ranking["rank"]).values()
     verb, where = "each work" if first[1:] else "works", _ranked_over(first[0], section)
     yield f"{names(first)} {verb} over {_mean_width(first, _UNIT)}{where}."
     if others:
@@ -74,11 +71,11 @@ def _widest(section: Section) -> Iterator[str]:
         verb = "are" if second[1:] else "is"
         yield f"Next {verb} {names(second)} with {_mean_width(second)}{_lead(first, second)}."
     if others[1:]:
-        yield f"Last: {names(others[-1])}, with {_mean_width(others[-1])}."
+        yield f"Last place goes to {names(others[-1])}, with {_mean_width(others[-1])}."
 
 
 def _lead(ahead: list[Landscape], behind: list[Landscape]) -> str:
-    """Only neighbouring rows are compared, so among tied methods the two are named."""
+    """Only neighbours in the ranking are compared, so after a tie both methods are named."""
     is_clear = ahead[-1].is_clear.get("lead")
     if is_clear is None:
         return ""
@@ -89,23 +86,40 @@ def _lead(ahead: list[Landscape], behind: list[Landscape]) -> str:
 
 
 def _narrowing(section: Section) -> Iterator[str]:
-    falling, rising, level, unsure = _by_sign(section, "width_slope")
-    unit = f"in decades for each tenfold {section.axis}"
-    if falling:
-        yield f"The basin narrows, {unit}, for {_slopes(falling, 'width_slope')}."
-    if rising:
-        yield f"The basin widens, {unit}, for {_slopes(rising, 'width_slope')}."
     closed = [
         it
         for it in section.ranked
         if it.measures["curves_learned"] and it.curves[-1].measures["learned"] is False
     ]
+    yield from _trends(section, "width_slope", closed)
     if closed:
-        yield f"The basin closes altogether for {names(closed)}."
-    if level := [it for it in level if it.method not in {other.method for other in closed}]:
-        yield f"No clear change in width for {names(level)}."
-    if unsure:
-        yield f"The change in width, {unit}, is {_slopes(unsure, 'width_slope')}."
+        largest = f"the largest {section.axis} tried"
+        yield f"The basin closes for {names(closed)}: no lr reaches the target at {largest}."
+
+
+def _trends(section: Section, slope: str, changed: Sequence[Landscape] = ()) -> Iterator[str]:
+    """Describe a fitted slope. The landscapes in `changed` are never said to stay the same."""
+
+    def trend(landscape: Landscape) -> str:
+        if slope not in landscape.is_clear:
+            return "untested"
+        if not landscape.is_clear[slope]:
+            return "" if landscape in changed else "level"
+        return "falling" if landscape.measures[slope] < 0 else "rising"
+
+    fitted = (it for it in section.ranked if it.measures[slope] is not None)
+    groups = grouped(sorted(fitted, key=lambda it: -abs(it.measures[slope])), trend)
+    subject, falls, rises, measure = _TRENDS[slope]
+    verbs = {"falling": falls, "rising": rises, "untested": "has a trend that cannot be tested"}
+    for kind, verb in verbs.items():
+        slopes = [
+            f"{estimate(it.measures, slope, formats.fixed)} for {name(it)}" for it in groups[kind]
+        ]
+        if slopes:
+            fit = measure.format(axis=section.axis)
+            yield f"{subject} {verb} as {section.axis} grows. {fit} is {listed(slopes)}."
+    if groups["level"]:
+        yield f"{subject} shows no clear change for {names(groups['level'])}."
 
 
 def _stopping(section: Section) -> Iterator[str]:
@@ -118,16 +132,14 @@ def _stopping(section: Section) -> Iterator[str]:
     if always and not section.is_flat:
         who = "Every method" if len(always) == len(judged) > 1 else names(always)
         yield f"{who} learned at every {section.axis} tried."
-    alike = defaultdict(list)
-    for it in sorted(partly, key=lambda it: -(it.measures["horizon"] or 0)):
-        alike[_reach(it, section.axis)].append(it)
-    for reach, group in alike.items():
-        yield f"{names(group)} learned {reach}."
+    partly.sort(key=lambda it: -(it.measures["horizon"] or 0))
+    for where, group in grouped(partly, lambda it: _where_learned(it, section.axis)).items():
+        yield f"{names(group)} learned {where}."
     if never:
         yield f"{names(never)} never reached the target."
 
 
-def _reach(landscape: Landscape, axis: str) -> str:
+def _where_learned(landscape: Landscape, axis: str) -> str:
     learned, missed = (
         [curve.at for curve in landscape.curves if curve.measures["learned"] is outcome]
         for outcome in (True, False)
@@ -135,41 +147,28 @@ def _reach(landscape: Landscape, axis: str) -> str:
     if not missed:
         return f"at every {axis} that has a result"
     if learned[-1] == landscape.measures["horizon"] and not landscape.measures["horizon_open"]:
-        return f"up to {places(axis, learned[-1:])}"
-    return f"at {places(axis, learned)}, but not at {places(axis, missed)}"
-
-
-def _edges(section: Section) -> Iterator[str]:
-    falling, rising, level, unsure = _by_sign(section, "edge_exponent")
-    power = f"as a power of {section.axis}"
-    if falling:
-        yield f"The highest stable lr falls, {power}, for {_slopes(falling, 'edge_exponent')}."
-    if rising:
-        yield f"The highest stable lr rises, {power}, for {_slopes(rising, 'edge_exponent')}."
-    if level:
-        yield f"No clear movement for {names(level)}."
-    if unsure:
-        yield f"Its exponent, {power}, is {_slopes(unsure, 'edge_exponent')}."
+        return f"up to {axis_values(axis, learned[-1:])}"
+    return f"at {axis_values(axis, learned)}, but not at {axis_values(axis, missed)}"
 
 
 def _best_loss(section: Section) -> Iterator[str]:
-    """At the longest memory of the ranking at which any method improved on its start."""
-    for at in reversed(section.shared or section.measured):
-        rivals = [
+    """Give the best loss at the longest ranked memory at which any method improved."""
+    for at in reversed(section.shared or list(section.is_shared)):
+        results = [
             (it, curve.measures)
             for it in section.ranked
             for curve in it.curves
             if curve.at == at and curve.measures["best_lr"] is not None
         ]
-        if rivals:
-            best, measures = min(rivals, key=lambda pair: section.sign * pair[1]["best_loss"])
+        if results:
+            best, measures = min(results, key=lambda pair: section.sign * pair[1]["best_loss"])
             value = estimate(measures, "best_loss", formats.number)
             yield f"{name(best)} reaches {value}{_at(at, section)}."
             return
 
 
 def _advice(section: Section) -> Iterator[str]:
-    """Each method's best lr at the longest memory that it learned, the best-ranked first."""
+    """Give each method's best lr at the longest memory that it learned, in ranking order."""
     usable = [(it, curve) for it in section.ranked if (curve := _longest_learned(it))]
     if not usable:
         return
@@ -182,13 +181,13 @@ def _advice(section: Section) -> Iterator[str]:
     for at, lrs in by_place.items():
         yield f"The best lr{_at(at, section)} is {'; '.join(lrs)}."
     if len(sharing) > NAMED:
-        yield "The last table has the rest."
+        yield "The table “Measures of each curve” has the best lrs of the other methods."
     leader, measures = usable[0][0], usable[0][0].measures
     if not section.is_flat and measures["transfer_lr"] is not None:
         regret = estimate(measures, "transfer_regret", lambda value: formats.number(value, 2))
         yield (
-            f"One lr for every {section.axis}, {formats.lr(measures['transfer_lr'])}, costs "
-            f"{name(leader)} {regret} in mean {section.noun}."
+            f"If {name(leader)} uses lr {formats.lr(measures['transfer_lr'])} at every "
+            f"{section.axis}, its mean {section.noun} is {regret} worse than with the best lrs."
         )
 
 
@@ -197,29 +196,8 @@ def _longest_learned(landscape: Landscape) -> Curve | None:
     return usable[-1] if usable else None
 
 
-def _by_sign(section: Section, slope: str) -> list[list[Landscape]]:
-    """Those whose slope is clearly below zero, clearly above, neither, and without an interval."""
-    groups: list[list[Landscape]] = [[], [], [], []]
-    falling, rising, level, unsure = groups
-    fitted = (it for it in section.ranked if it.measures[slope] is not None)
-    for it in sorted(fitted, key=lambda it: -abs(it.measures[slope])):
-        if slope not in it.is_clear:
-            unsure.append(it)
-        elif not it.is_clear[slope]:
-            level.append(it)
-        else:
-            (falling if it.measures[slope] < 0 else rising).append(it)
-    return groups
-
-
-def _slopes(landscapes: list[Landscape], slope: str) -> str:
-    return listed(
-        [f"{name(it)} at {estimate(it.measures, slope, formats.fixed)}" for it in landscapes]
-    )
-
-
-def _mean_width(tied: list[Landscape], unit: str = "") -> str:
-    """Tied methods share a width, but perhaps not its interval."""
+def _mean_width(tied: list[Landscape], unit: str = " decades") -> str:
+    """Tied methods have the same width. Its interval is shown only if that is the same too."""
     rows, form = [it.ranking for it in tied], partial(formats.fixed, decimals=1)
     texts = {estimate(row, "mean_basin_width", form, unit) for row in rows}
     text = texts.pop() if len(texts) == 1 else form(rows[0]["mean_basin_width"]) + unit
@@ -234,4 +212,4 @@ def _ranked_over(landscape: Landscape, section: Section) -> str:
 
 
 def _at(at: float | None, section: Section) -> str:
-    return "" if at is None else f" at {places(section.axis, [at])}"
+    return "" if at is None else f" at {axis_values(section.axis, [at])}"

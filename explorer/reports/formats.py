@@ -1,4 +1,4 @@
-"""Numbers as the charts and the tables both show them."""
+"""Number formats that the charts, the tables and the findings share."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -22,12 +22,12 @@ def number(value: float | None, digits: int = 3) -> str:
 
 
 def lr(value: float | None, digits: int = 2) -> str:
-    """Every lr below 1 takes an exponent, so that a column of them compares at a glance."""
+    """Write every lr below 1 with an exponent, so that a column of lrs is easy to compare."""
     return _scientific(value, digits) if value is not None and value < 1 else number(value, digits)
 
 
 def setting(value: float | None) -> str:
-    """A value that the user chose, such as a memory, which rounding could confuse with another."""
+    """Write a value that the user chose, such as a memory, in full. Rounding could merge two."""
     return MISSING if value is None else _signed(f"{value:.10g}")
 
 
@@ -43,7 +43,7 @@ def at_least(text: str, is_open: bool | None) -> str:
 
 
 def bounds(row: Mapping[str, Any], name: str, form: Format) -> str:
-    """A measure's interval; nothing if it has none, or if its ends read the same."""
+    """Return a measure's interval, or "" if it has none or both ends round to the same text."""
     lower, upper = row.get(f"{name}_lower"), row.get(f"{name}_upper")
     if form(lower) == form(upper):
         return ""
@@ -59,13 +59,13 @@ def estimate(row: Mapping[str, Any], name: str, form: Format, unit: str = "") ->
 
 
 def shortened(text: str, characters: int) -> str:
-    """Cut the middle: long names tend to differ at their ends, where the optimizer is."""
+    """Cut out the middle, because long names tend to differ at the end, in the optimizer."""
     half = characters // 2
     return text if len(text) <= characters else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def extent(counts: Iterable[int | None], noun: str) -> str:
-    """Return "300 steps" or "300 to 1,000 steps"; nothing if no count is known."""
+    """Return "300 steps" or "300 to 1,000 steps", or "" if no count is known."""
     known = sorted({count for count in counts if count is not None})
     if not known:
         return ""

@@ -1,18 +1,18 @@
-"""The training curves behind the cells that are drawn."""
+"""The training curves that the page shows when a cell of a heat map is clicked."""
 
 import polars as pl
 
 from explorer.analysis import Tables
-from explorer.reports.limits import evenly
+from explorer.reports.limits import evenly_spaced
 from explorer.reports.sections import Section
 
 MOST_SEEDS = 7
-# Logged steps: of one trial, and of the whole page.
+# Limits on the logged steps that are kept for one trial, and for the whole page.
 _MOST_STEPS, _FEWEST_STEPS, _PAGE_STEPS = 60, 8, 1_200_000
 
 
 def training_curves(tables: Tables, sections: list[Section]) -> pl.DataFrame:
-    """A row for each trial with a history: its task's index, its cell, and lists over steps."""
+    """Return a row for each logged trial: its section, its cell, and its steps and losses."""
     cells = pl.LazyFrame(
         [
             (index, curve.cell(point), point["curve_id"], point["lr"])
@@ -27,8 +27,8 @@ def training_curves(tables: Tables, sections: list[Section]) -> pl.DataFrame:
         tables.trials.filter(pl.col("status") != "failed", pl.col("role") != "import")
         .select(
             *("trial_id", "written_at", "curve_id", "lr", "seed", "status"),
-            final=_short("loss"),
-            target=_short("target_loss"),
+            final=_rounded("loss"),
+            target=_rounded("target_loss"),
         )
         .join(cells, on=["curve_id", "lr"])
         .filter(pl.col("seed").rank("ordinal").over("cell") <= MOST_SEEDS)
@@ -42,7 +42,7 @@ def training_curves(tables: Tables, sections: list[Section]) -> pl.DataFrame:
         .filter(pl.col("loss").is_finite())
         .sort("step")
         .group_by("trial_id")
-        .agg("step", _short("loss"))
+        .agg("step", _rounded("loss"))
     )
     return (
         trials.lazy()
@@ -53,8 +53,8 @@ def training_curves(tables: Tables, sections: list[Section]) -> pl.DataFrame:
     )
 
 
-def _short(name: str) -> pl.Expr:
-    """Three digits, in float32 since that is written with no more."""
+def _rounded(name: str) -> pl.Expr:
+    """Round to three digits. A float64 would be written to JSON with many more."""
     return pl.col(name).round_sig_figs(3).cast(pl.Float32)
 
 
@@ -65,5 +65,5 @@ def _steps(sections: list[Section], most: int) -> list[int]:
         for curve in section.curves
         if curve.measures.get("training_log_every")
     }
-    chosen = (evenly([*range(0, steps, every), steps], most) for steps, every in schedules)
+    chosen = (evenly_spaced([*range(0, steps, every), steps], most) for steps, every in schedules)
     return sorted({step for steps in chosen for step in steps})

@@ -1,8 +1,7 @@
-"""Charts as files of their own, for a paper."""
+"""Charts as SVG, PDF or PNG files, for use in a paper."""
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import altair as alt
 import vl_convert
@@ -10,6 +9,7 @@ import vl_convert
 from explorer.reports.embedding import VEGA_LITE
 
 _LONGEST_NAME = 120
+_OPTIONS = {"png": {"scale": 2}}
 
 
 def images(charts: Mapping[str, alt.TopLevelMixin], form: str) -> Iterator[tuple[str, bytes]]:
@@ -21,14 +21,7 @@ def images(charts: Mapping[str, alt.TopLevelMixin], form: str) -> Iterator[tuple
         if stem in taken:
             stem += f"-{len(taken)}"
         taken.add(stem)
-        yield f"{stem}.{form}", image(chart, form)
-
-
-def image(chart: alt.TopLevelMixin, form: str) -> bytes:
-    spec = chart.to_dict(validate=False)
-    options: dict[str, Any] = {"vl_version": VEGA_LITE, "allowed_base_urls": []}
-    if form == "svg":
-        return vl_convert.vegalite_to_svg(spec, **options).encode()
-    if form == "pdf":
-        return vl_convert.vegalite_to_pdf(spec, **options)
-    return vl_convert.vegalite_to_png(spec, scale=2, **options)
+        converter = getattr(vl_convert, f"vegalite_to_{form}")
+        options = {"vl_version": VEGA_LITE, "allowed_base_urls": []}
+        data = converter(chart.to_dict(validate=False), **options, **_OPTIONS.get(form, {}))
+        yield f"{stem}.{form}", data.encode() if isinstance(data, str) else data

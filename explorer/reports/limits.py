@@ -1,38 +1,35 @@
-"""How much of a large store is drawn, so that the page stays small and quick."""
+"""Limits on how much of a large store is drawn, so that the page stays small and quick."""
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
-from explorer.reports.sections import Landscape, Section
-
-Item = TypeVar("Item")
+from explorer.reports.sections import Item, Landscape, Section
 
 MOST_TASKS = 24
 MOST_METHODS = 48
 MOST_CURVES = 48
 MOST_LRS = 150
-# Cells of the heat maps: in one task, and in the whole page.
+# The most heat-map cells for one task, and for the whole page.
 TASK_CELLS, PAGE_CELLS = 6_000, 24_000
 
 
 @dataclass(frozen=True)
-class Shown:
-    """A task as it is, the part of it that is drawn, and what that leaves out."""
+class LimitedTask:
+    """A whole task, the part of it that is drawn, and sentences on what was left out."""
 
     whole: Section
     drawn: Section
     omissions: list[str]
 
 
-def within_limits(sections: list[Section]) -> tuple[list[Shown], list[str]]:
-    """Return the tasks to show, and what is to be said of the others."""
+def within_limits(sections: list[Section]) -> tuple[list[LimitedTask], list[str]]:
+    """Return the tasks to show, and a sentence on the others if any were left out."""
     kept = sections[:MOST_TASKS]
     cells = min(TASK_CELLS, PAGE_CELLS // max(len(kept), 1))
-    said = f"Only the first {len(kept)} of {len(sections):,} tasks are shown. Choose with --where."
-    return [_shown(section, cells) for section in kept], [said] * (len(sections) > len(kept))
+    note = f"Only the first {len(kept)} of {len(sections):,} tasks are shown. Filter with --where."
+    return [_limited(section, cells) for section in kept], [note] * (len(sections) > len(kept))
 
 
-def _shown(section: Section, cells: int) -> Shown:
+def _limited(section: Section, cells: int) -> LimitedTask:
     kept: dict[str, Landscape] = {}
     room = cells
     for landscape in section.ranked + [it for it in section.landscapes if not it.ranking]:
@@ -50,23 +47,23 @@ def _shown(section: Section, cells: int) -> Shown:
         parts.append(f"{len(drawn.curves):,} of {len(whole.curves):,} curves, evenly spaced")
     if any(len(curve.points) > MOST_LRS for curve in whole.curves):
         parts.append(f"at most {MOST_LRS} lrs of a curve, evenly spaced")
-    said = (
+    note = (
         f"The charts of {section.task} show only {', and '.join(parts)}. The findings and the "
-        "ranking count all. Choose others with --where."
+        "ranking use every trial. Use --where to draw other parts."
     )
-    return Shown(section, drawn, [said] * bool(parts))
+    return LimitedTask(section, drawn, [note] * bool(parts))
 
 
 def _thinned(landscape: Landscape, cells: int) -> Landscape:
     lrs = min(max(len(curve.points) for curve in landscape.curves), MOST_LRS)
-    curves = evenly(landscape.curves, min(MOST_CURVES, cells // lrs))
+    curves = evenly_spaced(landscape.curves, min(MOST_CURVES, cells // lrs))
     return replace(
-        landscape, curves=[replace(it, points=evenly(it.points, MOST_LRS)) for it in curves]
+        landscape, curves=[replace(it, points=evenly_spaced(it.points, MOST_LRS)) for it in curves]
     )
 
 
-def evenly(items: list[Item], most: int) -> list[Item]:
-    """Up to so many items, with the first and the last among them."""
+def evenly_spaced(items: list[Item], most: int) -> list[Item]:
+    """Return at most `most` evenly spaced items, including the first and the last."""
     if len(items) <= most:
         return items
     return [items[round(i * (len(items) - 1) / (most - 1))] for i in range(most)]

@@ -1,7 +1,7 @@
 """The tables of measures, as text for the page. A column with nothing in it is left out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from explorer.analysis.settings import as_text
@@ -40,28 +40,23 @@ def ranking_table(section: Section) -> Table:
     def ranked(heading: str, name: str, form: Format) -> Column[Landscape]:
         return _measure(heading, name, form, lambda it: it.ranking)
 
+    def width(heading: str, name: str, flag: str) -> Column[Landscape]:
+        column = ranked(heading, name, fixed)
+        return replace(column, text=lambda it: at_least(column.text(it), it.ranking[flag]))
+
     def at_longest(heading: str, name: str, form: Format) -> Column[Landscape]:
         return _measure(heading, name, form, lambda it: it.ranked_curve.measures)
 
     columns: list[Column[Landscape]] = [
         ranked("rank", "rank", setting),
-        Column(
-            "basin width",
-            lambda it: at_least(fixed(it.ranking["mean_basin_width"]), it.ranking["basin_open"]),
-            lambda it: bounds(it.ranking, "mean_basin_width", fixed),
-        ),
+        width("basin width", "mean_basin_width", "basin_open"),
         Column("horizon", lambda it: MISSING if section.is_flat else it.horizon_text),
         at_longest(f"best {section.noun}", "best_loss", number),
         Column("accuracy", lambda it: fixed(it.ranking["best_accuracy"], 3)),
         Column("best lr", lambda it: _best_lr(it.ranked_curve)),
         ranked("parameters", "parameters", _count),
         at_longest("steps", "training_steps", _count),
-        Column(
-            "stricter width",
-            lambda it: at_least(
-                fixed(it.ranking["strict_basin_width"]), it.ranking["strict_basin_open"]
-            ),
-        ),
+        width("stricter width", "strict_basin_width", "strict_basin_open"),
         ranked("stricter rank", "strict_rank", setting),
     ]
     return _table(section.ranked[:MOST_RANKED], columns, lambda landscape: [landscape])
@@ -101,7 +96,7 @@ def curve_table(section: Section) -> Table:
         Column("sensitivity", lambda it: number(it.measures["sensitivity"])),
         Column("over lrs", lambda it: _range(it.measures["lr_min"], it.measures["lr_max"])),
     ]
-    # What every curve shares is in the task's heading.
+    # A count that is the same for every curve is shown in the task's heading instead.
     for name in "training_steps", "seeds":
         if len(section.distinct(name)) > 1:
             columns.append(_measure(name.removeprefix("training_"), name, _count))
@@ -127,17 +122,10 @@ def _table(
 ) -> Table:
     every = [subject for landscape in landscapes for subject in subjects(landscape)]
     used = [column for column in columns if any(column.text(it) != MISSING for it in every)]
-    groups = [
-        Group(
-            landscape.method,
-            method_colour(landscape.hue),
-            [
-                [(it.text(subject), it.interval(subject)) for it in used]
-                for subject in subjects(landscape)
-            ],
-        )
-        for landscape in landscapes
-    ]
+    groups = []
+    for landscape in landscapes:
+        rows = [[(it.text(row), it.interval(row)) for it in used] for row in subjects(landscape)]
+        groups.append(Group(landscape.method, method_colour(landscape.colour_index), rows))
     return Table([column.heading for column in used], groups)
 
 

@@ -1,4 +1,4 @@
-"""Methods' names and lists inside sentences, and those sentences as HTML."""
+"""Helpers that put methods' names and lists into sentences, and turn sentences into HTML."""
 
 import re
 
@@ -7,8 +7,9 @@ from markupsafe import Markup, escape
 from explorer.reports import formats
 from explorer.reports.sections import Landscape
 
+# A long list names this many items, and counts the rest.
 NAMED = 4
-# Stands on each side of a method's name, which the page sets off from the words around it.
+# This character encloses a method's name, so that the page can highlight the name.
 _MARK = "\x1f"
 
 
@@ -20,7 +21,7 @@ def names(landscapes: list[Landscape]) -> str:
     return listed([name(it) for it in landscapes])
 
 
-def places(axis: str, values: list[float | None]) -> str:
+def axis_values(axis: str, values: list[float | None]) -> str:
     """Return "memory 2, 8 and 32"."""
     return f"{axis} {listed([formats.setting(value) for value in values])}"
 
@@ -32,15 +33,10 @@ def listed(texts: list[str]) -> str:
     return " and ".join(filter(None, [separator.join(texts[:-1]), texts[-1]]))
 
 
-def parts(sentence: str) -> list[str]:
-    """Words and methods' names, in turn."""
-    return sentence.split(_MARK)
-
-
 def as_html(sentence: str) -> Markup:
     return Markup().join(
         Markup('<span class="method">{}</span>').format(part) if index % 2 else _words(part)
-        for index, part in enumerate(parts(sentence))
+        for index, part in enumerate(sentence.split(_MARK))
     )
 
 

@@ -1,7 +1,6 @@
-"""What made a report: the commands that make it again, and its tables as downloads."""
+"""A report's provenance: the commands that reproduce it, and its tables as downloads."""
 
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +8,13 @@ import polars as pl
 import yaml
 
 from explorer.analysis import Tables
-from explorer.reports.embedding import packed
+from explorer.reports.embedding import compressed
 from explorer.store import Manifest
 from explorer.text.spreadsheets import as_csv
 
 _MOST_ROWS, _MOST_BYTES = 20_000, 4_000_000
 _MOST_SOURCES = 50
+_TABLES = "ranking", "claims", "sensitivity", "scaling", "fits", "tuning", "points", "probe_curves"
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Source:
 
 
 def sources(tables: Tables) -> list[Source]:
-    """The latest ones, of those that have a curve on the page."""
+    """Return the latest sweeps and imports that have a curve on the page."""
     used, store = tables.manifests_of(tables.sensitivity), tables.stores[0].folder.name
     return [_source(manifest, store) for manifest in used[-_MOST_SOURCES:]]
 
@@ -40,30 +40,22 @@ def report_command(tables: Tables) -> str:
 
 
 def downloads(tables: Tables) -> tuple[dict[str, str], list[str]]:
-    """Return the tables that fit, as packed CSV by name, and the names of those that do not."""
+    """Return compressed CSV for each table that fits on the page, and the other tables' names."""
     curves = tables.sensitivity
     methods = curves.group_by("task_label", "memory", pl.col(tables.axis).alias("at")).len()["len"]
-    # Two are slow to make when they are large, so they are counted first.
-    costly: dict[str, tuple[int, Callable[[], pl.DataFrame]]] = {
-        "comparison": (sum(n * (n - 1) // 2 for n in methods), lambda: tables.comparison),
-        "trials": (
-            int(tables.provenance["trials"].sum()),
-            # A page is passed around, and the names of its author's machines need not be.
-            lambda: tables.trials.drop("node").collect(),
-        ),
-    }
-    names = (
-        *("ranking", "claims", "sensitivity", "scaling", "fits", "tuning", "points"),
-        "probe_curves",
-    )
-    frames = {name: getattr(tables, name) for name in names} | {
-        name: make() if rows <= _MOST_ROWS else None for name, (rows, make) in costly.items()
+    # These two tables are slow to build when they are large, so their rows are counted first.
+    expected_rows = {
+        "comparison": sum(n * (n - 1) // 2 for n in methods),
+        "trials": tables.provenance["trials"].sum(),
     }
     kept, too_large, room = {}, [], _MOST_BYTES
-    for name, frame in frames.items():
-        if frame is None or frame.height > _MOST_ROWS:
+    for name in (*_TABLES, *expected_rows):
+        if expected_rows.get(name, 0) > _MOST_ROWS:
             too_large.append(name)
-        elif frame.height and len(data := packed(as_csv(frame))) <= room:
+            continue
+        # Reports get shared, so they leave out the names of the author's machines.
+        frame = tables.trials.drop("node").collect() if name == "trials" else getattr(tables, name)
+        if 0 < frame.height <= _MOST_ROWS and len(data := compressed(as_csv(frame))) <= room:
             kept[name], room = data, room - len(data)
         elif frame.height:
             too_large.append(name)

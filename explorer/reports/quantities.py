@@ -1,4 +1,4 @@
-"""What the report shows of the probes: a chart for each quantity, under a few topics."""
+"""The probes' quantities that a report draws, grouped under topics."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,12 +6,12 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Quantity:
-    # Its name in `probe_curves`, and its chart's.
+    # The quantity's name in the table `probe_curves`, which is also its chart's name.
     name: str
     title: str
-    # What has a line of its own. Only methods share one plot; the rest get a panel for each method.
+    # What each line stands for. Unless this is "method", each method gets its own panel.
     lines: Literal["method", "part", "curve", "edge"]
-    # What `position` counts, where it is drawn in place of the landscapes' axis.
+    # The x axis's title, if the quantity is drawn against its `position` and not against memory.
     along: str | None = None
     is_log: bool = True
 
@@ -27,8 +27,8 @@ TOPICS = [
     Topic(
         "Second moments",
         "The mean square of each layer’s state, of each tensor’s gradient, and of the state’s "
-        "derivative by each recurrent tensor. Growth with memory is the curse of memory: ever "
-        "smaller steps move the state as far.",
+        "derivative with respect to each recurrent tensor. If these grow with memory, smaller and "
+        "smaller weight updates change the state just as much. This is the curse of memory.",
         [
             Quantity("state", "state, E|h|²", "part"),
             Quantity("gradient", "gradient, E[g²]", "part"),
@@ -48,13 +48,13 @@ TOPICS = [
     Topic(
         "Effective depth",
         "The input gradient of a residual stack is split by how many branches each path crosses. "
-        "This is the highest number that holds 1% of the summed norms.",
+        "The effective depth is the most branches whose paths still hold 1% of the summed norms.",
         [Quantity("effective_depth", "effective depth", "method", is_log=False)],
     ),
     Topic(
         "Sharpness",
-        "Sharpness is the Hessian’s top eigenvalue, and 2/sharpness is the edge that it predicts, "
-        "drawn in colour beside the measured one. The prediction is for plain SGD: with momentum, "
+        "Sharpness is the Hessian’s largest eigenvalue. It predicts that plain SGD is stable up to "
+        "lr = 2/sharpness, which is drawn in colour beside the measured edge. With momentum, "
         "clipping or another optimizer, the two need not match.",
         [
             Quantity("sharpness", "sharpness", "method"),
@@ -63,8 +63,9 @@ TOPICS = [
     ),
     Topic(
         "Updates",
-        "The optimizer’s next step relative to each tensor, and deep relative trust, which "
-        "compounds those over the matrices. Adam’s effective lr is its step on a gradient of ones.",
+        "The relative update is the size of the optimizer’s next step over the size of the tensor. "
+        "Deep relative trust compounds these ratios over all weight matrices. Adam’s effective lr "
+        "is the step that it would take for a gradient of ones.",
         [
             Quantity("relative_update", "relative update, ‖ΔW‖/‖W‖", "part"),
             Quantity("trust", "deep relative trust", "method"),

@@ -1,16 +1,22 @@
-"""The tables cut up as a report shows them: tasks, their landscapes, and those curves."""
+"""The analysis tables, regrouped for a report.
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+A section is one task. It has a landscape for each method, and a landscape has a loss-against-lr
+curve for each memory.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from operator import itemgetter
+from typing import Any, TypeVar
 
 from explorer.analysis import Tables
 from explorer.analysis.labels import axis_name
 from explorer.reports import formats
 
 Row = dict[str, Any]
+Item = TypeVar("Item")
 
 _POINT_COLUMNS = (
     *("curve_id", "lr", "loss", "lowest_loss", "highest_loss"),
@@ -24,16 +30,16 @@ _FIT_COLUMNS = ("landscape_id", "measure", "fit", "fit_lower", "fit_upper")
 
 @dataclass(frozen=True)
 class Curve:
-    # Its value on the axis that landscapes run along, and how that is written.
+    # The curve's memory (or its value of the --against setting), as a number and as text.
     at: float | None
     name: str
-    # Its method, and that method's place on the whole page, which fixes its colour.
+    # A method has the same colour everywhere on the page.
     method: str
-    hue: int
-    # Its row of `sensitivity`, and its rows of `points` in lr order.
+    colour_index: int
+    # The curve's row of the table `sensitivity`, and its rows of `points` in order of lr.
     measures: Row
     points: list[Row]
-    # Its rows of `probe_curves`, by quantity.
+    # The curve's rows of `probe_curves`, by quantity.
     probes: dict[str, list[Row]]
 
     @property
@@ -48,24 +54,22 @@ class Curve:
         return formats.at_least(formats.fixed(self.measures["basin_width"], decimals), self.is_open)
 
     def cell(self, point: Row) -> str:
-        """What ties a cell of the heat map to its training curves."""
+        """Return the key that links a cell of the heat map to its training curves."""
         return f"{self.measures['curve_id']} {point['lr']:.10g}"
 
 
 @dataclass(frozen=True)
 class Landscape:
-    # What sets it apart within its task: architecture, optimizer and any other key.
+    # The method's name: its architecture, its optimizer and any other setting that varies.
     method: str
-    hue: int
+    colour_index: int
     curves: list[Curve]
-    # Its rows of `scaling` and `ranking`, and those of `fits`, whose axis is `at`.
+    # The landscape's rows of the tables `scaling`, `ranking` and `fits`.
     measures: Row = field(default_factory=dict)
     ranking: Row = field(default_factory=dict)
     fits: list[Row] = field(default_factory=list)
-    # Whether each of its rows of `claims` is clear.
+    # For each trend or lead in the table `claims`, whether it is statistically clear.
     is_clear: dict[str, bool] = field(default_factory=dict)
-    # Its memory, where landscapes run along something else.
-    memory: float | None = None
 
     @property
     def horizon_text(self) -> str:
@@ -80,7 +84,7 @@ class Landscape:
 
 @dataclass(frozen=True)
 class Section:
-    """One task. Its charts share their scales, since its losses compare."""
+    """One task. Its charts share their scales, because its losses are comparable."""
 
     task: str
     axis: str
@@ -96,45 +100,41 @@ class Section:
         return [point for curve in self.curves for point in curve.points]
 
     @cached_property
-    def contests(self) -> dict[str, "Section"]:
-        """The sets of rivals, by a name such as "memory 8", or by "" if there is only one.
+    def by_memory(self) -> dict[str, "Section"]:
+        """The groups of landscapes that are ranked against each other.
 
-        Along another axis than memory, each memory is a problem of its own.
+        Usually there is one group, named "". With --against, each memory is a separate problem, so
+        it has its own group, with a name such as "memory 8".
         """
-        rivals = defaultdict(list)
-        for landscape in self.landscapes:
-            rivals[landscape.memory].append(landscape)
-        if len(rivals) == 1:
+        groups = grouped(self.landscapes, lambda it: it.measures.get("memory"))
+        if len(groups) == 1:
             return {"": self}
         noun = axis_name([it.measures for it in self.landscapes], "memory")
         return {
-            f"{noun} {formats.setting(memory)}": replace(self, landscapes=rivals[memory])
-            for memory in sorted(rivals, key=lambda memory: (memory is not None, memory))
+            f"{noun} {formats.setting(memory)}": replace(self, landscapes=groups[memory])
+            for memory in ascending(groups)
         }
 
     @cached_property
     def ranked(self) -> list[Landscape]:
-        """Those with a result, best first."""
-        return sorted(
-            (it for it in self.landscapes if it.ranking),
-            key=lambda it: (it.ranking["rank"], it.ranking["row"]),
-        )
+        """The landscapes that have a result, best first."""
+        ranked = (it for it in self.landscapes if it.ranking)
+        return sorted(ranked, key=lambda it: (it.ranking["rank"], it.ranking["row"]))
 
     @cached_property
-    def measured(self) -> list[float | None]:
-        """The memories at which some method has a result."""
-        found = {it.at for it in self.curves if it.measures["basin_width"] is not None}
-        return sorted(found, key=lambda at: (at is not None, at))
+    def is_shared(self) -> dict[float | None, bool]:
+        """For each memory that has a result, in order, whether every ranked method has one."""
+        measured = (it for it in self.curves if it.measures["basin_width"] is not None)
+        curves = grouped(measured, lambda it: it.at)
+        return {at: len(curves[at]) == len(self.ranked) for at in ascending(curves)}
 
-    @cached_property
+    @property
     def shared(self) -> list[float | None]:
-        """Those at which every ranked method has one."""
-        counts = Counter(it.at for it in self.curves if it.measures["basin_width"] is not None)
-        return [at for at in self.measured if counts[at] == len(self.ranked)]
+        return [at for at, is_shared in self.is_shared.items() if is_shared]
 
     @cached_property
     def is_flat(self) -> bool:
-        """Whether there is one memory or none, and so nothing to scale with."""
+        """Whether all curves have the same memory, so that there is no scaling to show."""
         return len({curve.at for curve in self.curves}) == 1
 
     @cached_property
@@ -148,7 +148,7 @@ class Section:
 
     @property
     def noun(self) -> str:
-        """The metric, where its own name could be too long."""
+        """A short word for the metric, whose own name may be long."""
         return "loss" if self.sign > 0 else "score"
 
     @property
@@ -156,27 +156,18 @@ class Section:
         return formats.extent(self.distinct("training_steps"), "step")
 
     def distinct(self, column: str) -> list[Any]:
-        """The values that a column of `sensitivity` takes here, in order, without null."""
+        """Return the sorted non-null values of a column of `sensitivity` in this section."""
         return sorted({curve.measures.get(column) for curve in self.curves} - {None})
 
-    def having(self, quantity: str) -> "Section":
-        """Only the landscapes for which a probe found a value of this quantity."""
-
-        def has_it(landscape: Landscape) -> bool:
-            rows = (row for curve in landscape.curves for row in curve.probes.get(quantity, ()))
-            return any(row["value"] is not None for row in rows)
-
-        return replace(self, landscapes=list(filter(has_it, self.landscapes)))
-
     def transposed(self) -> "Section":
-        """A panel for each memory, in which the methods take the memories' part."""
+        """Swap methods and memories, to draw a panel for each memory and a line for each method."""
         panels = defaultdict(list)
         for index, landscape in enumerate(self.landscapes):
             for curve in landscape.curves:
                 panels[curve.at].append(replace(curve, at=2.0**-index, name=curve.method))
         landscapes = [
             Landscape("" if at is None else f"{self.axis} {formats.setting(at)}", 0, panels[at])
-            for at in sorted(panels, key=lambda at: (at is not None, at))
+            for at in ascending(panels)
         ]
         return Section(self.task, "method", landscapes, is_transposed=True)
 
@@ -184,17 +175,14 @@ class Section:
 def sections(tables: Tables) -> list[Section]:
     """Return the tasks and their landscapes in the order that the search spaces declare them."""
     axis = tables.axis
-    points = _grouped(tables.points.select(_POINT_COLUMNS).iter_rows(named=True), "curve_id")
-    probes = _grouped(tables.probe_curves.select(_PROBE_COLUMNS).iter_rows(named=True), "curve_id")
-    fits = _grouped(
-        tables.fits.select(*_FIT_COLUMNS, at=axis).iter_rows(named=True), "landscape_id"
-    )
-    curves = _grouped(tables.sensitivity.iter_rows(named=True), "landscape_id")
-    ranking = {
-        row["landscape_id"]: row | {"row": index}
-        for index, row in enumerate(tables.ranking.iter_rows(named=True))
-    }
-    claims = _grouped(tables.claims.iter_rows(named=True), "landscape_id")
+    by_curve, by_landscape = itemgetter("curve_id"), itemgetter("landscape_id")
+    points = grouped(tables.points.select(_POINT_COLUMNS).iter_rows(named=True), by_curve)
+    probes = grouped(tables.probe_curves.select(_PROBE_COLUMNS).iter_rows(named=True), by_curve)
+    fits = grouped(tables.fits.select(*_FIT_COLUMNS, at=axis).iter_rows(named=True), by_landscape)
+    curves = grouped(tables.sensitivity.iter_rows(named=True), by_landscape)
+    claims = grouped(tables.claims.iter_rows(named=True), by_landscape)
+    ranks = enumerate(tables.ranking.iter_rows(named=True))
+    ranking = {row["landscape_id"]: row | {"row": index} for index, row in ranks}
     planned = (key for it in tables.manifests if it.kind == "sweep" for key in it.curve_ids)
     order = {curve_id: i for i, curve_id in enumerate(dict.fromkeys(planned))}
 
@@ -202,32 +190,26 @@ def sections(tables: Tables) -> list[Section]:
         members = curves[landscape["landscape_id"]]
         return min(order.get(curve["curve_id"], len(order)) for curve in members)
 
-    def curve_of(row: Row, method: str, hue: int) -> Curve:
+    def curve_of(row: Row, method: str, colour_index: int) -> Curve:
         key, at = row["curve_id"], row[axis]
-        by_quantity = _grouped(probes[key], "quantity")
-        return Curve(at, formats.setting(at), method, hue, row, points[key], by_quantity)
+        by_quantity = grouped(probes[key], itemgetter("quantity"))
+        return Curve(at, formats.setting(at), method, colour_index, row, points[key], by_quantity)
 
     scaling = sorted(tables.scaling.iter_rows(named=True), key=declared_position)
-    hues: dict[str, int] = {}
+    colour_indices: dict[str, int] = {}
     found = []
-    for task, rows in _grouped(scaling, "task_label").items():
+    for task, rows in grouped(scaling, itemgetter("task_label")).items():
         landscapes: dict[str, Landscape] = {}
         for row in rows:
             key, method = row["landscape_id"], _method(row, axis)
-            # Labels are free text, so two sets of them can join into one name.
+            # Labels are free text, so two different methods can end up with the same name.
             if method in landscapes:
                 method += f" [{key[:8]}]"
-            hue = hues.setdefault(method, len(hues))
-            members = [curve_of(curve, method, hue) for curve in curves[key]]
+            colour_index = colour_indices.setdefault(method, len(colour_indices))
+            members = [curve_of(curve, method, colour_index) for curve in curves[key]]
+            is_clear = {it["claim"]: it["is_clear"] for it in claims[key]}
             landscapes[method] = Landscape(
-                method,
-                hue,
-                members,
-                row,
-                ranking.get(key, {}),
-                fits[key],
-                is_clear={it["claim"]: it["is_clear"] for it in claims[key]},
-                memory=row.get("memory"),
+                method, colour_index, members, row, ranking.get(key, {}), fits[key], is_clear
             )
         found.append(Section(task, axis_name(rows, axis), list(landscapes.values())))
     return found
@@ -240,8 +222,13 @@ def _method(row: Row, axis: str) -> str:
     return " · ".join(filter(None, parts))
 
 
-def _grouped(rows: Iterable[Row], key: str) -> dict[str, list[Row]]:
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Any, list[Item]]:
+    """Group the items in order of first appearance. A key that no item has gives an empty list."""
     groups = defaultdict(list)
-    for row in rows:
-        groups[row[key]].append(row)
+    for item in items:
+        groups[key(item)].append(item)
     return groups
+
+
+def ascending(values: Iterable[float | None]) -> list[float | None]:
+    return sorted(values, key=lambda value: (value is not None, value))

@@ -12,7 +12,7 @@ import explorer
 from explorer.analysis.claims import holm
 from explorer.analysis.stats.intervals import Spread
 from explorer.analysis.stats.resampling import medians
-from explorer.reports import render_page
+from explorer.reports import Report
 from tests.support.noisy import TRUE_SLOPES, calibration, noisy_tables, true_width
 from tests.support.planted import plant, tables
 
@@ -213,4 +213,4 @@ def test_shares_of_seeds_and_warnings_name_the_change(tmp_path):
     at_end, is_open, disagree = found.cautions
     assert "lru · sgd at memory 8" in at_end and "Try lower lrs" in at_end
     assert "open below" in is_open and disagree.endswith("Add seeds.")
-    assert disagree in render_page(found, "warned")
+    assert disagree in Report(found).page("warned")

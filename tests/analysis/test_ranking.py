@@ -1,14 +1,15 @@
 """The ranking, and the sentences made of it, on planted landscapes."""
 
 import math
+import re
 
 import pytest
 
-from explorer.reports import charts, render_page
-from explorer.reports.findings import findings, survival
-from explorer.reports.phrases import as_html, parts
+from explorer.reports import Report
+from explorer.reports.cautions import cautions, unfinished
+from explorer.reports.findings import findings, stricter_ranking
+from explorer.reports.phrases import as_html
 from explorer.reports.sections import sections
-from explorer.reports.weaknesses import unfinished, weaknesses
 from explorer.store import Manifest, Store
 from tests.support.building import space_of
 from tests.support.planted import plant, tables
@@ -26,11 +27,11 @@ def landscapes(trial):
 
 
 def plain(*sentences):
-    return "".join(parts(" ".join(sentences)))
+    return " ".join(sentences).replace("\x1f", "")
 
 
 def said_of(found):
-    return {finding.topic: plain(*finding.sentences) for finding in findings(sections(found)[0])}
+    return {topic: plain(*text) for topic, text in findings(sections(found)[0]).items()}
 
 
 def learning_at(*memories):
@@ -68,17 +69,16 @@ def test_the_findings_say_what_was_planted(found):
     [section], said = sections(found), said_of(found)
     assert said["Widest basin"].startswith("lru · sgd works over 5.0 decades of lr (4.6 to 5.4)")
     assert "which is clearly behind" in said["Widest basin"]
-    assert (
-        "narrows, in decades for each tenfold memory, for gru · sgd at −1.00"
-        in said["As memory grows"]
-    )
-    assert "No clear change in width for lru · sgd." in said["As memory grows"]
+    narrows = r"narrows as memory grows. .* per tenfold memory is −1.00 \(.*?\) for gru · sgd\."
+    assert re.search(narrows, said["As memory grows"])
+    assert "The basin shows no clear change for lru · sgd." in said["As memory grows"]
     assert said["Where learning stops"] == (
         "lru · sgd learned at every memory tried. gru · sgd learned up to memory 100. "
         "rnn · sgd never reached the target."
     )
-    assert "falls, as a power of memory, for gru · sgd at −1.00" in said["The edge"]
-    assert plain(survival(section)).endswith("first place goes to gru · sgd.")
+    falls = r"falls as memory grows. Its power-law exponent is −1.00 \(.*?\) for gru · sgd\."
+    assert re.search(falls, said["Highest stable lr"])
+    assert plain(stricter_ranking(section)).endswith("first place goes to gru · sgd.")
 
 
 def test_skipping_the_hard_memories_gains_nothing_and_ties_are_not_leads(tmp_path):
@@ -90,8 +90,8 @@ def test_skipping_the_hard_memories_gains_nothing_and_ties_are_not_leads(tmp_pat
     ranking = tables(tmp_path).ranking
     assert ranking["mean_basin_width"].to_list() == pytest.approx([3.5, 3.5])
     assert ranking.select("architecture", "ranked_to", "lead_is_clear").row(0) == ("gru", 10, False)
-    assert "survives" in survival(sections(tables(tmp_path))[0])
-    said = weaknesses(tables(tmp_path), sections(tables(tmp_path))[0])
+    assert "survives" in stricter_ranking(sections(tables(tmp_path))[0])
+    said = cautions(tables(tmp_path), sections(tables(tmp_path))[0])
     assert said[0].startswith("The ranking leaves out memory 100,")
 
 
@@ -100,10 +100,10 @@ def test_methods_that_share_no_memory_are_not_said_to_lead(tmp_path):
     plant(tmp_path, landscapes, lr=LR, seeds=3, architecture="gru", memory=100)
     found = tables(tmp_path)
     assert found.ranking["lead_is_clear"].to_list() == [None, None]
-    lru, gru = findings(sections(found)[0])[0].sentences
+    lru, gru = findings(sections(found)[0])["Widest basin"]
     assert lru.endswith("at memory 1.")
     assert gru.endswith("at memory 100.")
-    assert "not a fair one" in weaknesses(found, sections(found)[0])[0]
+    assert "not a fair one" in cautions(found, sections(found)[0])[0]
 
 
 def test_tied_methods_are_named_together_and_once(tmp_path):
@@ -111,7 +111,7 @@ def test_tied_methods_are_named_together_and_once(tmp_path):
     said = said_of(tables(plant(tmp_path, landscapes, lr=LR, architecture=architectures)))
     _, rest = said["Widest basin"].split("Next are ")
     assert (rest.count("hidden=1"), rest.count("hidden=2")) == (1, 1)
-    assert rest.endswith("sgd with 0.0.")
+    assert rest.endswith("sgd with 0.0 decades.")
 
 
 @pytest.mark.parametrize(
@@ -153,10 +153,10 @@ def test_along_another_axis_each_memory_is_ranked_apart(tmp_path):
         (100, "lru", 2, 2, pytest.approx(1), None),
     ]
     assert found.claims.filter(claim="lead")["memory"].sort().to_list() == [1, 100]
-    page = render_page(found, "against")
+    page = Report(found).page("against")
     assert page.count("<h4>At memory 100</h4>") == page.count("which is clearly behind") == 2
-    assert "Last:" not in page
-    assert [name for name in charts(found) if "side_by_side" in name] == [
+    assert "Last place" not in page
+    assert [name for name in Report(found).charts() if "side_by_side" in name] == [
         f"teacher_student/side_by_side/all methods at memory {memory}" for memory in (1, 100)
     ]
 
@@ -168,12 +168,15 @@ def test_a_trend_that_is_clear_alone_is_not_stated_among_many_claims(tmp_path):
 
     space = {"lr": LR, "seeds": 3, "memory": [2, 20, 200, 2000]}
     plant(tmp_path, loss_of, **space)
-    assert "falls" in said_of(tables(tmp_path))["The edge"]
+    assert "falls" in said_of(tables(tmp_path))["Highest stable lr"]
     plant(tmp_path, loss_of, task=["copy", "adding"], **space)
     found = tables(tmp_path)
     assert (found.scaling["edge_exponent_upper"] < 0).all()
-    assert said_of(found)["The edge"] == "No clear movement for lru · sgd."
-    assert "This page tests 3 trends and leads" in render_page(found, "many")
+    assert (
+        said_of(found)["Highest stable lr"]
+        == "The highest stable lr shows no clear change for lru · sgd."
+    )
+    assert "This page tests 3 trends and leads" in Report(found).page("many")
 
 
 def test_the_quickstarts_falling_edge_is_clear_though_its_longest_memory_is_noisy(tmp_path):

@@ -9,8 +9,8 @@ import sys
 import pytest
 
 import explorer
-from explorer.reports import charts, formats, limits
-from explorer.reports.figures import axes, bands, basin_width, heat_map, loss_curves
+from explorer.reports import Report, formats, limits
+from explorer.reports.figures import axes, bands, basin_width, heat_map, loss_curves, style
 from explorer.reports.measure_tables import curve_table, landscape_table
 from explorer.reports.sections import sections
 from tests.support.planted import plant, tables
@@ -31,7 +31,7 @@ def by_lr(*losses):
 
 
 def rows(found, figure, layer=None, task="teacher_student"):
-    values = charts(found)[f"{task}/{figure}"].data["values"]
+    values = Report(found).charts()[f"{task}/{figure}"].data["values"]
     return [row for row in values if row.get("layer") == layer]
 
 
@@ -112,9 +112,9 @@ def test_memory_zero_has_a_row_below_the_rest(tmp_path):
 def test_huge_losses_are_clipped_and_divergence_is_drawn_above_them(tmp_path):
     found = tables(plant(tmp_path, by_lr(1.0, 0.0, 0.1, 1e30, math.nan), lr=LRS))
     _, zero, _, huge, diverged = rows(found, ALL, "point")
-    assert (zero["mark"], zero["loss"]) == (loss_curves.BELOW, "0")
+    assert (zero["mark"], zero["loss"]) == (style.BELOW, "0")
     assert 0 < zero["y"] < 0.1
-    assert (huge["mark"], huge["y"], huge["loss"]) == (loss_curves.ABOVE, 4.0, "1e30")
+    assert (huge["mark"], huge["y"], huge["loss"]) == (style.ABOVE, 4.0, "1e30")
     assert diverged["mark"] == loss_curves.DIVERGED
     assert diverged["y"] > huge["y"]
     assert "line" not in diverged
@@ -164,7 +164,7 @@ def test_charts_are_valid_and_display_above_altairs_row_limit(tmp_path):
     lr = {"min": 1e-6, "max": 1, "per_decade": 20}
     found = tables(plant(tmp_path, cursed, lr=lr, memory=list(range(1, 43))))
     assert found.points.height > 5000
-    named = charts(found)
+    named = Report(found).charts()
     assert [name.split("/")[1] for name in named] == [
         "heat_map",
         "loss_curves",

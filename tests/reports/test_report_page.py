@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import explorer
-from explorer.reports import render_page
+from explorer.reports import Report
 from tests.reports.test_report import LRS, by_lr, cursed
 from tests.support.browser import chromium, opened
 from tests.support.building import SPACE
@@ -28,7 +28,7 @@ def browser():
 def show(browser, tmp_path):
     def show(found, title="report", **options):
         file = tmp_path / "report.html"
-        file.write_text(render_page(found, title), encoding="utf-8")
+        file.write_text(Report(found).page(title), encoding="utf-8")
         return opened(browser, file, **options)
 
     return show

@@ -6,7 +6,7 @@ import re
 import polars as pl
 import pytest
 
-from explorer.reports import charts, render_page
+from explorer.reports import Report
 from explorer.reports.figures import probes, style
 from explorer.reports.quantities import TOPICS
 from explorer.reports.sections import sections
@@ -54,11 +54,11 @@ def test_a_real_sweep_has_its_values_in_a_chart_for_each_quantity(tmp_path):
     }
     sweep_locally(space, tmp_path)
     found = tables(tmp_path)
-    named = charts(found)
+    named = Report(found).charts()
     for quantity in QUANTITIES:
         measured = found.probe_curves.filter(quantity=quantity)["value"].drop_nulls()
         drawn = named[f"teacher_student/{quantity}"].data["values"]
-        assert [row["y"] for row in drawn if row.get("mark") == probes.ON_SCALE] == list(measured)
+        assert [row["y"] for row in drawn if row.get("mark") == style.ON_SCALE] == list(measured)
 
 
 def test_what_has_no_value_is_left_out(tmp_path):
@@ -71,7 +71,7 @@ def test_what_has_no_value_is_left_out(tmp_path):
     adding, copy = map(probes.draw_all, sections(found))
     assert (list(adding), list(copy)) == ([], ["state"])
     assert {row["method"] for row in rows(copy["state"])} == {"gru · sgd"}
-    page = render_page(found, "probed")
+    page = Report(found).page("probed")
     assert page.count("<h3>Probes") == sum(f"<h4>{it.heading}" in page for it in TOPICS) == 1
 
 
@@ -95,9 +95,9 @@ def test_the_predicted_edge_stands_beside_the_measured_one_in_its_methods_colour
 def test_values_with_no_place_on_a_log_scale_are_marked_at_its_ends(tmp_path):
     readings = [("gsc_time", None, lag, value) for lag, value in enumerate(AWKWARD)]
     drawn = rows(chart_of(plant_probes(tmp_path, lambda trial: readings), "gsc_time"))
-    below, above = (probes.BELOW, 1e-30), (probes.ABOVE, 1e30)
+    below, above = (style.BELOW, 1e-30), (style.ABOVE, 1e30)
     assert [(row.get("mark"), row.get("y")) for row in drawn] == [
-        *[(None, None), below, below, above, below, above, (probes.ON_SCALE, 2)]
+        *[(None, None), below, below, above, below, above, (style.ON_SCALE, 2)]
     ]
     assert [row["value"] for row in drawn[:4]] == ["–", "0", "−3", "∞"]
     assert 0 < drawn[0]["x"] < drawn[1]["x"] == 1
@@ -117,7 +117,7 @@ def test_a_deep_model_with_awkward_values_and_labels_draws(tmp_path):
     architecture = {"name": "lru", "label": HOSTILE}
     found = plant_probes(tmp_path / "store", lambda trial: readings, architecture=architecture)
     file = tmp_path / "report.html"
-    file.write_text(render_page(found, "report"), encoding="utf-8")
+    file.write_text(Report(found).page("report"), encoding="utf-8")
     with chromium() as browser, opened(browser, file, width=800) as visit:
         assert visit.complaints == visit.requests == []
         drawn = visit.page.locator(".probes .chart").all()

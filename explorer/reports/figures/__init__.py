@@ -1,7 +1,5 @@
-"""The charts of a task, by name. One with nothing to show is left out."""
+"""The charts of a task, by name. A chart with nothing to show is left out."""
 
-import logging
-from collections import defaultdict
 from dataclasses import replace
 
 import altair as alt
@@ -15,23 +13,10 @@ from explorer.reports.figures import (
     probes,
     scaling,
 )
-from explorer.reports.limits import evenly, within_limits
-from explorer.reports.sections import Landscape, Section, sections
+from explorer.reports.limits import evenly_spaced
+from explorer.reports.sections import Landscape, Section, grouped
 
 _MOST_PANELS, _MOST_LINES = 6, 8
-_log = logging.getLogger("explorer")
-
-
-def charts(tables: Tables) -> dict[str, alt.TopLevelMixin]:
-    """Return every chart of the report, named by task and figure: `copy/heat_map`."""
-    shown, omissions = within_limits(sections(tables))
-    for omission in omissions + [text for it in shown for text in it.omissions]:
-        _log.warning(omission)
-    return {
-        f"{it.drawn.task}/{name}": chart
-        for it in shown
-        for name, chart in figures(it.drawn, tables).items()
-    }
 
 
 def figures(section: Section, tables: Tables) -> dict[str, alt.TopLevelMixin]:
@@ -43,11 +28,11 @@ def figures(section: Section, tables: Tables) -> dict[str, alt.TopLevelMixin]:
             "loss_curves": loss_curves.draw(section),
             "basin_width": basin_width.draw(section),
         }
-    for contest, rivals in section.contests.items():
-        for name, group in _groups(rivals).items():
+    for memory, ranked_together in section.by_memory.items():
+        for name, group in _groups(ranked_together).items():
             panels = replace(section, landscapes=group).transposed()
-            panels = replace(panels, landscapes=evenly(panels.landscapes, _MOST_PANELS))
-            title = f"{name} at {contest}" if contest else name
+            panels = replace(panels, landscapes=evenly_spaced(panels.landscapes, _MOST_PANELS))
+            title = f"{name} at {memory}" if memory else name
             drawn[f"side_by_side/{title}"] = loss_curves.draw(panels)
     if any(landscape.fits for landscape in section.landscapes):
         drawn["scaling"] = scaling.draw(section)
@@ -57,13 +42,11 @@ def figures(section: Section, tables: Tables) -> dict[str, alt.TopLevelMixin]:
 
 
 def _groups(section: Section) -> dict[str, list[Landscape]]:
-    """Methods to lay side by side: each architecture's, and all, a few at a time."""
+    """Choose which methods to draw side by side: all if they are few, and each architecture's."""
     every, size = section.landscapes, _MOST_LINES
     if len(every) == 1 and not section.is_flat:
         return {}
-    by_architecture = defaultdict(list)
-    for landscape in every:
-        by_architecture[landscape.measures["architecture_label"]].append(landscape)
+    by_architecture = grouped(every, lambda it: it.measures["architecture_label"])
     groups = {name: own for name, own in by_architecture.items() if name and 1 < len(own) <= size}
     if len(every) <= size:
         return {"all methods": every} | (groups if len(by_architecture) > 1 else {})

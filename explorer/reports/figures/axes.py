@@ -10,17 +10,17 @@ from typing import Any
 import altair as alt
 
 from explorer.reports import formats
-from explorer.reports.figures.style import method_colour, top_legend
-from explorer.reports.sections import Section
+from explorer.reports.figures.style import method_colour, scale_of, top_legend
+from explorer.reports.sections import Section, ascending
 
-# The ratio between neighbours that is assumed for a value that has none.
+# The ratio between neighbouring values that is assumed when an axis has only one value.
 LONE_STEP = 2.0
 MOST_TICKS = 8
 _NAME_CHARACTERS = 56
 
 
 def cell_edges(values: Iterable[float]) -> dict[float, tuple[float, float]]:
-    """Bound each value by the geometric means with its neighbours, as basins and edges are."""
+    """Put a cell's edges at the geometric means with its neighbours, where basins also end."""
     ordered = sorted(set(values))
     below = ordered[1] / ordered[0] if len(ordered) > 1 else LONE_STEP
     above = ordered[-1] / ordered[-2] if len(ordered) > 1 else LONE_STEP
@@ -46,11 +46,11 @@ class LogAxis:
         return alt.Scale(type="log", domain=[self.low, self.high], nice=False)
 
     def _axis(self) -> alt.Axis:
-        places, labels = json.dumps(list(self.ticks)), json.dumps(list(self.ticks.values()))
+        positions, labels = json.dumps(list(self.ticks)), json.dumps(list(self.ticks.values()))
         return alt.Axis(
             title=self.title,
             values=list(self.ticks),
-            labelExpr=f"{labels}[indexof({places}, datum.value)]",
+            labelExpr=f"{labels}[indexof({positions}, datum.value)]",
             labelOverlap="greedy",
             labelSeparation=2,
             labelFlush=False,
@@ -59,7 +59,7 @@ class LogAxis:
 
 
 def round_ticks(low: float, high: float) -> list[float]:
-    """Powers of ten, thinned if they are many and filled in if they are few."""
+    """Return powers of ten, skipping some if there are many and adding ticks if there are few."""
     decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     stride = math.ceil(math.log10(high / low) / MOST_TICKS) or 1
     for mantissas in (1,), (1, 3), (1, 2, 5), (1, 1.5, 2, 3, 4, 5, 7):
@@ -82,15 +82,15 @@ def lr_axis(section: Section) -> LogAxis:
     return LogAxis("learning rate", low, high, {tick: formats.lr(tick, 3) for tick in ticks})
 
 
-def places(section: Section) -> dict[float | None, float]:
-    """Where each memory lies on a log axis, in order.
+def positions(section: Section) -> dict[float | None, float]:
+    """Return each memory's position on a log axis, in order.
 
-    Zero has no place on one, so it stands a step below the rest, under its own label. So does a
-    negative or missing value of another axis.
+    A zero, negative or missing value cannot lie on a log axis, so it is drawn one step below the
+    other values, under its own label.
     """
     values = {curve.at for curve in section.curves}
     positive = sorted(value for value in values if value is not None and value > 0)
-    others = sorted(values - set(positive), key=lambda value: -math.inf if value is None else value)
+    others = ascending(values - set(positive))
     first = positive[0] if positive else 1.0
     step = positive[1] / first if len(positive) > 1 else LONE_STEP
     found = {value: first / step ** (len(others) - i) for i, value in enumerate(others)}
@@ -99,23 +99,23 @@ def places(section: Section) -> dict[float | None, float]:
 
 def memory_axis(section: Section) -> LogAxis:
     names = {curve.at: formats.shortened(curve.name, _NAME_CHARACTERS) for curve in section.curves}
-    ticks = {place: names[value] for value, place in places(section).items()}
+    ticks = {place: names[value] for value, place in positions(section).items()}
     edges = cell_edges(ticks)
     title = None if section.is_transposed else section.axis
     return LogAxis(title, edges[min(ticks)][0], edges[max(ticks)][1], ticks)
 
 
 def curve_colour(section: Section, symbol: str = "stroke") -> alt.Color:
-    """A colour for each memory or, transposed, each method. Rows give its name in `at`."""
+    """Colour rows by the field `at`: a memory, or a method if the section is transposed."""
     look: dict[str, Any] = {"symbolType": symbol, "symbolStrokeWidth": 3, "symbolOpacity": 1}
     if section.is_transposed:
         curves = sorted(section.curves, key=lambda curve: -(curve.at or 0))
-        colours = {curve.name: method_colour(curve.hue) for curve in curves}
+        colours = {curve.name: method_colour(curve.colour_index) for curve in curves}
         columns = max(120 // (max(map(len, colours)) + 6), 1)
-        scale = alt.Scale(domain=list(colours), range=list(colours.values()))
+        scale = scale_of(colours)
         legend = top_legend(**look, columns=columns, labelLimit=900)
     else:
-        memories = [formats.setting(at) for at in places(section)]
+        memories = [formats.setting(at) for at in positions(section)]
         scale = alt.Scale(domain=memories, scheme=alt.SchemeParams("plasma", extent=[0.95, -0.1]))
         legend = top_legend(section.axis, **look, titleOrient="left", columns=16)
         if memories == [formats.MISSING]:

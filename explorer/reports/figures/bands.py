@@ -16,8 +16,8 @@ NOT_RUN = "not run"
 _BLUES = "#0b3c7c", "#1d64ad", "#3f8fcb", "#7db8e0"
 _WARM = "#faefd2", "#f3d9a8", "#eaa662"
 _NO_LOSS = {DIVERGED: "#c4622d", FAILED: "#9aa0a6", NOT_RUN: "#ffffff"}
-# One freak loss near zero should not take every shade of blue for itself.
-_DEEPEST = 1e-4
+# The blues reach down to this share of the target, so that one tiny loss does not use them all.
+_LOWEST_SHARE = 1e-4
 
 
 class Bands:
@@ -44,7 +44,7 @@ class Bands:
 
 
 class _ByTarget(Bands):
-    """Blues are cut at losses where the curves share a target, and otherwise at shares of it."""
+    """Blues stand for losses if all curves share a target, or else for fractions of the target."""
 
     def __init__(self, section: Section) -> None:
         targets, self._sign = section.distinct("target_loss"), section.sign
@@ -109,10 +109,10 @@ class _ByBest(Bands):
 
 
 def _cuts(lowest: float, top: float) -> list[float]:
-    """Round numbers that divide the range evenly: in log if it is positive."""
+    """Return round numbers that divide the range evenly, on a log scale if it is positive."""
     shares = [i / len(_BLUES) for i in range(1, len(_BLUES))]
     if lowest >= 0 and top > 0:
-        lowest = max(lowest, top * _DEEPEST)
+        lowest = max(lowest, top * _LOWEST_SHARE)
         exact = [lowest * (top / lowest) ** share for share in shares]
     else:
         exact = [lowest + (top - lowest) * share for share in shares]

@@ -15,9 +15,9 @@ NOT_LEARNED = "not learned"
 _SOLID_CROSS = "M0,-.3L.6,-.9L.9,-.6L.3,0L.9,.6L.6,.9L0,.3L-.6,.9L-.9,.6L-.3,0L-.9,-.6L-.6,-.9Z"
 _SHAPES = {CLOSED: "circle", OPEN: "triangle-up", NOT_LEARNED: _SOLID_CROSS}
 _WIDTH, _HEIGHT = 560, 300
-# Widths on one lr grid often tie, so methods are drawn this many pixels apart, within a limit.
+# Widths on one lr grid often tie, so each method is shifted by a few pixels, up to a total.
 _DODGE, _MOST_DODGE = 4, 24
-# The scale ends at most so many decades above the widest basin.
+# The scale ends at most this many decades above the widest basin.
 _MOST_ABOVE = 1.5
 
 
@@ -31,22 +31,20 @@ def draw(section: Section) -> alt.TopLevelMixin:
         scale=alt.Scale(domain=[0, max(1, 1.08 * widest)], nice=False),
         axis=alt.Axis(title="basin width (decades of lr)", tickCount=5),
     )
-    methods = [landscape.method for landscape in section.landscapes]
-    hues = [landscape.hue for landscape in section.landscapes]
     legend = style.method_legend()
-    colours = alt.Scale(domain=methods, range=[style.method_colour(hue) for hue in hues])
-    dashes = alt.Scale(domain=methods, range=[style.method_dash(hue) for hue in hues])
-    colour = alt.Color("method:N", scale=colours, legend=legend)
-    lines = (
-        alt.Chart()
-        .mark_line(aria=False, strokeWidth=2)
-        .encode(
-            x, y, color=colour, strokeDash=alt.StrokeDash("method:N", scale=dashes, legend=legend)
-        )
+    colours = style.scale_of(
+        {it.method: style.method_colour(it.colour_index) for it in section.landscapes}
     )
+    dashes = style.scale_of(
+        {it.method: style.method_dash(it.colour_index) for it in section.landscapes}
+    )
+    colour = alt.Color("method:N", scale=colours, legend=legend)
+    dash = alt.StrokeDash("method:N", scale=dashes, legend=legend)
+    base = alt.Chart().encode(x, y, color=colour)
+    lines = base.mark_line(aria=False, strokeWidth=2).encode(strokeDash=dash)
     shape = alt.Shape(
         "mark:N",
-        scale=alt.Scale(domain=list(_SHAPES), range=list(_SHAPES.values())),
+        scale=style.scale_of(_SHAPES),
         legend=style.top_legend(symbolFillColor=style.MUTED, symbolSize=80),
     )
     tooltip = [
@@ -54,25 +52,11 @@ def draw(section: Section) -> alt.TopLevelMixin:
         alt.Tooltip("at:N", title=section.axis),
         alt.Tooltip("text:N", title="basin width"),
     ]
-    points = (
-        alt.Chart()
-        .mark_point(filled=True, opacity=1)
-        .encode(
-            x,
-            y,
-            color=colour,
-            shape=shape,
-            size=alt.condition(alt.datum.mark == CLOSED, alt.value(55), alt.value(130)),
-            tooltip=tooltip,
-        )
-    )
+    size = alt.condition(alt.datum.mark == CLOSED, alt.value(55), alt.value(130))
+    points = base.mark_point(filled=True, opacity=1).encode(shape=shape, size=size, tooltip=tooltip)
     title = f"Basin width after {section.steps_text}" if section.steps_text else "Basin width"
-    intervals = (
-        alt.Chart()
-        .mark_rule(aria=False, opacity=0.45, clip=True)
-        .encode(x, alt.Y("lower:Q"), y2="upper:Q", color=colour)
-    )
-    layers = [lines, intervals, points]
+    bars = base.mark_rule(aria=False, opacity=0.45, clip=True).encode(y="lower:Q", y2="upper:Q")
+    layers = [lines, bars, points]
     if not section.distinct("basin_width"):
         layers.append(style.all_failed(alt.Chart().transform_aggregate(curves="count()")))
     return style.styled(
@@ -82,12 +66,12 @@ def draw(section: Section) -> alt.TopLevelMixin:
             height=_HEIGHT,
             title=alt.Title(title, anchor="start", frame="group", fontSize=13, fontWeight=600),
         )
-        .add_params(style.legend_lines(methods))
+        .add_params(style.legend_lines([it.method for it in section.landscapes]))
     )
 
 
 def _rows(section: Section) -> Iterator[Row]:
-    places, axis = axes.places(section), axes.memory_axis(section)
+    positions, axis = axes.positions(section), axes.memory_axis(section)
     count = len(section.landscapes)
     pixel = (axis.high / axis.low) ** (1 / _WIDTH)
     for i, landscape in enumerate(section.landscapes):
@@ -96,7 +80,7 @@ def _rows(section: Section) -> Iterator[Row]:
             yield {
                 "method": landscape.method,
                 "at": curve.name,
-                "x": places[curve.at] * shift,
+                "x": positions[curve.at] * shift,
                 "basin_width": curve.measures["basin_width"],
                 "text": formats.at_least(
                     formats.estimate(curve.measures, "basin_width", formats.fixed), curve.is_open

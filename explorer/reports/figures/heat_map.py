@@ -9,7 +9,7 @@ import altair as alt
 from explorer.reports import formats
 from explorer.reports.figures import axes, panels
 from explorer.reports.figures.bands import NOT_RUN, Bands
-from explorer.reports.figures.style import CROSS, INK, MUTED, layer, styled, top_legend
+from explorer.reports.figures.style import CROSS, INK, MUTED, layer, scale_of, top_legend
 from explorer.reports.limits import MOST_LRS
 from explorer.reports.sections import Curve, Landscape, Row, Section
 
@@ -28,15 +28,15 @@ _SHAPES = {
     OPEN_LOW: "triangle-left",
     OPEN_HIGH: "triangle-right",
 }
-# Rows thin as they multiply, down to the height of the text beside them.
+# A panel with many rows makes them thinner, down to the height of the text beside them.
 _ROW_HEIGHT, _THINNEST_ROW, _TALL_PANEL = 40, 14, 280
 
 
 def draw(section: Section) -> alt.TopLevelMixin:
     grid = _Grid(section)
-    count = len(grid.places)
+    count = len(grid.positions)
     height = max(min(_ROW_HEIGHT * count, _TALL_PANEL), _THINNEST_ROW * count)
-    return styled(panels.small_multiples(section, _layers(section, grid), grid.rows, height))
+    return panels.small_multiples(section, _layers(section, grid), grid.rows, height)
 
 
 class _Grid:
@@ -45,8 +45,8 @@ class _Grid:
     def __init__(self, section: Section) -> None:
         self.bands = Bands.for_section(section)
         self.lr = axes.lr_axis(section)
-        self.places = axes.places(section)
-        self._row_edges = axes.cell_edges(self.places.values())
+        self.positions = axes.positions(section)
+        self._row_edges = axes.cell_edges(self.positions.values())
         self._names = {curve.at: curve.name for curve in section.curves}
         self._joins_edges = not section.is_transposed
         declared = {point["lr"] for point in section.points if point["declared"]}
@@ -56,7 +56,7 @@ class _Grid:
     def rows(self, landscape: Landscape) -> Iterator[Row]:
         yield {"layer": "caption", "text": _caption(landscape)}
         curves = {curve.at: curve for curve in landscape.curves}
-        for at, place in self.places.items():
+        for at, place in self.positions.items():
             y, y2 = self._row_edges[place]
             if curve := curves.get(at):
                 for row in self._curve_rows(curve):
@@ -67,8 +67,8 @@ class _Grid:
 
     def _curve_rows(self, curve: Curve) -> Iterator[Row]:
         points = {point["lr"]: point for point in curve.points}
-        # An lr that another curve has keeps its cell here, so that a gap is not painted over.
-        # Nor is an empty bin.
+        # An lr that only other curves were run at gets an empty cell, so that the gap is visible.
+        # For the same reason, the cell of a binned lr does not stretch over an empty bin.
         reach = 10 ** (0.75 / bins) if (bins := curve.measures.get("import_bins")) else math.inf
         edges = {
             lr: (max(x, self.lr.low, lr / reach), min(x2, self.lr.high, lr * reach))
@@ -78,21 +78,16 @@ class _Grid:
             if (point := points.get(lr)) is None:
                 yield _not_run(curve.name, x, x2) | {"lr": lr}
                 continue
-            band = self.bands.of(curve, point["loss"])
-            cell = {
-                "layer": "cell",
-                "band": band,
-                "cell": curve.cell(point),
-                "method": curve.method,
-            }
-            yield cell | {"x": x, "x2": x2} | panels.point_facts(curve, point)
+            cell = {"layer": "cell", "band": self.bands.of(curve, point["loss"]), "x": x, "x2": x2}
+            link = {"cell": curve.cell(point), "method": curve.method}
+            yield cell | link | panels.point_facts(curve, point)
             if point["diverged"]:
                 yield {"layer": "cross", "x": lr, "faint": math.isinf(point["loss"])}
 
         measures = curve.measures
         if curve.has_basin:
             low, high = measures["basin_low"], measures["basin_high"]
-            # An open end is the last lr itself: the outline takes in that whole cell.
+            # An open basin ends at the last lr tried, and its outline includes that whole cell.
             if measures["basin_low_open"]:
                 low = edges[low][0]
                 yield {"layer": "mark", "mark": OPEN_LOW, "x": low}
@@ -104,7 +99,7 @@ class _Grid:
             yield {"layer": "mark", "mark": BEST, "x": measures["best_lr"]}
         if measures["edge_lr"] is not None:
             yield {"layer": "mark", "mark": EDGE, "x": measures["edge_lr"]}
-        # A null edge stays in, to break the line there.
+        # A row with a null edge is kept, because it breaks the line there.
         yield {"layer": "edge", "x": measures["edge_lr"] if self._joins_edges else None}
         yield {"layer": "width", "text": curve.width_text(decimals=1)}
 
@@ -123,12 +118,11 @@ def _not_run(at: str, x: float, x2: float) -> Row:
     return {"layer": "cell", "band": NOT_RUN, "x": x, "x2": x2} | facts
 
 
-def _layers(section: Section, grid: _Grid) -> alt.LayerChart:
+def _layers(section: Section, grid: _Grid) -> list[alt.Chart]:
     x, y = grid.lr.x("x"), axes.memory_axis(section).y("y")
-    colours = grid.bands.colours
     fill = alt.Fill(
         "band:N",
-        scale=alt.Scale(domain=list(colours), range=list(colours.values())),
+        scale=scale_of(grid.bands.colours),
         legend=top_legend(
             grid.bands.title,
             titleOrient="left",
@@ -142,7 +136,7 @@ def _layers(section: Section, grid: _Grid) -> alt.LayerChart:
     outline = alt.condition(alt.datum.band == NOT_RUN, alt.value(MUTED), alt.value("white"))
     beside, above = alt.value("width"), alt.value(-4)
     caption: dict[str, Any] = {"align": "left", "baseline": "bottom", "color": MUTED}
-    layers = [
+    return [
         layer("cell")
         .mark_rect(strokeWidth=0.5, strokeOpacity=0.5)
         .encode(
@@ -168,18 +162,17 @@ def _layers(section: Section, grid: _Grid) -> alt.LayerChart:
         layer("caption").mark_text(**caption).encode(x=alt.value(0), y=above, text="text:N"),
         layer("caption").mark_text(**caption, dx=8, text="width").encode(x=beside, y=above),
     ]
-    return alt.LayerChart(layer=layers)
 
 
 def _marks(section: Section) -> alt.Chart:
-    """The point marks. Their legend explains the basin's outline and the crosses too."""
+    """Draw the point marks, with a legend that also explains the outline and the crosses."""
     marks = [BASIN, BEST, EDGE, SEED_DIVERGED]
     for mark, flag in (OPEN_LOW, "basin_low_open"), (OPEN_HIGH, "basin_high_open"):
         if True in section.distinct(flag):
             marks.append(mark)
     legend = top_legend(symbolSize=80, columnPadding=16, labelOffset=6)
-    shapes = alt.Scale(domain=marks, range=[_SHAPES[mark] for mark in marks])
-    fills = alt.Scale(domain=marks, range=[INK if mark == EDGE else "white" for mark in marks])
+    shapes = scale_of({mark: _SHAPES[mark] for mark in marks})
+    fills = scale_of({mark: INK if mark == EDGE else "white" for mark in marks})
     return (
         layer("mark")
         .mark_point(aria=False, filled=True, stroke=INK, strokeWidth=1.2, size=55, opacity=1)

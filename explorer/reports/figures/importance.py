@@ -6,11 +6,11 @@ import altair as alt
 
 from explorer.analysis import Tables
 from explorer.reports import formats
-from explorer.reports.figures import axes, panels, style
+from explorer.reports.figures import axes, panels
 from explorer.reports.sections import Row, Section
 
 _ROW_HEIGHT = 28
-# fANOVA takes about a second for each.
+# fANOVA takes about a second for each curve.
 _MOST_CURVES = 24
 
 
@@ -52,8 +52,4 @@ def draw(section: Section, rows: dict[str, list[Row]]) -> alt.TopLevelMixin:
         ),
     ]
     height = _ROW_HEIGHT * len(settings)
-    return style.styled(
-        panels.small_multiples(
-            section, alt.LayerChart(layer=layers), lambda it: rows[it.method], height
-        )
-    )
+    return panels.small_multiples(section, layers, lambda it: rows[it.method], height)

@@ -8,27 +8,22 @@ import altair as alt
 
 from explorer.analysis.stats.basin import BLOW_UP
 from explorer.reports import formats
-from explorer.reports.figures import axes, panels
+from explorer.reports.figures import axes, panels, style
 from explorer.reports.figures.bands import DIVERGED
-from explorer.reports.figures.style import CROSS, INK, MUTED, all_failed, layer, styled, top_legend
+from explorer.reports.figures.style import INK, MUTED, layer
 from explorer.reports.sections import Curve, Landscape, Row, Section
 
-MEASURED = "median loss"
-ABOVE = "above the scale"
-BELOW = "below the scale"
-
-_SHAPES = {MEASURED: "circle", ABOVE: "triangle-up", BELOW: "triangle-down", DIVERGED: CROSS}
 _REFERENCES: dict[str, list[float]] = {"target": [6, 3], "baseline": [1.5, 2.5]}
 _HEIGHT = 210
 # The scale runs at most this far above and below the reference losses.
 _MOST_ABOVE, _MOST_BELOW = 10.0, 1e-6
-# Shares of the scale's height: the margin, and the strip on top that holds diverged points.
+# The margin, and the strip on top for diverged points, as fractions of the scale's height.
 _MARGIN, _STRIP = 0.05, 0.18
 
 
 @dataclass(frozen=True)
 class LossScale:
-    """The losses that are drawn where they lie. Others are clipped to its ends."""
+    """The range of the loss axis. A loss outside the range is drawn at the nearer end."""
 
     floor: float
     ceiling: float
@@ -69,7 +64,7 @@ class LossScale:
         scale = alt.Scale(
             type="log" if self.is_log else "linear", domain=[low, high], nice=False, zero=False
         )
-        # Ticks stop at the ceiling: heights in the strip are no losses.
+        # Ticks stop at the ceiling, because heights in the strip do not stand for losses.
         step = 10.0 ** math.floor(math.log10(self.ceiling - self.floor))
         step *= next(m for m in (0.2, 0.5, 1, 2) if (self.ceiling - self.floor) / (m * step) <= 6)
         values = [
@@ -81,7 +76,7 @@ class LossScale:
 
 
 def _highest(section: Section, references: list[float]) -> float:
-    """Where the scale ends, so that one run that blew up does not flatten the rest."""
+    """Return a top for the scale, so that one run that blew up does not flatten the others."""
     if section.distinct("baseline_loss") and (reference := max(references, default=0)) > 0:
         start = max([reference, *section.distinct("initial_loss")])
         return min(_MOST_ABOVE * reference, BLOW_UP * start)
@@ -91,7 +86,7 @@ def _highest(section: Section, references: list[float]) -> float:
 
 def draw(section: Section) -> alt.TopLevelMixin:
     scale = LossScale.of(section)
-    memories = list(axes.places(section))
+    memories = list(axes.positions(section))
     # Each memory has a lane of the strip, so that its crosses do not hide another's.
     lanes = {
         at: scale.at(1 + _MARGIN + _STRIP * (i + 1) / (len(memories) + 1))
@@ -100,41 +95,33 @@ def draw(section: Section) -> alt.TopLevelMixin:
 
     def rows(landscape: Landscape) -> Iterator[Row]:
         if scale.strip:
-            yield {
-                "layer": "strip",
-                "y": scale.at(1 + _MARGIN),
-                "y2": scale.at(1 + _MARGIN + _STRIP),
-            }
+            bottom = 1 + _MARGIN
+            yield {"layer": "strip", "y": scale.at(bottom), "y2": scale.at(bottom + _STRIP)}
         if all(curve.measures["best_loss"] is None for curve in landscape.curves):
             yield {"layer": "all failed"}
         yield from _reference_rows(landscape, scale)
         for curve in landscape.curves:
             yield from _point_rows(curve, scale, lanes[curve.at])
 
-    return styled(panels.small_multiples(section, _layers(section, scale), rows, _HEIGHT))
+    return panels.small_multiples(section, _layers(section, scale), rows, _HEIGHT)
 
 
 def _point_rows(curve: Curve, scale: LossScale, lane: float) -> Iterator[Row]:
     for point in curve.points:
         loss, row = point["loss"], {"layer": "point"} | panels.point_facts(curve, point)
-        # Without `line`, the line breaks here.
+        # A row without the field `line` breaks the line.
         if loss is None:
             yield row
         elif math.isinf(loss):
             yield row | {"mark": DIVERGED, "y": lane}
         else:
-            y = scale.clipped(loss)
-            yield row | {
-                "mark": ABOVE if loss > y else BELOW if loss < y else MEASURED,
-                "y": y,
-                "line": y,
-                "low": scale.clipped(point["lowest_loss"]),
-                "high": scale.clipped(point["highest_loss"]),
-            }
+            low, high = scale.clipped(point["lowest_loss"]), scale.clipped(point["highest_loss"])
+            row |= style.clipped(loss, scale.floor, scale.ceiling)
+            yield row | {"line": row["y"], "low": low, "high": high}
 
 
 def _reference_rows(landscape: Landscape, scale: LossScale) -> Iterator[Row]:
-    """One rule if the curves agree on a reference loss; else one for each, in its colour."""
+    """Draw the target and the baseline once if all curves share them, or else for each curve."""
     for name in _REFERENCES:
         losses = {curve.name: curve.measures[f"{name}_loss"] for curve in landscape.curves}
         known = {at: scale.clipped(loss) for at, loss in losses.items() if loss is not None}
@@ -145,20 +132,18 @@ def _reference_rows(landscape: Landscape, scale: LossScale) -> Iterator[Row]:
             yield {"layer": "own reference", "reference": name, "y": y, "at": at}
 
 
-def _layers(section: Section, scale: LossScale) -> alt.LayerChart:
+def _layers(section: Section, scale: LossScale) -> list[alt.Chart]:
     x, y = axes.lr_axis(section).x("lr"), scale.y("y")
     colour = axes.curve_colour(section)
     known = {name: it for name, it in _REFERENCES.items() if section.distinct(f"{name}_loss")}
     dash = alt.StrokeDash(
         "reference:N",
-        scale=alt.Scale(domain=list(known), range=list(known.values())),
-        legend=top_legend(symbolStrokeColor=INK, symbolSize=400) if known else None,
+        scale=style.scale_of(known),
+        legend=style.top_legend(symbolStrokeColor=INK, symbolSize=400) if known else None,
     )
-    shape = alt.Shape(
-        "mark:N", scale=alt.Scale(domain=list(_SHAPES), range=list(_SHAPES.values())), legend=None
-    )
-    size = alt.condition(alt.datum.mark == MEASURED, alt.value(9), alt.value(30))
-    layers = [
+    shape = style.clipped_shapes(**{DIVERGED: style.CROSS})
+    size = alt.condition(alt.datum.mark == style.ON_SCALE, alt.value(9), alt.value(30))
+    return [
         layer("strip").mark_rect(fill="#fbeee6").encode(y, y2="y2:Q"),
         layer("strip")
         .mark_text(
@@ -168,7 +153,7 @@ def _layers(section: Section, scale: LossScale) -> alt.LayerChart:
         layer("point")
         .mark_area(aria=False, opacity=0.13)
         .encode(x, scale.y("low"), y2="high:Q", color=colour),
-        all_failed(layer("all failed")),
+        style.all_failed(layer("all failed")),
         layer("reference").mark_rule(color=INK).encode(y, strokeDash=dash),
         layer("own reference").mark_rule().encode(y, strokeDash=dash, color=colour),
         layer("point")
@@ -178,7 +163,6 @@ def _layers(section: Section, scale: LossScale) -> alt.LayerChart:
         .mark_point(opacity=1, strokeWidth=1.4, fill="transparent")
         .encode(x, y, color=colour, shape=shape, size=size, tooltip=panels.point_tooltip(section)),
     ]
-    return alt.LayerChart(layer=layers)
 
 
 def _finite(values: list[float | None]) -> list[float]:

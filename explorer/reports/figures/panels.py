@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 import altair as alt
 
 from explorer.reports import formats
-from explorer.reports.figures.style import INK, inline
-from explorer.reports.sections import Curve, Landscape, Row, Section
+from explorer.reports.figures.style import INK, inline, styled
+from explorer.reports.sections import Curve, Landscape, Row, Section, grouped
 
 # A panel's width, by the number of columns.
 _WIDTHS = {1: 560, 2: 470, 3: 298}
@@ -18,10 +18,10 @@ _TITLE_LINES = 3
 
 def small_multiples(
     section: Section,
-    layers: alt.LayerChart,
+    layers: list[alt.Chart],
     rows_of: Callable[[Landscape], Iterable[Row]],
     height: int,
-) -> alt.FacetChart:
+) -> alt.TopLevelMixin:
     landscapes, columns = _arranged(section.landscapes)
     width = _WIDTHS[columns]
     titles = [_title_lines(landscape.method, width // _CHARACTER_WIDTH) for landscape in landscapes]
@@ -30,7 +30,7 @@ def small_multiples(
         for panel, landscape in enumerate(landscapes)
         for row in rows_of(landscape)
     ]
-    # Titles travel as data: in an expression, a label's quotes would be code.
+    # Titles are passed as data, because quotes in a label would break a Vega expression.
     header = alt.Header(
         title=None,
         labelExpr="titles[datum.value]",
@@ -40,21 +40,21 @@ def small_multiples(
         labelFontWeight=600,
         labelPadding=3,
     )
-    # Built in one call, since each of Altair's chained methods copies every layer.
-    layers.width, layers.height = width, height
-    return alt.FacetChart(
+    # The chart is built in one call, because each of Altair's chained methods copies every layer.
+    chart = alt.FacetChart(
         data=inline(rows),
-        spec=layers,
+        spec=alt.LayerChart(layer=layers, width=width, height=height),
         facet=alt.Facet("panel:O", header=header),
         columns=columns,
         spacing=18,
         params=[alt.VariableParameter(name="titles", value=titles)],
         resolve=alt.Resolve(axis=alt.AxisResolveMap(x="independent", y="independent")),
     )
+    return styled(chart)
 
 
 def point_facts(curve: Curve, point: Row) -> Row:
-    """What the tooltip of one lr says."""
+    """Return the fields of the tooltip for one lr."""
     outcomes = [
         f"{point[name]} {name}" for name in ("completed", "diverged", "failed") if point[name]
     ]
@@ -62,12 +62,7 @@ def point_facts(curve: Curve, point: Row) -> Row:
     if point["lowest_loss"] != point["highest_loss"]:
         low, high = (formats.number(point[end]) for end in ("lowest_loss", "highest_loss"))
         loss += f" (seeds: {low} to {high})"
-    return {
-        "at": curve.name,
-        "lr": point["lr"],
-        "loss": loss,
-        "seeds": ", ".join(outcomes),
-    }
+    return {"at": curve.name, "lr": point["lr"], "loss": loss, "seeds": ", ".join(outcomes)}
 
 
 def point_tooltip(section: Section) -> list[alt.Tooltip]:
@@ -80,11 +75,9 @@ def point_tooltip(section: Section) -> list[alt.Tooltip]:
 
 
 def _arranged(landscapes: list[Landscape]) -> tuple[list[Landscape], int]:
-    """Give each architecture a column if they fit, else each optimizer, else just wrap."""
+    """Order the panels and count their columns: one per architecture or optimizer, if that fits."""
     for label in "architecture_label", "optimizer_label":
-        columns: dict[str, list[Landscape]] = {}
-        for landscape in landscapes:
-            columns.setdefault(landscape.measures.get(label, ""), []).append(landscape)
+        columns = grouped(landscapes, lambda it: it.measures.get(label, ""))  # noqa: B023
         is_grid = len({len(column) for column in columns.values()}) == 1
         if is_grid and 1 < len(columns) <= _MOST_COLUMNS:
             rows = zip(*columns.values(), strict=True)

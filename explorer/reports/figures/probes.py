@@ -12,25 +12,23 @@ import altair as alt
 from explorer.reports import formats
 from explorer.reports.figures import axes, panels, style
 from explorer.reports.quantities import TOPICS, Quantity
-from explorer.reports.sections import Landscape, Row, Section
+from explorer.reports.sections import Landscape, Row, Section, grouped
 
 MEASURED_EDGE = "measured edge"
-ON_SCALE, ABOVE, BELOW = "on the scale", "above the scale", "below the scale"
 
-_SHAPES = {ON_SCALE: "circle", ABOVE: "triangle-up", BELOW: "triangle-down"}
 _DASHES: dict[str, list[float]] = {"start": [5, 3], "end": [1, 0], MEASURED_EDGE: [1.5, 2.5]}
 _WIDTH, _HEIGHT = 560, 200
 # A log scale ends here, however far a gradient has vanished or exploded.
 _LEAST, _MOST = 1e-30, 1e30
 # The share of a scale's height that is left free at each end.
 _MARGIN = 0.06
-# Up to so many parts have a colour each, and a legend has up to so many entries.
+# The most parts that get a colour each, and the most entries in a legend.
 _FEW_PARTS, _MOST_ENTRIES = 10, 20
 
 
 @dataclass(frozen=True)
 class ValueScale:
-    """The values that are drawn where they lie. Others are clipped to its ends."""
+    """The range of the y axis. A value outside the range is drawn at the nearer end."""
 
     floor: float
     ceiling: float
@@ -42,20 +40,13 @@ class ValueScale:
         if not is_log:
             return cls(0, max([1, *finite]), is_log)
         shown = [value for value in finite if value > 0] or [1.0]
-        # Zero and infinity stand a decade clear of the values that have a place.
+        # Zero and infinity are drawn a decade away from the other values.
         floor = min(shown) / (10 if min(values) <= 0 else 1)
         ceiling = max(shown) * (10 if max(values) == math.inf else 1)
         floor, ceiling = (min(max(end, _LEAST), _MOST) for end in (floor, ceiling))
-        # A decade at least, so that a flat line looks flat.
+        # The scale spans at least a decade, so that a flat line looks flat.
         widening = max(1, math.sqrt(10 * floor / ceiling))
         return cls(floor / widening, ceiling * widening, is_log)
-
-    def placed(self, value: float | None) -> Row:
-        """Without `y`, the line breaks here."""
-        if value is None:
-            return {}
-        y = min(max(value, self.floor), self.ceiling)
-        return {"y": y, "mark": ABOVE if value > y else BELOW if value < y else ON_SCALE}
 
     def y(self, title: str) -> alt.Y:
         if not self.is_log:
@@ -69,12 +60,16 @@ class ValueScale:
 
 def draw_all(section: Section) -> dict[str, alt.TopLevelMixin]:
     """Return a chart for each quantity that has a value in this section, by name."""
-    return {
-        quantity.name: _draw(section.having(quantity.name), quantity)
-        for topic in TOPICS
-        for quantity in topic.quantities
-        if section.having(quantity.name).landscapes
-    }
+    charts = {}
+    for quantity in (quantity for topic in TOPICS for quantity in topic.quantities):
+        if probed := [it for it in section.landscapes if _has_values(it, quantity)]:
+            charts[quantity.name] = _draw(replace(section, landscapes=probed), quantity)
+    return charts
+
+
+def _has_values(landscape: Landscape, quantity: Quantity) -> bool:
+    rows = (row for curve in landscape.curves for row in curve.probes.get(quantity.name, ()))
+    return any(row["value"] is not None for row in rows)
 
 
 def _draw(section: Section, quantity: Quantity) -> alt.TopLevelMixin:
@@ -87,39 +82,33 @@ def _draw(section: Section, quantity: Quantity) -> alt.TopLevelMixin:
     every = [row for own in rows.values() for row in own]
     values = [row["value"] for row in every if row["value"] is not None]
     scale = ValueScale.of(values, quantity.is_log)
-    axis, places = _x_axis(section, quantity, {row["x"] for row in every})
+    axis, positions = _x_axis(section, quantity, {row["x"] for row in every})
     for row in every:
         value = row["value"]
-        row |= scale.placed(value) | {"x": places[row["x"]], "value": formats.number(value)}
+        row |= {"x": positions[row["x"]], "value": formats.number(value)}
+        if value is not None:  # a row without `y` breaks the line
+            row |= style.clipped(value, scale.floor, scale.ceiling)
     colour = _colour(section, quantity, every)
     layers = _layers(section, quantity, every, axis.x("x"), scale.y(quantity.title), colour)
     if quantity.lines != "method":
-        return style.styled(
-            panels.small_multiples(section, layers, lambda it: rows[it.method], _HEIGHT)
-        )
-    return style.styled(
-        layers.properties(data=style.inline(every), width=_WIDTH, height=_HEIGHT).add_params(
-            style.legend_lines(list(rows))
-        )
-    )
+        return panels.small_multiples(section, layers, lambda it: rows[it.method], _HEIGHT)
+    chart = alt.LayerChart(style.inline(every), layer=layers, width=_WIDTH, height=_HEIGHT)
+    return style.styled(chart.add_params(style.legend_lines(list(rows))))
 
 
 def _without_repeats(section: Section, quantity: Quantity) -> Section:
-    """Before training, an architecture's optimizers all have the same values."""
-    alike: dict[Any, list[Landscape]] = {}
-    for landscape in section.landscapes:
+    """Merge methods with equal values, such as one architecture's optimizers before training."""
+
+    def key(landscape: Landscape) -> tuple[Any, ...]:
         values = tuple((row["x"], row["value"]) for row in _rows(landscape, quantity))
-        alike.setdefault((landscape.measures["architecture_label"], values), []).append(landscape)
+        return landscape.measures["architecture_label"], values
+
+    alike, merged = grouped(section.landscapes, key), []
     variants = Counter(label for label, _ in alike)
-    merged = [
-        replace(own[0], method=label if own[1:] and variants[label] == 1 else _joined(own))
-        for (label, _), own in alike.items()
-    ]
+    for (label, _), own in alike.items():
+        method = label if own[1:] and variants[label] == 1 else " = ".join(it.method for it in own)
+        merged.append(replace(own[0], method=method))
     return replace(section, landscapes=merged)
-
-
-def _joined(landscapes: list[Landscape]) -> str:
-    return " = ".join(it.method for it in landscapes)
 
 
 def _rows(landscape: Landscape, quantity: Quantity) -> Iterator[Row]:
@@ -140,18 +129,18 @@ def _x_axis(
     section: Section, quantity: Quantity, values: set[Any]
 ) -> tuple[axes.LogAxis, dict[Any, float]]:
     if quantity.along is None:
-        return axes.memory_axis(section), axes.places(section)
-    # Zero stands a step below one, under its own label.
-    places = {value: value or 1 / axes.LONE_STEP for value in values}
+        return axes.memory_axis(section), axes.positions(section)
+    # Zero is drawn one step below 1, under its own label.
+    positions = {value: value or 1 / axes.LONE_STEP for value in values}
     powers = {0, *(2**power for power in range(max(values).bit_length()))}
-    ticks = {places[value]: str(value) for value in sorted(values & powers or values)}
+    ticks = {positions[value]: str(value) for value in sorted(values & powers or values)}
     margin = math.sqrt(axes.LONE_STEP)
-    low, high = min(places.values()) / margin, max(places.values()) * margin
-    return axes.LogAxis(quantity.along, low, high, ticks), places
+    low, high = min(positions.values()) / margin, max(positions.values()) * margin
+    return axes.LogAxis(quantity.along, low, high, ticks), positions
 
 
 def _colour(section: Section, quantity: Quantity, rows: list[Row]) -> alt.Color:
-    """Colour the rows by what has a line. For parts, this gives each row its `kind`."""
+    """Give each line a colour. If the lines are parts, this adds the field `kind` to the rows."""
     if quantity.lines == "curve":
         return axes.curve_colour(section)
     if quantity.lines == "part":
@@ -167,22 +156,19 @@ def _colour(section: Section, quantity: Quantity, rows: list[Row]) -> alt.Color:
             scale=alt.Scale(domain=kinds, scheme=scheme),
             legend=legend if len(kinds) <= _MOST_ENTRIES else None,
         )
-    methods = {it.method: style.method_colour(it.hue) for it in section.landscapes}
-    return alt.Color(
-        "method:N",
-        scale=alt.Scale(domain=list(methods), range=list(methods.values())),
-        legend=style.method_legend() if quantity.lines == "method" else None,
-    )
+    methods = {it.method: style.method_colour(it.colour_index) for it in section.landscapes}
+    method_legend = style.method_legend() if quantity.lines == "method" else None
+    return alt.Color("method:N", scale=style.scale_of(methods), legend=method_legend)
 
 
 def _kind(part: str) -> str:
-    """The name without its layer's number, which the same tensor of every layer then shares."""
+    """Replace the layer's number with *, so that the same tensor of every layer has one name."""
     return re.sub(r"\d+", "*", part, count=1)
 
 
 def _layers(
     section: Section, quantity: Quantity, rows: list[Row], x: alt.X, y: alt.Y, colour: alt.Color
-) -> alt.LayerChart:
+) -> list[alt.Chart]:
     present = {row["stage"] for row in rows}
     dashes = {stage: dash for stage, dash in _DASHES.items() if stage in present}
     label = "datum.value"
@@ -190,12 +176,10 @@ def _layers(
         label = f"(datum.value == '{MEASURED_EDGE}' ? '' : '2/sharpness at the ') + datum.value"
     dash = alt.StrokeDash(
         "stage:N",
-        scale=alt.Scale(domain=list(dashes), range=list(dashes.values())),
+        scale=style.scale_of(dashes),
         legend=style.top_legend(symbolStrokeColor=style.INK, symbolSize=500, labelExpr=label),
     )
-    shape = alt.Shape(
-        "mark:N", scale=alt.Scale(domain=list(_SHAPES), range=list(_SHAPES.values())), legend=None
-    )
+    shape = style.clipped_shapes()
     tooltip = [
         alt.Tooltip("method:N"),
         alt.Tooltip("at:N", title=section.axis),
@@ -205,14 +189,14 @@ def _layers(
         alt.Tooltip("value:N"),
     ]
     source = [alt.Tooltip("lr:Q", format=".3~g"), alt.Tooltip("seeds:Q")]
-    size = alt.condition(alt.datum.mark == ON_SCALE, alt.value(26), alt.value(70))
+    size = alt.condition(alt.datum.mark == style.ON_SCALE, alt.value(26), alt.value(70))
     probed = alt.Chart().transform_filter(alt.datum.stage != MEASURED_EDGE)
     layers = [
         probed.mark_line(aria=False, strokeWidth=1.7).encode(
             x, y, color=colour, strokeDash=dash, detail="part:N"
         ),
     ]
-    # A lone point has no line to dash, so those of the start are hollow as well.
+    # A lone point has no line to dash, so the points at the start of training are also hollow.
     layers += [
         alt.Chart()
         .transform_filter(alt.datum.stage == stage)
@@ -228,4 +212,4 @@ def _layers(
                 x, y, tooltip=tooltip
             ),
         ]
-    return alt.LayerChart(layer=layers)
+    return layers

@@ -9,7 +9,7 @@ from explorer.reports import formats
 from explorer.reports.figures import axes, panels, style
 from explorer.reports.sections import Landscape, Row, Section
 
-# Each measure's name, its exponent, and the flag under which it is only a bound.
+# For each measure: its name, its exponent's column, and the flag that marks it as only a bound.
 _MEASURES = {
     "edge_lr": ("edge", "edge_exponent", None),
     "basin_high": ("basin high", "basin_high_exponent", "basin_high_open"),
@@ -23,8 +23,8 @@ _HEIGHT, _LINE = 170, 13
 
 def draw(section: Section) -> alt.TopLevelMixin:
     section = replace(section, landscapes=[it for it in section.landscapes if it.fits])
-    places = axes.places(section)
-    rows = {it.method: list(_rows(it, places)) for it in section.landscapes}
+    positions = axes.positions(section)
+    rows = {it.method: list(_rows(it, positions)) for it in section.landscapes}
     values = [row["y"] for own in rows.values() for row in own if "y" in row] or [1.0]
     low, high = min(values) / 3, max(values) * 3
     ticks = {tick: formats.lr(tick) for tick in axes.round_ticks(low, high)}
@@ -33,7 +33,7 @@ def draw(section: Section) -> alt.TopLevelMixin:
     colour = alt.Color("colour:N", scale=None)
     legend = style.top_legend(symbolFillColor=style.INK, symbolStrokeWidth=0)
     shape = alt.Shape("measure:N", scale=alt.Scale(domain=_NAMES, range=_SHAPES), legend=legend)
-    # Legends of one field would be merged, and show no dashes.
+    # Dashes use a separate field, because Vega-Lite would merge two legends of the same field.
     dash = alt.StrokeDash(
         "line:N",
         scale=alt.Scale(domain=[f"{name} fit" for name in _NAMES], range=_DASHES),
@@ -60,24 +60,20 @@ def draw(section: Section) -> alt.TopLevelMixin:
         )
         .encode(x=alt.value(0), y=alt.value(-4 - _LINE * len(_MEASURES)), text="text:N"),
     ]
-    return style.styled(
-        panels.small_multiples(
-            section, alt.LayerChart(layer=layers), lambda it: rows[it.method], _HEIGHT
-        )
-    )
+    return panels.small_multiples(section, layers, lambda it: rows[it.method], _HEIGHT)
 
 
-def _rows(landscape: Landscape, places: dict[float | None, float]) -> Iterator[Row]:
+def _rows(landscape: Landscape, positions: dict[float | None, float]) -> Iterator[Row]:
     lines = []
     for column, (name, exponent, flag) in _MEASURES.items():
-        shared = {"measure": name, "colour": style.method_colour(landscape.hue)}
+        shared = {"measure": name, "colour": style.method_colour(landscape.colour_index)}
         lines.append(
             f"{name} exponent {formats.estimate(landscape.measures, exponent, formats.fixed)}"
         )
         for curve in landscape.curves:
             if curve.measures[column] is not None and not (flag and curve.measures[flag]):
                 text = formats.estimate(curve.measures, column, formats.lr)
-                place = {"x": places[curve.at], "y": curve.measures[column]}
+                place = {"x": positions[curve.at], "y": curve.measures[column]}
                 yield shared | place | {"layer": "point", "at": curve.name, "text": text}
         for fit in (fit for fit in landscape.fits if fit["measure"] == column):
             band = {"line": f"{name} fit", "lower": fit["fit_lower"], "upper": fit["fit_upper"]}

@@ -1,4 +1,4 @@
-"""What the charts share: colours, type, legends and the way their rows are carried."""
+"""The colours, fonts, legends and data handling that all charts share."""
 
 import textwrap
 from typing import Any
@@ -11,8 +11,9 @@ INK = "#1b1f24"
 MUTED = "#59636e"
 FONT = "system-ui, 'Segoe UI', Helvetica, Arial, 'Liberation Sans', sans-serif"
 CROSS = "M-1,-1L1,1M-1,1L1,-1"
+ON_SCALE, ABOVE, BELOW = "on the scale", "above the scale", "below the scale"
 
-# The colour-blind-safe set of Okabe and Ito, less its faint yellow, and five of Paul Tol's.
+# The colour-blind-safe set of Okabe and Ito, without its faint yellow, and five by Paul Tol.
 _COLOURS = (
     *("#0072b2", "#56b4e9", "#d55e00", "#e69f00", "#009e73", "#222222", "#cc79a7"),
     *("#882255", "#999933", "#332288", "#44aa99", "#888888"),
@@ -21,26 +22,41 @@ _DASHES = [1, 0], [7, 3], [2, 2], [8, 3, 2, 3], [14, 4]
 _LEGEND_CHARACTERS = 70
 
 
-def method_colour(hue: int) -> str:
-    return _COLOURS[hue % len(_COLOURS)]
+def method_colour(colour_index: int) -> str:
+    return _COLOURS[colour_index % len(_COLOURS)]
 
 
-def method_dash(hue: int) -> list[int]:
-    """Past twelve, colours cannot be told apart, so they repeat with another dash."""
-    return _DASHES[hue // len(_COLOURS) % len(_DASHES)]
+def method_dash(colour_index: int) -> list[int]:
+    """More than twelve colours cannot be told apart, so they repeat with another dash pattern."""
+    return _DASHES[colour_index // len(_COLOURS) % len(_DASHES)]
 
 
 def inline(rows: list[Row]) -> Any:
-    """Rows as plain values, to which Altair's limit of 5,000 does not apply.
+    """Wrap rows as inline data, to which Altair's limit of 5,000 rows does not apply.
 
-    Nothing cleans them, so every number in them must be finite.
+    Altair does not sanitise inline data, so every number in the rows must be finite.
     """
-    return {"values": tuple(rows)}  # a list would be copied, row by row, at each step of building
+    return {"values": tuple(rows)}  # Altair would copy a list at each step of building a chart
 
 
 def layer(name: str) -> alt.Chart:
-    """A chart of the rows whose `layer` is this name. Facets need all layers in one data set."""
+    """Select the rows whose `layer` is `name`. A faceted chart has one data set for all layers."""
     return alt.Chart().transform_filter(alt.datum.layer == name)
+
+
+def scale_of(mapping: dict[str, Any]) -> alt.Scale:
+    return alt.Scale(domain=list(mapping), range=list(mapping.values()))
+
+
+def clipped(value: float, floor: float, ceiling: float) -> Row:
+    """Return a point's height `y`, and a `mark` that says whether it had to be clipped."""
+    y = min(max(value, floor), ceiling)
+    return {"y": y, "mark": ABOVE if value > y else BELOW if value < y else ON_SCALE}
+
+
+def clipped_shapes(**others: str) -> alt.Shape:
+    shapes = {ON_SCALE: "circle", ABOVE: "triangle-up", BELOW: "triangle-down"} | others
+    return alt.Shape("mark:N", scale=scale_of(shapes), legend=None)
 
 
 def all_failed(chart: alt.Chart) -> alt.Chart:
@@ -53,7 +69,7 @@ def top_legend(title: str | None = None, **options: Any) -> alt.Legend:
 
 
 def method_legend() -> alt.Legend:
-    """Its chart needs the parameter `legend_lines`."""
+    """Return a legend of methods. The chart must also add the parameter `legend_lines`."""
     return alt.Legend(
         title=None,
         symbolType="stroke",
@@ -89,7 +105,7 @@ def styled(chart: alt.LayerChart | alt.FacetChart) -> alt.TopLevelMixin:
             "titleFontSize": 12,
             "labelLimit": 0,
             "symbolLimit": 0,
-            # Stacks the legends. The schema admits this setting only as an expression.
+            # This stacks the legends. Vega-Lite's schema accepts it only as an expression.
             "layout": {"expr": "{top: {direction: 'vertical', margin: 6, offset: 12}, offset: 18}"},
         },
     )

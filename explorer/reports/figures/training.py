@@ -1,6 +1,6 @@
-"""One cell's training curves.
+"""The chart of one cell's training curves.
 
-On a click, the page gives it rows of `histories.training_curves`, and the ranges of its two axes.
+It has no data until a cell is clicked. Then page.js fills in the rows and the ranges of the axes.
 """
 
 from typing import Literal

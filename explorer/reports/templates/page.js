@@ -1,6 +1,6 @@
 const [FULL_WIDTH, AROUND_PANEL, NARROWEST_PANEL] = [1200, 80, 210];
 
-const unpacked = (text) => {
+const decompressed = (text) => {
   const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
 };
@@ -18,7 +18,7 @@ async function showTraining(histories, cell, axis) {
   const known = (values) => (values.length ? values : [1]);
   const losses = known(trials.flatMap((it) => [...it.loss, it.final, it.target]).filter((it) => it !== null));
   const [low, high] = [Math.min(...losses), Math.max(...losses)];
-  const spec = await unpacked(training.dataset[low > 0 ? "log" : "linear"]).json();
+  const spec = await decompressed(training.dataset[low > 0 ? "log" : "linear"]).json();
   spec.data = { values: trials };
   spec.params = [
     { name: "losses", value: low > 0 ? [low / 1.1, high * 1.1] : [low, high] },
@@ -48,16 +48,16 @@ function fitted(text, room) {
 
 async function draw(chart) {
   const actions = { export: true, source: false, compiled: false, editor: false };
-  const spec = fitted(await unpacked(chart.dataset.spec).text(), chart.closest("section").clientWidth);
+  const spec = fitted(await decompressed(chart.dataset.spec).text(), chart.closest("section").clientWidth);
   const { view } = await embed(chart, spec, actions);
-  const { histories: packed, axis } = chart.parentElement.dataset;
+  const { histories: compressed, axis } = chart.parentElement.dataset;
   let histories;
   view.addEventListener("click", (_, item) => {
-    if (packed && item?.datum?.cell) showTraining((histories ??= unpacked(packed).json()), item.datum, axis);
+    if (compressed && item?.datum?.cell) showTraining((histories ??= decompressed(compressed).json()), item.datum, axis);
   });
 }
 
-// Only charts on show are drawn, and one at a time, so that the top of a long page comes first.
+// Only visible charts are drawn, one at a time, so that the top of a long page appears first.
 const waiting = new Set(document.querySelectorAll(".chart"));
 let isDrawing = false;
 async function drawShown() {
@@ -93,7 +93,7 @@ for (const select of document.querySelectorAll("select[data-shows]")) {
 
 for (const button of document.querySelectorAll("button[data-file]")) {
   button.onclick = async () => {
-    const href = URL.createObjectURL(await unpacked(button.dataset.content).blob());
+    const href = URL.createObjectURL(await decompressed(button.dataset.content).blob());
     Object.assign(document.createElement("a"), { href, download: button.dataset.file }).click();
   };
 }

@@ -1,4 +1,4 @@
-"""A Ray Tune experiment folder. Only its JSON is read: a pickle could run anything."""
+"""Reads a Ray Tune experiment's folder. Only JSON is read, because a pickle could run code."""
 
 import json
 import math
@@ -24,7 +24,7 @@ def read_tune(folder: Path, keep_short: bool) -> Table:
         )
     states = dict(pair for parent in {it.parent for it in trials} for pair in _states(parent))
     runs = [(it.name, _last_report(it, states.get(it))) for it in trials]
-    # Tune records a trial that its scheduler stopped as it does one that finished.
+    # Tune marks a trial that its scheduler stopped as TERMINATED, just like a finished trial.
     longest = max(run.get(_ITERATION, 0) for _, run in runs)
     short = [
         run
@@ -38,7 +38,7 @@ def read_tune(folder: Path, keep_short: bool) -> Table:
     table = from_records(str(folder), "trial", runs)
     if short and not keep_short:
         table.notes.append(
-            f"Trials that ended before iteration {longest} are taken for pruned. To keep them, "
+            f"Trials that ended before iteration {longest} are treated as pruned. To keep them, "
             f"give --step {_ITERATION}."
         )
     return table
@@ -53,8 +53,8 @@ def _last_report(trial: Path, state: str | None) -> dict[str, Any]:
                 known = {"config": run.get("config")}
                 run = {"config": report} if name == "params.json" else known | report
     except InputError:
-        state = "crashed"  # in the middle of a line
-    # Tune leaves the error of a trial that it then restored, so its own record comes first.
+        state = "crashed"  # the file ends in the middle of a line
+    # A trial that Tune restored keeps its error.txt, so the state that Tune recorded is preferred.
     state = state or ("crashed" if (trial / "error.txt").exists() else None)
     return run | ({"state": state} if state else {})
 

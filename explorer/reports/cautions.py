@@ -1,4 +1,4 @@
-"""What a reader should know before trusting a page's findings."""
+"""Warnings that a reader should see before trusting a report's findings."""
 
 from collections.abc import Iterator
 
@@ -6,13 +6,13 @@ import polars as pl
 
 from explorer.analysis import Tables
 from explorer.analysis.status import status
-from explorer.reports.phrases import places
+from explorer.reports.phrases import axis_values
 from explorer.reports.sections import Section
 from explorer.text.words import counted
 
 
 def unfinished(tables: Tables) -> list[str]:
-    """A sentence for each sweep on the page that lacks some of its trials."""
+    """Return a sentence for each sweep on the page that still has trials to run."""
     sweeps = [it.sweep_id for it in tables.manifests_of(tables.sensitivity) if it.kind == "sweep"]
     if not sweeps:
         return []
@@ -26,25 +26,23 @@ def unfinished(tables: Tables) -> list[str]:
     ]
 
 
-def weaknesses(tables: Tables, section: Section) -> list[str]:
+def cautions(tables: Tables, section: Section) -> list[str]:
     is_own = pl.col("task_label") == section.task
     curves = tables.sensitivity.filter(is_own)
-    found = [
-        text for name, rivals in section.contests.items() for text in _of_ranking(rivals, name)
-    ]
+    found = [text for name, it in section.by_memory.items() for text in _of_ranking(it, name)]
     found += tables.cautions_on(is_own)
     if failed := int(curves["failed"].sum()):
         found.append(
-            f"The measures leave out {counted(failed, 'failed trial')}. `explorer status` says "
-            "why, and running the sweep again retries them."
+            f"The measures leave out {counted(failed, 'failed trial')}. `explorer status` shows "
+            "the errors, and running the sweep again retries the trials."
         )
     if any(curve.has_basin and curve.measures["target_loss"] is None for curve in section.curves):
         found.append(
-            "With no target, a basin is where a curve is within 5% of its own best, so a method "
-            "that is poor at every lr can have a wide one. Give --target."
+            "There is no target, so a basin is the range of lrs within 5% of the curve's own best. "
+            "A method that is poor at every lr can then have a wide basin. Set --target."
         )
     found += [
-        f"Each lr shows its best setting of {names}, which flatters it if the runs are noisy."
+        f"Each lr shows its best setting of {names}, which is optimistic if the runs are noisy."
         for names in section.distinct("import_best_over")
     ]
     for manifest in tables.manifests_of(curves):
@@ -57,15 +55,15 @@ def weaknesses(tables: Tables, section: Section) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _of_ranking(section: Section, contest: str) -> Iterator[str]:
-    axis, where = section.axis, f" at {contest}" if contest else ""
+def _of_ranking(section: Section, group: str) -> Iterator[str]:
+    axis, where = section.axis, f" at {group}" if group else ""
     if section.ranked and not section.shared:
         yield (
-            f"No {axis} has a result for every method{where}, so each is ranked at its own and the "
-            f"order is not a fair one. Run them all at one {axis}."
+            f"No {axis} has a result for every method{where}, so the ranking is not a fair one. "
+            f"Run all the methods at the same {axis}."
         )
-    elif left_out := [at for at in section.measured if at not in section.shared]:
+    elif left_out := [at for at, is_shared in section.is_shared.items() if not is_shared]:
         yield (
-            f"The ranking{where} leaves out {places(axis, left_out)}, where some methods have no "
-            "result."
+            f"The ranking{where} leaves out {axis_values(axis, left_out)}, where some methods "
+            "have no result."
         )
