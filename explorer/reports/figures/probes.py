@@ -92,7 +92,7 @@ def _draw(section: Section, quantity: Quantity) -> alt.TopLevelMixin:
     layers = _layers(section, quantity, every, axis.x("x"), scale.y(quantity.title), colour)
     if quantity.lines != "method":
         return panels.small_multiples(section, layers, lambda it: rows[it.method], _HEIGHT)
-    chart = alt.LayerChart(style.inline(every), layer=layers, width=_WIDTH, height=_HEIGHT)
+    chart = alt.LayerChart(data=style.inline(every), layer=layers, width=_WIDTH, height=_HEIGHT)
     return style.styled(chart.add_params(style.legend_lines(list(rows))))
 
 
