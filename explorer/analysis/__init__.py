@@ -1,4 +1,4 @@
-"""Frames in, frames out: the tables that users query and reports draw."""
+"""The tables that users query and reports draw, computed from a store's trials."""
 
 from explorer.analysis.sql import run_sql
 from explorer.analysis.tables import Tables

@@ -1,21 +1,22 @@
-"""What weakens a set of curves, each with the change that would mend it."""
+"""Warnings about weak results, each with the change to the search space that would help."""
 
 from typing import Any
 
 import polars as pl
 
 from explorer.analysis.labels import axis_name
+from explorer.analysis.measures import IS_OPEN
 from explorer.analysis.settings import NAMES
 from explorer.analysis.stats.resampling import MIN_SEEDS
 from explorer.catalog import CATALOG
 from explorer.custom.options import CUSTOM
 from explorer.text.words import counted
 
-_NAMED = 2
+_EXAMPLES = 2
 
 
 def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[str]:
-    """`curves` is the table `sensitivity`, with `is_unsettled`."""
+    """Warn about `curves`, which is the table `sensitivity` with the column `is_unsettled`."""
     best, at_end = pl.col("best_lr"), pl.col("best_at_end")
     at_low_end = at_end & (best <= pl.col("lr_min"))
     lower, higher = (
@@ -59,8 +60,8 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
     found = outdated(curves)
     for condition, problem, change in kinds:
         if count := (chosen := curves.filter(condition)).height:
-            names = [_name(row, axis, has_tasks) for row in chosen.head(_NAMED).rows(named=True)]
-            listed = "; ".join([*names, "…"] if count > _NAMED else names)
+            names = [_name(row, axis, has_tasks) for row in chosen.head(_EXAMPLES).rows(named=True)]
+            listed = "; ".join([*names, "…"] if count > _EXAMPLES else names)
             found.append(f"On {counted(count, 'curve')} ({listed}), {problem}. {change}.")
     return found
 
@@ -89,20 +90,19 @@ def outdated(curves: pl.DataFrame) -> list[str]:
     ]
 
 
-def tuning_cautions(rounds: pl.DataFrame, won: list[str], by_width: list[str]) -> list[str]:
-    """`rounds` is the table `tuning`. The lists are of studies: finished, and tuned for width."""
+def tuning_cautions(rounds: pl.DataFrame, ended: list[str], by_width: list[str]) -> list[str]:
+    """Warn about the table `tuning`, given the studies that ended and those tuned for width."""
     study, width = pl.col("study_id"), pl.col("basin_width")
-    is_open = pl.col("basin_low_open") | pl.col("basin_high_open")
-    is_left_behind = study.is_in(won) | (pl.col("round") < pl.col("round").max().over(study))
+    is_finished = study.is_in(ended) | (pl.col("round") < pl.col("round").max().over(study))
     kinds = {
         "tuning has not ended, so there is no result yet. Run the sweep again; if every setting "
-        "fails, `explorer status` says why": ~study.is_in(won),
+        "fails, `explorer status` says why": ~study.is_in(ended),
         "a tuned setting failed again and again, so it counted as the worst. The table `tuning` "
         "has its `failed` trials, and `explorer status` says why": (
-            (pl.col("failed") > 0) & is_left_behind
+            (pl.col("failed") > 0) & is_finished
         ),
         "the widest basin in tuning was open, so a wider one may have lost. Widen lr": (
-            study.is_in(by_width) & is_open & (width >= width.max().over(study) - 1e-6)
+            study.is_in(by_width) & IS_OPEN & (width >= width.max().over(study) - 1e-6)
         ),
     }
     counts = {text: rounds.filter(it)["study_id"].n_unique() for text, it in kinds.items()}

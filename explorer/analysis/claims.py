@@ -1,7 +1,7 @@
 """The trends and leads that a report's findings test, judged together.
 
-Each 95% interval is wrong one time in twenty, so among a dozen of them a false finding would be
-usual. Holm's method (1979) keeps the chance of any false finding to 5%, whatever their number.
+Each 95% interval is wrong one time in twenty, so a dozen of them often include a false finding.
+Holm's method (1979) keeps the chance of any false finding to 5%, however many are tested.
 """
 
 import numpy as np
@@ -48,16 +48,16 @@ def claims(curves: pl.DataFrame, measures: Measures, ranking: pl.DataFrame) -> p
 def trend_p_value(line: Line) -> float:
     """Test that a measure does not move along the axis.
 
-    Three seeds have only three slopes, and with two degrees of freedom hardly any trend would
-    survive Holm's method. But every curve tells of the noise. So this is the test of a linear trend
-    in a repeated-measures ANOVA, in which what a seed adds at every memory drops out. Curves are
-    weighted by their precision, since the longest memory is often by far the noisiest.
+    Three seeds give only three slopes, and with two degrees of freedom hardly any trend would
+    survive Holm's method. This test therefore estimates the noise from every curve. It is the test
+    of a linear trend in a repeated-measures ANOVA, which removes each seed's constant offset.
+    Curves are weighted by their precision, since the longest memory is often by far the noisiest.
 
-    The slope's own interval assumes less, so a trend that it does not support is never clear.
+    The slope's own interval needs fewer assumptions. If it includes zero, the trend is not clear.
     """
     noise, seeds = deviations(line.resamples), line.seeds
     variances = (noise**2).mean(0)
-    # Each curve's own variance is rough, so it is steadied by the mean of them all.
+    # Each curve's variance is a noisy estimate, so it is shrunk towards the mean over curves.
     weights = 1 / (variances + variances.mean() + line.grid_variance)
     weights /= weights.sum()
     offsets = line.x - weights @ line.x
@@ -83,13 +83,13 @@ def _pooled(residuals: np.ndarray, seeds: int) -> tuple[float, float]:
     covariance, most = residuals.T @ residuals / len(residuals), residuals.shape[1] - 1
     if not (total := float(np.trace(covariance))):
         return 0.0, (seeds - 1) * most
-    # In how many directions the seeds vary. Few seeds understate it, which the next line corrects.
+    # The effective rank of the covariance. Few seeds understate it, which the next line corrects.
     seen = total**2 / float((covariance**2).sum())
     directions = (seeds * seen - 2) / (seeds - 1 - seen) if seen < seeds - 1 else most
     return total / most, (seeds - 1) * min(directions, most)
 
 
 def holm(p: pl.Expr) -> pl.Expr:
-    """The i-th smallest of m is multiplied by m − i + 1, and is never less than the one before."""
+    """Multiply the i-th smallest of m p-values by m − i + 1, and take the running maximum."""
     adjusted = (p.sort() * (pl.len() - pl.int_range(pl.len()))).cum_max().clip(upper_bound=1)
     return adjusted.gather(p.rank("ordinal") - 1)

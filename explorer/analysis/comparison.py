@@ -1,9 +1,9 @@
-"""Two methods on the same task and memory: how they differ, and whether that is clear."""
+"""The differences between two methods on the same task and memory, with their intervals."""
 
 import numpy as np
 import polars as pl
 
-from explorer.analysis.measures import Measures
+from explorer.analysis.measures import IS_OPEN, Measures
 from explorer.analysis.stats.intervals import Spread, interval
 from explorer.errors import InputError
 
@@ -15,10 +15,10 @@ _PRIVATE = ("order", "basin_width_grid", "is_open", "column", "replicates", "los
 
 
 def comparison(curves: pl.DataFrame, measures: Measures, shared: list[str]) -> pl.DataFrame:
-    """A row for each two curves that agree in the `shared` columns, in the order of `curves`.
+    """A row for each pair of curves that agree in the `shared` columns, in the order of `curves`.
 
     Differences are a − b, in the units given. Curves with the same seeds are resampled together,
-    so a teacher that is hard for both counts against neither.
+    so a seed that is hard for both methods counts against neither.
     """
     sides = curves.drop_nulls("best_loss").select(
         *shared,
@@ -28,7 +28,7 @@ def comparison(curves: pl.DataFrame, measures: Measures, shared: list[str]) -> p
         "sign",
         loss_range=pl.col("most_loss") - pl.col("least_loss"),
         order=pl.int_range(pl.len()),
-        is_open=pl.col("basin_low_open") | pl.col("basin_high_open"),
+        is_open=IS_OPEN,
     )
     sizes = sides.group_by(*shared, "sign").len()["len"].cast(pl.Int64)
     if (count := (sizes * (sizes - 1) // 2).sum()) > MAX_PAIRS:
@@ -62,7 +62,7 @@ def _compared(pairs: pl.DataFrame, measures: Measures) -> pl.DataFrame:
     )
     loss_range = pl.col("loss_range_a")
     pairs = pairs.with_columns(
-        # Two accuracies differ by 1 at most, unless one side diverged and so has none.
+        # A difference cannot exceed the metric's range, unless one method diverged.
         pl.col("best_loss_difference_lower", "best_loss_difference_upper").clip(
             pl.min_horizontal(-loss_range, "best_loss_difference"),
             pl.max_horizontal(loss_range, "best_loss_difference"),
@@ -89,13 +89,13 @@ def _difference(
     estimate = (pairs[f"{name}_a"] - pairs[f"{name}_b"]).to_numpy()
     lower, upper = np.full((2, pairs.height), np.nan)
     with np.errstate(invalid="ignore"):
-        again = (measures.resamples[name][:, a] - measures.resamples[name][:, b]) * sign[known]
+        resampled = (measures.resamples[name][:, a] - measures.resamples[name][:, b]) * sign[known]
     seeds = np.minimum(*(pairs[f"replicates_{side}"].to_numpy() for side in "ab"))[known]
-    spread = Spread.of_difference(again, seeds, grid[known])
-    lower[known], upper[known] = interval(estimate[known], again, spread)
+    spread = Spread.of_difference(resampled, seeds, grid[known])
+    lower[known], upper[known] = interval(estimate[known], resampled, spread)
     # One side diverged at every lr, in every resample.
     certain = known.copy()
-    certain[known] = np.isinf(estimate[known]) & (again == estimate[known]).all(0)
+    certain[known] = np.isinf(estimate[known]) & (resampled == estimate[known]).all(0)
     lower[certain] = upper[certain] = estimate[certain]
     ends = {"": estimate, "_lower": lower, "_upper": upper}
     return [pl.Series(f"{name}_difference{end}", v, nan_to_null=True) for end, v in ends.items()]

@@ -1,4 +1,4 @@
-"""A set of trials worked into curves, with losses signed so that lower is better."""
+"""The points and measures of a set of curves. Scores are negated, so that lower is better."""
 
 from functools import cached_property
 
@@ -18,7 +18,7 @@ class Curves:
         trials = selection.trials.filter(chosen).select(
             *points.NEEDED, "setting", declared=selection.is_declared()
         )
-        self._results = points.results(trials, selection.readings)
+        self._results = points.results(trials, selection.conventions)
         self._references = points.references(self._results)
 
     @cached_property
@@ -31,7 +31,7 @@ class Curves:
 
     @cached_property
     def frame(self) -> pl.DataFrame:
-        """A row for each curve with a trial: all that is known of it, and the axis as `at`."""
+        """A row for each curve that has a trial, with its measures and its axis value as `at`."""
         selection = self._selection
         counts = self.points.group_by("curve_id").agg(
             pl.len().cast(pl.Int64).alias("lrs"), pl.col(*_COUNTS).sum()
@@ -44,7 +44,7 @@ class Curves:
         )
         return (
             keys.join(counts, on="curve_id", maintain_order="left")
-            .join(selection.readings.drop("bins"), on="curve_id", maintain_order="left")
+            .join(selection.conventions.drop("bins"), on="curve_id", maintain_order="left")
             .join(self._references, on="curve_id", how="left", maintain_order="left")
             .join(self.measures.frame, on="curve_id", how="left", maintain_order="left")
             .join(at_best, on=["curve_id", "lowest_lr"], how="left", maintain_order="left")
@@ -62,10 +62,10 @@ class Curves:
         curves = self._selection.curves
         metric = pl.col("task_metric") if "task_metric" in curves else pl.lit(None)
         keys = curves.select("curve_id", "task_label", metric=metric.cast(pl.String))
-        return points.limits(self._results, keys.join(self._selection.readings, on="curve_id"))
+        return points.limits(self._results, keys.join(self._selection.conventions, on="curve_id"))
 
     def shown_measures(self) -> pl.DataFrame:
-        """The public columns of `frame`, with scores as they were given."""
+        """The public columns of `frame`, with negated scores restored to their original sign."""
         shown = self.frame.select(
             "curve_id",
             *measures.COLUMNS,
@@ -76,7 +76,7 @@ class Curves:
             *("interval_note", "best_setting", "sign"),
         )
         bounds = "best_loss_lower", "best_loss_upper"
-        return points.as_given(shown, bounds, also=("best_loss", *points.REFERENCES))
+        return points.with_original_signs(shown, bounds, also=("best_loss", *points.REFERENCES))
 
     def shown_points(self) -> pl.DataFrame:
         basins = self.frame.select("curve_id", "basin_low", "basin_high", "sign")
@@ -87,4 +87,4 @@ class Curves:
             .drop("basin_low", "basin_high")
         )
         extremes = "lowest_loss", "highest_loss"
-        return points.as_given(shown, extremes, also=("loss", *points.REFERENCES))
+        return points.with_original_signs(shown, extremes, also=("loss", *points.REFERENCES))

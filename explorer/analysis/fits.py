@@ -16,7 +16,8 @@ SLOPES = {
     "edge_exponent": "edge_lr",
     "width_slope": "basin_width",
 }
-_CUT_SHORT = {
+# The flags that say a measure ran into an end of the lrs tried.
+_CENSORED_BY = {
     "best_lr": ["best_at_end"],
     "basin_low": ["basin_low_open"],
     "basin_high": ["basin_high_open"],
@@ -27,29 +28,29 @@ _CUT_SHORT = {
 
 @dataclass(frozen=True)
 class Line:
-    """y against x = log10(axis), by least squares. An lr's y is in decades."""
+    """A least-squares fit of y to x = log10(axis). If the measure is an lr, y is its log10."""
 
     x: np.ndarray
     y: np.ndarray
     grid_variance: np.ndarray
     # (resample, point); no rows if any of the curves has too few seeds.
     resamples: np.ndarray
-    # The fewest that any of the curves has.
+    # The smallest number of seeds among the curves.
     seeds: int
 
     def slope(self) -> tuple[float, Spread]:
-        """The slope, and how sure it is."""
+        """The slope and its uncertainty."""
         return self._combined(0.0, 0.0, 1.0)
 
     def at(self, x: float) -> tuple[float, Spread]:
-        """The line's height at x, and how sure it is."""
+        """The fitted value at x and its uncertainty."""
         return self._combined(1.0, x, 0.0)
 
     def new_point(self, x: float) -> tuple[float, Spread]:
-        """The line's height at x, and how far from it the truth there may lie.
+        """The fitted value at x, with the uncertainty of a prediction for a new curve there.
 
-        The truth need not be straight. What the seeds and the grid do not explain of the residuals'
-        variance, τ², adds τ²·(1 + leverage), with k − 2 degrees of freedom for k points.
+        The true relation need not be straight. The residual variance τ² that the seeds and the grid
+        do not explain adds τ²·(1 + leverage), with k − 2 degrees of freedom for k points.
         """
         height, line = self.at(x)
         every, freedom = np.ones(len(self.x), bool), len(self.x) - 2
@@ -71,8 +72,8 @@ class Line:
         """height·line(x) + slope·(the line's slope), which is linear in y."""
         c = self._coefficients(np.ones(len(self.x), bool), height, x, slope)
         defined = np.isfinite(self.resamples)
-        again = self._coefficients(defined, height, x, slope) * np.where(defined, self.resamples, 0)
-        return float(c @ self.y), Spread.of(again.sum(1), self.seeds, c**2 @ self.grid_variance)
+        terms = self._coefficients(defined, height, x, slope) * np.where(defined, self.resamples, 0)
+        return float(c @ self.y), Spread.of(terms.sum(1), self.seeds, c**2 @ self.grid_variance)
 
     def _coefficients(self, used: np.ndarray, height: float, x: float, slope: float) -> np.ndarray:
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -93,7 +94,7 @@ def lines(curves: pl.DataFrame, measures: Measures, name: str) -> dict[str, Line
         at > 0,
         value.is_not_null(),
         pl.col("basin_low").is_not_null() if name == "basin_width" else True,
-        *(~pl.col(flag) for flag in _CUT_SHORT[name]),
+        *(~pl.col(flag) for flag in _CENSORED_BY[name]),
     )
     gathered = (
         usable.sort("at")
@@ -133,6 +134,6 @@ def bands(curves: pl.DataFrame, measures: Measures) -> pl.DataFrame:
 
 
 def _band(name: str, height: float, spread: Spread) -> list[float]:
-    """An lr is fitted in decades. A width's line may run below zero, which a width cannot."""
+    """Convert a fitted lr back from log10, or clip a fitted width at zero."""
     values = with_ends(height, spread)
     return list(10**values if name in LRS else np.maximum(values, 0))

@@ -20,7 +20,7 @@ _SCHEMA = {
 
 
 def capped(name: str) -> pl.Expr:
-    """A loss capped at ℓ0, so that a round that diverged stays in, as no better than untrained."""
+    """Cap a loss at the initial loss, so that a diverged round counts as an untrained model."""
     return pl.min_horizontal(name, "initial_loss")
 
 

@@ -50,7 +50,7 @@ def _labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.Data
 
 
 def _imported_labels(keys: pl.DataFrame, columns: list[str]) -> list[str]:
-    """The values of an import's --by columns, and how it was read if that differs."""
+    """Label imports by their --by columns, and by any import options that differ in a task."""
     shown = [
         name
         for name in columns
@@ -95,6 +95,6 @@ def _distinct_labels(stems: dict[tuple[Any, ...], str], names: list[str]) -> dic
 
 
 def axis_name(rows: list[dict[str, Any]], axis: str) -> str:
-    """An import's own name for what plays memory's part, and an option's without its prefix."""
+    """The axis's display name: an import's own column name, or an option without its prefix."""
     names = {row.get("import_memory") for row in rows} if axis == "memory" else set()
     return (len(names) == 1 and names.pop()) or axis.removeprefix("architecture_")

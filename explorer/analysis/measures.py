@@ -3,7 +3,7 @@
 docs/measures.md defines them. `sensitivity` is from Wortsman et al. 2023 (arXiv:2309.14322).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -30,15 +30,17 @@ ESTIMATES = (
     "edge_lr",
     "sensitivity",
 )
-# These vary, and are fitted, in decades.
+# The measures that are learning rates. Their intervals and fits are computed in log10.
 LRS = ("best_lr", "basin_low", "basin_high", "edge_lr")
 _FLAGS = ("learned", "best_at_end", "basin_low_open", "basin_high_open", "seeds_disagree")
 _RANGE = ("lr_min", "lr_max", "lowest_lr")
 COLUMNS = (*ESTIMATES, *_FLAGS, "lr_min", "lr_max")
 BOUNDS = tuple(name for name in with_bounds(*ESTIMATES) if name not in ESTIMATES)
-# Seeds disagree if they alone give the basin's width a standard error of so many decades.
+# An open basin reaches an end of the lrs tried, so it may be wider than it looks by any amount.
+IS_OPEN = pl.col("basin_low_open") | pl.col("basin_high_open")
+# Seeds disagree if they alone give the basin's width a standard error above this many decades.
 DISAGREEMENT = 0.255
-# Each takes about 150 MB.
+# Each thread takes about 150 MB.
 _THREADS = 4
 
 _SCHEMA = (
@@ -52,9 +54,10 @@ _SCHEMA = (
 
 @dataclass(frozen=True)
 class Measures:
-    """`frame` has a row for each curve with a result; its `column` is where its resamples are.
+    """The measures of each curve that has a result, and their bootstrap resamples.
 
-    Lower losses are better here, and `x_grid` is the variance that the lr grid leaves in x.
+    In `frame`, lower losses are better, `column` is the curve's index in `resamples`, and `x_grid`
+    is the variance of the measure x that is due to the spacing of the lrs.
     """
 
     frame: pl.DataFrame
@@ -80,9 +83,7 @@ class Measures:
 
     def excess_at(self, lrs: np.ndarray) -> np.ndarray:
         """The resampled excess at one lr for each column, interpolated in log lr."""
-        return np.hstack([np.empty((RESAMPLES, 0)), *self._excess_by_block(np.log10(lrs))])
-
-    def _excess_by_block(self, wanted: np.ndarray) -> Iterator[np.ndarray]:
+        parts, wanted = [np.empty((RESAMPLES, 0))], np.log10(lrs)
         for block in (block for block in self.blocks if block.is_resampled):
             here, wanted = np.split(wanted, [len(block.lr)])
             grid = np.log10(block.lr)
@@ -91,14 +92,15 @@ class Measures:
             low, high = taken(grid, right - 1), taken(grid, right)
             share = np.divide(here - low, high - low, np.ones_like(low), where=high > low)
             right = np.broadcast_to(right, values.shape[:2])
-            yield (1 - share) * taken(values, right - 1) + share * taken(values, right)
+            parts.append((1 - share) * taken(values, right - 1) + share * taken(values, right))
+        return np.hstack(parts)
 
 
 @np.errstate(all="ignore")
 def _measure(block: Block) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
     loss, initial = block.medians(block.loss), block.medians(block.initial)
     found = walk(loss, initial, block.baseline, block.target)
-    values, gaps = _along_lr(block.lr, found)
+    values, gaps = _lr_measures(block.lr, found)
     values["best_loss"] = found.best
     has_accuracy = not np.isnan(block.accuracy).all()
     values["best_accuracy"] = (
@@ -119,7 +121,7 @@ def _measure(block: Block) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
         columns[f"{name}_lower"], columns[f"{name}_upper"] = (
             10**end if name in LRS else end for end in ends
         )
-    _limit(columns, found.lowest[0], block.lr.shape[1])
+    _clip_bounds(columns, found.lowest[0], block.lr.shape[1])
     declared = np.where(block.declared, block.lr, np.nan)
     columns |= {f"{name}_grid": variance for name, variance in grid.items()} | {
         "lr_min": np.fmin.reduce(declared, 1),
@@ -135,7 +137,9 @@ def _measure(block: Block) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
     return frame.select(list(_SCHEMA)), resamples
 
 
-def _along_lr(lr: np.ndarray, found: Walk) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+def _lr_measures(
+    lr: np.ndarray, found: Walk
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The measures that are lrs, and the gap in decades that brackets each estimate."""
     has_edge = found.blown < lr.shape[1]
     brackets = {
@@ -167,8 +171,8 @@ def _flags(block: Block, found: Walk, width: np.ndarray) -> dict[str, np.ndarray
     }
 
 
-def _limit(columns: dict[str, np.ndarray], lowest: np.ndarray, count: int) -> None:
-    """Keep bounds to what a measure can be. Where the range cut it short, that side has none."""
+def _clip_bounds(columns: dict[str, np.ndarray], lowest: np.ndarray, count: int) -> None:
+    """Clip each bound to its measure's range, and remove bounds that lie beyond the lrs tried."""
     for name in ("basin_width_lower", "sensitivity_lower", "best_accuracy_lower"):
         columns[name] = np.maximum(columns[name], 0)
     columns["best_accuracy_upper"] = np.minimum(columns["best_accuracy_upper"], 1)

@@ -26,11 +26,11 @@ def counted_loss(sign: pl.Expr | int = 1) -> pl.Expr:
     )
 
 
-def results(trials: pl.LazyFrame, readings: pl.DataFrame) -> pl.DataFrame:
-    """The trials that curves are made of. `readings` gives each curve's `sign` and `bins`."""
+def results(trials: pl.LazyFrame, conventions: pl.DataFrame) -> pl.DataFrame:
+    """The trials that curves are made of. `conventions` gives each curve's `sign` and `bins`."""
     sign, diverged, accuracy = pl.col("sign"), pl.col("status") == "diverged", pl.col("accuracy")
     rows = (
-        trials.join(readings.lazy(), on="curve_id")
+        trials.join(conventions.lazy(), on="curve_id")
         .with_columns(
             (pl.col(*REFERENCES) * sign).fill_nan(math.inf),
             loss=counted_loss(sign),
@@ -41,7 +41,7 @@ def results(trials: pl.LazyFrame, readings: pl.DataFrame) -> pl.DataFrame:
         .collect()
     )
     if not rows["declared"].all():
-        # An lr that was refined before seeds were added would steer the walk with too few.
+        # Drop an lr that was refined before seeds were added, since it lacks the new seeds.
         seeds = pl.len().over("curve_id", "lr")
         is_declared = pl.col("declared").any().over("curve_id", "lr")
         rows = (
@@ -57,7 +57,7 @@ def results(trials: pl.LazyFrame, readings: pl.DataFrame) -> pl.DataFrame:
 
 
 def _binned(rows: pl.DataFrame) -> pl.DataFrame:
-    """Randomly sampled lrs: the runs of a bin stand at the geometric mean of their lrs."""
+    """Bin randomly sampled lrs, giving each run the geometric mean of the lrs in its bin."""
     lr = pl.col("lr")
     place = (lr.log10() * pl.col("bins")).round()
     middle = (10 ** lr.log10().mean()).clip(lr.min(), lr.max()).over("curve_id", place)
@@ -96,7 +96,7 @@ def references(results: pl.DataFrame) -> pl.DataFrame:
 
 
 def limits(results: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
-    """For each curve, the `least_loss` and `most_loss` that its task is taken to allow.
+    """For each curve, the lowest and highest loss that its task can have.
 
     Nothing declares a metric's range, so it is read from the task's results. A loss that is never
     negative stops at 0, and so does a score that keeps one sign. A score that never passes 1 stops
@@ -149,12 +149,12 @@ def points(results: pl.DataFrame, references: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def as_given(
-    frame: pl.DataFrame, *mirrored: tuple[str, str], also: tuple[str, ...]
+def with_original_signs(
+    frame: pl.DataFrame, bounds: tuple[str, str], also: tuple[str, ...]
 ) -> pl.DataFrame:
-    """Turn negated scores back by the column `sign`. Each `mirrored` pair changes places."""
-    is_score = pl.col("sign") < 0
-    sources = {name: name for name in also} | dict(mirrored) | {b: a for a, b in mirrored}
+    """Undo the negation of scores. A lower and an upper bound then change places."""
+    is_score, (lower, upper) = pl.col("sign") < 0, bounds
+    sources = {name: name for name in also} | {lower: upper, upper: lower}
     return frame.with_columns(
         pl.when(is_score).then(0 - pl.col(source)).otherwise(name).alias(name)
         for name, source in sources.items()

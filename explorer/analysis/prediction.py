@@ -1,4 +1,4 @@
-"""The lr, and the basin, at a memory that was not run, from the lines through those that were."""
+"""Predicting the lr and the basin at a new memory, from lines fitted to the measured memories."""
 
 import math
 from typing import Any
@@ -22,10 +22,13 @@ _SCHEMA = {
     "holdout_in_basin": pl.Boolean,
     "note": pl.String,
 }
-# The best lr often lies just under the edge, so the advice keeps this share of the basin's width
-# from each end. The edge also tends to fall faster than its line, so beyond the data the advice
-# moves on to the basin's middle, which it reaches at this ratio.
-_MARGIN, _MIDDLE_FROM = 0.25, 4
+# The best lr often lies just under the edge, so the advised lr stays this share of the basin's
+# width away from each end.
+_MARGIN = 0.25
+# The edge tends to fall faster than its fitted line, so beyond the data the advice moves towards
+# the basin's middle. It gets there at this multiple of the nearest memory tried.
+_MIDDLE_FROM = 4
+# An extrapolation by more than this factor gets a note.
 _FAR = 10
 
 
@@ -110,7 +113,7 @@ def _beyond(line: Line, x: float) -> float:
 
 
 def _held_out(curves: pl.DataFrame, found: dict[str, Line]) -> dict[str, Any]:
-    """How the same rule does on the last curve of the fit, when that one is left out."""
+    """Refit without the last curve, and compare the advice there with what was measured."""
     best = found["best_lr"]
     x = best.x[-1]
     lr = _advice({name: line.below(x) for name, line in found.items()}, x)[0]

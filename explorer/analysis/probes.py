@@ -22,7 +22,7 @@ def current(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def at_lowest_loss(probes: pl.LazyFrame, points: pl.LazyFrame) -> pl.LazyFrame:
-    """A seed that diverged has no value at the end, so `seeds` says how many a median covers."""
+    """Medians over seeds at each curve's best lr. `seeds` counts the seeds that have a value."""
     lowest = (
         points.drop_nulls("loss")
         .group_by("curve_id")

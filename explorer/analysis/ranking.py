@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from explorer.analysis.measures import Measures
+from explorer.analysis.measures import IS_OPEN, Measures
 from explorer.analysis.stats.intervals import LEVEL, Spread, interval
 
 _AT_LONGEST = ("best_lr", "best_loss", "best_accuracy", "parameters")
-_IS_OPEN = pl.col("basin_low_open") | pl.col("basin_high_open")
 COLUMNS = (
     *("rank", "mean_basin_width", "mean_basin_width_lower", "mean_basin_width_upper"),
     *("basin_open", "lead_is_clear", "lead_p", "horizon", "horizon_open", "strict_rank"),
@@ -20,9 +19,9 @@ COLUMNS = (
 def ranking(curves: pl.DataFrame, scaling: pl.DataFrame, measures: Measures) -> pl.DataFrame:
     """A row for each landscape with a result, by its mean basin width and then its horizon.
 
-    `curves` is as in `fits.lines`, with `contest`: a number that rivals share. The mean is over the
-    memories that all of the rivals were run at, so that none gains by having skipped the hard ones.
-    If there is no such memory, each has its own, and no lead is judged.
+    `curves` is as in `fits.lines`, with `contest`, which numbers the groups that are ranked. The
+    mean is over the memories that every method of a group was run at, so that no method gains by
+    skipping the hard ones. If they share none, each uses its own memories and no lead is tested.
     """
     contest, at = "contest", pl.col("at")
     is_shared = pl.len().over(contest, "at") == pl.col("landscape_id").n_unique().over(contest)
@@ -43,7 +42,7 @@ def ranking(curves: pl.DataFrame, scaling: pl.DataFrame, measures: Measures) -> 
             pl.col("replicates").min(),
             mean_basin_width=pl.col("basin_width").mean(),
             grid=pl.col("basin_width_grid").sum() / pl.len() ** 2,
-            basin_open=_IS_OPEN.any(),
+            basin_open=IS_OPEN.any(),
             ranked_from=at.min(),
             ranked_to=at.max(),
         )
@@ -64,7 +63,7 @@ def ranking(curves: pl.DataFrame, scaling: pl.DataFrame, measures: Measures) -> 
 
 
 def _rank(width: str, *then: pl.Expr) -> pl.Expr:
-    """Widths on one grid of lrs often tie, but for rounding. Ties share the better rank."""
+    """Rank by width, ignoring rounding errors. Tied methods share the better rank."""
     return pl.struct(-pl.col(width).round(6), *then).rank("min").cast(pl.Int64)
 
 
@@ -83,24 +82,24 @@ def _strict_widths(curves: pl.DataFrame, measures: Measures) -> pl.DataFrame:
         for block in measures.blocks
     ]
     widths = Measures.of(blocks).frame.select(
-        "curve_id", strict_basin_width="basin_width", strict_basin_open=_IS_OPEN
+        "curve_id", strict_basin_width="basin_width", strict_basin_open=IS_OPEN
     )
     return widths.join(strict, on="curve_id", how="semi")
 
 
 def _with_intervals(ranked: pl.DataFrame, measures: Measures) -> pl.DataFrame:
-    """Add the mean's interval, and whether its lead over the next row lies clear of zero."""
+    """Add the interval of the mean width, and test each method's lead over the next."""
     widths = measures.resamples["basin_width"]
-    again = np.full((len(widths), ranked.height), np.nan)
+    resampled = np.full((len(widths), ranked.height), np.nan)
     for index, columns in enumerate(ranked["column"].to_list()):
         if None not in columns:
-            again[:, index] = widths[:, columns].mean(1)
+            resampled[:, index] = widths[:, columns].mean(1)
     mean, grid = ranked["mean_basin_width"].to_numpy(), ranked["grid"].to_numpy()
     # One seed has no resamples, but the arithmetic must not divide by zero.
     seeds = np.maximum(ranked["replicates"].to_numpy(), 2)
-    lower, upper = interval(mean, again, Spread.of(again, seeds, grid))
+    lower, upper = interval(mean, resampled, Spread.of(resampled, seeds, grid))
     lead = Spread.of_difference(
-        again - np.roll(again, -1, 1),
+        resampled - np.roll(resampled, -1, 1),
         np.minimum(seeds, np.roll(seeds, -1)),
         grid + np.roll(grid, -1),
     )
@@ -109,7 +108,7 @@ def _with_intervals(ranked: pl.DataFrame, measures: Measures) -> pl.DataFrame:
     return ranked.with_columns(
         mean_basin_width_lower=pl.Series(np.maximum(lower, 0), nan_to_null=True),
         mean_basin_width_upper=pl.when(~is_open).then(pl.Series(upper, nan_to_null=True)),
-        # An open basin may be wider than it looks by any amount, so nothing is shown to lead it.
+        # An open basin may be wider than it looks by any amount, so no lead over it is clear.
         lead_p=pl.when(has_next & pl.col("is_shared")).then(
             pl.when(is_open.shift(-1)).then(1.0).otherwise(p)
         ),

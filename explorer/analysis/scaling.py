@@ -24,7 +24,7 @@ BOUNDS = tuple(name for name in with_bounds(*_ESTIMATES) if name not in _ESTIMAT
 def scaling(
     curves: pl.DataFrame, points: pl.DataFrame, measures: Measures, axis: str
 ) -> pl.DataFrame:
-    """One row for each landscape. `curves` is as in `fits.lines`, and has those that failed too."""
+    """One row for each landscape. `curves` is as in `fits.lines`, plus failed curves."""
     found = _horizons(curves, axis)
     with_basin = curves.filter(pl.col("basin_low").is_not_null())
     measured = points.join(curves.select("curve_id", "landscape_id"), on="curve_id")
@@ -45,11 +45,11 @@ def _frame(rows: Sequence[tuple[object, ...]], names: list[str]) -> pl.DataFrame
 
 
 def _horizons(curves: pl.DataFrame, axis: str) -> pl.DataFrame:
-    """The horizon's interval runs from where each curve surely learned to where each may have."""
+    """The horizon, bounded by how far every curve surely learned and how far each may have."""
     x, learned, target = pl.col("at"), pl.col("learned"), pl.col("target_loss")
 
     def first_stop(passed: pl.Expr) -> pl.Expr:
-        # A curve whose trials all failed is no miss, but nothing can be claimed beyond it either.
+        # A curve whose trials all failed did not miss the target, but it still ends the horizon.
         return x.filter(~passed.fill_null(False)).min()
 
     def reach(passed: pl.Expr) -> pl.Expr:
@@ -64,7 +64,7 @@ def _horizons(curves: pl.DataFrame, axis: str) -> pl.DataFrame:
     has_seeds = pl.col("column").null_count() == 0
     return curves.group_by("landscape_id").agg(
         horizon=pl.when(has_horizon).then(horizon),
-        # Zero stands for none, unless the axis can itself be zero or less.
+        # A bound of zero means that no curve surely learned, unless the axis itself reaches zero.
         horizon_lower=pl.when(has_horizon & has_seeds).then(
             surely.fill_null(pl.when(x.min() > 0).then(0.0))
         ),
@@ -93,8 +93,8 @@ def _regret_bounds(curves: pl.DataFrame, measures: Measures) -> pl.DataFrame:
     )
     rows = []
     for key, columns, regret, seeds, most in landscapes.iter_rows():
-        again = regrets[:, columns].mean(1)
-        ends = interval(np.array(regret), again, Spread.of(again, seeds))
+        means = regrets[:, columns].mean(1)
+        ends = interval(np.array(regret), means, Spread.of(means, seeds))
         rows.append((key, *np.clip(ends, 0, max(most, regret)).tolist()))
     return _frame(rows, with_bounds("transfer_regret")[1:])
 
@@ -103,7 +103,7 @@ def _transfer(points: pl.LazyFrame) -> pl.LazyFrame:
     """The one lr with the least mean excess over a landscape's curves, and that excess.
 
     Each curve is interpolated in log lr at every lr of its landscape. Outside a curve's own range
-    that leaves a null, which rules the lr out.
+    the result is null, which rules that lr out.
     """
     measured = points.filter(pl.col("excess").is_not_null())
     curves = measured.select("landscape_id", "curve_id").unique()

@@ -21,13 +21,14 @@ _ALL = pl.lit(True)
 
 
 class Selection:
-    """
+    """The trials that the tables are computed from.
+
     Args:
-        stores: where the trials are. A trial that is in several counts once.
+        stores: where the trials are. A trial that is in several stores counts once.
         sweep: keep only the trials of this manifest.
         where: keep only the trials that meet this SQL condition.
         target: the loss that counts as learned, in place of each task's own.
-        against: the numeric option that landscapes run along, in memory's place.
+        against: the numeric option to use as the axis of each landscape, instead of memory.
         all_revisions: keep trials of components that have since been revised.
     """
 
@@ -52,7 +53,7 @@ class Selection:
 
     @cached_property
     def axis(self) -> str:
-        """What landscapes run along. Where no task has a memory, that is depth."""
+        """The column that varies within a landscape. If no task has a memory, it is the depth."""
         if self.against is not None:
             return self.against
         keys = self._settings.keys
@@ -65,7 +66,7 @@ class Selection:
         return [self.sweep] if self.sweep else list(map(self._views.renamed, self._manifests))
 
     def manifests_of(self, curves: pl.DataFrame) -> list[Manifest]:
-        """Those that planned any of these curves."""
+        """The sweeps that planned any of these curves."""
         ids = set(curves["curve_id"])
         return [manifest for manifest in self.manifests if not ids.isdisjoint(manifest.curve_ids)]
 
@@ -77,11 +78,11 @@ class Selection:
     @cached_property
     def all_trials(self) -> pl.LazyFrame:
         """Every trial. A copy is listed only under the target that it was written with."""
-        return self._marked.filter(~(pl.col("is_copy") & pl.col("retargeted"))).drop("retargeted")
+        return self._marked.filter(~(pl.col("is_copy") & pl.col("_retargeted"))).drop("_retargeted")
 
     @cached_property
     def _marked(self) -> pl.LazyFrame:
-        """Every trial under each of its targets, with the flags `is_copy` and `retargeted`."""
+        """Every trial under each of its targets, with the flags `is_copy` and `_retargeted`."""
         rows = self._described_rows()
         if any(manifest.kind == "import" for manifest in self.manifests):
             rows = self._with_settings(rows)
@@ -90,13 +91,13 @@ class Selection:
         if self.where is not None:
             rows = filter_rows(rows, self.where).lazy()
         if self._views.is_plain:
-            rows = rows.with_columns(is_copy=False, retargeted=False)
+            rows = rows.with_columns(is_copy=False, _retargeted=False)
         else:
             rows = _with_copies_marked(rows)
         return rows.select("trial_id", *IDS, pl.exclude("trial_id", *IDS))
 
     def history_of(self, trials: pl.LazyFrame, steps: list[int] | None = None) -> pl.LazyFrame:
-        """The rows that were written with these very trials, and not with a repeat of one."""
+        """The history of these trials, without that of any other run of the same trial."""
         written = ["trial_id", "written_at"]
         rows = pl.concat([store.scan("history") for store in self.stores])
         rows = rows if steps is None else rows.filter(pl.col("step").is_in(steps))
@@ -105,7 +106,7 @@ class Selection:
         return rows.unique(["trial_id", "step"], maintain_order=True)
 
     def is_declared(self) -> pl.Expr:
-        """Whether a search space names a trial's lr, whether or not refinement found it first."""
+        """Whether a trial's lr is in a search space's grid, even if refinement trained it first."""
         if self.sweep:
             return self.sweep.in_grid() | (pl.col("role") == "tune")
         named = pl.col("role") != "refine"
@@ -127,12 +128,13 @@ class Selection:
         return self.described(resolved=True)
 
     def described(self, resolved: bool) -> pl.DataFrame:
+        """Each curve's ids, labels and options. `resolved` is as in `Settings.typed`."""
         names = self._keys.select(*IDS, *NAMES, "memory", *LABELS)
         return names.join(self._settings.typed(resolved), on="curve_id", maintain_order="left")
 
     @cached_property
-    def readings(self) -> pl.DataFrame:
-        """How to read each curve's trials: `sign` is −1 for a score, and `bins` are a decade's."""
+    def conventions(self) -> pl.DataFrame:
+        """For each curve, `sign` (−1 if higher is better) and `bins` (lr bins per decade)."""
         options = {"task_metric_direction": pl.String, "import_bins": pl.Float64}
         known = self.curves.select(
             "curve_id",
@@ -170,7 +172,7 @@ class Selection:
         """Each trial under the ids and the target of its shown curve, with its own options."""
         rows = self._rows.drop("landscape_id", "options", "resolved", "format")
         described = self.curves.drop(*NAMES, "memory")
-        covered = self.sweep.covers() if self.sweep else pl.lit(True)
+        covered = self.sweep.covers() if self.sweep else _ALL
         if self._views.is_plain:
             return rows.filter(covered).join(described.lazy(), on="curve_id", maintain_order="left")
         members = self._views.members.join(described, on="curve_id", how="semi")
@@ -185,7 +187,7 @@ class Selection:
             .drop("study_id")
             .join(members.lazy(), on="stored_id", maintain_order="left_right")
             .filter(covered)
-            .with_columns(NEW_TARGET, retargeted=pl.col("target_share").is_not_null())
+            .with_columns(NEW_TARGET, _retargeted=pl.col("target_share").is_not_null())
         )
         if members["target_share"].count():
             # A trial is shown under another target only if a sweep with that target includes it.
@@ -194,9 +196,9 @@ class Selection:
                 for it in self.manifests
                 if it.targets is not None
             )
-            rows = rows.filter(pl.any_horizontal(~pl.col("retargeted"), *asked))
-            rows = self._with_steps_to_target(rows, pl.col("retargeted"))
-        return rows.select(*order, "counts", "retargeted")
+            rows = rows.filter(pl.any_horizontal(~pl.col("_retargeted"), *asked))
+            rows = self._with_steps_to_target(rows, pl.col("_retargeted"))
+        return rows.select(*order, "counts", "_retargeted")
 
     @cached_property
     def _settings(self) -> Settings:
@@ -211,10 +213,10 @@ class Selection:
             self._check_axis(keys)
         keys = keys.drop(self._settings.inert - {self.axis})
         if self._views.changes_ids:
-            # Its curves may spell one setting in several ways.
+            # The curves of a pooled landscape may spell one setting in several ways.
             own = pl.exclude(*IDS, "memory")
             keys = keys.with_columns(own.first().over("landscape_id"))
-        # Labelled apart, or each tuned curve's label would say how it differs from its own rounds.
+        # Rounds are labelled separately, or a tuned curve's label would contrast it with them.
         is_round = pl.col("curve_id").is_in(
             self.stored_curves.filter(role="tune")["curve_id"].implode()
         )
@@ -242,7 +244,7 @@ class Selection:
             )
 
     def _with_settings(self, trials: pl.LazyFrame) -> pl.LazyFrame:
-        """Give each of an import's --best-over columns a column again."""
+        """Unpack the JSON in `setting` into one column for each of an import's --best-over."""
         texts = self._rows.select(pl.col("setting").drop_nulls().unique()).collect()["setting"]
         settings = [json.loads(text) for text in texts]
         names = sorted({name for setting in settings for name in setting})
@@ -257,7 +259,7 @@ class Selection:
         )
 
     def _with_steps_to_target(self, trials: pl.LazyFrame, chosen: pl.Expr = _ALL) -> pl.LazyFrame:
-        """Find it again in the history, for the chosen trials, whose target has changed."""
+        """Recompute `steps_to_target` from the history, for trials whose target has changed."""
         keys, changed = ["trial_id", "curve_id"], trials.filter(chosen)
         reached = (
             self.history_of(changed)
@@ -276,7 +278,7 @@ def _with_copies_marked(rows: pl.LazyFrame) -> pl.LazyFrame:
     counts = pl.col("counts")
     return (
         rows.with_row_index("_row")
-        .sort(~counts, pl.col("status") == "failed", "retargeted", "written_at", "trial_id")
+        .sort(~counts, pl.col("status") == "failed", "_retargeted", "written_at", "trial_id")
         .with_columns(is_copy=~(counts & IS_FIRST))
         .sort("_row")
         .drop("_row", "counts")

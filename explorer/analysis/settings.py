@@ -11,7 +11,7 @@ from explorer.catalog.inert import inert_options, with_defaults
 from explorer.catalog.values import AUTO, TUNED
 
 NAMES = ("task", "architecture", "optimizer")
-# Columns that describe a setting but do not tell two apart.
+# Columns that describe a setting but never distinguish two settings.
 COSMETIC = frozenset(
     f"{kind}_{name}"
     for kind, entries in CATALOG.items()
@@ -27,60 +27,60 @@ _DTYPES: dict[type, pl.DataType] = {
 
 
 class Settings:
-    """The options of a set of curves, one row a curve, with `auto` and `tuned` in three ways."""
+    """The options of a set of curves, as frames with one row for each curve."""
 
     def __init__(self, curves: pl.DataFrame) -> None:
         self._identity = curves.select("curve_id", "landscape_id", *NAMES, "memory")
         self._resolved = curves["resolved"]
         # The curves of a landscape share their options, so each set is read once.
-        places: dict[tuple[str, ...], int] = {}
+        indices: dict[tuple[str, ...], int] = {}
         rows = curves.select(*NAMES, "role", "options").iter_rows()
-        self._places = [places.setdefault(row, len(places)) for row in rows]
+        self._indices = [indices.setdefault(row, len(indices)) for row in rows]
         self._options: list[dict[str, Any]] = []
         effective = set()
-        for *names, role, text in places:
-            options = json.loads(text)
+        for *names, role, text in indices:
+            options, inert = json.loads(text), set()
             if role != "import":
                 options = with_defaults(names, options)
+                inert = inert_options(names, options)
             self._options.append(options)
-            effective |= options.keys() - (
-                inert_options(names, options) if role != "import" else ()
-            )
-        # The options that move no result on any of these curves, and so tell no two apart.
+            effective |= options.keys() - inert
+        # The options that change no result on any of these curves, so labels leave them out.
         self.inert = set().union(*self._options) - effective - {"task_target"}
 
     @cached_property
     def keys(self) -> pl.DataFrame:
-        """As text. This is what groups curves and labels them."""
+        """The options with `auto` and `tuned` left as words, for grouping and labelling curves."""
         order = {kind: rank for rank, kind in enumerate(CATALOG)}
         names = sorted(
             dict.fromkeys(name for row in self._options for name in row),
             key=lambda name: order.get(name.partition("_")[0], len(order)),
         )
         columns = (typed_column(name, [row.get(name) for row in self._options]) for name in names)
-        places = pl.Series(self._places, dtype=pl.UInt32)
-        return self._identity.hstack([column.gather(places) for column in columns])
+        indices = pl.Series(self._indices, dtype=pl.UInt32)
+        return self._identity.hstack([column.gather(indices) for column in columns])
 
     def typed(self, resolved: bool) -> pl.DataFrame:
-        """As the value that the trials used, or as null. `auto` and `tuned` name those options.
+        """The options with `auto` and `tuned` replaced by the value used if `resolved`, or by null.
 
-        Users filter these columns, and SQL would silently compare text with a number.
+        SQL would silently compare such a word with a number, so the words go in columns of their
+        own: `auto` and `tuned` list the options that had them.
         """
         words = [{n: it for n, it in row.items() if it in (AUTO, TUNED)} for row in self._options]
         columns = {
-            name: [self._options[place].get(name) for place in self._places]
+            name: [self._options[index].get(name) for index in self._indices]
             for name in set().union(*words)
         }
         named: dict[str, list[str]] = {AUTO: [], TUNED: []}
         parsed, declared = cache(json.loads), _declared_types()
-        for row, (place, text) in enumerate(zip(self._places, self._resolved, strict=True)):
+        for row, (index, text) in enumerate(zip(self._indices, self._resolved, strict=True)):
             values = parsed(text)
             # The same words in a user's own option, or in an imported column, are only text.
-            standing = {n: it for n, it in words[place].items() if n in values or n in declared}
-            for name in standing:
+            placeholders = {n: it for n, it in words[index].items() if n in values or n in declared}
+            for name in placeholders:
                 columns[name][row] = values.get(name) if resolved else None
             for word, texts in named.items():
-                texts.append(", ".join(name for name, it in standing.items() if it == word))
+                texts.append(", ".join(name for name, it in placeholders.items() if it == word))
         return self.keys.drop("landscape_id", *NAMES, "memory").with_columns(
             *(typed_column(name, values) for name, values in columns.items()),
             *(pl.Series(word, texts, pl.String) for word, texts in named.items()),
@@ -90,8 +90,8 @@ class Settings:
 def latest_revisions(keys: pl.DataFrame) -> pl.DataFrame:
     """Keep the curves whose components are each at the newest revision present.
 
-    A user's class may share its name with another, or with a built-in component. So it gives way
-    only to a class of that name which comes from the same place, or has the same code.
+    A user's class may share its name with another component. Its revision is therefore compared
+    only with classes of that name which have the same import path or the same code.
     """
     newest = []
     for kind in (it for it in CATALOG if f"{it}_revision" in keys.columns):
@@ -114,7 +114,7 @@ def _declared_types() -> dict[str, type]:
 
 
 def typed_column(name: str, values: list[Any]) -> pl.Series:
-    """Numbers or flags if all the values are, and otherwise text."""
+    """Return a numeric or Boolean column if every value fits that type, and otherwise text."""
     declared, kinds = _declared_types().get(name), {type(value) for value in values} - {type(None)}
     if kinds <= {declared} - {tuple} or (declared is float and kinds <= {int, float}):
         kinds = {declared if declared in _DTYPES else str}

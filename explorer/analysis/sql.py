@@ -1,4 +1,4 @@
-"""Users' SQL, run by polars, with its errors cut down to the cause."""
+"""Running a user's SQL with polars, and shortening its errors to their cause."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -27,7 +27,7 @@ def filter_rows(rows: pl.LazyFrame, condition: str) -> pl.DataFrame:
 def _collected(
     plan: Callable[[], pl.LazyFrame], what: str, columns: Iterable[str], tables: Iterable[str] = ()
 ) -> pl.DataFrame:
-    """An error in planning is the user's. A later one is chained, as a file may be its cause."""
+    """Run a query. An error after planning is chained, since a damaged file may be its cause."""
     is_planned = False
     try:
         (query := plan()).explain()

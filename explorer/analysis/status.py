@@ -1,4 +1,4 @@
-"""How far each sweep of a store has come."""
+"""The progress of each sweep in a store."""
 
 import polars as pl
 

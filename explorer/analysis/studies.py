@@ -46,7 +46,7 @@ def quiet_optuna() -> Iterator[None]:
 
 
 def distributions(ranges: Mapping[str, Range]) -> dict[str, BaseDistribution]:
-    """Choices go by their index, since Optuna takes no pair as a value."""
+    """A choice is represented by its index, since Optuna does not accept tuples as values."""
     return {
         name: CategoricalDistribution(range(len(span.choices)))
         if span.choices

@@ -78,7 +78,7 @@ class Tables(Selection):
     def ranking(self) -> pl.DataFrame:
         """One row for each landscape with a result, the best of each task first.
 
-        Along another axis than memory, each memory is a problem of its own, and is ranked apart.
+        If the axis is not memory, the methods are ranked separately at each memory.
         """
         found = self._reported
         problem = ["task_label"] if self.axis == "memory" else ["task_label", "memory"]
@@ -99,12 +99,9 @@ class Tables(Selection):
 
     @cached_property
     def comparison(self) -> pl.DataFrame:
-        """One row for each two methods on one task and memory."""
-        return self.compared(pl.lit(True))
-
-    def compared(self, chosen: pl.Expr) -> pl.DataFrame:
+        """One row for each pair of methods on one task and memory."""
         shared = list(dict.fromkeys(["task", "task_label", "memory", self.axis]))
-        keys = self.curves.select("curve_id", *shared, "method_label").filter(chosen)
+        keys = self.curves.select("curve_id", *shared, "method_label")
         curves = keys.join(self._reported.frame.drop("task"), on="curve_id", maintain_order="left")
         return comparison(curves, self._reported.measures, shared)
 
@@ -135,18 +132,18 @@ class Tables(Selection):
         found = cautions(curves, self.axis, is_refined)
         if not any(manifest.tune for manifest in self.manifests):
             return found
-        won = self.stored_curves.filter(pl.col("role") != "tune")["study_id"].drop_nulls()
+        ended = self.stored_curves.filter(pl.col("role") != "tune")["study_id"].drop_nulls()
         by_width = [
             key
             for it in self.manifests
             if it.tune and it.tune.objective == "basin_width"
             for key in it.study_ids
         ]
-        return found + tuning_cautions(self.tuning.filter(chosen), won.to_list(), by_width)
+        return found + tuning_cautions(self.tuning.filter(chosen), ended.to_list(), by_width)
 
     @cached_property
     def _unsettled(self) -> pl.DataFrame:
-        """Whether a refined curve has an end in a gap wider than the resolution asked for."""
+        """Whether refinement has yet to locate a basin end or the edge to its resolution."""
         asked = {
             key: it.refine.resolution for it in self.manifests if it.refine for key in it.curve_ids
         }
@@ -191,7 +188,7 @@ class Tables(Selection):
 
     @cached_property
     def probe_curves(self) -> pl.DataFrame:
-        """Those values for each curve: medians over seeds, at the lr with the lowest loss."""
+        """Each probe's median over seeds, at the lr where the curve's loss is lowest."""
         medians = probes.at_lowest_loss(self.probes, self._reported.points.lazy()).collect()
         edges = self.sensitivity.select("curve_id", "edge_lr")
         return _keyed(
@@ -200,7 +197,7 @@ class Tables(Selection):
 
     @cached_property
     def _reported(self) -> Curves:
-        """A tuned curve is reported from its fresh seeds alone."""
+        """Every curve but the tuning rounds, so a tuned curve is measured on fresh seeds only."""
         return Curves(self, pl.col("role") != "tune")
 
     @cached_property
@@ -216,7 +213,7 @@ class Tables(Selection):
 
 
 def _keyed(keys: pl.DataFrame, values: pl.DataFrame, on: str) -> pl.DataFrame:
-    """Put the names first and the long list of options last."""
+    """Join keys to values, with the names first and the long list of options last."""
     joined = keys.join(values, on=on, maintain_order="left_right")
     leading = [name for name in (*IDS, *NAMES, "memory") if name in joined.columns]
     return joined.select(list(dict.fromkeys([*leading, *values.columns, *LABELS, *keys.columns])))

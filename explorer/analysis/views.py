@@ -81,7 +81,8 @@ class Views:
         """Return the manifest with the ids of the views that this sweep asked for."""
         if self.is_plain and not self.changes_ids:
             return manifest
-        pooled, task_labels = self._copies.ids, {}
+        pooled = self._copies.ids
+        task_labels: dict[str, str | None] = {}
         shown: dict[str, list[str]] = defaultdict(list)
         for curve, target, label in self._asked_by(manifest):
             for key in filter(None, map(curve.row.get, _IDS)):

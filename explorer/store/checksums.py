@@ -1,8 +1,8 @@
 """A CRC-32 of a whole file, kept inside that file.
 
 Parquet's page checksums are not enough: polars does not verify them, and they leave out the page
-headers, the statistics and the rest of the footer. So each file also holds a seal, which is a
-string in a Parquet file's metadata or in a manifest. The seal covers every other byte of the file.
+headers, the statistics and the rest of the footer. So each file also holds a checksum of all its
+other bytes, as a string in a Parquet file's metadata or in a manifest.
 """
 
 import zlib
@@ -18,12 +18,12 @@ def sealed(data: bytes) -> bytes:
 
 
 def sealed_json(data: bytes) -> bytes:
-    """Add a seal to a JSON object, as its last key."""
+    """Add a checksum to a JSON object, as its last key."""
     return sealed(data.rstrip().removesuffix(b"}") + f',"checksum":"{BLANK_SEAL}"}}'.encode())
 
 
 def has_seal(data: bytes) -> bool:
-    """Files that the first release wrote have none."""
+    """Files that the first release wrote have no checksum."""
     return data.rfind(_PREFIX) >= 0
 
 

@@ -22,7 +22,7 @@ _ROW_KEYS = {
 
 
 def compact_store(store: Store) -> None:
-    # A damaged file is named before anything has changed.
+    # Check every file first, so that a damaged store is left unchanged.
     _ = store.manifests
     for table in SCHEMAS:
         for name in store.unsealed(table):
@@ -41,7 +41,7 @@ def compact_store(store: Store) -> None:
 
 
 def _read_whole(store: Store, table: str, name: str) -> None:
-    """The strictest check that there is of a file with no seal. It may have page checksums."""
+    """Check a file that has no checksum, by decoding all of it and verifying any page checksums."""
     import pyarrow
     from pyarrow import parquet
 
@@ -56,7 +56,7 @@ def _read_whole(store: Store, table: str, name: str) -> None:
 def _merge(store: Store, table: str, names: list[str]) -> None:
     folder = store.folder
     files = folder.read(table, names)
-    # These very bytes get a new checksum, so an earlier reading of them is no proof.
+    # These bytes are about to get a new checksum, so verify them again.
     if broken := [name for name, data in zip(names, files, strict=True) if has_broken_seal(data)]:
         raise store.damaged(table, broken)
     merged = scan_files(files, table).unique(_ROW_KEYS[table], maintain_order=True).collect()
@@ -71,7 +71,7 @@ def _merge(store: Store, table: str, names: list[str]) -> None:
 
 
 def _groups(sizes: dict[str, int]) -> Iterator[list[str]]:
-    """Each file is in one group, and a large file is alone in its group."""
+    """Split files into groups to merge. A large file is left in a group of its own."""
     group: list[str] = []
     total = 0
     for name, size in sizes.items():

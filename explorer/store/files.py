@@ -22,14 +22,14 @@ def replace_file(path: Path, data: bytes) -> None:
     unfinished = path.with_name(unfinished_name())
     try:
         with unfinished.open("xb") as file:
-            with suppress(OSError):  # there is no old file, or its file system has no such notion
+            with suppress(OSError):  # there is no old file, or its file system has no owners
                 old = path.stat()
                 os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
                 os.fchown(file.fileno(), -1, old.st_gid)
                 os.fchown(file.fileno(), old.st_uid, -1)
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())  # or a power cut could leave a named, empty file
+            os.fsync(file.fileno())  # otherwise a power cut could leave an empty file
         try:
             unfinished.replace(path)
         except FileNotFoundError:
@@ -65,7 +65,7 @@ def write_file(path: Path, data: bytes) -> None:
 
 
 def _is_stream(path: Path) -> bool:
-    """/dev/stdout counts even where it leads to a file, since the shell holds that file open."""
+    """Whether a path is a pipe, a device or an open descriptor, such as /dev/stdout."""
     with suppress(FileNotFoundError):
         if not stat.S_ISREG(path.stat().st_mode):
             return True
@@ -77,7 +77,7 @@ def _is_stream(path: Path) -> bool:
 
 
 def _overwrite(path: Path, data: bytes) -> None:
-    """Grow the file first, so that a lack of space shows before any old byte is lost."""
+    """Write in place. The file grows first, so that a full disk fails before any data is lost."""
     size = path.stat().st_size
     try:
         with path.open("ab") as file:

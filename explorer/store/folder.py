@@ -1,4 +1,4 @@
-"""Whole files in a folder: listed, read, and written so that no reader sees half of one."""
+"""Listing, reading and writing a store's files, so that no reader sees a partly written file."""
 
 import os
 import re
@@ -29,15 +29,15 @@ def open_folder(location: str | Path) -> "Folder":
 
 
 class Folder(ABC):
-    # For messages, so with no credentials; and its last part, for a report's title.
+    # The location without credentials, for messages, and its last part, for a report's title.
     name: str
     title: str
 
     def files(self, part: str) -> list[str]:
-        """Return the names in one subfolder. Hidden files are unfinished, or the system's.
+        """Return the names in one subfolder, without hidden files such as unfinished writes.
 
-        A listing is not atomic: beside `compact` it could miss both a file and its replacement.
-        One that has lost nothing since the listing before cannot have.
+        A listing is not atomic, so during `compact` it could miss both a file and its replacement.
+        The folder is therefore listed until no file has disappeared since the previous listing.
         """
         names = set(self._list(part))
         while not names <= (names := set(self._list(part))):
@@ -64,16 +64,16 @@ class Folder(ABC):
     def cause(self, error: OSError) -> str:
         return error.strerror or str(error)
 
+    def sources(self, part: str, names: list[str]) -> list[str] | list[bytes]:
+        """Files for polars to scan. It cannot fetch remote ones, lacking pyarrow's credentials."""
+        return self.read(part, names)
+
     @abstractmethod
     def sizes(self, part: str) -> dict[str, int]:
         """The bytes in each file of a subfolder."""
 
     @abstractmethod
     def read(self, part: str, names: list[str]) -> list[bytes]: ...
-
-    @abstractmethod
-    def sources(self, part: str, names: list[str]) -> list[str] | list[bytes]:
-        """These files, in a form that polars can scan."""
 
     @abstractmethod
     def delete(self, part: str, names: list[str]) -> None:
@@ -111,7 +111,7 @@ class LocalFolder(Folder):
         return [f"{folder}/{name}" for name in names]
 
     def delete(self, part: str, names: list[str]) -> None:
-        # The rename of their replacement must reach the disk first.
+        # The file that replaces these must be on disk, under its final name, before they go.
         folder = os.open(self._root / part, os.O_RDONLY)
         try:
             os.fsync(folder)

@@ -10,7 +10,6 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict
 
 from explorer import __version__
-from explorer.catalog import Component
 from explorer.space import SearchSpace
 from explorer.space.adaptive import Refinement, Tuning
 from explorer.space.trial import digest
@@ -42,7 +41,7 @@ class Manifest(BaseModel):
     versions: dict[str, str]
     # The search space as plain data, or the source of an import.
     source: dict[str, Any]
-    # What that search space's paths are relative to, if it has any.
+    # The folder that the search space's file paths are relative to, if it has any.
     folder: str | None = None
     # The grid is the product of these three.
     curve_ids: list[str]
@@ -55,8 +54,8 @@ class Manifest(BaseModel):
     refined: dict[str, list[float]] = {}
     tune: Tuning | None = None
     study_ids: list[str] = []
-    # By curve and by study, each target with its task's label; no entry means the task's own.
-    # Trials are shared between targets, so their rows cannot say which one applies.
+    # The (target, task label) pairs of each curve and study. No entry means the task's default.
+    # They are kept here because a trial may be shared between sweeps with different targets.
     targets: dict[str, list[Target]] | None = None
 
     @classmethod
@@ -68,7 +67,9 @@ class Manifest(BaseModel):
             curve_ids.append(curve.id)
             study_ids += [curve.study_id] if curve.study_id else []
             if curve.landscape_id not in labels:
-                labels[curve.landscape_id] = Labelled(**_labels(curve.components))
+                labels[curve.landscape_id] = Labelled(
+                    **{it.kind: it.label for it in curve.components}
+                )
             own: dict[float | None, str | None] = {}
             for copy in group:
                 own.setdefault(copy.task.target, copy.task.label)
@@ -123,7 +124,7 @@ class Manifest(BaseModel):
 
     @property
     def planned(self) -> int:
-        """The trials that are known beforehand, which refinement's are not."""
+        """The number of trials known before the sweep starts, which leaves out refinement's."""
         rounds = len(self.study_ids) * self.tune.rounds * self.tune.seeds if self.tune else 0
         return (len(self.curve_ids) * len(self.seeds) + rounds) * len(self.lrs)
 
@@ -139,7 +140,7 @@ class Manifest(BaseModel):
         return (is_round & pl.col("study_id").is_in(self.study_ids)).fill_null(False)
 
     def reported(self) -> pl.Expr:
-        """In the grid, or at an lr that refinement added."""
+        """Whether a trial is in the grid, or at an lr that refinement added."""
         if not self.refined:
             return self.in_grid()
         added = [{"curve_id": key, "lr": lr} for key, lrs in self.refined.items() for lr in lrs]
@@ -153,10 +154,6 @@ class Manifest(BaseModel):
 
     def _in_curves(self) -> pl.Expr:
         return pl.col("curve_id").is_in(self.curve_ids) & pl.col("seed").is_in(self.seeds)
-
-
-def _labels(components: tuple[Component, ...]) -> dict[str, str | None]:
-    return {component.kind: component.label for component in components}
 
 
 def installed_versions() -> dict[str, str]:

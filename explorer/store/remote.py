@@ -13,7 +13,7 @@ from explorer.store.folder import Folder
 from explorer.text.uris import scrubbed, without_credentials
 
 _REQUESTS_AT_ONCE = 16
-# An object there appears only when it is whole.
+# On these file systems an object appears only once it is completely written.
 _ATOMIC = ("s3", "gcs")
 
 
@@ -61,10 +61,6 @@ class RemoteFolder(Folder):
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def sources(self, part: str, names: list[str]) -> list[bytes]:
-        """Fetched here, because polars would not share pyarrow's endpoint and credentials."""
-        return self.read(part, names)
-
     def delete(self, part: str, names: list[str]) -> None:
         def remove(name: str) -> None:
             with suppress(FileNotFoundError):
@@ -99,7 +95,7 @@ class RemoteFolder(Folder):
                 self._rename(unfinished, f"{folder}/{name}")
                 return
             except OSError:
-                # If this process was paused for long, another has removed the file as stale.
+                # During a long pause, another process may have removed the file as stale.
                 with suppress(OSError):
                     self._system.delete_file(unfinished)
                 if is_last_try:

@@ -21,8 +21,8 @@ from explorer.store.schema import FORMAT, SCHEMAS
 Result = TypeVar("Result")
 Tables = Mapping[str, pl.DataFrame]
 
-# The same for every trial of a curve; `role` and `round` only on a tuning round or an import.
-# `written_at` is that of one of its first trials.
+# The columns that describe a curve. Its trials may differ in `role` and `round`, unless it is a
+# tuning round or an import. `written_at` is taken from one of its first trials.
 CURVE_COLUMNS = (
     "curve_id",
     "landscape_id",
@@ -94,7 +94,7 @@ class Store:
                 else:
                     self._check_format(rows.select(pl.col("format").max()).collect().item())
             except _UNREADABLE as error:
-                raise self._blame(sources, table) or error from None
+                raise self._find_damage(sources, table) or error from None
             self._scans[table] = rows
         return self._scans[table]
 
@@ -113,7 +113,7 @@ class Store:
         return any(set(names) - set(self.folder.files(t)) for t, names in self._names.items())
 
     def append(self, batches: Sequence[Tables]) -> None:
-        """Write `stamped` rows. Trials go last: the other rows count only once theirs exist."""
+        """Write `stamped` rows. Trials go last, since other rows count only once they exist."""
         name = new_file_name()
         for table in sorted(SCHEMAS, key=lambda table: table == "trials"):
             if parts := [rows[table] for rows in batches if len(rows.get(table, ()))]:
@@ -123,14 +123,14 @@ class Store:
         data = sealed_json(manifest.model_dump_json().encode())
         self.folder.write("sweeps", f"{manifest.sweep_id}.json", data)
 
-    def name_damage(self) -> None:
-        """Read the files of the tables in use whole, and refuse any that cannot be."""
+    def check_for_damage(self) -> None:
+        """Decode every file of the tables in use, and raise an error that names damaged files."""
         for table, names in self._names.items():
-            if error := self._blame(self.folder.sources(table, names), table):
+            if error := self._find_damage(self.folder.sources(table, names), table):
                 raise error from None
 
     def _verify(self, sources: list[Any], table: str) -> None:
-        """Refuse the files that fail their checksum. Local ones are in memory one at a time."""
+        """Raise an error if a file fails its checksum. Local files are read one at a time."""
         broken, self._unsealed[table] = [], set()
         for name, source in zip(self.names(table), sources, strict=True):
             data = source if isinstance(source, bytes) else Path(source).read_bytes()
@@ -141,7 +141,7 @@ class Store:
         if broken:
             raise self.damaged(table, broken)
 
-    def _blame(self, sources: list[Any], table: str) -> InputError | None:
+    def _find_damage(self, sources: list[Any], table: str) -> InputError | None:
         bad = []
         for name, source in zip(self.names(table), sources, strict=True):
             try:
@@ -193,14 +193,14 @@ class Store:
 
 
 def read_stores(stores: Sequence[Store], read: Callable[[list[Store]], Result]) -> Result:
-    """Call `read`, and again on fresh views if `compact` removed files from under it."""
+    """Call `read`, and retry on reopened stores if `compact` removed files while it ran."""
     for _ in range(_READ_ATTEMPTS):
         try:
             return read(list(stores))
         except (Exception, pl.exceptions.PanicException) as error:
             if not any(store.is_stale() for store in stores):
                 for store in stores if _may_be_damage(error) else ():
-                    store.name_damage()
+                    store.check_for_damage()
                 raise
         time.sleep(0.1)
         stores = [Store(store.folder) for store in stores]
@@ -208,14 +208,14 @@ def read_stores(stores: Sequence[Store], read: Callable[[list[Store]], Result]) 
 
 
 def _may_be_damage(error: BaseException) -> bool:
-    """Opening a store reads only some columns. Reading them all is too slow for a slip in SQL."""
+    """Whether an error is worth a search for damage, which is too slow to follow a typo in SQL."""
     errors, cause = pl.exceptions, error.__cause__ if isinstance(error, InputError) else error
     failures = errors.ComputeError, errors.ColumnNotFoundError, errors.PanicException
     return isinstance(cause, failures)
 
 
 def stamped(tables: Tables, sweep_id: str | None = None) -> Tables:
-    """Complete one pack's rows. Their shared time ties the history to its trials."""
+    """Add the time, format and sweep to a pack's rows. The time links history to its trials."""
     stamps = {"written_at": datetime.now(UTC), "format": FORMAT, "sweep_id": sweep_id}
     return {
         table: rows.lazy()
@@ -235,7 +235,7 @@ def new_file_name() -> str:
 
 
 def as_parquet(rows: pl.DataFrame) -> bytes:
-    """With page checksums for other tools, which polars cannot write, and a seal for Explorer."""
+    """Encode rows with Explorer's checksum, and with page checksums, which polars cannot write."""
     from pyarrow import parquet
 
     buffer, table = io.BytesIO(), rows.to_arrow()
@@ -272,11 +272,11 @@ def _stamped_format(source: Any) -> int | None:
 def _index_of(
     rows: pl.LazyFrame, check_format: Callable[[int | None], None]
 ) -> tuple[pl.Series, pl.DataFrame]:
-    """The numbers of the rows that do not count, and the curves; in one pass over the files."""
+    """Return the indices of the repeated rows, and the curves, in one pass over the files."""
     failed, time = pl.col("status") == "failed", pl.col("written_at").dt.epoch()
     index = rows.select("trial_id", "status", "format", *CURVE_COLUMNS).collect()
     check_format(index.select(pl.col("format").max()).item())
-    # Most stores have none, and hashes show that in a sixth of the time.
+    # Most stores have no repeats, and comparing hashes is the quickest way to show that.
     may_repeat = index["trial_id"].hash().n_unique() < index.height
     repeats = (
         (index if may_repeat else index.clear())

@@ -11,7 +11,7 @@ _BACKLOG = 1000
 
 
 class Writer:
-    """Packs that arrive during one write go into the next together, so slow storage keeps up."""
+    """Packs that arrive during a write are batched into the next one, so slow storage keeps up."""
 
     def __init__(self, store: Store, sweep_id: str) -> None:
         self._store, self._sweep_id = store, sweep_id

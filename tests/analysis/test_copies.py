@@ -260,6 +260,8 @@ def test_a_study_goes_on_to_the_same_end_under_other_inert_settings(tmp_path, sa
         assert found[columns].equals(table(tmp_path / "calm", name)[columns])
     importance = table(tmp_path / "changed", "importance", where=with_target(0.5))
     assert importance["rounds"].to_list() == [4, 4]
+    assert "not ended" not in str(tables(tmp_path / "changed", where=with_target(0.5)).cautions)
+    assert not sweep_planted(space, tmp_path / "changed", bowl)
     assert "not ended" not in str(tables(tmp_path / "changed").cautions)
 
 

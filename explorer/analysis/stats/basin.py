@@ -1,7 +1,7 @@
-"""Walking out from a curve's lowest loss to the ends of its basin, and to its edge.
+"""Finding a curve's basin and its edge, by walking outwards from the lr with the lowest loss.
 
-This is the one definition that estimates, resamples and refinement share. docs/measures.md has it
-in words. Arrays have the lrs, in rising order, on their last axis, and lower is better.
+Estimates, resamples and refinement all use this definition, which docs/measures.md gives in words.
+The last axis of each array runs over the lrs in rising order, and lower losses are better.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ NEAR_BEST = 0.05
 
 @dataclass(frozen=True)
 class Walk:
-    """Places are indices of lrs. One that lies beyond the range is −1, or the number of lrs."""
+    """Positions are indices of lrs: −1 is below the lrs tried, and their count is above them."""
 
     lowest: np.ndarray
     best: np.ndarray
@@ -38,9 +38,11 @@ def walk(loss: np.ndarray, initial: np.ndarray, baseline: np.ndarray, target: np
     place, lowest = np.arange(count, dtype=np.int32), loss.argmin(-1)
     best, rising = taken(loss, lowest), place > lowest[..., None]
     with np.errstate(invalid="ignore"):
-        bar = basin_bar(best, target)
+        bar = np.where(np.isnan(target), best + NEAR_BEST * np.abs(best), target)
         wanted = initial - PROGRESS * np.abs(initial)
-        limit = ceiling(initial, baseline)
+        # This is 2·max(ℓ0, baseline), written so that it also lies above a negative loss.
+        start = np.fmax(initial, baseline)
+        limit = start + (BLOW_UP - 1) * np.abs(start)
     outside = loss > bar[..., None]
     started_well = np.isfinite(best) & ~(best > limit)
     blown_up = (np.isinf(loss) | (loss > limit[..., None])) & started_well[..., None]
@@ -56,16 +58,6 @@ def walk(loss: np.ndarray, initial: np.ndarray, baseline: np.ndarray, target: np
     )
 
 
-def basin_bar(best: np.ndarray, target: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(target), best + NEAR_BEST * np.abs(best), target)
-
-
-def ceiling(initial: np.ndarray, baseline: np.ndarray) -> np.ndarray:
-    """2·max(ℓ0, baseline), written so that it also lies above a negative loss."""
-    start = np.fmax(initial, baseline)
-    return start + (BLOW_UP - 1) * np.abs(start)
-
-
 def excess(loss: np.ndarray, initial: np.ndarray) -> np.ndarray:
     """min(ℓ, ℓ0) − min(ℓ*, ℓ0); NaN where ℓ0 is not known, or not finite."""
     capped = np.minimum(loss, np.where(np.isfinite(initial), initial, np.nan)[..., None])
@@ -73,7 +65,7 @@ def excess(loss: np.ndarray, initial: np.ndarray) -> np.ndarray:
 
 
 def taken(values: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """The value at each place, or at the nearest end of the range."""
+    """Gather one value along the last axis for each index, clipping indices to the range."""
     inside = np.clip(places, 0, values.shape[-1] - 1)[..., None]
     spread = np.broadcast_to(values, (*places.shape, values.shape[-1]))
     return np.take_along_axis(spread, inside, -1)[..., 0]

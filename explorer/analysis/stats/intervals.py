@@ -23,7 +23,7 @@ Numbers = np.ndarray | float
 
 @dataclass(frozen=True)
 class Spread:
-    """How far an estimate may lie from the truth: V, its degrees of freedom f, and G."""
+    """The uncertainty of an estimate: the variance V, its degrees of freedom f, and G."""
 
     variance: Numbers
     freedom: Numbers
@@ -31,7 +31,7 @@ class Spread:
 
     @classmethod
     def of(cls, resamples: np.ndarray, seeds: Numbers, grid_variance: Numbers = 0.0) -> "Spread":
-        """For a median over seeds, or a weighted sum of them. `resamples` is (resample, ...)."""
+        """For a median over seeds, or a weighted sum of medians. Resamples are on axis 0."""
         return cls(seed_variance(resamples), seeds - 1, grid_variance)
 
     @classmethod
@@ -61,7 +61,7 @@ class Spread:
         return stdtrit(freedom, 1 - LEVEL / 2) * error
 
     def p_value(self, estimate: Numbers) -> np.ndarray:
-        """Two-sided, against a truth of zero: below 0.05 just when the interval excludes zero."""
+        """The two-sided p-value against zero. It is below 0.05 if the interval excludes zero."""
         from scipy.special import stdtr
 
         error, freedom = self._combined()
@@ -87,7 +87,7 @@ def seed_variance(resamples: np.ndarray) -> np.ndarray:
 def interval(
     estimate: np.ndarray, resamples: np.ndarray, spread: Spread
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the two ends. One is infinite if more than its 2.5% of the resamples are."""
+    """Return the lower and upper bounds. A bound is infinite if over 2.5% of resamples are."""
     half = spread.half_length()
     lower, upper = estimate - half, estimate + half
     if not len(resamples):
@@ -100,7 +100,7 @@ def interval(
 
 
 def with_ends(estimate: float, spread: Spread) -> np.ndarray:
-    """An estimate whose resamples are finite, and the two ends of its interval."""
+    """Return [estimate, lower, upper] for an estimate whose resamples are all finite."""
     half = spread.half_length()
     return np.array([estimate, estimate - half, estimate + half])
 
@@ -110,7 +110,7 @@ def with_bounds(*names: str) -> list[str]:
 
 
 def deviations(resamples: np.ndarray) -> np.ndarray:
-    """From the mean over the first axis; zero where a resample is not finite."""
+    """Each resample's deviation from the mean over axis 0, or zero where it is not finite."""
     finite = np.isfinite(resamples)
     values = np.where(finite, resamples, 0).astype(float)
     return (values - values.sum(0) / np.maximum(finite.sum(0), 1)) * finite

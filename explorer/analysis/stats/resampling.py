@@ -1,4 +1,4 @@
-"""Curves as dense arrays over seeds, and their medians when whole seeds are resampled."""
+"""Curves as dense arrays, and their medians under a bootstrap that resamples whole seeds."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _POINTS_IN_A_BLOCK = 20_000
 
 @dataclass(frozen=True)
 class Block:
-    """Curves with equally many lrs and seeds. NaN marks a trial with no result."""
+    """Curves with the same numbers of lrs and seeds. NaN marks a trial with no result."""
 
     curve_ids: pl.Series
     # (curve, lr)
@@ -45,8 +45,8 @@ class Block:
 def medians(values: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """(..., seed) values and (draw, seed) counts give (draw, ...) medians, NaN left out.
 
-    Which seeds are in the middle depends only on their order, and few orders are possible, so it
-    is worked out once for each. Where a draw has no seed with a result, the first draw stands in.
+    Which seeds are in the middle depends only on the order of their values, so it is computed once
+    for each distinct order. If a draw has no seed with a result, the first draw is used instead.
     """
     seeds = values.shape[-1]
     rows = values.reshape(-1, seeds)
@@ -70,15 +70,15 @@ def medians(values: np.ndarray, draws: np.ndarray) -> np.ndarray:
 
 @cache
 def _draws(seeds: int) -> np.ndarray:
-    """The same for all curves with so many seeds, which pairs those that share their seeds."""
+    """How often each resample draws each seed. Curves share the draws, which pairs their seeds."""
     picks = np.random.default_rng(seeds).permutation(np.tile(np.arange(seeds), RESAMPLES))
     counts = [np.bincount(row, minlength=seeds) for row in picks.reshape(RESAMPLES, seeds)]
     return np.stack([np.ones(seeds, int), *counts])
 
 
 def blocks(results: pl.DataFrame, references: pl.DataFrame) -> Iterator[Block]:
-    """Cut `points.results` into blocks. A curve with no result is in none."""
-    rows = _placed(results)
+    """Split `points.results` into blocks, leaving out the curves that have no result."""
+    rows = _indexed(results)
     shapes = rows.group_by("curve_id", maintain_order=True).agg(
         lrs=pl.col("place").max() + 1,
         seeds=pl.col("replicate").max() + 1,
@@ -99,8 +99,8 @@ def blocks(results: pl.DataFrame, references: pl.DataFrame) -> Iterator[Block]:
             yield _block(curves, own, (curves.height, lrs, seeds), is_resampled)
 
 
-def _placed(results: pl.DataFrame) -> pl.DataFrame:
-    """Number each curve's lrs and seeds. Imported runs may share no seeds, and are then counted."""
+def _indexed(results: pl.DataFrame) -> pl.DataFrame:
+    """Index each curve's lrs and seeds. Imported runs that share no seeds are indexed per lr."""
     point, seed = ("curve_id", "lr"), pl.col("seed")
     is_crossed = (
         (seed.null_count() == 0)
@@ -110,7 +110,7 @@ def _placed(results: pl.DataFrame) -> pl.DataFrame:
     return (
         results.lazy()
         .drop_nulls("loss")
-        # Runs with no seed are in no order. Sorted by loss, two curves' runs would seem paired.
+        # The hash shuffles runs with no seed. Sorted by loss, two curves' runs would seem paired.
         .sort(*point, "seed", pl.col("loss").hash())
         .with_columns(
             place=pl.col("lr").rle_id().over("curve_id"),
