@@ -58,7 +58,8 @@ def test_every_command_works_and_no_credential_is_shown_or_kept(server, tmp_path
     logs, scratch = {}, scratch_of(process) if executor == "ray" else None
     while scratch and process.poll() is None:
         with suppress(OSError):
-            logs |= {file: file.read_bytes() for file in scratch.glob("ray/session_latest/logs/*.*")}
+            files = scratch.glob("ray/session_latest/logs/*.*")
+            logs |= {file: file.read_bytes() for file in files}
         time.sleep(0.3)
     swept = finish(process)
     assert swept.returncode == 0, swept.stderr
