@@ -13,7 +13,7 @@ from explorer.kernels import cpu
 from tests.execution.test_machine import TOO_OLD
 from tests.execution.test_machine import gpu as torch_answers  # noqa: F401
 from tests.support.cluster import Cluster
-from tests.support.commands import finish, run
+from tests.support.commands import append_to_package, finish, run
 from tests.test_install import script
 
 ROOT = Path(__file__).parents[2]
@@ -122,7 +122,7 @@ def test_every_node_of_a_cluster_is_checked(tmp_path):
         for name, text in ("old", "__version__ = '0.0.1'"), ("empty", "raise ImportError('gone')"):
             ignored = shutil.ignore_patterns("__pycache__")
             shutil.copytree(ROOT / "explorer", tmp_path / name / "explorer", ignore=ignored)
-            (tmp_path / name / "explorer/version.py").write_text(text)
+            append_to_package(tmp_path / name, text)
             cluster.add(name, cpus=1, gpus=0, PYTHONPATH=str(tmp_path / name))
         result = finish(cluster.command("doctor", "--address", cluster.address))
     finally:

@@ -14,7 +14,14 @@ import yaml
 
 import explorer
 from tests.support.cluster import CAN_ISOLATE, Cluster, free_port
-from tests.support.commands import finish, forbidding, run, training_among, wait_for
+from tests.support.commands import (
+    append_to_package,
+    finish,
+    forbidding,
+    run,
+    training_among,
+    wait_for,
+)
 from tests.support.sweeps import sweep_locally
 
 ROOT = Path(__file__).parents[2]
@@ -178,7 +185,7 @@ def test_a_worker_with_another_version_is_an_error(cluster, tmp_path):
     for node in cluster.nodes[1:]:
         node.kill()
     shutil.copytree(ROOT / "explorer", tmp_path / "explorer")
-    (tmp_path / "explorer/version.py").write_text('__version__ = "0.0.1"')
+    append_to_package(tmp_path, '__version__ = "0.0.1"')
     cluster.add("old", cpus=1, gpus=1, PYTHONPATH=os.fspath(tmp_path))
     result = finish(cluster.sweep("space.yaml", "--store", "mixed"))
     assert result.returncode == 1

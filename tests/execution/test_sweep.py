@@ -19,6 +19,7 @@ from explorer.execution.ray_tune.scratch import scratch_folder
 from explorer.execution.resources import local_cpus
 from tests.support.building import train
 from tests.support.commands import (
+    append_to_package,
     descendants,
     finish,
     forbidding,
@@ -161,7 +162,8 @@ def test_the_store_holds_what_a_direct_call_gives(swept):
     assert set(reached) == {0}
 
 
-def test_running_again_starts_no_ray_and_takes_up_new_labels(swept, tmp_path):
+def test_running_again_starts_no_ray_and_takes_up_new_labels(swept_locally, tmp_path):
+    swept = swept_locally
     before = trials(swept.folder)
     environment = forbidding(tmp_path, "ray", "torch")
     result = run(
@@ -274,7 +276,7 @@ def test_the_installed_wheel_sweeps_on_ray_and_writes_its_report(tmp_path, reque
     install = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--target", site]
     subprocess.run([*install, *tmp_path.glob("*.whl")], check=True, capture_output=True)
     # A worker that imported the checkout would have another version, which is an error.
-    (site / "explorer/version.py").write_text('__version__ = "0.0.1"')
+    append_to_package(site, '__version__ = "0.0.1"')
 
     smaller = [f"--set={change}" for change in ("memory=2", "lr=0.1", "training.steps=2")]
     command = [site / "bin/explorer", "sweep", "quickstart", *smaller, "--kernels", "reference"]

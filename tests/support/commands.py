@@ -83,6 +83,12 @@ def is_running(process):
         return False
 
 
+def append_to_package(folder, code):
+    """Add a line to the `__init__.py` of the copy of Explorer that is in this folder."""
+    file = folder / "explorer/__init__.py"
+    file.write_text(f"{file.read_text('utf-8')}{code}\n", "utf-8")
+
+
 def forbidding(folder, *modules):
     """An environment in which importing any of these modules is an error."""
     for module in modules:
