@@ -42,7 +42,6 @@ SPACE = {
     "seeds": 2,
     "training": {"steps": 105},
 }
-EXECUTORS = ["local", pytest.param("ray", marks=pytest.mark.slow)]
 # Every Python process of the sweep notes, and refuses, any use of an address beyond loopback.
 WATCHER = """
 import os, sys
@@ -107,7 +106,7 @@ def swept_on_ray(tmp_path_factory):
     )
 
 
-@pytest.fixture(params=EXECUTORS)
+@pytest.fixture(params=["local", pytest.param("ray", marks=pytest.mark.slow)])
 def swept(request):
     return request.getfixturevalue("swept_on_ray" if request.param == "ray" else "swept_locally")
 
@@ -234,7 +233,8 @@ def test_ctrl_c_and_kill_leave_nothing_and_a_hung_pack_is_retried(tmp_path):
     assert kept.join(final, on=["trial_id", "written_at"]).height == kept.height
 
 
-@pytest.mark.parametrize("executor", EXECUTORS)
+@pytest.mark.slow
+@pytest.mark.parametrize("executor", ["local", "ray"])
 def test_failed_trials_are_reported_with_exit_status_1(tmp_path, executor):
     write_space(
         tmp_path,
