@@ -55,6 +55,7 @@ def test_example_queries_find_rows(example, folder):
         assert explorer.query(folder / "runs/quickstart", statement).height, statement
 
 
+@pytest.mark.slow
 def test_python_examples_run_as_in_a_notebook_that_has_a_ray(folder):
     code = "\n".join(example.values[0] for example in examples("python"))
     program = f"""

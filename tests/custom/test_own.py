@@ -223,7 +223,6 @@ def test_editing_a_file_or_what_it_imports_makes_new_curves(tmp_path, monkeypatc
     assert curves["method_label"].n_unique() == curves["best_loss"].n_unique() == 2
 
 
-@pytest.mark.slow
 def test_a_notebooks_class_is_known_by_what_it_does(monkeypatch):
     cell = """
 import torch
@@ -244,6 +243,7 @@ class Net(torch.nn.Linear):
     assert curve_id("GAIN = 2" + cell) != first
 
 
+@pytest.mark.slow
 def test_what_init_writes_runs_as_it_is(tmp_path):
     assert run(tmp_path, "init").returncode == 0
     assert "nothing is overwritten" in run(tmp_path, "init").stderr

@@ -181,6 +181,7 @@ def test_a_users_module_reaches_a_worker_that_cannot_see_it(cluster):
     assert not CAN_ISOLATE or set(rows["node"]) == {"first"}
 
 
+@pytest.mark.slow
 def test_a_worker_with_another_version_is_an_error(cluster, tmp_path):
     for node in cluster.nodes[1:]:
         node.kill()

@@ -49,7 +49,6 @@ def test_a_setting_that_kills_its_worker_costs_no_other_trial(tmp_path):
     assert status["seconds"] > 0
 
 
-@pytest.mark.slow
 def test_a_sweep_in_which_everything_fails_stops_after_a_pack_of_each_shape(tmp_path):
     tried = []
     with (
@@ -63,6 +62,7 @@ def test_a_sweep_in_which_everything_fails_stops_after_a_pack_of_each_shape(tmp_
     assert explorer.status(tmp_path)["failed"].item() > 0
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_on_if_only_its_first_shapes_fail(tmp_path):
     with dispatching(tmp_path, **MANY_PACKS) as dispatcher:
         while pack := dispatcher.assign("worker", ONE):

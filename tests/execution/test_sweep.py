@@ -111,7 +111,6 @@ def swept(request):
     return request.getfixturevalue("swept_on_ray" if request.param == "ray" else "swept_locally")
 
 
-@pytest.mark.slow
 def test_the_user_sees_progress_findings_and_the_reports_path(swept):
     assert swept.result.returncode == 0, swept.result.stderr
     said = swept.result.stderr.splitlines()
@@ -127,6 +126,7 @@ def test_the_user_sees_progress_findings_and_the_reports_path(swept):
     assert "vegaEmbed" in (swept.folder / lines[-1].split()[1]).read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_local_ray_stays_on_this_machine_and_leaves_nothing(swept_on_ray):
     swept = swept_on_ray
     addresses = [ip_address(address.removeprefix("::ffff:")) for address in swept.listening]
@@ -174,7 +174,6 @@ def test_running_again_starts_no_ray_and_takes_up_new_labels(swept_locally, tmp_
     assert trials(swept.folder)["written_at"].equals(before["written_at"])
 
 
-@pytest.mark.slow
 def test_an_extended_search_space_runs_only_what_is_new(swept_locally, tmp_path):
     store = tmp_path / "store"
     subprocess.run(["cp", "-r", swept_locally.folder / "runs/small", store], check=True)
@@ -192,6 +191,7 @@ def test_an_extended_search_space_runs_only_what_is_new(swept_locally, tmp_path)
     assert explorer.query(store, "SELECT count(*) FROM trials").item() == 52
 
 
+@pytest.mark.slow
 def test_ctrl_c_and_kill_leave_nothing_and_a_hung_pack_is_retried(tmp_path):
     write_space(tmp_path, memory=list(range(2, 7)), training={"steps": 600})
     command = "sweep", "space.yaml", "--device", "cpu", "--no-report"

@@ -154,6 +154,7 @@ def test_a_tuned_sweep_shows_what_mattered(show, tmp_path):
         assert "momentum=" in visit.page.locator("table").last.inner_text()
 
 
+@pytest.mark.slow
 def test_imported_scores_leave_out_what_they_lack(show, tmp_path):
     scores = [0.2, 0.9, 0.88, -0.5, math.nan]
     runs = [(label, *run) for label in HOSTILE for run in zip(LRS, scores, strict=True)]

@@ -91,7 +91,6 @@ def test_the_predicted_edge_stands_beside_the_measured_one_in_its_methods_colour
     assert line["encoding"]["color"]["scale"]["range"] == [style.method_colour(1)]
 
 
-@pytest.mark.slow
 def test_values_with_no_place_on_a_log_scale_are_marked_at_its_ends(tmp_path):
     readings = [("gsc_time", None, lag, value) for lag, value in enumerate(AWKWARD)]
     drawn = rows(chart_of(plant_probes(tmp_path, lambda trial: readings), "gsc_time"))
@@ -103,6 +102,7 @@ def test_values_with_no_place_on_a_log_scale_are_marked_at_its_ends(tmp_path):
     assert 0 < drawn[0]["x"] < drawn[1]["x"] == 1
 
 
+@pytest.mark.slow
 def test_a_deep_model_with_awkward_values_and_labels_draws(tmp_path):
     tensors = [f"block{i}.{name}" for i in range(50) for name in ("weight", "bias")]
     readings = [

@@ -49,7 +49,6 @@ def server():
         server.stop()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("executor", ["local", pytest.param("ray", marks=pytest.mark.slow)])
 def test_every_command_works_and_no_credential_is_shown_or_kept(server, tmp_path, executor):
     client, uri = server[0], server[1](f"bucket/{executor}/far")
@@ -83,6 +82,7 @@ def test_every_command_works_and_no_credential_is_shown_or_kept(server, tmp_path
         assert SECRET.encode() not in data and KEY.encode() not in data
 
 
+@pytest.mark.slow
 def test_errors_name_the_place_and_not_the_credentials(server, tmp_path):
     client, uri = server
     plant(uri("bucket/broken"), lambda trial: 0.1)

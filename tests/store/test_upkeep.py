@@ -30,12 +30,12 @@ def counts(folder):
     return explorer.query(folder, sql).row(0)
 
 
-@pytest.mark.slow
 @pytest.fixture
 def template(tmp_path):
     return plant(tmp_path / "template", lambda trial: 0.1)
 
 
+@pytest.mark.slow
 def test_two_writers_a_reader_and_a_compactor_that_is_killed(tmp_path, template):
     folder, processes = tmp_path / "store", multiprocessing.get_context("spawn")
     write_packs(folder, template, "first", 5)
