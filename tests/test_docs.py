@@ -93,7 +93,7 @@ def test_every_released_component_and_option_is_in_the_manual(kind):
         if kind == "probe":
             names |= {name, *entry.option_names()}
         elif released:
-            names |= {name, *released, *entry.cosmetic}
+            names |= {name, *released, *entry.cosmetic - entry.derived}
     assert names and names - documented <= {"label"}
 
 

@@ -130,6 +130,7 @@ def test_evaluating_a_users_code_may_change_it_but_logging_cannot(kind):
     assert key(log_every=1) == key() != key(eval_every=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_any_run_of_inert_changes_gives_the_tables_of_one_plain_sweep(tmp_path, seed):
     rng, seen = np.random.default_rng(seed), set()

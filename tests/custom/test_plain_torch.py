@@ -126,6 +126,7 @@ def test_the_schedule_and_clipping_act_as_torchs_do():
     assert_as_plain(found, habits.Unused, habits.Anneals, scheduler=cosine, clip=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "optimizer"),
     [

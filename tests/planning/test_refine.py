@@ -74,6 +74,7 @@ def test_bounds_and_max_trials_hold_and_are_reported(tmp_path):
     assert len(sweep_planted(capped, tmp_path / "capped", bowl(-6, -1, 0))) == 18
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_interruptions_and_failures_lead_to_the_same_end(tmp_path, seed):
     rng, loss_of = np.random.default_rng(seed), bowl(-4.3, -1.2, -0.4)

@@ -172,6 +172,7 @@ def test_imported_scores_leave_out_what_they_lack(show, tmp_path):
         assert "--maximize" in page.inner_text("pre.commands")
 
 
+@pytest.mark.slow
 def test_the_page_states_its_axis_filter_and_target(show, tmp_path):
     space = {"architecture": {"name": "lru", "hidden": [8, 16]}, "memory": [2, 4], "lr": LRS}
     folder = plant(tmp_path / "store", cursed, **space)
@@ -184,6 +185,7 @@ def test_the_page_states_its_axis_filter_and_target(show, tmp_path):
         assert command.endswith("--where 'lr < 0.5' --target 0.25 --against architecture_hidden")
 
 
+@pytest.mark.slow
 def test_labels_stay_text(show, tmp_path):
     labels = [*HOSTILE, "long" * 50]
     architectures = [

@@ -81,6 +81,7 @@ def test_init_can_be_run_again_after_a_failed_write(out):
     assert len(explorer.init(out)) == 5
 
 
+@pytest.mark.slow
 def test_an_export_that_runs_out_of_room_loses_nothing(store, out):
     file = out / "studies.db"
     with pytest.raises(explorer.ExplorerError, match="Make room"), files_limited_to(20_000):

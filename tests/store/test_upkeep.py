@@ -120,6 +120,7 @@ print(explorer.status("%s")["completed"].sum() == memory - 1 > 0)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not CAN_ISOLATE, reason="mounting a small disk needs root")
 def test_a_full_disk_is_a_clear_error_and_the_store_still_opens(tmp_path):
     mount = f'mount -t tmpfs -o size=100k none {tmp_path}; exec "$@"'

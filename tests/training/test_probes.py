@@ -298,6 +298,7 @@ def trained(request, **changes):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CATALOG["architecture"])
 def test_probes_run_on_every_architecture_and_change_no_trial(name):
     architecture = {"name": name, "hidden": 4, "residual": True, "dropout": 0.1}
