@@ -217,7 +217,9 @@ def test_a_lost_worker_counts_against_a_setting_only_if_it_is_lost_run_after_run
     for _ in range(runs):
         store = Store(tmp_path / "rough")
         with Writer(store, Manifest.of(space).sweep_id) as writer:
-            dispatcher = Dispatcher(planner_of(space, store), writer, SweepProgress(0, visible=False))
+            dispatcher = Dispatcher(
+                planner_of(space, store), writer, SweepProgress(0, visible=False)
+            )
             while pack := dispatcher.assign("here", Capacity(1, "cpu", 1 << 30)):
                 if pack[0].curve.round != 2:
                     break
