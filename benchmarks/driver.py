@@ -68,7 +68,7 @@ def main(workers: int) -> None:
 
     start_ray, timer, resources = ray.init, Timer(), Resources("cpu")
     with (
-        patch.object(ray, "init", lambda **options: start_ray(**options, num_cpus=workers)),
+        patch.object(ray, "init", lambda **options: start_ray(**options | {"num_cpus": workers})),
         patch.object(planner, "_pack_size", lambda queue, left, *_: min(left, PACK_SIZE)),
         tempfile.TemporaryDirectory() as folder,
         connected(None) as scratch,
