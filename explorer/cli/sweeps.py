@@ -8,6 +8,8 @@ import typer
 from typer import Argument, Option
 
 import explorer
+from explorer.execution.executor import choose_executor
+from explorer.execution.resources import Resources
 from explorer.text.words import counted, duration
 
 if TYPE_CHECKING:
@@ -66,6 +68,9 @@ def sweep(
         "gpus_per_worker": gpus_per_worker,
     }
     if dry_run:
+        choose_executor(
+            options["executor"], Resources(pack_timeout=pack_timeout), address or "local"
+        )
         _print_dry_run(explorer.dry_run(space, **options))
         return
     try:
@@ -95,7 +100,7 @@ def _print_dry_run(plan: "DryRun") -> None:
         print(f"{counted(plan.packs, 'pack')} on {workers} of this machine")
         print(
             f"About {duration(plan.seconds)} of training, less if trials diverge, "
-            "and 10 to 30 seconds to start"
+            "and up to 30 seconds to start"
         )
 
 

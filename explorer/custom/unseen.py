@@ -40,7 +40,7 @@ def unseen_by(structure: Structure, name: str) -> Iterator[str]:
     if patched := sorted(set(_patched(structure))):
         yield (
             f"This Python process has replaced {_listed(patched)}. Workers train {name} without "
-            "that change, and it retrains nothing. Put it in a subclass or in a function of your own."
+            "that change, and it retrains nothing. Put it in a subclass or your own function."
         )
 
 

@@ -55,6 +55,7 @@ class Dispatcher:
 
     def assign(self, worker: str, capacity: Capacity) -> Sequence[Trial]:
         """Return the worker's next pack, which is empty if there is nothing to do now."""
+        self._writer.check()
         self._started.add(worker)
         work = (
             self._retries.popleft()

@@ -1,8 +1,10 @@
 """An executor takes packs from the dispatcher, has them trained, and returns their rows."""
 
 import pkgutil
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Protocol
 
 from explorer.errors import InputError, suggest
@@ -21,9 +23,18 @@ class Executor(Protocol):
     ) -> None:
         """Train every pack that the dispatcher hands out.
 
-        Call `accept`, the first write to the store, once no `InputError` can follow. Then enter
-        `work` to get the dispatcher. `files` holds the user's data and code.
+        `accept` writes to the store, so call it only after every check that may refuse the sweep.
+        Then enter `work` to get the dispatcher. `files` holds the user's data and code.
         """
+
+
+@contextmanager
+def handling(handler: Callable[..., None], *numbers: signal.Signals) -> Iterator[None]:
+    """Handle these signals for a while. Only the main thread can, so elsewhere nothing changes."""
+    with ExitStack() as stack:
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            stack.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
+        yield
 
 
 def choose_executor(name: str, resources: Resources, address: str | None) -> Executor:

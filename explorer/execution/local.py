@@ -1,9 +1,11 @@
 """The executor that trains in this process, for tests, debuggers and machines with no Ray."""
 
+import signal
 from collections.abc import Callable, Mapping
 
+from explorer.custom.tracebacks import user_line
 from explorer.errors import DeviceLost, ExplorerError, InputError
-from explorer.execution.executor import Dispatching
+from explorer.execution.executor import Dispatching, handling
 from explorer.execution.resources import Resources, local_gpus
 
 
@@ -19,8 +21,8 @@ class LocalExecutor:
             "--workers": (resources.workers or 1) > 1,
             "--pack-timeout": resources.pack_timeout is not None,
         }
-        for flag in filter(needs_ray.get, needs_ray):
-            raise InputError(f"{flag} needs Ray. Remove it, or remove --executor local.")
+        if flags := [flag for flag, is_given in needs_ray.items() if is_given]:
+            raise InputError(f"{flags[0]} needs Ray. Remove it, or remove --executor local.")
         self._resources = resources
 
     def run(
@@ -38,10 +40,16 @@ class LocalExecutor:
             dedicate_process()
         capacity = Capacity(1, device, pack_budget(device, resources.gpus_per_worker))
         try:
-            with work as dispatcher, one_thread():
+            with (
+                handling(signal.default_int_handler, signal.SIGTERM),
+                work as dispatcher,
+                one_thread(),
+            ):
                 while pack := dispatcher.assign("local", capacity):
                     rows, notes = train_to_rows(pack, files, device, resources.kernels)
                     dispatcher.receive("local", rows, notes)
+        except SystemExit as error:
+            raise ExplorerError(f"A trial called sys.exit{user_line(error)}. Remove it.") from None
         except DeviceLost as error:
             raise ExplorerError(
                 f"This process can no longer use the GPU: {error}\nFinished packs are in the "

@@ -35,27 +35,34 @@ class Kernels:
         kind = device.type if device and choice == "auto" else None
         self.chosen = kind if kind in ("cpu", "cuda") else "reference"
         self._module = importlib.import_module(f"explorer.kernels.{self.chosen}")
-        self.diagonal, self.scan = self._module.diagonal, self._module.scan
+        self.diagonal = self._module.diagonal
         # For the user: why some recurrence did not run on the kernels that were chosen.
-        self.notes: set[str] = set()
+        self.fallbacks: set[str] = set()
 
     @property
     def ran(self) -> str:
         """What a trial's row records."""
-        return "reference" if self.notes else self.chosen
+        return "reference" if self.fallbacks else self.chosen
 
-    def dense(self, cell: Cell, inputs: Tensor, *operands: Any) -> Tensor:
+    def dense(
+        self, cell: Cell, inputs: Tensor, input_weight: Tensor, state_weight: Tensor, *rest: Any
+    ) -> Tensor:
         from explorer.kernels import reference
 
+        operands: Any = (input_weight, state_weight, *rest)
         widest = self._module.widest_dense(cell, inputs.device)
-        if operands[1].shape[2] <= widest:
+        if state_weight.shape[2] <= widest:
             return self._module.dense(cell, inputs, *operands)
         self.note_reference(
             f"The {self.chosen} kernel holds {cell.name} layers of up to {widest} units here"
         )
         return reference.dense(cell, inputs, *operands)
 
+    def scan(self, decay: Tensor, drive: Tensor) -> Tensor:
+        # The compiled loops index both alike, and would read past the end of a smaller one.
+        return self._module.scan(*torch.broadcast_tensors(decay, drive))
+
     def note_reference(self, reason: str) -> None:
-        """A layer that runs a plain torch loop of its own says so too."""
+        """Record that a recurrence ran as a plain torch loop. A layer may call this itself."""
         if self.chosen != "reference":
-            self.notes.add(f"{reason}, so some trials run a plain torch loop, which is slower.")
+            self.fallbacks.add(f"{reason}, so some trials run a plain torch loop, which is slower.")

@@ -76,7 +76,11 @@ class Network:
             if rate
         }
         # Layers after the last one with a state need only the steps that are scored.
-        self._last_with_state = [name for name, it in self.layers.items() if it.state_size][-1]
+        if not (with_state := [name for name, it in self.layers.items() if it.state_size]):
+            raise TypeError(
+                "An architecture's layer must set `state_size`, the width of its output."
+            )
+        self._last_with_state = with_state[-1]
 
     @classmethod
     def build(cls, task: Task, info: PackInfo) -> "Network":

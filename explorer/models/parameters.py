@@ -19,7 +19,7 @@ class Parameter:
     is_scaled: bool = False
     # Whether it sets the recurrence's dynamics.
     is_recurrent: bool = False
-    # If not, it is drawn with the others and then stays as it is.
+    # A tensor that is not trained keeps its initial values.
     is_trained: bool = True
     # Whether weight decay applies. A recurrent tensor also needs the option `decay_recurrent`.
     decays: bool = True
@@ -36,7 +36,7 @@ class Parameter:
 
     @property
     def role(self) -> Literal["input", "hidden", "readout", "vector"]:
-        """As in muP (Yang et al. 2022, arXiv:2203.03466): by which of its ends grow with width."""
+        """As in muP (Yang et al. 2022, arXiv:2203.03466): by whether fan-in and fan-out grow."""
         if not self.is_matrix:
             return "vector"
         if len(self.shape) - 1 not in self.width_axes:
@@ -86,7 +86,7 @@ class Layout:
 
 
 def as_reals(tensor: Tensor) -> Tensor:
-    """The shape that a `Layout` gives it, where a scalar or complex tensor is a vector.
+    """Return the tensor in its shape in a `Layout`, where a scalar or complex tensor is a vector.
 
     It may be a copy. To write to the tensor, go the other way, by `shaped_like`.
     """

@@ -66,6 +66,7 @@ def missing_work(space: SearchSpace, manifest: Manifest, store: Store) -> Missin
             wanted.append(PendingTrials(curve, space.lrs, space.seeds, probes, begun.get(key)))
         curves[key] = curve
     stored, notes = int(done["rows"].list.len().sum()), _history_notes(curves, copies)
+    notes += _target_notes(manifest, curves, copies)
     work = MissingWork(space, [], adaptive_curves, stored, manifest, notes)
     if space.probes:
         reported = work.manifest.reported()
@@ -87,6 +88,16 @@ def _failures(rows: pl.LazyFrame) -> dict[str, dict[tuple[float, int], int]]:
     for curve_id, lr, seed, count in counts.iter_rows():
         found[curve_id][lr, seed] = count
     return dict(found)
+
+
+def _target_notes(manifest: Manifest, curves: dict[str, Curve], copies: Copies) -> list[str]:
+    stored = {(key, it.target) for key in curves for it in copies.pools.get(key, ())}
+    if all(target in dict(manifest.targets_of(key)) for key, target in stored):
+        return []
+    return [
+        "Trials that were stored with another target are reused, and measured against this one. "
+        "Queries show each target as a task of its own; choose one by the column task_target."
+    ]
 
 
 def _history_notes(curves: dict[str, Curve], copies: Copies) -> list[str]:

@@ -73,7 +73,7 @@ def train_and_return_pack(
             survivors = _run_steps(pack, curve.training, record, replayed=replayed)
             _probe(pack, request, curve.training.steps, survivors, record)
     record.kernels = chosen.ran
-    record.notes += [*pack.network.notes(), *chosen.notes]
+    record.notes += [*pack.network.notes(), *chosen.fallbacks]
     record.seconds = time.perf_counter() - started
     return record, pack
 

@@ -1,14 +1,19 @@
 """The executor that needs no Ray, and what a sweep says about the kernels that ran."""
 
 import logging
+import signal
+import sys
+import threading
 
 import pytest
 import yaml
 
 import explorer
 from explorer.cli import main
+from explorer.execution import rows
 from explorer.execution.local import LocalExecutor
 from explorer.kernels import cpu
+from explorer.store import Store
 from tests.support.building import SPACE
 from tests.support.commands import run
 
@@ -98,3 +103,57 @@ def test_only_the_command_dedicates_its_process(tmp_path, monkeypatch):
     with pytest.raises(SystemExit) as ended:
         main()
     assert (ended.value.code, calls) == (0, [1])
+
+
+def interfering(monkeypatch, action):
+    """Run `action` before every pack but the first, and return the list of packs."""
+    packs, train = [], rows.train_to_rows
+
+    def watched(pack, *arguments):
+        packs.append(pack)
+        if packs[1:]:
+            action()
+        return train(pack, *arguments)
+
+    monkeypatch.setattr(rows, "train_to_rows", watched)
+    return packs
+
+
+def sweep_many(store):
+    space = SMALL | {"memory": list(range(2, 12))}
+    return explorer.sweep(space, store=store, executor="local", report=False)
+
+
+@pytest.mark.parametrize(
+    ("action", "error"),
+    [
+        (lambda: signal.raise_signal(signal.SIGTERM), KeyboardInterrupt),
+        (lambda: sys.exit(0), explorer.ExplorerError),
+    ],
+)
+def test_a_sweep_that_is_ended_says_so_and_keeps_its_packs(tmp_path, monkeypatch, action, error):
+    packs = interfering(monkeypatch, action)
+    with pytest.raises(error):
+        sweep_many(tmp_path)
+    assert explorer.query(tmp_path, "SELECT * FROM trials").height == len(packs[0])
+
+
+def test_training_stops_when_the_store_takes_no_more(tmp_path, monkeypatch):
+    has_failed = threading.Event()
+
+    def append(*_):
+        has_failed.set()
+        raise explorer.ExplorerError("Cannot write")
+
+    monkeypatch.setattr(Store, "append", append)
+    packs = interfering(monkeypatch, has_failed.wait)
+    with pytest.raises(explorer.ExplorerError, match="Cannot write"):
+        sweep_many(tmp_path)
+    assert len(packs) <= 3
+
+
+def test_reusing_trials_under_another_target_is_said(tmp_path, caplog):
+    for target, count in (None, 0), (None, 0), (0.3, 1):
+        space = SMALL | {"task": {"name": "teacher_student", "target": target}}
+        explorer.sweep(space, store=tmp_path, executor="local", report=False)
+        assert caplog.text.count("stored with another target") == count

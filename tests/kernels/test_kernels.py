@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from explorer.kernels import Cell, cpu, reference
+from explorer.kernels import Cell, Kernels, cpu, reference
 from tests.support import kernel_cases
 
 
@@ -61,3 +61,11 @@ def test_the_diagonal_reference_is_a_complex_power_series():
 def test_the_scan_reference_is_a_geometric_series():
     states = reference.scan(torch.full((1, 10, 1), 0.5), torch.ones(1, 10, 1))
     torch.testing.assert_close(states.flatten(), 2 - 0.5 ** torch.arange(10.0))
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 3, 1), (1, 5, 3, 4), (2, 1, 1, 4)])
+def test_a_scan_broadcasts_its_decay(shape):
+    generator = torch.Generator().manual_seed(0)
+    decay, drive = (torch.rand(it, generator=generator) for it in (shape, (2, 5, 3, 4)))
+    expected = reference.scan(decay.expand_as(drive), drive)
+    torch.testing.assert_close(Kernels(drive.device).scan(decay, drive), expected)

@@ -194,4 +194,4 @@ def test_the_cuda_kernels_say_what_fits(monkeypatch, hidden, ran):
     )
     pack = Pack(trials_of(space), {}, kernels, torch.device("meta"))
     pack.step(pack.feed.block(0)[0])
-    assert (kernels.ran, len(kernels.notes)) == (ran, ran == "reference")
+    assert (kernels.ran, len(kernels.fallbacks)) == (ran, ran == "reference")

@@ -5,7 +5,6 @@ import os
 import secrets
 import signal
 import site
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ from pathlib import Path
 import ray
 
 from explorer.errors import InputError
+from explorer.execution.executor import handling
 from explorer.execution.ray_tune import internals
 from explorer.execution.ray_tune.address import check_reachable
 from explorer.execution.ray_tune.scratch import scratch_folder
@@ -27,10 +27,8 @@ def connected(address: str | None) -> Iterator[Path]:
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
         if not ray.is_initialized():
-            if threading.current_thread() is threading.main_thread():
-                # A scheduler's SIGTERM should act as Ctrl-C does, even while Ray starts.
-                before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-                stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+            # A scheduler's SIGTERM should act as Ctrl-C does, even while Ray starts.
+            stack.enter_context(handling(signal.default_int_handler, signal.SIGTERM))
             with _interrupts_deferred(), internals.unobtrusive_start():
                 if address is None:
                     # A token for this run alone keeps the machine's other users out.
@@ -52,10 +50,7 @@ def _interrupts_deferred() -> Iterator[None]:
         if held[1:]:
             raise KeyboardInterrupt
 
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in signal.SIGINT, signal.SIGTERM:
-                stack.callback(signal.signal, number, signal.signal(number, hold) or signal.SIG_DFL)
+    with handling(hold, signal.SIGINT, signal.SIGTERM):
         yield
     if held:
         raise KeyboardInterrupt
