@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import explorer
-from explorer.custom import loading as classes
+from explorer.custom import loading
 from explorer.custom.loading import load, locate
 from tests.support.building import SPACE
 from tests.support.notebook_edits import EDITS, cell_hash, cell_of, hash_of, method, notebook
@@ -231,4 +231,4 @@ def test_classes_in_files_and_packages_keep_the_hashes_of_the_first_release(writ
         == "8525a16032de"
     )
     assert hash_of(torch.optim.Adam) == hash_of("torch.optim:Adam") == "e971fe1a8bc2"
-    assert classes._release(pytest.Item)[2] == [pytest.__version__]
+    assert loading._installed_identity(pytest.Item)[2] == [pytest.__version__]
