@@ -7,7 +7,18 @@ from pydantic import Field, model_validator
 from explorer.catalog.component import Component, SettingError
 from explorer.catalog.tasks import Task
 from explorer.catalog.training import Training
-from explorer.catalog.values import AUTO, Count, Folded, Fraction, NonNegative, OrAuto, OrNone, fold
+from explorer.catalog.values import (
+    AUTO,
+    Count,
+    Folded,
+    Fraction,
+    NonNegative,
+    OrAuto,
+    OrNone,
+    Positive,
+    Whole,
+    fold,
+)
 
 MAX_HIDDEN = 16_384
 
@@ -18,6 +29,20 @@ BlockNorm = Annotated[
     Literal["none", "layer", "rms", "batch"],
     Folded,
     Field(description="Normalise each layer's input: none, layer, rms or batch."),
+]
+Convolution = Annotated[
+    Whole, Field(ge=0, le=64, description="The width of the short causal convolution; 0 for none.")
+]
+FeedForward = Annotated[
+    NonNegative,
+    Field(le=64, description="The width of an MLP after each layer, over hidden; 0 for none."),
+]
+# These belong to several architectures, but not to all.
+Heads = Annotated[Count, Field(description="The number of heads that the units are split into.")]
+States = Annotated[Count, Field(le=4096, description="States in each channel.")]
+Expand = Annotated[Count, Field(le=16, description="Channels for each hidden unit.")]
+NegativeEigenvalues = Annotated[
+    bool, Field(description="Let the transition's eigenvalues range from −1 to 1, not from 0.")
 ]
 
 
@@ -33,6 +58,8 @@ class Architecture(Component):
     decays_recurrent: ClassVar[bool] = False
     # Whether it has recurrent parameters at all.
     has_recurrence: ClassVar[bool] = True
+    # Whether `convolution` is inside its layer. Otherwise the filter comes before the layer.
+    has_own_convolution: ClassVar[bool] = False
 
     hidden: Annotated[Count, Field(le=MAX_HIDDEN), OrAuto] = Field(
         32, description="Units in each layer."
@@ -44,6 +71,8 @@ class Architecture(Component):
     residual: Residual = False
     block_norm: BlockNorm = "none"
     glu: Glu = False
+    convolution: Convolution = 0
+    feed_forward: FeedForward = 0.0
     dropout: Fraction = Field(0.0, description="The dropout probability on each layer's state.")
     init_scale: NonNegative = Field(
         1.0, description="Multiplies the initial weights; 0 is allowed."
@@ -57,7 +86,8 @@ class Architecture(Component):
 
     @property
     def has_blocks(self) -> bool:
-        return self.residual or self.glu or self.block_norm != "none"
+        parts = self.residual, self.glu, self.convolution, self.feed_forward
+        return any(parts) or self.block_norm != "none"
 
     @property
     def is_linear(self) -> bool:
@@ -103,3 +133,12 @@ class Architecture(Component):
                 f"min_{quantity} is {low:g}, above max_{quantity}, {high:g}. "
                 "Set both, with the smaller one first.",
             )
+
+
+class Discretized(Architecture):
+    min_step: Positive = Field(0.001, ge=1e-9, description="The smallest initial time step Δ.")
+    max_step: Positive = Field(0.1, le=100, description="The largest initial time step Δ.")
+
+    def check(self) -> None:
+        super().check()
+        self._check_range("step")

@@ -5,7 +5,21 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from explorer.catalog.architecture import Architecture, BlockNorm, Glu, Layers, Residual
+from explorer.catalog.architecture import (
+    Architecture,
+    BlockNorm,
+    Convolution,
+    Discretized,
+    Expand,
+    FeedForward,
+    Glu,
+    Heads,
+    Layers,
+    NegativeEigenvalues,
+    Residual,
+    States,
+)
+from explorer.catalog.mixers import DeltaNet, GatedDeltaNet, Gla, LinearAttention, Mamba2, Mlstm
 from explorer.catalog.tasks import Task
 from explorer.catalog.values import (
     AUTO,
@@ -16,17 +30,12 @@ from explorer.catalog.values import (
     OrAuto,
     Positive,
     Real,
-    Whole,
     rounded,
 )
 
 Normalize = Annotated[
     bool, Field(description="Scale each state's input by a learned γ that starts at √(1−|λ|²).")
 ]
-Convolution = Annotated[
-    Whole, Field(ge=0, le=64, description="The width of the short causal convolution; 0 for none.")
-]
-Heads = Annotated[Count, Field(description="The number of heads that the units are split into.")]
 
 
 class Rnn(Architecture):
@@ -183,15 +192,6 @@ class Lru(ComplexDiagonal):
     normalize: Normalize = True
 
 
-class Discretized(Architecture):
-    min_step: Positive = Field(0.001, ge=1e-9, description="The smallest initial time step Δ.")
-    max_step: Positive = Field(0.1, le=100, description="The largest initial time step Δ.")
-
-    def check(self) -> None:
-        super().check()
-        self._check_range("step")
-
-
 class S4d(Discretized):
     """A diagonal state-space system for each channel, followed by a GLU."""
 
@@ -214,12 +214,14 @@ class Mamba(Discretized):
 
     name = "mamba"
     code = "explorer.models.mamba:Mamba"
+    has_own_convolution = True
 
     residual: Residual = True
     block_norm: BlockNorm = "rms"
-    states: Count = Field(16, le=4096, description="States in each channel.")
-    expand: Count = Field(2, le=16, description="Channels for each hidden unit.")
+    states: States = 16
+    expand: Expand = 2
     convolution: Convolution = 4
+    negative_eigenvalues: NegativeEigenvalues = False
 
 
 class Attention(Architecture):
@@ -227,6 +229,7 @@ class Attention(Architecture):
 
     name = "attention"
     code = "explorer.models.attention:Attention"
+    has_own_convolution = True
     has_recurrence = False
 
     layers: Layers = 2
@@ -236,7 +239,7 @@ class Attention(Architecture):
     position: Annotated[Literal["rotary", "none"], Folded] = Field(
         "rotary", description="The positional encoding: rotary or none."
     )
-    convolution: Convolution = 0
+    feed_forward: FeedForward = 4.0
 
     @property
     def hidden_step(self) -> int:
@@ -266,5 +269,6 @@ ARCHITECTURES: tuple[type[Architecture], ...] = (
     *(Rnn, Gru, Lstm, NormalizedLstm),
     *(LinearRnn, BlockDiagonal, ComplexDiagonal, Lru),
     *(S4d, MinGru, RgLru, Mamba),
+    *(LinearAttention, Gla, Mamba2, DeltaNet, GatedDeltaNet, Mlstm),
     *(Attention, Mlp),
 )

@@ -104,6 +104,9 @@ class ModuleNetwork(Network):
     def constrain(self, weights: Weights) -> None:
         pass
 
+    def state_size(self, length: int) -> None:
+        return None
+
     def footprint(self, length: int) -> Footprint:
         from explorer.custom.rehearsal import profile
 

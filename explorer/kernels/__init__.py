@@ -11,6 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from explorer.kernels import stepwise
+
+# The RG-LRU's cap on the derivative of its square root.
+STEEPEST_ROOT = 1000.0
+
 
 class Cell(IntEnum):
     """The dense recurrences. Gates are stacked in torch.nn's order: r, z, n and i, f, g, o."""
@@ -28,7 +33,7 @@ class Cell(IntEnum):
 class Kernels:
     """Runs each recurrence on a device's compiled kernel if it fits, and else on the reference.
 
-    The methods are documented in `reference`. With no device, everything runs there.
+    The methods are documented in `reference` and `stepwise`. With no device, everything runs there.
     """
 
     def __init__(self, device: torch.device | None = None, choice: str = "auto") -> None:
@@ -36,6 +41,11 @@ class Kernels:
         self.chosen = kind if kind in ("cpu", "cuda") else "reference"
         self._module = importlib.import_module(f"explorer.kernels.{self.chosen}")
         self.diagonal = self._module.diagonal
+        self.min_gru, self.rg_lru = self._module.min_gru, self._module.rg_lru
+        self.selective_scan = self._module.selective_scan
+        around = stepwise if self.chosen == "reference" else self._module
+        self.linear, self.convolve = around.linear, around.convolve
+        self.normalize, self.gate = around.normalize, around.gate
         # For the user: why some recurrence did not run on the kernels that were chosen.
         self.fallbacks: set[str] = set()
 
@@ -61,6 +71,23 @@ class Kernels:
     def scan(self, decay: Tensor, drive: Tensor) -> Tensor:
         # The compiled loops index both alike, and would read past the end of a smaller one.
         return self._module.scan(*torch.broadcast_tensors(decay, drive))
+
+    def delta_rule(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        decay: Tensor | None = None,
+        write: Tensor | None = None,
+        erase: Tensor | None = None,
+    ) -> Tensor:
+        """`decay` and `write` are 1 by default, and heads may share any operand but `value`."""
+        trials, _, batch, heads, _ = value.shape
+        one = value.new_ones(1, value.shape[1], 1, 1, 1)
+        given = query, key, value, one if decay is None else decay, one if write is None else write
+        operands = [it.expand(trials, -1, batch, heads, -1) for it in given]
+        erase = None if erase is None else erase.expand_as(operands[-1])
+        return self._module.delta_rule(*operands, erase)
 
     def note_reference(self, reason: str) -> None:
         """Record that a recurrence ran as a plain torch loop. A layer may call this itself."""

@@ -7,9 +7,10 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
-from explorer.kernels import Cell
-from explorer.kernels.linear import linear
+from explorer.kernels import STEEPEST_ROOT, Cell
+from explorer.kernels.stepwise import linear
 
 
 def widest_dense(cell: Cell, device: torch.device) -> float:
@@ -84,3 +85,85 @@ def scan(decay: Tensor, drive: Tensor) -> Tensor:
         state = factor * state + term
         states.append(state)
     return torch.stack(states, 1)
+
+
+def min_gru(inputs: Tensor, weight: Tensor, bias: Tensor, keep: int) -> Tensor:
+    """Return the last `keep` of h_t = (1 − σ(z)) ⊙ h_{t−1} + σ(z) ⊙ c, where [z; c] = W x_t + b.
+
+    W is (trial, 2·hidden, in).
+    """
+    logits, candidate = linear(inputs, weight, bias).chunk(2, -1)
+    write = logits.sigmoid()
+    return scan(1 - write, write * candidate)[:, -keep:]
+
+
+def rg_lru(inputs: Tensor, weight: Tensor, bias: Tensor, rate: Tensor, keep: int) -> Tensor:
+    """Return the last `keep` of h_t = a ⊙ h_{t−1} + √(1 − a²) ⊙ i ⊙ x_t, with a = exp(−rate ⊙ r).
+
+    [r; i] = σ(W x_t + b), W is (trial, 2·hidden, hidden), and `rate`, (trial, hidden), is positive.
+    The first step has 1 in place of the root, whose derivative is at most `STEEPEST_ROOT`.
+    """
+    fading, writing = linear(inputs, weight, bias).sigmoid().chunk(2, -1)
+    log_decay, written = fading * -rate[:, None, None], inputs * writing
+    factor = _bounded_root(-(2 * log_decay[:, 1:]).expm1())
+    drive = torch.cat([written[:, :1], written[:, 1:] * factor], 1)
+    return scan(log_decay.exp(), drive)[:, -keep:]
+
+
+def _bounded_root(values: Tensor) -> Tensor:
+    knee = 1 / (2 * STEEPEST_ROOT) ** 2
+    surrogate = torch.where(values > knee, values.clamp(min=knee).sqrt(), STEEPEST_ROOT * values)
+    return values.detach().sqrt() + (surrogate - surrogate.detach())
+
+
+def selective_scan(
+    signal: Tensor,
+    selected: Tensor,
+    step_weight: Tensor,
+    step_bias: Tensor,
+    rate: Tensor,
+    skip: Tensor,
+    keep: int,
+    signed: bool = False,
+) -> Tensor:
+    """Mamba's recurrence over the channels d of `signal` u. Returns the last `keep` of y.
+
+        h_t[n,d] = a·h_{t−1}[n,d] + Δ_t[d]·B_t[n]·u_t[d],  with a = exp(−Δ_t[d]·rate[n,d])
+        y_t[d] = Σ_n C_t[n]·h_t[n,d] + skip[d]·u_t[d]
+
+    `selected` holds [s_t; B_t; C_t], and Δ_t = softplus(W s_t + b), where W is (trial, channel,
+    rank). `rate`, (trial, state, channel), is positive. If `signed`, 2a − 1 takes the place of a.
+    """
+    states = rate.shape[1]
+    step, writing, reading = selected.split([step_weight.shape[2], states, states], -1)
+    step = softplus(linear(step, step_weight, step_bias))
+    decay = (step[..., None, :] * -rate[:, None, None]).exp()
+    drive = (step * signal)[..., None, :] * writing[..., None]
+    memory = scan(2 * decay - 1 if signed else decay, drive)[:, -keep:]
+    outputs = (memory * reading[:, -keep:, ..., None]).sum(-2)
+    return outputs + signal[:, -keep:] * skip[:, None, None]
+
+
+def delta_rule(
+    query: Tensor, key: Tensor, value: Tensor, decay: Tensor, write: Tensor, erase: Tensor | None
+) -> Tensor:
+    """Run a K×V state for each head, and return o_t = S_tᵀq_t for the steps that have a query.
+
+        P = Diag(a_t)·S_{t−1}        S_t = P + k_t·(w_t·v_t − β_t·Pᵀk_t)ᵀ
+
+    Each operand is (trial, time, batch, head, size): K for q and k, V for v, K or 1 for the `decay`
+    a, and 1 for the `write` w and the `erase` β. With no β this is gated linear attention, and with
+    β = w the gated delta rule (Yang et al. 2024, arXiv:2412.06464). `query` covers the last steps.
+    """
+    state = value.new_zeros(len(key), *key.shape[2:], value.shape[-1])
+    queries, outputs = query.unbind(1), []
+    erases = [None] * key.shape[1] if erase is None else erase.unbind(1)
+    steps = zip(key.unbind(1), (write * value).unbind(1), decay.unbind(1), erases, strict=True)
+    for step, (k, update, a, beta) in enumerate(steps, len(queries) - key.shape[1]):
+        state = a[..., None] * state
+        if beta is not None:
+            update = update - beta * (k[..., None] * state).sum(-2)
+        state = state + k[..., None] * update[..., None, :]
+        if step >= 0:
+            outputs.append((queries[step][..., None] * state).sum(-2))
+    return torch.stack(outputs, 1)

@@ -10,21 +10,18 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from explorer.catalog import architectures
-from explorer.kernels.linear import linear
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, uniform_matrices
 from explorer.models.parameters import matrix
-from explorer.models.parts import short_convolution
 
 
 class Attention(Layer):
     """y = W_o·softmax(QKᵀ/√d + causal mask)·V for each head, with rotary positions."""
 
     needs_encoder = True
-    feed_forward = True
 
     def __init__(self, options: architectures.Attention, input_size: int, output_size: int) -> None:
-        self.options, self.state_size = options, options.hidden
+        self.options, self.state_width = options, options.hidden
         hidden = options.hidden
         self.parameters = {
             "query_key_value": matrix(3 * hidden, hidden),
@@ -32,36 +29,61 @@ class Attention(Layer):
         }
         if options.convolution:
             self.parameters["taps"] = matrix(3 * hidden, 1, options.convolution)
-        self.activations = 14 * hidden
+        self.activations = 8 * hidden
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         return uniform_matrices(rng, self.shapes)
+
+    def state_size(self, length: int) -> int:
+        hidden = self.state_width
+        return 2 * hidden * length + 3 * hidden * max(self.options.convolution - 1, 0)
 
     def activations_at(self, length: int) -> int:
         return self.activations + self.options.heads * length
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        projected = linear(inputs, weights["query_key_value"])
-        if "taps" in weights:
-            projected = short_convolution(projected, weights["taps"])
-        # Each is (trial·batch, head, time, feature).
-        heads = projected.unflatten(-1, (3, self.options.heads, -1)).permute(3, 0, 2, 4, 1, 5)
-        query, key, value = heads.flatten(1, 2)
+        # A single last query sees every key. Several would need a mask, and torch's slower path.
+        is_causal, (_, length, batch, _) = call.keep > 1, inputs.shape
+        asking = inputs if is_causal else call.last(inputs, max(self.options.convolution - 1, 0))
+        query = self._project(0, weights, asking, call)
+        query = query if is_causal else call.last(query)
+        key, value = (self._project(part, weights, inputs, call) for part in (1, 2))
         if self.options.position == "rotary":
-            query, key = _rotated(query), _rotated(key)
+            turns = _turns(length, key.shape[-1], key)
+            query, key = _rotated(query, turns[-query.shape[1] :]), _rotated(key, turns)
+        # Each is (trial, batch·head, time, feature), which needs no copy.
+        query, key, value = (it.transpose(1, 2) for it in (query, key, value))
         # Torch's fused attention has no second derivative, which the reference must have.
         plain = call.kernels.chosen == "reference"
         with sdpa_kernel(SDPBackend.MATH) if plain else nullcontext():
-            mixed = scaled_dot_product_attention(query, key, value, is_causal=True)
-        mixed = mixed.unflatten(0, (len(projected), -1)).permute(0, 3, 1, 2, 4)[:, -call.keep :]
-        return linear(call.read(mixed.flatten(-2)), weights["output"])
+            mixed = scaled_dot_product_attention(query, key, value, is_causal=is_causal)
+        mixed = call.last(mixed.transpose(1, 2)).unflatten(2, (batch, -1)).flatten(-2)
+        return call.kernels.linear(call.read(mixed), weights["output"])
+
+    def _project(self, part: int, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        """Return the queries, keys or values, (trial, time, batch·head, feature)."""
+
+        def rows_of(name: str) -> Tensor:
+            rows = weights[name].chunk(3, 1)[part]
+            if part == 2 or self.options.position == "none":
+                return rows
+            # Features j and j + d/2 turn together. Side by side, they are one complex number.
+            return rows.unflatten(1, (self.options.heads, 2, -1)).transpose(2, 3).flatten(1, 3)
+
+        values = call.kernels.linear(inputs, rows_of("query_key_value"))
+        if "taps" in weights:
+            values = call.kernels.convolve(values, rows_of("taps")[:, :, 0])
+        return values.unflatten(-1, (self.options.heads, -1)).flatten(2, 3)
 
 
-def _rotated(values: Tensor) -> Tensor:
-    """Turn pair j of d features at step t by t·10000^(−2j/d) (Su et al. 2021)."""
-    length, half = values.shape[-2], values.shape[-1] // 2
-    like: dict[str, Any] = {"dtype": values.dtype, "device": values.device}
-    speeds = (torch.arange(half, **like) * (-np.log(10_000) / half)).exp()
-    angles = torch.arange(length, **like)[:, None] * speeds
-    cos, sin, (first, second) = angles.cos(), angles.sin(), values.chunk(2, -1)
-    return torch.cat([first * cos - second * sin, first * sin + second * cos], -1)
+def _turns(length: int, size: int, like: Tensor) -> Tensor:
+    """Pair j of d features turns at step t by t·10000^(−2j/d) (Su et al. 2021)."""
+    place: dict[str, Any] = {"dtype": like.dtype, "device": like.device}
+    speeds = (torch.arange(size // 2, **place) * (-np.log(10_000) / (size // 2))).exp()
+    angles = torch.arange(length, **place)[:, None, None] * speeds
+    return torch.complex(angles.cos(), angles.sin())
+
+
+def _rotated(values: Tensor, turns: Tensor) -> Tensor:
+    pairs = torch.view_as_complex(values.contiguous().unflatten(-1, (-1, 2)))
+    return torch.view_as_real(pairs * turns).flatten(-2)

@@ -31,6 +31,11 @@ class Call:
     def mask(self, name: str) -> Tensor | None:
         return self.masks.get(self.scope + name)
 
+    def last(self, sequences: Tensor, more: int = 0) -> Tensor:
+        """The last `keep` + `more` steps. Slicing all of them would cost a copy of the gradient."""
+        count = self.keep + more
+        return sequences if count >= sequences.shape[1] else sequences[:, -count:]
+
     def note(self, name: str, values: Tensor) -> None:
         if self.trace is not None:
             self.trace[self.scope + name] = values

@@ -20,7 +20,7 @@ class Rnn(Layer):
     def __init__(
         self, options: architectures.Architecture, input_size: int, output_size: int
     ) -> None:
-        self.options, self.state_size = options, options.hidden
+        self.options, self.state_width = options, options.hidden
         hidden, stacked = options.hidden, self.cell.gates * options.hidden
         bias = vector(stacked, scaled=True)
         self.parameters = {
@@ -32,7 +32,7 @@ class Rnn(Layer):
         self.activations = hidden if self.cell == Cell.TANH else 6 * hidden
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
-        return uniform(rng, self.shapes, self.state_size)
+        return uniform(rng, self.shapes, self.state_width)
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         matrices = weights["weight_ih"], weights["weight_hh"]
@@ -67,13 +67,13 @@ class Gated(Rnn):
     def starting_bias(self, rng: np.random.Generator) -> np.ndarray:
         """Chrono's biases if they are asked for, and otherwise zeros."""
         if self.options.init != "chrono":
-            return np.zeros(self.cell.gates * self.state_size)
-        times = log_time_scales(rng, self.options.chrono_max, self.state_size)
+            return np.zeros(self.cell.gates * self.state_width)
+        times = log_time_scales(rng, self.options.chrono_max, self.state_width)
         return np.outer(self.chrono_signs, times).ravel()
 
     def dropouts(self, rate: float) -> dict[str, tuple[int, float]]:
         return super().dropouts(rate) | {
-            "recurrent": (self.state_size, self.options.recurrent_dropout)
+            "recurrent": (self.state_width, self.options.recurrent_dropout)
         }
 
 
@@ -89,3 +89,6 @@ class Lstm(Gated):
 
     cell = Cell.LSTM
     chrono_signs = (-1, 1, 0, 0)
+
+    def state_size(self, length: int) -> int:
+        return 2 * self.state_width

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from explorer.catalog import architectures
-from explorer.kernels.linear import linear
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights
 from explorer.models.parameters import matrix, vector
@@ -32,7 +31,7 @@ class ComplexDiagonal(Layer):
         self, options: architectures.ComplexDiagonal, input_size: int, output_size: int
     ) -> None:
         self.options = options
-        self.activations = self.state_size = stacked = 2 * options.hidden
+        self.activations = self.state_width = stacked = 2 * options.hidden
         self.parameters = {
             **dict.fromkeys(self.decay_parts, vector(options.hidden, recurrent=True)),
             "B": matrix(stacked, input_size),
@@ -61,13 +60,13 @@ class ComplexDiagonal(Layer):
             driving = driving * self._gamma(weights["gamma"]).repeat(1, 2)[..., None]
         decay = self._decay(*(weights[name] for name in self.decay_parts))
         if call.needs_states:
-            identity = torch.eye(self.state_size, dtype=decay.dtype, device=decay.device)
+            identity = torch.eye(self.state_width, dtype=decay.dtype, device=decay.device)
             each = identity.expand(len(decay), -1, -1)
             states = call.kernels.diagonal(inputs, decay, driving, each, call.keep)
-            outputs = linear(call.read(states), weights["C"])
+            outputs = call.kernels.linear(call.read(states), weights["C"])
         else:
             outputs = call.kernels.diagonal(inputs, decay, driving, weights["C"], call.keep)
-        return outputs + linear(inputs[:, -call.keep :], weights["D"])
+        return outputs + call.kernels.linear(call.last(inputs), weights["D"])
 
     def _encode(self, modulus: np.ndarray, angle: np.ndarray, gamma: np.ndarray) -> Arrays:
         decay = modulus * np.exp(1j * angle)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from explorer.models.call import Call
@@ -28,8 +29,6 @@ class Layer(ABC):
     needs_encoder: ClassVar[bool] = False
     # Whether one-hot inputs must be given unit variance first.
     needs_standard_inputs: ClassVar[bool] = False
-    # Whether a feed-forward block follows it, as in a transformer.
-    feed_forward: ClassVar[bool] = False
     # Whether its state is real parts followed by imaginary ones.
     complex_state: ClassVar[bool] = False
 
@@ -38,7 +37,7 @@ class Layer(ABC):
     # Floats kept for the backward pass, for each step of each sequence. Packs are sized by it.
     activations: int
     # The width of what it passes to `call.read`, or 0 if it has no state.
-    state_size: int = 0
+    state_width: int = 0
 
     @abstractmethod
     def initialize(self, rng: np.random.Generator) -> Arrays:
@@ -52,9 +51,13 @@ class Layer(ABC):
     def shapes(self) -> Shapes:
         return {name: it.shape for name, it in self.parameters.items()}
 
+    def state_size(self, length: int) -> int:
+        """How many numbers it carries from one step to the next, in a sequence of this length."""
+        return self.state_width
+
     def dropouts(self, rate: float) -> dict[str, tuple[int, float]]:
         """The width and rate of each mask that the layer asks `call` for."""
-        return {"state": (self.state_size, rate)} if self.state_size else {}
+        return {"state": (self.state_width, rate)} if self.state_width else {}
 
     def constrain(self, weights: Weights) -> None:  # noqa: B027 (most layers have no constraint)
         """Project the weights back onto their constraint, in place, after an update."""
@@ -95,6 +98,18 @@ def log_time_scales(rng: np.random.Generator, longest: float, count: int) -> np.
     return np.log(rng.uniform(1, longest - 1, count))
 
 
+def step_biases(rng: np.random.Generator, low: float, high: float, count: int) -> np.ndarray:
+    """Biases whose softplus, the time step Δ, is log-uniform between `low` and `high`."""
+    return np.log(np.expm1(np.exp(rng.uniform(np.log(low), np.log(high), count))))
+
+
 def per_unit(vector: Tensor) -> Tensor:
     """A (trial, feature) weight, shaped to multiply sequences."""
     return vector[:, None, None]
+
+
+def block_diagonal(blocks: Tensor) -> Tensor:
+    """(trial, block, row, column) weights as one matrix for each trial. A matrix stays as it is."""
+    if blocks.dim() == 3:
+        return blocks
+    return torch.diag_embed(blocks.permute(0, 2, 3, 1), dim1=1, dim2=3).flatten(3).flatten(1, 2)

@@ -1,14 +1,12 @@
 """Real linear recurrences: the simplest models of Zucchet & Orvieto 2024 (arXiv:2405.21064)."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from explorer.catalog import architectures
 from explorer.kernels import Cell
-from explorer.kernels.linear import linear
 from explorer.models.call import Call
-from explorer.models.layer import Arrays, Layer, Weights
+from explorer.models.layer import Arrays, Layer, Weights, block_diagonal
 from explorer.models.parameters import matrix
 from explorer.tasks.teacher_student import shape_spectrum
 
@@ -25,7 +23,7 @@ class LinearRnn(Layer):
     def __init__(
         self, options: architectures.Architecture, input_size: int, output_size: int
     ) -> None:
-        self.activations = self.state_size = hidden = options.hidden
+        self.activations = self.state_width = hidden = options.hidden
         self.parameters = {
             "A": matrix(hidden, hidden, recurrent=True),
             "B": matrix(hidden, input_size),
@@ -41,15 +39,12 @@ class LinearRnn(Layer):
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         no_bias = inputs.new_zeros(weights["B"].shape[:2])
-        transition = self._transition(weights["A"])
+        transition = block_diagonal(weights["A"])
         states = call.kernels.dense(
             Cell.LINEAR, inputs, weights["B"], transition, no_bias, no_bias, call.keep
         )
-        skipped = linear(inputs[:, -call.keep :], weights["D"])
-        return linear(call.read(states), weights["C"]) + skipped
-
-    def _transition(self, learned: Tensor) -> Tensor:
-        return learned
+        skipped = call.kernels.linear(call.last(inputs), weights["D"])
+        return call.kernels.linear(call.read(states), weights["C"]) + skipped
 
 
 class BlockDiagonal(LinearRnn):
@@ -61,8 +56,3 @@ class BlockDiagonal(LinearRnn):
         super().__init__(options, input_size, output_size)
         size = options.block_size
         self.parameters["A"] = matrix(options.hidden // size, size, size, recurrent=True)
-
-    def _transition(self, learned: Tensor) -> Tensor:
-        # (trial, block, row, column) to (trial, block, row, block, column), zero off the diagonal.
-        spread = torch.diag_embed(learned.permute(0, 2, 3, 1), dim1=1, dim2=3)
-        return spread.reshape(-1, self.state_size, self.state_size)

@@ -4,14 +4,12 @@ import math
 
 import numpy as np
 from torch import Tensor
-from torch.nn.functional import silu, softplus
+from torch.nn.functional import silu
 
 from explorer.catalog import architectures
-from explorer.kernels.linear import linear
 from explorer.models.call import Call
-from explorer.models.layer import Arrays, Layer, Weights, per_unit, uniform_matrices
+from explorer.models.layer import Arrays, Layer, Weights, step_biases, uniform_matrices
 from explorer.models.parameters import matrix, vector
-from explorer.models.parts import short_convolution
 
 
 class Mamba(Layer):
@@ -22,6 +20,7 @@ class Mamba(Layer):
 
     u is SiLU of a causal convolution of one projection of the input. y is multiplied by SiLU of
     another, and projected back. A starts at −1, −2, …, D at 1, and Δ log-uniform.
+    With negative eigenvalues, the decay a becomes 2a − 1 (Grazzi et al. 2025, arXiv:2411.12537).
     """
 
     needs_encoder = True
@@ -29,7 +28,7 @@ class Mamba(Layer):
     def __init__(self, options: architectures.Mamba, input_size: int, output_size: int) -> None:
         hidden, states = options.hidden, options.states
         self.options, self.rank = options, math.ceil(hidden / 16)
-        self.state_size = inner = options.expand * hidden
+        self.state_width = inner = options.expand * hidden
         self.parameters = {
             "input": matrix(inner, hidden),
             "gate": matrix(inner, hidden),
@@ -42,30 +41,32 @@ class Mamba(Layer):
         }
         if width := options.convolution:
             self.parameters |= {"taps": matrix(inner, 1, width), "taps_bias": vector(inner)}
-        self.activations = inner * (4 * states + 12)
+        # The kernels keep one state in 16 for the backward pass.
+        self.activations = 6 * inner + 2 * states + inner * states // 16
+
+    def state_size(self, length: int) -> int:
+        return self.state_width * (self.options.states + max(self.options.convolution - 1, 0))
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
-        options, inner = self.options, self.state_size
-        step = np.exp(rng.uniform(np.log(options.min_step), np.log(options.max_step), inner))
+        options, inner = self.options, self.state_width
+        step_bias = step_biases(rng, options.min_step, options.max_step, inner)
         return uniform_matrices(rng, self.shapes) | {
-            "step_bias": np.log(np.expm1(step)),
+            "step_bias": step_bias,
             "log_rate": np.log(np.arange(1, options.states + 1)).repeat(inner),
             "D": np.ones(inner),
         }
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        states, kept = self.options.states, slice(-call.keep, None)
-        signal = linear(inputs, weights["input"])
+        kernels, signed = call.kernels, self.options.negative_eigenvalues
+        signal = kernels.linear(inputs, weights["input"])
         if "taps" in weights:
-            signal = short_convolution(signal, weights["taps"]) + per_unit(weights["taps_bias"])
-        signal = silu(signal)
-        selected = linear(signal, weights["selection"])
-        step, writing, reading = selected.split([self.rank, states, states], -1)
-        step = softplus(linear(step, weights["step"], weights["step_bias"]))
-        # Channels are the last axis, the longer one, along which torch's loops are vectorised.
-        rate = per_unit(-weights["log_rate"].exp()).unflatten(-1, (states, -1))
-        decay = (step[..., None, :] * rate).exp()
-        memory = call.kernels.scan(decay, (step * signal)[..., None, :] * writing[..., None])
-        outputs = (memory[:, kept] * reading[:, kept, ..., None]).sum(-2)
-        outputs = call.read(outputs + signal[:, kept] * per_unit(weights["D"]))
-        return linear(outputs * silu(linear(inputs[:, kept], weights["gate"])), weights["output"])
+            taps = weights["taps"][:, :, 0]
+            signal = kernels.convolve(signal, taps, weights["taps_bias"], activate=True)
+        else:
+            signal = silu(signal)
+        selected = kernels.linear(signal, weights["selection"])
+        rate = weights["log_rate"].exp().unflatten(-1, (self.options.states, -1))
+        recurrent = weights["step"], weights["step_bias"], rate, weights["D"]
+        outputs = call.read(kernels.selective_scan(signal, selected, *recurrent, call.keep, signed))
+        gates = kernels.linear(call.last(inputs), weights["gate"])
+        return kernels.linear(kernels.gate(outputs, gates), weights["output"])

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from explorer.catalog import architectures
-from explorer.kernels.linear import linear
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, orthogonal, uniform
 from explorer.models.parameters import matrix, vector
@@ -42,7 +41,7 @@ class Dense(Layer):
         return {"weight": weight, "bias": np.zeros(rows)}
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        return linear(inputs[:, -call.keep :], weights["weight"], weights.get("bias"))
+        return call.kernels.linear(call.last(inputs), weights["weight"], weights.get("bias"))
 
 
 class Mlp(Dense):
@@ -50,7 +49,10 @@ class Mlp(Dense):
 
     def __init__(self, options: architectures.Mlp, input_size: int, output_size: int) -> None:
         super().__init__(options, input_size, options.hidden)
-        self.state_size, self.activations = options.hidden, 4 * options.hidden
+        self.state_width, self.activations = options.hidden, 4 * options.hidden
+
+    def state_size(self, length: int) -> int:
+        return 0
 
     def readout(self, hidden: int, output_size: int) -> Layer:
         return Dense(self.options, hidden, output_size)

@@ -76,9 +76,9 @@ class Network:
             if rate
         }
         # Layers after the last one with a state need only the steps that are scored.
-        if not (with_state := [name for name, it in self.layers.items() if it.state_size]):
+        if not (with_state := [name for name, it in self.layers.items() if it.state_width]):
             raise TypeError(
-                "An architecture's layer must set `state_size`, the width of its output."
+                "An architecture's layer must set `state_width`, the width of its output."
             )
         self._last_with_state = with_state[-1]
 
@@ -103,15 +103,12 @@ class Network:
             entering = values
             for prefix, layer in block.layers.items():
                 keep = call.keep if prefix == self._last_with_state else keep
-                values = layer(
-                    self._weights_of(weights, prefix),
-                    values,
-                    replace(call, keep=keep, scope=f"{prefix}."),
-                )
+                inner = replace(call, keep=keep, scope=f"{prefix}.")
+                values = layer(self._weights_of(weights, prefix), values, inner)
             call.note(f"{block.name}/input", entering)
             call.note(f"{block.name}/branch", values)
             if block.residual:
-                values = entering[:, -keep:] + values
+                values = inner.last(entering) + values
         return values
 
     def constrain(self, weights: Weights) -> None:
@@ -139,6 +136,10 @@ class Network:
     def notes(self) -> list[str]:
         """What the user should be told about the training so far."""
         return []
+
+    def state_size(self, length: int) -> int | None:
+        """How many numbers the model carries from one step to the next, if that is known."""
+        return sum(layer.state_size(length) for layer in self.layers.values())
 
     def footprint(self, length: int) -> Footprint:
         activations = sum(layer.activations_at(length) for layer in self.layers.values())

@@ -37,7 +37,7 @@ class WeightNormLstm(Lstm):
     def initialize(self, rng: np.random.Generator) -> Arrays:
         weights = {}
         for name in ("weight_ih", "weight_hh"):
-            gates = [orthogonal(rng, self.state_size, self.shapes[name][1]) for _ in range(4)]
+            gates = [orthogonal(rng, self.state_width, self.shapes[name][1]) for _ in range(4)]
             weights[name] = np.vstack(gates) / np.linalg.norm(
                 np.vstack(gates), axis=1, keepdims=True
             )

@@ -1,11 +1,9 @@
 """The layers that go around an architecture's own: encoders, readouts, norms and gates."""
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.nn.functional import gelu, glu, pad
+from torch.nn.functional import gelu, glu
 
-from explorer.kernels.linear import linear
 from explorer.models.call import Call
 from explorer.models.layer import (
     Arrays,
@@ -33,7 +31,7 @@ class Linear(Layer):
         return uniform(rng, self.shapes, self.shapes["weight"][1])
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        return linear(inputs[:, -call.keep :], weights["weight"], weights["bias"])
+        return call.kernels.linear(call.last(inputs), weights["weight"], weights["bias"])
 
 
 class Rotation(Layer):
@@ -48,14 +46,14 @@ class Rotation(Layer):
         return {"matrix": orthogonal(rng, size, size) * size**0.5}
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        return linear(inputs[:, -call.keep :], weights["matrix"])
+        return call.kernels.linear(call.last(inputs), weights["matrix"])
 
 
 class Norm(Layer):
     """Layer, RMS or batch normalisation, with a learned gain and, except for RMS, a shift."""
 
     def __init__(self, kind: str, size: int) -> None:
-        self.kind, self.activations = kind, 3 * size
+        self.kind, self.activations = kind, size * (3 if kind == "batch" else 1)
         self.parameters = dict.fromkeys(
             ["gain"] if kind == "rms" else ["gain", "shift"], vector(size)
         )
@@ -64,8 +62,11 @@ class Norm(Layer):
         return {name: np.full(shape, float(name == "gain")) for name, shape in self.shapes.items()}
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        outputs = call.normalize(self.kind, inputs[:, -call.keep :]) * per_unit(weights["gain"])
-        return outputs + per_unit(weights["shift"]) if "shift" in weights else outputs
+        inputs, gain = call.last(inputs), weights["gain"]
+        if self.kind == "batch":
+            return call.normalize(self.kind, inputs) * per_unit(gain) + per_unit(weights["shift"])
+        centre = self.kind == "layer"
+        return call.kernels.normalize(inputs, gain, weights.get("shift"), centre=centre)
 
 
 class Gelu(Layer):
@@ -76,7 +77,7 @@ class Gelu(Layer):
         return {}
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        return gelu(inputs[:, -call.keep :])
+        return gelu(call.last(inputs))
 
 
 class Glu(Linear):
@@ -91,10 +92,9 @@ class Glu(Linear):
 
 
 class FeedForward(Layer):
-    """A transformer's W₂·GELU(W₁ x + b₁) + b₂, four times as wide inside."""
+    """A transformer's W₂·GELU(W₁ x + b₁) + b₂."""
 
-    def __init__(self, size: int) -> None:
-        wide = 4 * size
+    def __init__(self, size: int, wide: int) -> None:
         self.parameters = {
             "up": matrix(wide, size),
             "up_bias": vector(wide),
@@ -107,16 +107,22 @@ class FeedForward(Layer):
         return uniform_matrices(rng, self.shapes)
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        inner = gelu(linear(inputs[:, -call.keep :], weights["up"], weights["up_bias"]))
-        return linear(inner, weights["down"], weights["down_bias"])
+        inner = gelu(call.kernels.linear(call.last(inputs), weights["up"], weights["up_bias"]))
+        return call.kernels.linear(inner, weights["down"], weights["down_bias"])
 
 
-def short_convolution(inputs: Tensor, taps: Tensor) -> Tensor:
-    """y_t = Σ_j w_j ⊙ x_{t−j}, for each feature alone. `taps` is (trial, feature, 1, width)."""
-    width, length = taps.shape[-1], inputs.shape[1]
-    padded = pad(inputs, (0, 0, 0, 0, width - 1, 0))
-    outputs = inputs * per_unit(taps[..., 0, 0])
-    for lag in range(1, width):
-        earlier = padded[:, width - 1 - lag :][:, :length]
-        outputs = torch.addcmul(outputs, earlier, per_unit(taps[..., 0, lag]))
-    return outputs
+class Convolution(Layer):
+    """y_t = Σ_j w_j ⊙ x_{t−j}: a causal filter for each feature, with no bias or activation."""
+
+    def __init__(self, size: int, width: int) -> None:
+        self.parameters, self.activations = {"taps": matrix(size, 1, width)}, size
+
+    def state_size(self, length: int) -> int:
+        size, _, width = self.shapes["taps"]
+        return size * (width - 1)
+
+    def initialize(self, rng: np.random.Generator) -> Arrays:
+        return uniform_matrices(rng, self.shapes)
+
+    def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        return call.last(call.kernels.convolve(inputs, weights["taps"][:, :, 0]))

@@ -20,7 +20,7 @@ class S4d(Layer):
     needs_encoder = True
 
     def __init__(self, options: architectures.S4d, input_size: int, output_size: int) -> None:
-        self.options, self.state_size, self.modes = options, options.hidden, options.states // 2
+        self.options, self.state_width, self.modes = options, options.hidden, options.states // 2
         count = options.hidden * self.modes
         self.parameters = {
             **dict.fromkeys(("log_rate", "frequency"), vector(count, recurrent=True)),
@@ -30,17 +30,20 @@ class S4d(Layer):
         }
         self.activations = options.hidden * (options.states + 4)
 
+    def state_size(self, length: int) -> int:
+        return self.state_width * self.options.states
+
     def initialize(self, rng: np.random.Generator) -> Arrays:
-        options, count = self.options, self.state_size * self.modes
+        options, count = self.options, self.state_width * self.modes
         return {
             "log_rate": np.full(count, np.log(0.5)),
-            "frequency": np.tile(np.pi * np.arange(self.modes), self.state_size),
+            "frequency": np.tile(np.pi * np.arange(self.modes), self.state_width),
             "C_re": rng.normal(0, 0.5**0.5, count),
             "C_im": rng.normal(0, 0.5**0.5, count),
             "log_step": rng.uniform(
-                np.log(options.min_step), np.log(options.max_step), self.state_size
+                np.log(options.min_step), np.log(options.max_step), self.state_width
             ),
-            "D": rng.normal(size=self.state_size),
+            "D": rng.normal(size=self.state_width),
         }
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
@@ -62,5 +65,5 @@ class S4d(Layer):
         outputs = call.kernels.diagonal(
             channels, decay, driving[..., None], reading[:, None], call.keep
         )
-        outputs = outputs[..., 0].unflatten(0, (-1, self.state_size)).permute(0, 2, 3, 1)
-        return call.read(inputs[:, -call.keep :] * per_unit(weights["D"]) + outputs)
+        outputs = outputs[..., 0].unflatten(0, (-1, self.state_width)).permute(0, 2, 3, 1)
+        return call.read(call.last(inputs) * per_unit(weights["D"]) + outputs)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from explorer.catalog import Architecture
 from explorer.models.layer import Layer
-from explorer.models.parts import FeedForward, Gelu, Glu, Linear, Norm, Rotation
+from explorer.models.parts import Convolution, FeedForward, Gelu, Glu, Linear, Norm, Rotation
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Block:
 def stack(options: Architecture, input_size: int, output_size: int, symbolic: bool) -> list[Block]:
     """Stack bare layers, as torch.nn does, unless an option or the layer calls for blocks."""
     kind = options.implementation()
-    wrapped = options.residual or options.glu or options.block_norm != "none" or kind.needs_encoder
+    wrapped = options.has_blocks or kind.needs_encoder
     blocks = (_wrapped if wrapped else _bare)(options, input_size, output_size)
     if symbolic and kind.needs_standard_inputs:
         blocks.insert(0, _single("rotation", Rotation(input_size)))
@@ -47,7 +47,10 @@ def _bare(options: Architecture, input_size: int, output_size: int) -> list[Bloc
 
 
 def _wrapped(options: Architecture, input_size: int, output_size: int) -> list[Block]:
-    """encoder → [x + GLU(norm(GELU(layer(norm(x)))))]… → norm → readout, each part optional."""
+    """An encoder, blocks, a norm and a readout. Each part of a layer's two blocks is optional:
+
+    x ← x + GLU(norm(GELU(layer(convolution(norm(x))))));  x ← x + MLP(norm(x))
+    """
     kind, hidden = options.implementation(), options.hidden
 
     def norm(name: str) -> dict[str, Layer]:
@@ -56,17 +59,19 @@ def _wrapped(options: Architecture, input_size: int, output_size: int) -> list[B
     blocks = [_single("encoder", Linear(input_size, hidden))]
     for index in range(1, options.layers + 1):
         name = f"layer{index}"
-        layers = norm(f"{name}.norm") | {name: kind(options, hidden, hidden)}
+        layers = norm(f"{name}.norm")
+        if options.convolution and not options.has_own_convolution:
+            layers[f"{name}.convolution"] = Convolution(hidden, options.convolution)
+        layers[name] = kind(options, hidden, hidden)
         if options.glu or options.linear_layer:
             layers[f"{name}.gelu"] = Gelu(hidden)
         if options.glu:
             layers |= norm(f"{name}.glu_norm") | {f"{name}.glu": Glu(hidden)}
         blocks.append(Block(name, layers, options.residual))
-        if kind.feed_forward:
+        if options.feed_forward:
             name += ".mlp"
-            blocks.append(
-                Block(name, norm(f"{name}.norm") | {name: FeedForward(hidden)}, options.residual)
-            )
+            mlp = FeedForward(hidden, max(round(options.feed_forward * hidden), 1))
+            blocks.append(Block(name, norm(f"{name}.norm") | {name: mlp}, options.residual))
     return [
         *blocks,
         Block("readout", norm("readout.norm") | {"readout": Linear(hidden, output_size)}),

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from explorer.catalog import architectures
-from explorer.kernels.linear import linear
+from explorer.kernels.stepwise import linear
 from explorer.models.call import Call
 from explorer.models.cells import Lstm
 from explorer.models.layer import Arrays, Weights, per_unit, uniform
@@ -39,7 +39,7 @@ class StandardizedLstm(Lstm):
             name: np.full(shape, gain * ("gamma" in name)) for name, shape in self.shapes.items()
         }
         matrices = uniform(
-            rng, {name: self.shapes[name] for name in ("weight_ih", "weight_hh")}, self.state_size
+            rng, {name: self.shapes[name] for name in ("weight_ih", "weight_hh")}, self.state_width
         )
         return vectors | matrices | {"bias": self.starting_bias(rng)}
 
@@ -51,7 +51,7 @@ class StandardizedLstm(Lstm):
         gamma_h, gamma_c, shift = (
             weights[name][:, None] for name in ("gamma_h", "gamma_c", "shift_c")
         )
-        state = memory = inputs.new_zeros(len(driving), inputs.shape[2], self.state_size)
+        state = memory = inputs.new_zeros(len(driving), inputs.shape[2], self.state_width)
         states = []
         for step, driven in enumerate(driving.unbind(1)):
             recurrent = linear(state if mask is None else state * mask, weights["weight_hh"])

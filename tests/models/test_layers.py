@@ -10,9 +10,9 @@ from pytest import approx
 from torch.nn import functional
 
 from explorer.kernels import Kernels
+from explorer.kernels.reference import _bounded_root
 from explorer.models import Call
-from explorer.models.attention import _rotated
-from explorer.models.gated_scans import _bounded_root
+from explorer.models.attention import _rotated, _turns
 from explorer.models.normalized_lstm import variances
 from tests.support.building import network_of, outputs_of, weights_of
 
@@ -277,7 +277,8 @@ def test_attention_without_positions_is_torchs_transformer():
 
 
 def test_rotary_scores_depend_on_distance_alone():
-    query, key = (_rotated(vector.expand(9, 8)) for vector in normal(2, 8))
+    vectors = normal(2, 1, 1, 8).expand(2, 9, 1, 8)
+    query, key = _rotated(vectors, _turns(9, 8, vectors))[:, :, 0]
     scores = query @ key.T
     torch.testing.assert_close(scores[1:, 1:], scores[:-1, :-1])
     assert scores[3, 0] != approx(scores[0, 0])

@@ -102,7 +102,7 @@ def test_the_lru_bounds_its_sensitivity_to_the_modulus_but_not_to_the_angle():
 class Leaky(Layer):
     """h_t = λ·h_{t−1} + x_t, with λ as its only weight; if normalised, x is scaled by √(1−λ²)."""
 
-    state_size = activations = 1
+    state_width = activations = 1
 
     def __init__(self, normalised=False):
         self.parameters, self.normalised = {"decay": vector(1)}, normalised

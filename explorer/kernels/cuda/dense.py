@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 from explorer.kernels import Cell
 from explorer.kernels.cuda import dense_loops
 from explorer.kernels.cuda.launching import FUSED_DEPTH, launch, shared_bytes, trial_stride
-from explorer.kernels.linear import linear
+from explorer.kernels.stepwise import linear
 
 # The widest layers whose recurrent weights and tiles fit in this much shared memory. A GPU with
 # less, such as a T4 with 64 KB, takes half the width, which needs 24 KB.

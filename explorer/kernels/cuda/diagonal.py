@@ -8,7 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from explorer.kernels.cuda import diagonal_loops
 from explorer.kernels.cuda.launching import FUSED_DEPTH, launch_lanes, trial_stride
-from explorer.kernels.linear import linear
+from explorer.kernels.stepwise import linear
 
 
 def diagonal(

@@ -18,7 +18,7 @@ def measure(given: ProbeInput) -> Iterator[Measurement]:
     outputs, trace = given.run(parameters, given.inputs)
     (gradient,) = torch.autograd.grad(given.loss(outputs), parameters)
     for name, layer in network.layers.items():
-        if layer.state_size:
+        if layer.state_width:
             moment = mean_square(_late(trace[f"{name}.state"]))
             yield Measurement("state", moment * (2 if layer.complex_state else 1), name)
     for name, values in network.layout.unpack(gradient).items():

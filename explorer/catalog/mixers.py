@@ -1,0 +1,99 @@
+"""The architectures whose state is a matrix for each head, and their own options."""
+
+from explorer.catalog.architecture import (
+    Architecture,
+    BlockNorm,
+    Convolution,
+    Discretized,
+    Expand,
+    Heads,
+    NegativeEigenvalues,
+    Residual,
+    States,
+)
+
+
+class MatrixState(Architecture):
+    has_own_convolution = True
+
+    residual: Residual = True
+    block_norm: BlockNorm = "rms"
+    heads: Heads = 1
+
+    @property
+    def hidden_step(self) -> int:
+        return self.heads
+
+    @property
+    def head_shape(self) -> tuple[int, int]:
+        """The sizes K and V of a head's keys and values."""
+        return self.hidden // self.heads, self.hidden // self.heads
+
+
+class LinearAttention(MatrixState):
+    """Attention with a feature map in place of the softmax: a sum of key-value products."""
+
+    name = "linear_attention"
+    code = "explorer.models.matrix_state:LinearAttention"
+    has_recurrence = False
+
+
+class Gla(MatrixState):
+    """Gated linear attention: each row of the state decays at a rate that the input sets."""
+
+    name = "gla"
+    code = "explorer.models.matrix_state:Gla"
+
+    @property
+    def hidden_step(self) -> int:
+        return 2 * self.heads
+
+    @property
+    def head_shape(self) -> tuple[int, int]:
+        return self.hidden // self.heads // 2, self.hidden // self.heads
+
+
+class Mamba2(MatrixState, Discretized):
+    """Mamba-2: one decay for each head, and keys and queries that all heads share."""
+
+    name = "mamba2"
+    code = "explorer.models.matrix_state:Mamba2"
+
+    convolution: Convolution = 4
+    states: States = 16
+    expand: Expand = 2
+    negative_eigenvalues: NegativeEigenvalues = False
+
+    @property
+    def head_shape(self) -> tuple[int, int]:
+        return self.states, self.expand * self.hidden // self.heads
+
+
+class DeltaNet(MatrixState):
+    """The delta rule: a write first erases what the state holds under its key."""
+
+    name = "deltanet"
+    code = "explorer.models.matrix_state:DeltaNet"
+    has_recurrence = False
+
+    convolution: Convolution = 4
+    negative_eigenvalues: NegativeEigenvalues = False
+
+
+class GatedDeltaNet(DeltaNet, Discretized):
+    """The delta rule with Mamba-2's decay and an output gate."""
+
+    name = "gated_deltanet"
+    code = "explorer.models.matrix_state:GatedDeltaNet"
+    has_recurrence = True
+
+    @property
+    def head_shape(self) -> tuple[int, int]:
+        return self.hidden // self.heads, 2 * self.hidden // self.heads
+
+
+class Mlstm(MatrixState):
+    """xLSTM's matrix memory, with an exponential input gate and a normaliser."""
+
+    name = "mlstm"
+    code = "explorer.models.matrix_state:Mlstm"

@@ -1,0 +1,270 @@
+"""Mixers whose state is a K×V matrix for each head. All run on the kernel `delta_rule`."""
+
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import elu, logsigmoid, pad, silu, softplus
+
+from explorer.catalog import mixers
+from explorer.models.call import Call
+from explorer.models.layer import Arrays, Layer, Weights, per_unit, step_biases, uniform_matrices
+from explorer.models.parameters import matrix, vector
+
+
+class Gates(NamedTuple):
+    """The kernel's a, w and β, each (trial, time, batch, head, size). None is 1, 1 and 0."""
+
+    decay: Tensor | None = None
+    write: Tensor | None = None
+    erase: Tensor | None = None
+
+
+class MatrixState(Layer):
+    """y = W_o·norm(Sᵀq/√K), where q, k and v are projections of x, and S follows `gates`.
+
+    With `convolution`, each of q, k and v passes through its own filter and a SiLU. The norm is
+    RMS over each head, with one gain for all heads.
+    """
+
+    needs_encoder = True
+    # Whether q, k and v pass through a SiLU even with no convolution.
+    always_activates: ClassVar[bool] = False
+    # Whether the normalised output is multiplied by SiLU(W_g x).
+    has_output_gate: ClassVar[bool] = False
+    # Whether all heads have the same q and k.
+    shares_keys: ClassVar[bool] = False
+
+    def __init__(self, options: mixers.MatrixState, input_size: int, output_size: int) -> None:
+        self.options, hidden, heads = options, options.hidden, options.heads
+        self.key_size, self.value_size = options.head_shape
+        self.state_width = values = heads * self.value_size
+        keys = self.key_size * (1 if self.shares_keys else heads)
+        self._widths = {"query": keys, "key": keys, "value": values}
+        self.parameters = {name: matrix(size, hidden) for name, size in self._widths.items()}
+        if width := options.convolution:
+            self.parameters |= {f"{n}_taps": matrix(it, 1, width) for n, it in self._widths.items()}
+        if self.has_output_gate:
+            self.parameters["gate"] = matrix(values, hidden)
+        self.parameters |= {"gain": vector(self.value_size), "output": matrix(hidden, values)}
+        # The kernels keep one state in 16 for the backward pass.
+        self.activations = 7 * heads * self.key_size + 5 * values + values * self.key_size // 16
+
+    def state_size(self, length: int) -> int:
+        filtered = max(self.options.convolution - 1, 0) * sum(self._widths.values())
+        return self.key_size * self.state_width + filtered
+
+    def initialize(self, rng: np.random.Generator) -> Arrays:
+        return uniform_matrices(rng, self.shapes) | {"gain": np.ones(self.shapes["gain"])}
+
+    def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        # Only the steps that are kept need a query.
+        earlier = max(self.options.convolution - 1, 0)
+        query = call.last(self._project("query", weights, call.last(inputs, earlier), call))
+        key, value = (self._project(name, weights, inputs, call) for name in ("key", "value"))
+        mixed = self.mix(weights, inputs, query, key, value, call)
+        mixed = call.read(mixed.flatten(-2))
+        gates = None
+        if self.has_output_gate:
+            gates = call.kernels.linear(call.last(inputs), weights["gate"])
+        return call.kernels.linear(self.finish(weights, mixed, gates, call), weights["output"])
+
+    def mix(
+        self, weights: Weights, inputs: Tensor, q: Tensor, k: Tensor, v: Tensor, call: Call
+    ) -> Tensor:
+        """Return each head's output. It is (trial, time, batch, head, size), as q, k and v are."""
+        q, k = self.features(q, self.key_size**-0.5, call), self.features(k, 1, call)
+        return call.kernels.delta_rule(q, k, v, *self.gates(weights, inputs, call))
+
+    def features(self, values: Tensor, scale: float, call: Call) -> Tensor:
+        """The feature map of queries and keys, times `scale`."""
+        return values if scale == 1 else values * scale
+
+    def gates(self, weights: Weights, inputs: Tensor, call: Call) -> Gates:
+        return Gates()
+
+    def finish(self, weights: Weights, mixed: Tensor, gates: Tensor | None, call: Call) -> Tensor:
+        """Normalise and gate the heads' outputs, which lie side by side."""
+        heads = mixed.unflatten(-1, (-1, self.value_size))
+        gates = None if gates is None else gates.view(heads.shape)
+        return call.kernels.normalize(heads, weights["gain"], gates=gates).flatten(-2)
+
+    def _project(self, name: str, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        values = call.kernels.linear(inputs, weights[name])
+        if self.options.convolution:
+            taps, bias = weights[f"{name}_taps"][:, :, 0], weights.get(f"{name}_taps_bias")
+            values = call.kernels.convolve(values, taps, bias, activate=True)
+        elif self.always_activates:
+            values = silu(values)
+        return values.unflatten(-1, (-1, self.value_size if name == "value" else self.key_size))
+
+
+class LinearAttention(MatrixState):
+    """S_t = S_{t−1} + φ(k)vᵀ, read by φ(q), with φ = elu + 1 (Katharopoulos et al. 2020).
+
+    The norm takes the place of the authors' denominator, as in Qin et al. 2022.
+    """
+
+    def features(self, values: Tensor, scale: float, call: Call) -> Tensor:
+        return super().features(elu(values) + 1, scale, call)
+
+
+class Gla(MatrixState):
+    """S_t = Diag(a)·S_{t−1} + kvᵀ, with a = σ(W₂W₁x + b)^(1/16) (Yang et al. 2024, 2312.06635)."""
+
+    has_output_gate = True
+    RANK, SOFTENING = 16, 16
+
+    def __init__(self, options: mixers.Gla, input_size: int, output_size: int) -> None:
+        super().__init__(options, input_size, output_size)
+        keys = options.heads * self.key_size
+        self.parameters |= {
+            "decay_down": matrix(self.RANK, options.hidden),
+            "decay_up": matrix(keys, self.RANK),
+            "decay_bias": vector(keys, recurrent=True),
+        }
+
+    def gates(self, weights: Weights, inputs: Tensor, call: Call) -> Gates:
+        # Multiplying the two matrices first spares a pass over the sequences.
+        weight = weights["decay_up"] @ weights["decay_down"]
+        logits = call.kernels.linear(inputs, weight, weights["decay_bias"])
+        return Gates((logsigmoid(logits) / self.SOFTENING).exp().unflatten(-1, (-1, self.key_size)))
+
+
+class DeltaNet(MatrixState):
+    """S_t = (I − βkkᵀ)·S_{t−1} + βkvᵀ, with unit q and k and β = σ(W_β x) (Yang et al. 2024,
+    arXiv:2406.06484). Negative eigenvalues double β (Grazzi et al. 2025, arXiv:2411.12537).
+    """
+
+    always_activates = True
+    options: mixers.DeltaNet
+
+    def __init__(self, options: mixers.DeltaNet, input_size: int, output_size: int) -> None:
+        super().__init__(options, input_size, output_size)
+        self.parameters["beta"] = matrix(options.heads, options.hidden)
+
+    def features(self, values: Tensor, scale: float, call: Call) -> Tensor:
+        """x/√(Σx² + 10⁻⁶), written as an RMS norm."""
+        gain = values.new_full((len(values), self.key_size), scale * self.key_size**-0.5)
+        return call.kernels.normalize(values, gain, epsilon=1e-6 / self.key_size)
+
+    def gates(self, weights: Weights, inputs: Tensor, call: Call) -> Gates:
+        beta = self._beta(call.kernels.linear(inputs, weights["beta"])[..., None])
+        return Gates(None, beta, beta)
+
+    def _beta(self, logits: Tensor) -> Tensor:
+        return 2 * logits.sigmoid() if self.options.negative_eigenvalues else logits.sigmoid()
+
+
+class GatedDeltaNet(DeltaNet):
+    """DeltaNet whose state first decays by exp(−A·Δ), with Δ = softplus(W_Δ x + b) for each head
+    (Yang et al. 2025, arXiv:2412.06464). A starts from U(0, 16), and Δ log-uniform.
+    """
+
+    has_output_gate = True
+    options: mixers.GatedDeltaNet
+
+    def __init__(self, options: mixers.GatedDeltaNet, input_size: int, output_size: int) -> None:
+        super().__init__(options, input_size, output_size)
+        self.parameters["step"] = matrix(options.heads, options.hidden)
+        self.parameters |= dict.fromkeys(("step_bias", "log_rate"), vector(options.heads, True))
+
+    def initialize(self, rng: np.random.Generator) -> Arrays:
+        options = self.options
+        return super().initialize(rng) | {
+            "step_bias": step_biases(rng, options.min_step, options.max_step, options.heads),
+            "log_rate": np.log(16 * (1 - rng.random(options.heads))),
+        }
+
+    def gates(self, weights: Weights, inputs: Tensor, call: Call) -> Gates:
+        both = torch.cat([weights["beta"], weights["step"]], 1)
+        logits, step = call.kernels.linear(inputs, both).chunk(2, -1)
+        step = softplus(step + per_unit(weights["step_bias"]))
+        beta = self._beta(logits.contiguous())[..., None]
+        return Gates((step * per_unit(-weights["log_rate"].exp())).exp()[..., None], beta, beta)
+
+
+class Mamba2(MatrixState):
+    """S_t = exp(−A·Δ)·S_{t−1} + Δ·kvᵀ and y = W_o·norm((Sᵀq + D·v) ⊙ SiLU(W_g x)), with one norm
+    over all heads (Dao & Gu 2024, arXiv:2405.21060). The authors call q, k and v C, B and x.
+
+    A starts from U(1, 16), D at 1, and Δ = softplus(W_Δ x + b) log-uniform.
+    """
+
+    always_activates = has_output_gate = shares_keys = True
+    options: mixers.Mamba2
+
+    def __init__(self, options: mixers.Mamba2, input_size: int, output_size: int) -> None:
+        super().__init__(options, input_size, output_size)
+        if options.convolution:
+            self.parameters |= {f"{n}_taps_bias": vector(it) for n, it in self._widths.items()}
+        self.parameters |= {
+            "gain": vector(self.state_width),
+            "step": matrix(options.heads, options.hidden),
+            **dict.fromkeys(("step_bias", "log_rate", "D"), vector(options.heads, recurrent=True)),
+        }
+        self.activations += 3 * self.state_width
+
+    def initialize(self, rng: np.random.Generator) -> Arrays:
+        options = self.options
+        return super().initialize(rng) | {
+            "step_bias": step_biases(rng, options.min_step, options.max_step, options.heads),
+            "log_rate": np.log(rng.uniform(1, 16, options.heads)),
+            "D": np.ones(options.heads),
+        }
+
+    def mix(
+        self, weights: Weights, inputs: Tensor, q: Tensor, k: Tensor, v: Tensor, call: Call
+    ) -> Tensor:
+        step = softplus(call.kernels.linear(inputs, weights["step"], weights["step_bias"]))
+        decay = (step * per_unit(-weights["log_rate"].exp())).exp()
+        decay = 2 * decay - 1 if self.options.negative_eigenvalues else decay
+        mixed = call.kernels.delta_rule(q, k, v, decay[..., None], step[..., None])
+        return mixed.addcmul(call.last(v), per_unit(weights["D"])[..., None])
+
+    def finish(self, weights: Weights, mixed: Tensor, gates: Tensor | None, call: Call) -> Tensor:
+        return call.kernels.normalize(call.kernels.gate(mixed, gates), weights["gain"])
+
+
+class Mlstm(MatrixState):
+    """S_t = σ(f)·S_{t−1} + exp(i)·kvᵀ, read as Sᵀq/max(|nᵀq|, 1), where n is the same sum with 1 in
+    place of v (Beck et al. 2024, arXiv:2405.04517).
+
+    f and i are linear in x. Their weights start at zero, f's bias evenly from 3 to 6 over the
+    heads, and i's from N(0, 0.1²).
+    """
+
+    def __init__(self, options: mixers.Mlstm, input_size: int, output_size: int) -> None:
+        super().__init__(options, input_size, output_size)
+        self.parameters |= {
+            "forget_write": matrix(2 * options.heads, options.hidden),
+            "forget_write_bias": vector(2 * options.heads, recurrent=True),
+        }
+        self.activations += 3 * self.state_width
+
+    def state_size(self, length: int) -> int:
+        return super().state_size(length) + self.options.heads * (self.key_size + 1)  # n and m
+
+    def initialize(self, rng: np.random.Generator) -> Arrays:
+        heads = self.options.heads
+        return super().initialize(rng) | {
+            "forget_write": np.zeros(self.shapes["forget_write"]),
+            "forget_write_bias": np.append(np.linspace(3, 6, heads), rng.normal(0, 0.1, heads)),
+        }
+
+    def mix(
+        self, weights: Weights, inputs: Tensor, q: Tensor, k: Tensor, v: Tensor, call: Call
+    ) -> Tensor:
+        logits = call.kernels.linear(inputs, weights["forget_write"], weights["forget_write_bias"])
+        forget, write = logits[..., None].chunk(2, -2)
+        forget = logsigmoid(forget)
+        # The state is held divided by exp m, with m_t = max(ln σ(f) + m_{t−1}, i) and m_0 = 0.
+        # Any m gives the same output, so it needs no gradient.
+        faded = forget.detach().double().cumsum(1)
+        level = (faded + (write.detach() - faded).cummax(1).values.clamp(min=0)).to(v.dtype)
+        earlier = pad(level, (0, 0, 0, 0, 0, 0, 1, -1))
+        gates = (forget + (earlier - level)).exp(), (write - level).exp()
+        both = call.kernels.delta_rule(q * self.key_size**-0.5, k, pad(v, (0, 1), value=1), *gates)
+        mixed, total = both.split([self.value_size, 1], -1)
+        return mixed / (total.abs().maximum((-call.last(level)).exp()) + 1e-6)
