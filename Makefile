@@ -26,11 +26,11 @@ $(VENV)/.runnable: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP_INSTALL) --editable .
 	touch $@
 
-# The same, with the tools that test and lint it. The tests use no part of mup that needs its
-# dependencies, and one of them, torchvision, could replace torch.
+# The same, with the tools that test and lint it. The tests use no part of mup or fla-core that
+# needs their dependencies, which could replace torch.
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP_INSTALL) --editable '.[test,lint]'
-	$(PIP_INSTALL) --no-deps mup
+	$(PIP_INSTALL) --no-deps mup fla-core
 	touch $(VENV)/.runnable $@
 
 demo: $(VENV)/.runnable
