@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from explorer.catalog.architecture import Architecture
 from explorer.catalog.architectures import ARCHITECTURES
 from explorer.catalog.component import Component, SettingError
+from explorer.catalog.file_tasks import FileTask
 from explorer.catalog.optimizers import OPTIMIZERS, Optimizer
 from explorer.catalog.probes import PROBES, Probe
-from explorer.catalog.tasks import TASKS, FileTask, Task
+from explorer.catalog.task import Task
+from explorer.catalog.tasks import TASKS
 from explorer.catalog.training import Training
 
 # The kinds whose settings make up a trial.

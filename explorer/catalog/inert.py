@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from explorer.catalog import CATALOG
-from explorer.catalog.tasks import PI
+from explorer.catalog.task import PI
 from explorer.catalog.values import AUTO, TUNED
 
 Options = Mapping[str, Any]

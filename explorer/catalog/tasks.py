@@ -1,134 +1,32 @@
-"""The tasks' names and options."""
+"""The names and options of the tasks that need no file, and the list of all tasks."""
 
-import codecs
-import hashlib
-import io
 import math
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from itertools import count
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from explorer.catalog.component import Component, SettingError
-from explorer.catalog.values import (
-    AUTO,
-    Angle,
-    Count,
-    OrAuto,
-    OrNone,
-    PathText,
-    Real,
-    rounded,
-    user_path,
-)
+from explorer.catalog.component import SettingError
+from explorer.catalog.file_tasks import Arrays, Text
+from explorer.catalog.task import MAX_MEMORY, PI, GeneratedTask, Task
+from explorer.catalog.values import AUTO, Angle, Count, Folded, OrAuto, Real
 
-MAX_MEMORY = 1_000_000
-_PIECE_BYTES = 1 << 20
-PI = rounded(math.pi)
+MAX_LENGTH = 3 * MAX_MEMORY
 
 
-class Task(Component):
-    kind = "task"
-    uses_memory: ClassVar[bool] = True
-    shortest_memory: ClassVar[int] = 1
-    whole_memory: ClassVar[bool] = True
-    # Whether failing at a longer memory means that the model could not remember that far.
-    has_horizon: ClassVar[bool] = True
-    # Whether a linear map from inputs to outputs can reach the target.
-    linearly_solvable: ClassVar[bool] = True
-
-    target: Annotated[Real | None, OrNone] = Field(
-        None, description="The loss that counts as learned, in place of the task's own."
-    )
-    eval_size: Count = Field(256, le=1_000_000, description="Sequences in the held-out set.")
-
-    @property
-    def angle_range(self) -> float:
-        """The highest frequency that a model needs, in radians a step."""
-        return PI
-
-    @property
-    def usual_target(self) -> tuple[float, float]:
-        """The task's own target, as a share of the baseline and a constant to add to that.
-
-        This recovers the default for stored trials that ran with another `target`.
-        """
-        return 0.5, 0.0
-
-    def at(self, memory: float) -> Self:
-        """Return these options with `auto` replaced by its value at this memory."""
-        return self
-
-    def data(self, files: Mapping[str, bytes]) -> tuple[Any, ...]:
-        """Return the data that the task's class takes after its options, memory and seed."""
-        return ()
-
-    def check_memory(self, memory: float) -> None:
-        """Raise `SettingError` if the task cannot be posed at this memory."""
-        if memory < self.shortest_memory or (self.whole_memory and memory != int(memory)):
-            number = "a whole number" if self.whole_memory else "a number"
-            raise SettingError(
-                "memory",
-                f"{self.name} cannot have a memory of {memory:g}. "
-                f"Use {number} of {self.shortest_memory} or more.",
-            )
-
-
-class FileTask(Task):
-    """A task made from a user's file. Trial ids depend on the file's content, not on its path."""
-
-    cosmetic = Task.cosmetic | {"path", "size"}
-    derived = frozenset({"content", "size"})
-    max_bytes: ClassVar[int] = 250_000_000
-
-    path: PathText = Field(description="The data file, relative to the search space.")
-    held_out: Real = Field(
-        0.1, gt=0, lt=1, description="The share of the data kept out of training."
-    )
-    content: str = Field("", description="A hash of the data.")
-    size: int = Field(0, description="Characters or sequences in the data.")
-
-    @property
-    def training_size(self) -> int:
-        return self.size - int(self.size * self.held_out)
-
-    def data(self, files: Mapping[str, bytes]) -> tuple[Any, ...]:
-        return (files[self.content],)
-
-    def load(self, folder: Path) -> tuple[Self, bytes]:
-        """Read the file, and return these options completed and the bytes that workers get."""
-        file = folder / user_path(self.path)
-        try:
-            if not file.is_file():
-                raise SettingError(
-                    "path", f"There is no file {file}. Paths are relative to {folder}."
-                )
-            if file.stat().st_size > self.max_bytes:
-                raise SettingError(
-                    "path", f"{file} is over the limit of {self.max_bytes:,} bytes. Use a part."
-                )
-            data, size = self.read(file)
-        except OSError as error:
-            raise SettingError("path", f"Cannot read {file}: {error.strerror}.") from None
-        content = hashlib.sha256(data).hexdigest()[:20]
-        return self.model_copy(update={"content": content, "size": size}), data
-
-    def read(self, file: Path) -> tuple[bytes, int]:
-        """Return the data in one canonical form, and its size."""
-        raise NotImplementedError
-
-
-class TeacherStudent(Task):
+class TeacherStudent(GeneratedTask):
     """Imitate a random linear system. Memory is 1/(1−ν), where ν bounds its decay from below."""
 
     name = "teacher_student"
     code = "explorer.tasks.teacher_student:TeacherStudent"
     whole_memory = False
 
+    test_factor: Count = Field(
+        1, le=MAX_MEMORY, description="Held-out sequences are this many times as long."
+    )
     states: Count = Field(10, le=1024, description="The teacher's state size.")
     max_angle: Angle = Field(PI, description="The teacher's highest frequency, in radians.")
-    length: Annotated[Count, Field(ge=2, le=3 * MAX_MEMORY), OrAuto] = Field(
+    length: Annotated[Count, Field(ge=2, le=MAX_LENGTH), OrAuto] = Field(
         AUTO, description="Steps in a sequence; auto is max(32, 3·memory)."
     )
     normalize: bool = Field(
@@ -151,8 +49,12 @@ class TeacherStudent(Task):
     def at(self, memory: float) -> Self:
         return self._filled(length=max(32, round(3 * memory)))
 
+    def check_memory(self, memory: float) -> None:
+        super().check_memory(memory)
+        self._check_held_out("length", self.at(memory).length, MAX_LENGTH)
 
-class Copy(Task):
+
+class Copy(GeneratedTask):
     """Repeat some symbols after a delay. Memory is the delay."""
 
     name = "copy"
@@ -171,7 +73,7 @@ class SelectiveCopy(Copy):
     linearly_solvable = False
 
 
-class AssociativeRecall(Task):
+class AssociativeRecall(GeneratedTask):
     """Recall the value that followed each key. Memory is the length."""
 
     name = "associative_recall"
@@ -181,10 +83,36 @@ class AssociativeRecall(Task):
     pairs: Count = Field(4, description="Key-value pairs in a sequence.")
     values: Count = Field(32, ge=2, le=4096, description="Distinct values; there is one key fewer.")
     distractors: bool = Field(False, description="Fill the gaps with random tokens, not blanks.")
+    spread: Annotated[Literal["even", "power"], Folded] = Field(
+        "even", description="Where queries fall: even, or power to crowd them towards the start."
+    )
+    key_length: Count = Field(1, le=8, description="Tokens in a key.")
+
+    @property
+    def key_tokens(self) -> int:
+        """The fewest tokens that can spell a sequence's keys, so that longer keys share them."""
+        return next(tokens for tokens in count(1) if tokens**self.key_length >= self.pairs)
 
     @property
     def usual_target(self) -> tuple[float, float]:
-        return (0.0, math.log(self.pairs) / 2) if self.pairs > 1 else super().usual_target
+        """Half the loss of ignoring the keys, or all but the last token of longer ones."""
+        if self.pairs == 1:
+            return super().usual_target
+        if self.key_length == 1:
+            return 0.0, math.log(self.pairs) / 2
+        # The number of other keys that end as the query does is hypergeometric.
+        possible, others = self.key_tokens**self.key_length - 1, self.pairs - 1
+        alike = self.key_tokens ** (self.key_length - 1) - 1
+        loss = sum(
+            math.log(1 + n)
+            * math.exp(
+                _log_choose(alike, n)
+                + _log_choose(possible - alike, others - n)
+                - _log_choose(possible, others)
+            )
+            for n in range(max(0, others + alike - possible), min(alike, others) + 1)
+        )
+        return 0.0, loss / 2
 
     def check(self) -> None:
         if self.pairs >= self.values:
@@ -196,12 +124,16 @@ class AssociativeRecall(Task):
 
     def check_memory(self, memory: float) -> None:
         super().check_memory(memory)
-        if memory < 4 * self.pairs:
+        if memory < (shortest := 2 * (self.key_length + 1) * self.pairs):
             raise SettingError(
                 "memory",
                 f"{self.pairs} pairs and their queries do not fit in a length of {memory:g}. "
-                f"Use a memory of {4 * self.pairs} or more, or lower pairs.",
+                f"Use a memory of {shortest} or more, or lower pairs.",
             )
+
+
+def _log_choose(n: int, k: int) -> float:
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
 
 
 class Static(Task):
@@ -215,7 +147,7 @@ class Static(Task):
     classes: Count = Field(10, ge=2, le=4096, description="The number of classes.")
 
 
-class Adding(Task):
+class Adding(GeneratedTask):
     """Add the two marked values of a sequence. Memory is the length."""
 
     name = "adding"
@@ -225,84 +157,44 @@ class Adding(Task):
 
     @property
     def usual_target(self) -> tuple[float, float]:
-        return 0.0, 1 / 24
+        return 0.0, 1 / 24  # half of the 1/12 that remembering only one value gives
 
 
-class Text(FileTask):
-    """Predict the next character of a UTF-8 file. Memory is the window."""
+class StateTracking(GeneratedTask):
+    """A task whose answer depends on every token so far."""
 
-    name = "text"
-    code = "explorer.tasks.text:Text"
-    has_horizon = False
-
-    vocabulary: Count = Field(
-        256, ge=2, le=4096, description="Vocabulary size; rarer characters share one token."
-    )
+    linearly_solvable = False
 
     @property
     def usual_target(self) -> tuple[float, float]:
-        return 0.9, 0.0
-
-    def read(self, file: Path) -> tuple[bytes, int]:
-        """Read in chunks, since Python may need four bytes a character to hold the whole text."""
-        utf8 = codecs.getincrementaldecoder("utf-8-sig")()
-        decoder, data, size = io.IncrementalNewlineDecoder(utf8, translate=True), io.BytesIO(), 0
-        with file.open("rb") as source:
-            while True:
-                piece = source.read(_PIECE_BYTES)
-                try:
-                    text = decoder.decode(piece, final=not piece)
-                except UnicodeDecodeError as error:
-                    place = source.tell() - len(error.object) + error.start
-                    raise SettingError(
-                        "path", f"{file} is not UTF-8 (see byte {place}). Save it as UTF-8."
-                    ) from None
-                data.write(text.encode())
-                size += len(text)
-                if not piece:
-                    return data.getvalue(), size
-
-    def check_memory(self, memory: float) -> None:
-        super().check_memory(memory)
-        smaller_part = min(self.training_size, self.size - self.training_size)
-        if smaller_part <= memory:
-            raise SettingError(
-                "path",
-                f"{self.path} has {self.size:,} characters: with held_out {self.held_out:g}, one "
-                f"part has {smaller_part:,}, too few for a window of {memory:g}. "
-                "Use a longer file, a shorter memory or another held_out.",
-            )
+        """Half the loss of narrowing the answer down to two, as tracking part of a group can."""
+        return 0.0, math.log(2) / 2
 
 
-class Arrays(FileTask):
-    """Classify the sequences of an .npz file. Memory is the steps of noise before the answer."""
+class Parity(StateTracking):
+    """Say whether the number of ones so far is odd. Memory is the length."""
 
-    name = "arrays"
-    code = "explorer.tasks.arrays:Arrays"
-    cosmetic = FileTask.cosmetic | {"inputs", "labels"}
-    shortest_memory = 0
-    max_bytes = 500_000_000
+    name = "parity"
+    code = "explorer.tasks.state_tracking:Parity"
 
-    inputs: str = Field("inputs", description="The array of sequences, (count, time[, feature]).")
-    labels: str = Field("labels", description="The array with one class for each sequence.")
-    standardize: bool = Field(True, description="Give each feature zero mean and unit variance.")
 
-    def read(self, file: Path) -> tuple[bytes, int]:
-        from explorer.catalog.npz import read_sequences  # numpy would slow every query's start
+class ModularArithmetic(StateTracking):
+    """Evaluate an expression of +, − and × modulo 5. Memory is the length."""
 
-        return read_sequences(file, self.inputs, self.labels, self.max_bytes)
+    name = "modular_arithmetic"
+    code = "explorer.tasks.state_tracking:ModularArithmetic"
 
-    def check_memory(self, memory: float) -> None:
-        super().check_memory(memory)
-        if self.size - self.training_size < 2:
-            raise SettingError(
-                "held_out",
-                f"{self.held_out:g} of {self.size} sequences is too few to score. Raise held_out, "
-                "or use more sequences.",
-            )
+
+class Permutations(StateTracking):
+    """Compose a sequence of permutations. Memory is the length."""
+
+    name = "permutations"
+    code = "explorer.tasks.state_tracking:Permutations"
+
+    degree: Count = Field(3, ge=3, le=5, description="How many items are permuted: 3 for S3.")
 
 
 TASKS: tuple[type[Task], ...] = (
     *(TeacherStudent, Copy, SelectiveCopy, AssociativeRecall, Adding),
-    *(Static, Text, Arrays),
+    *(Parity, ModularArithmetic, Permutations, Static, Text, Arrays),
 )

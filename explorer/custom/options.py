@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from explorer.catalog.architecture import Architecture
 from explorer.catalog.component import Component
 from explorer.catalog.optimizers import Optimizer
-from explorer.catalog.tasks import Task
+from explorer.catalog.task import Task
 from explorer.catalog.values import rounded
 
 # Columns of these names mean something else, so an argument `size` gets the column `size_`.

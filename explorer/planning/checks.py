@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from explorer.catalog.tasks import Arrays
+from explorer.catalog.file_tasks import Arrays
 from explorer.errors import InputError
 from explorer.planning.pending import PackGroup
 from explorer.space import Curve, SearchSpace

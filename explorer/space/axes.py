@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
-from explorer.catalog.tasks import MAX_MEMORY
+from explorer.catalog.task import MAX_MEMORY
 from explorer.catalog.values import Count, NonNegative, Positive, Whole, rounded
 from explorer.space.document import Document, Place
 

@@ -180,6 +180,8 @@ def _check_combinations(
         if task.uses_memory:
             with _refusing(document, place):
                 task.check_memory(memory)
+                if any(architecture.uses_batch_norm for architecture, _ in architectures):
+                    task.check_batch_norm()
             for architecture, architecture_place in architectures:
                 with _refusing(document, architecture_place, f"At memory {memory:g}, "):
                     architecture.at(memory, task).check()

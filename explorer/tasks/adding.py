@@ -4,16 +4,17 @@ import numpy as np
 
 from explorer.catalog import tasks
 from explorer.tasks.objectives import SquaredError
-from explorer.tasks.task import Examples, Task
+from explorer.tasks.task import Examples, Generated
 
 
-class Adding(Task):
+class Adding(Generated):
     """Two channels: values from U(0, 1), and a mark in each half. The sum is due at the end."""
 
     objective = SquaredError()
     input_size, output_size, scored = 2, 1, 1
 
     def __init__(self, options: tasks.Adding, memory: float, seed: int) -> None:
+        super().__init__(options, memory, seed)
         self.length = int(memory)
 
     def sample(self, rng: np.random.Generator, count: int) -> Examples:
@@ -27,8 +28,5 @@ class Adding(Task):
 
     @property
     def baseline(self) -> float:
-        return 1 / 6 if self.length > 2 else 1 / 12  # the variance of the values not in sight
-
-    @property
-    def target(self) -> float:
-        return 1 / 24  # half of the 1/12 that remembering only one value gives
+        """The variance of the values that are not in sight."""
+        return 1 / 6 if self.tested.length > 2 else 1 / 12

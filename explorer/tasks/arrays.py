@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from explorer.catalog import tasks
+from explorer.catalog import file_tasks
 from explorer.tasks.objectives import CrossEntropy
 from explorer.tasks.streams import stream
 from explorer.tasks.task import Examples, Task, entropy
@@ -47,7 +47,7 @@ class Arrays(Task):
 
     objective = CrossEntropy()
 
-    def __init__(self, options: tasks.Arrays, memory: float, seed: int, data: bytes) -> None:
+    def __init__(self, options: file_tasks.Arrays, memory: float, seed: int, data: bytes) -> None:
         self.data = _loaded(data, options.training_size, options.standardize)
         _, longest, self.input_size = self.data.inputs.shape
         self.output_size, self.eval_size = int(self.data.labels.max()) + 1, options.eval_size

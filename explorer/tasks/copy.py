@@ -6,10 +6,10 @@ import numpy as np
 
 from explorer.catalog import tasks
 from explorer.tasks.objectives import CrossEntropy
-from explorer.tasks.task import Examples, Task, distinct_draws
+from explorer.tasks.task import Examples, Generated, distinct_draws
 
 
-class Copy(Task):
+class Copy(Generated):
     """`items` symbols, `memory` blanks, then `items` markers at which the symbols are due.
 
     Token 0 is the blank, 1 to `symbols` are data, and the last is the marker.
@@ -19,6 +19,7 @@ class Copy(Task):
     symbolic = True
 
     def __init__(self, options: tasks.Copy, memory: float, seed: int) -> None:
+        super().__init__(options, memory, seed)
         self.input_size, self.output_size = options.symbols + 2, options.symbols
         self.length, self.scored = int(memory) + 2 * options.items, options.items
 

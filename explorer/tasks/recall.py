@@ -1,4 +1,4 @@
-"""Multi-query associative recall (Arora et al. 2023)."""
+"""Multi-query associative recall (Arora et al. 2023), with longer keys (Poli et al. 2024)."""
 
 import math
 
@@ -6,43 +6,63 @@ import numpy as np
 
 from explorer.catalog import tasks
 from explorer.tasks.objectives import CrossEntropy
-from explorer.tasks.task import Examples, Task, distinct_draws
+from explorer.tasks.task import Examples, Generated, distinct_draws
+
+# With `spread: power`, slot j has the weight j to this power, as in zoology.
+_POWER = -0.99
 
 
-class AssociativeRecall(Task):
+class AssociativeRecall(Generated):
     """Keys alternate with their values. Each key then returns once, and its value is due there.
 
-    Token 0 is the blank, keys are 1 to `values` − 1, and the values follow. Queries fall evenly on
-    the remaining even positions.
+    Token 0 is the blank, keys are made of 1 to `values` − 1, and the values follow. A sequence is
+    cut into slots that hold a key and one more token. The pairs fill the first slots, and each
+    query takes a later one. Its value is due at the key's last token.
     """
 
     objective = CrossEntropy()
     symbolic = True
+    options: tasks.AssociativeRecall
 
     def __init__(self, options: tasks.AssociativeRecall, memory: float, seed: int) -> None:
-        self.options, self.length = options, int(memory)
+        super().__init__(options, memory, seed)
         self.input_size, self.output_size = 2 * options.values, options.values
-        self.scored = self.length - 2 * options.pairs
+        self.length = int(memory)
+        self.scored = self.length - (options.key_length + 1) * options.pairs
 
     def sample(self, rng: np.random.Generator, count: int) -> Examples:
-        pairs, rows = self.options.pairs, np.arange(count)[:, None]
-        keys = 1 + distinct_draws(rng, count, pairs, self.output_size - 1)
+        pairs, key_length = self.options.pairs, self.options.key_length
+        width, rows = key_length + 1, np.arange(count)[:, None]
+        keys = self._keys(rng, count)
         values = distinct_draws(rng, count, pairs, self.output_size)
-        asked = 2 * distinct_draws(rng, count, pairs, self.scored // 2)
+        asked = width * self._slots(rng, count, self.scored // width)
         tokens = np.zeros((count, self.length), np.int64)
         if self.options.distractors:
             tokens[:] = rng.integers(self.input_size, size=tokens.shape)
-        tokens[:, 0 : 2 * pairs : 2], tokens[:, 1 : 2 * pairs : 2] = keys, values + self.output_size
-        tokens[rows, 2 * pairs + asked] = keys
+        tokens[:, : width * pairs] = np.dstack([keys, values + self.output_size]).reshape(count, -1)
+        for place in range(key_length):
+            tokens[rows, width * pairs + asked + place] = keys[..., place]
         answers = np.full((count, self.scored), -1)
-        answers[rows, asked] = values
+        answers[rows, asked + key_length - 1] = values
         return tokens, answers
 
     @property
     def baseline(self) -> float:
         return math.log(self.output_size)
 
-    @property
-    def target(self) -> float:
-        """Half the loss of remembering the values but not their keys. One pair needs no key."""
-        return math.log(self.options.pairs) / 2 or super().target
+    def _keys(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Return (count, pairs, key_length) tokens, with no key twice in a sequence."""
+        base, length = self.options.key_tokens, self.options.key_length
+        alphabet = 1 + distinct_draws(rng, count, base, self.output_size - 1)
+        if length == 1:
+            return alphabet[..., None]
+        numbers = distinct_draws(rng, count, self.options.pairs, base**length)
+        digits = numbers[..., None] // base ** np.arange(length) % base
+        return alphabet[np.arange(count)[:, None, None], digits]
+
+    def _slots(self, rng: np.random.Generator, count: int, slots: int) -> np.ndarray:
+        if self.options.spread == "even":
+            return distinct_draws(rng, count, self.options.pairs, slots)
+        # Exponential clocks ring in the order of draws by weight without replacement.
+        clocks = rng.standard_exponential((count, slots)) / np.arange(1, slots + 1) ** _POWER
+        return clocks.argsort(1)[:, : self.options.pairs]

@@ -1,9 +1,11 @@
 """What the training loop needs from a task."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 
+from explorer.catalog.task import GeneratedTask
 from explorer.tasks.objectives import Objective
 from explorer.tasks.streams import stream
 
@@ -16,6 +18,9 @@ class Task(ABC):
     Inputs are floats, (count, length, input_size), or if `symbolic` whole numbers, (count, length),
     that the model sees as one-hot vectors. Targets are (count, scored, output_size) floats or
     (count, scored) classes, where −1 is not scored.
+
+    `length` and `scored` describe training. Held-out sequences have those of `tested`, and the
+    baseline, the target and the loss unit are theirs.
     """
 
     objective: Objective
@@ -37,8 +42,13 @@ class Task(ABC):
         """Draw the examples of several steps, one batch after another."""
         return self.sample(rng, batches * size)
 
+    @property
+    def tested(self) -> "Task":
+        """The task as evaluation poses it."""
+        return self
+
     def held_out(self, seed: int, count: int) -> Examples:
-        return self.sample(stream(seed, "evaluation"), count)
+        return self.tested.sample(stream(seed, "evaluation"), count)
 
     @property
     @abstractmethod
@@ -59,6 +69,23 @@ class Task(ABC):
     def loss_unit(self) -> float:
         """Stored losses are the objective divided by this."""
         return 1.0
+
+
+class Generated(Task):
+    """A task whose held-out sequences have `test_factor` times the memory."""
+
+    def __init__(self, options: GeneratedTask, memory: float, seed: int) -> None:
+        self.options, self.memory, self.seed = options, memory, seed
+
+    @cached_property
+    def tested(self) -> Task:
+        options = self.options.with_options({"test_factor": 1})
+        return type(self)(options, self.memory * self.options.test_factor, self.seed)
+
+    @property
+    def target(self) -> float:
+        share, constant = self.options.usual_target
+        return share * self.baseline + constant
 
 
 def distinct_draws(rng: np.random.Generator, count: int, size: int, limit: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from explorer.catalog import tasks
 from explorer.tasks.objectives import SquaredError
 from explorer.tasks.streams import stream
-from explorer.tasks.task import Examples, Task
+from explorer.tasks.task import Examples, Generated
 
 
 def shape_spectrum(matrix: np.ndarray, min_modulus: float, max_angle: float) -> np.ndarray:
@@ -19,24 +19,44 @@ def shape_spectrum(matrix: np.ndarray, min_modulus: float, max_angle: float) -> 
     return ((vectors * values[..., None, :]) @ np.linalg.inv(vectors)).real
 
 
-class TeacherStudent(Task):
+class TeacherStudent(Generated):
     """The teacher is h_t = A h_{t−1} + B x_t, y_t = C h_t + D x_t.
 
     The input is x_t = s_t·u_t, where u is Gaussian with unit variance and autocorrelation ρ^|lag|,
     and s_t grows geometrically, with unit mean square. The baseline is the loss of the best
     predictor that knows only x_t and t. For iid input and the impulse response k, that is
     ½ Σ_{j≥1} (1 − j/T) k_j².
+
+    A longer memory would be another teacher, so `test_factor` lengthens only the sequences.
     """
 
     objective = SquaredError(0.5)
     input_size = output_size = 1
+    options: tasks.TeacherStudent
 
     def __init__(self, options: tasks.TeacherStudent, memory: float, seed: int) -> None:
-        self.options, self.memory, self.seed = options, memory, seed
+        super().__init__(options, memory, seed)
         self.length = self.scored = options.length
 
     @cached_property
+    def tested(self) -> "TeacherStudent":
+        if self.options.test_factor == 1:
+            return self
+        changes = {"test_factor": 1, "length": self.length * self.options.test_factor}
+        longer = TeacherStudent(self.options.with_options(changes), self.memory, self.seed)
+        longer._scale = self._scale  # or normalising would make it another teacher
+        return longer
+
+    @cached_property
     def response(self) -> np.ndarray:
+        return self._unscaled_response / self._scale
+
+    @cached_property
+    def _scale(self) -> float:
+        return np.sqrt(self._variances(self._unscaled_response)[0]) if self.options.normalize else 1
+
+    @cached_property
+    def _unscaled_response(self) -> np.ndarray:
         rng, states = stream(self.seed, "teacher"), self.options.states
         draw = rng.normal(0, states**-0.5, (states, states))
         transition = shape_spectrum(draw, 1 - 1 / self.memory, self.options.max_angle)
@@ -45,8 +65,6 @@ class TeacherStudent(Task):
         for lag in range(self.length):
             response[lag], state = reading @ state, transition @ state
         response[0] += rng.normal()
-        if self.options.normalize:
-            response /= np.sqrt(self._variances(response)[0])
         return response
 
     def sample(self, rng: np.random.Generator, count: int) -> Examples:
@@ -62,11 +80,11 @@ class TeacherStudent(Task):
 
     @property
     def baseline(self) -> float:
-        return self._memoryless_loss / self.loss_unit
+        return self.tested._memoryless_loss / self.loss_unit
 
     @property
     def loss_unit(self) -> float:
-        return self._memoryless_loss if self.options.normalize else 1.0
+        return self.tested._memoryless_loss if self.options.normalize else 1.0
 
     @cached_property
     def _memoryless_loss(self) -> float:

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from explorer.catalog import tasks
+from explorer.catalog import file_tasks
 from explorer.tasks.objectives import CrossEntropy
 from explorer.tasks.task import Examples, Task
 
@@ -50,7 +50,7 @@ class Text(Task):
     objective = CrossEntropy()
     symbolic = True
 
-    def __init__(self, options: tasks.Text, memory: float, seed: int, data: bytes) -> None:
+    def __init__(self, options: file_tasks.Text, memory: float, seed: int, data: bytes) -> None:
         symbols, self.input_size = _encode(
             data, options.size, options.training_size, options.vocabulary
         )

@@ -9,7 +9,7 @@ import torch
 from explorer.catalog import PROBES
 from explorer.models import PackInfo, build_network
 from explorer.space import Curve, ProbeRequest
-from explorer.tasks import build_task
+from explorer.tasks import Task, build_task
 from explorer.training.feed import BLOCK
 
 # Fitted to the compiled kernels on one CPU core. Only their ratios affect pack sizes, and
@@ -70,30 +70,41 @@ def estimate_cost(
     trial_step = 0 if curve.optimizer.is_batched else _SECONDS_PER_TORCH_UPDATE
     if runs_alone:
         pack_step, trial_step = _SECONDS_PER_STEP_AND_LAYER, trial_step + pack_step
-    tokens = training.batch_size * task.length
+    tested = task.tested
+    tested_activations = network.footprint(tested.length).activations
+    step_seconds = training.batch_size * _sequence_seconds(task, size, activations)
     # An evaluation runs forward only, which is a third of the work.
-    evaluations = training.steps / training.eval_every + 1
-    passes = training.steps + evaluations * curve.task.eval_size / training.batch_size / 3
+    evaluated = (training.steps / training.eval_every + 1) * curve.task.eval_size
+    seconds = training.steps * step_seconds
+    seconds += evaluated * _sequence_seconds(tested, size, tested_activations) / 3
     probing = 0.0
     if request is not None:
         # At the start, the trials of a seed share one measurement.
         shares = {"start": 1 / trials_per_seed, "end": 1}
         probing = sum(PROBES[name].cost_in_steps * shares[stage] for name, stage in request.probes)
-        passes = passes * request.needs_training + probing + 1
+        seconds = seconds * request.needs_training + (probing + 1) * step_seconds
     probe_loops = probing * task.length * layers * _SECONDS_PER_REFERENCE_STEP
-    per_token = _SECONDS_PER_WEIGHT_AND_TOKEN * size + _SECONDS_PER_ACTIVATION * activations
-    per_token += _SECONDS_PER_OUTPUT * task.output_size * task.scored / task.length
+    # Evaluation takes longer sequences fewer at a time, but at least one.
+    tokens = max(training.batch_size * task.length, tested.length)
+    scored_share = max(it.scored / it.length for it in (task, tested))
     # Activations and their gradients; inputs and outputs at the larger size of an evaluation.
-    ends = 4 * (task.input_size + 3 * task.output_size * task.scored / task.length)
-    floats = tokens * (2 * activations + ends) + 10 * size + 2 * frozen + 4 * training.steps
-    sequences = 3 * BLOCK * training.batch_size + 2 * curve.task.eval_size
+    ends = 4 * (task.input_size + 3 * task.output_size * scored_share)
+    floats = tokens * (2 * tested_activations + ends) + 10 * size + 2 * frozen + 4 * training.steps
+    data_bytes = 3 * BLOCK * training.batch_size * task.sequence_bytes
+    data_bytes += 2 * curve.task.eval_size * tested.sequence_bytes
     return Cost(
         pack_seconds=training.steps * pack_step,
-        trial_seconds=passes * tokens * per_token + training.steps * trial_step + probe_loops,
-        seed_bytes=sequences * task.sequence_bytes + 3 * BLOCK * 4 * size,  # data and noise
+        trial_seconds=seconds + training.steps * trial_step + probe_loops,
+        seed_bytes=data_bytes + 3 * BLOCK * 4 * size,  # data and noise
         trial_bytes=int(4 * floats),
-        gpu_extra_bytes=4 * tokens * 2 * activations,
+        gpu_extra_bytes=4 * tokens * 2 * tested_activations,
     )
+
+
+def _sequence_seconds(task: Task, weights: int, activations: int) -> float:
+    """The time of one sequence's forward and backward pass."""
+    per_token = _SECONDS_PER_WEIGHT_AND_TOKEN * weights + _SECONDS_PER_ACTIVATION * activations
+    return task.length * per_token + _SECONDS_PER_OUTPUT * task.output_size * task.scored
 
 
 def free_bytes(device: str) -> int:

@@ -88,6 +88,9 @@ class Feed:
         """Yield the held-out set in pieces that fit in memory."""
         count, size = self._curve.task.eval_size, self._curve.training.batch_size
         size *= EVAL_BATCHES if self._device.type == "cpu" else 1
+        # Longer sequences go fewer at a time.
+        task = next(iter(self.tasks.values()))
+        size = max(1, size * task.length // task.tested.length)
         for start in range(0, count, size):
             yield {
                 name: data[0, :, :, start : start + size] for name, data in self._held_out.items()

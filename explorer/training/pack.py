@@ -76,7 +76,8 @@ class Pack:
         """Return the held-out loss and accuracy (NaN if the task has none), (trial, 2)."""
         objective, pieces, counts = self.task.objective, [], []
         with self.learner.evaluating(), self.network.evaluating():
-            weights, call = self._for_evaluation(rows, self.call)
+            call = replace(self.call, keep=self.task.tested.scored)
+            weights, call = self._for_evaluation(rows, call)
             for batch in self.feed.held_out():
                 inputs, targets = self.examples(batch, self.seed_of[rows])
                 outputs = self.network(weights, inputs, call)

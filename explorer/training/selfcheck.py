@@ -10,6 +10,7 @@ from torch import Tensor
 from explorer.catalog import Training
 from explorer.catalog.component import SettingError
 from explorer.catalog.optimizers import Sgd
+from explorer.catalog.task import GeneratedTask
 from explorer.errors import NotPackable
 from explorer.kernels import Kernels
 from explorer.space import Curve, Trial
@@ -44,10 +45,13 @@ def _tiny(curve: Curve) -> Curve:
         with suppress(SettingError):
             curve.task.check_memory(_MEMORY)
             memory = _MEMORY
+    task = curve.task.model_copy(update={"eval_size": 5})
+    if isinstance(task, GeneratedTask):
+        task = task.with_options({"test_factor": min(task.test_factor, 2)})
     tame = {name: 1.0 for name in _GAINS if name in curve.architecture.option_names()}
     rule = type(curve.optimizer) if curve.optimizer.is_batched else Sgd
     return Curve(
-        curve.task.model_copy(update={"eval_size": 5}),
+        task,
         memory,
         curve.architecture.model_copy(update=tame),
         rule(clip=1.0, noise=1e-4, weight_decay=0.01),

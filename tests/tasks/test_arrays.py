@@ -128,7 +128,7 @@ def test_refusals(tmp_path, changes, message):
 
 def test_a_cut_file_and_one_past_the_limit(tmp_path, monkeypatch):
     task = saved(tmp_path, np.savez_compressed, inputs=np.zeros((400, 1000)))
-    monkeypatch.setattr("explorer.catalog.tasks.Arrays.max_bytes", 100_000)
+    monkeypatch.setattr("explorer.catalog.file_tasks.Arrays.max_bytes", 100_000)
     with pytest.raises(InputError, match="unpacks to over 100,000 bytes"):
         space_of(task=task)
     task["path"].write_bytes(task["path"].read_bytes()[:-40])

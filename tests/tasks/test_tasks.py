@@ -159,7 +159,7 @@ def test_a_text_is_the_same_wherever_its_pieces_are_cut(tmp_path, monkeypatch, s
     file.write_bytes("".join(["\ufeff" * (seed % 2), *rng.choice(alphabet, 3000), "\r"]).encode())
     text, task = file.read_text("utf-8-sig"), {"name": "text", "path": file, "vocabulary": 300}
     whole = posed(task, 8).baseline
-    monkeypatch.setattr("explorer.catalog.tasks._PIECE_BYTES", seed + 1)
+    monkeypatch.setattr("explorer.catalog.file_tasks._PIECE_BYTES", seed + 1)
     monkeypatch.setattr("explorer.tasks.text._PIECE", 7 + seed)
     options = space_of(task=task).tasks[0]
     assert options.content == hashlib.sha256(text.encode()).hexdigest()[:20]
@@ -229,5 +229,10 @@ def test_every_task_meets_the_contract(name):
     np.testing.assert_equal(drawn(again, 7), (inputs, targets))
     np.testing.assert_equal(task.held_out(0, 5), again.held_out(0, 5))
     assert not np.array_equal(task.sample(np.random.default_rng(1), 7)[0], inputs)
-    assert [it.shape for it in other.held_out(1, 7)] == [inputs.shape, targets.shape]
+    tested = task.tested
+    assert [it.shape for it in other.held_out(1, 7)] == [
+        (7, tested.length, *inputs.shape[2:]),
+        (7, tested.scored, *targets.shape[2:]),
+    ]
+    assert tested.length == task.length
     assert not np.array_equal(task.held_out(0, 7)[0], inputs)
