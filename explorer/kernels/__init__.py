@@ -5,6 +5,7 @@ trials share have a trial axis of 1. Every state starts at zero.
 """
 
 import importlib
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any
 
@@ -30,6 +31,10 @@ class Cell(IntEnum):
         return (1, 1, 3, 4)[self]
 
 
+class DoesNotFit(Exception):
+    """A kernel cannot hold operands of this size. The message says what it can hold."""
+
+
 class Kernels:
     """Runs each recurrence on a device's compiled kernel if it fits, and else on the reference.
 
@@ -42,10 +47,10 @@ class Kernels:
         self._module = importlib.import_module(f"explorer.kernels.{self.chosen}")
         self.diagonal = self._module.diagonal
         self.min_gru, self.rg_lru = self._module.min_gru, self._module.rg_lru
-        self.selective_scan = self._module.selective_scan
+        self.selective_scan = self._or_plain(self._module.selective_scan)
         around = stepwise if self.chosen == "reference" else self._module
-        self.linear, self.convolve = around.linear, around.convolve
-        self.normalize, self.gate = around.normalize, around.gate
+        self.linear, self.convolve = around.linear, self._or_plain(around.convolve)
+        self.normalize, self.gate = self._or_plain(around.normalize), around.gate
         # For the user: why some recurrence did not run on the kernels that were chosen.
         self.fallbacks: set[str] = set()
 
@@ -87,7 +92,22 @@ class Kernels:
         given = query, key, value, one if decay is None else decay, one if write is None else write
         operands = [it.expand(trials, -1, batch, heads, -1) for it in given]
         erase = None if erase is None else erase.expand_as(operands[-1])
-        return self._module.delta_rule(*operands, erase)
+        return self._or_plain(self._module.delta_rule)(*operands, erase)
+
+    def _or_plain(self, kernel: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        """`kernel`, with the plain version of the same name for sizes that it cannot hold."""
+
+        def run(*operands: Any, **options: Any) -> Tensor:
+            try:
+                return kernel(*operands, **options)
+            except DoesNotFit as reason:
+                self.note_reference(str(reason))
+            from explorer.kernels import reference
+
+            plain = (vars(stepwise) | vars(reference))[kernel.__name__]
+            return plain(*operands, **options)
+
+        return run
 
     def note_reference(self, reason: str) -> None:
         """Record that a recurrence ran as a plain torch loop. A layer may call this itself."""
