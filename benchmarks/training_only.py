@@ -29,20 +29,20 @@ class Rate:
         return self.trials / self.seconds
 
 
-def seconds_of(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
+def seconds_of(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+    started = clock()
     work()
-    return time.perf_counter() - started
+    return clock() - started
 
 
-def peak_flops(device: str) -> float:
+def peak_flops(device: str, clock: Callable[[], float] = time.perf_counter) -> float:
     """The best rate of a large float32 matrix product, on one core or one GPU."""
     size = 8192 if device == "cuda" else 1024
     matrix = torch.randn(size, size, device=device)
     products = [lambda: (matrix @ matrix)[0, 0].item()]
     if device == "cpu":  # numpy's BLAS is the faster one on some CPUs
         products.append(lambda: matrix.numpy() @ matrix.numpy())
-    return 2 * size**3 / min(seconds_of(product) for product in products for _ in range(10))
+    return 2 * size**3 / min(seconds_of(product, clock) for product in products for _ in range(10))
 
 
 def faster_lru_is_fft(workload: Workload, device: str) -> bool:

@@ -1,5 +1,6 @@
 """The training that both sides of the speed benchmark do."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,15 +16,17 @@ class Workload:
     hidden: int
     batch: int
     memory: int
+    task: str = "adding"
 
     @property
     def size(self) -> str:
         return f"{self.hidden}/{self.batch}/{self.memory}"
 
     def space(self, seeds: int, steps: int = STEPS, **options: object) -> dict:
+        length = {} if self.task == "adding" else {"length": self.memory}
         return {
             "name": "benchmark",
-            "task": {"name": "adding", "eval_size": EVAL_SIZE},
+            "task": {"name": self.task, "eval_size": EVAL_SIZE, **length},
             "memory": self.memory,
             "lr": LRS,
             "architecture": {"name": self.architecture, "hidden": self.hidden, **options},
@@ -34,14 +37,44 @@ class Workload:
 
     @property
     def flops(self) -> float:
-        """The recurrence's multiplications and additions in one trial. Activations are left out."""
-        hidden, inputs = self.hidden, 2
-        if self.architecture == "lru":
-            driving, recurrent = 2 * hidden * inputs, 4 * hidden
-        else:
-            stacked = {"rnn": 1, "gru": 3, "lstm": 4}[self.architecture] * hidden
-            driving, recurrent = stacked * inputs, stacked * hidden
+        """The multiplications and additions of one trial, with its evaluations."""
+        evaluated = (STEPS // EVAL_EVERY) * EVAL_SIZE
+        return STEPS * self.step_flops + 2 * evaluated * sum(self._products())
+
+    @property
+    def step_flops(self) -> float:
+        """Those of one training step."""
+        driving, inner = self._products()
         # The backward pass finds the gradients of weights and states, but not of the inputs.
-        training = STEPS * self.batch * (2 * driving + 3 * recurrent)
-        evaluation = (STEPS // EVAL_EVERY) * EVAL_SIZE * (driving + recurrent)
-        return 2 * self.memory * (training + evaluation)
+        return 2 * self.batch * (2 * driving + 3 * inner)
+
+    def _products(self) -> tuple[float, float]:
+        """The multiply-adds of one sequence's forward pass: those on the inputs, and the rest.
+
+        They are those of the matrices, the filters and the recurrence taken step by step, with the
+        default options. Activations, norms and whatever is computed twice are left out.
+        """
+        h, length = self.hidden, self.memory
+        inputs, scored = (2, 1) if self.task == "adding" else (1, length)
+        rank = math.ceil(h / 16)
+        # Attention's first layer runs at every step, where a query sees half of the keys.
+        seen = length if scored == 1 else length / 2
+        # The rows that the inputs drive; the work at each step; the further work at a scored step.
+        driven, each, when_scored = {
+            "rnn": (h, h * h, h),
+            "gru": (3 * h, 3 * h * h, h),
+            "lstm": (4 * h, 4 * h * h, h),
+            "lru": (2 * h, 4 * h, 2 * h),
+            "min_gru": (2 * h, h, h),
+            "rg_lru": (h, 2 * h * h + h, h),
+            # Each channel has 32 complex modes. A GLU follows.
+            "s4d": (h, 4 * 32 * h, 2 * 32 * h + 2 * h * h + h),
+            # Each of 2h channels has a projection, 4 taps, Δ, B, and 16 states to decay and write.
+            "mamba": (h, 2 * h * (h + 4 + 2 * rank + 16 + 2 * 16), 2 * h * (2 * 16 + 2 * h) + h),
+            # K = h/2 and V = h. The state is decayed and written, and read when scored.
+            "gla": (h, 2 * h * h + h * h, 2.5 * h * h + h * h / 2 + h),
+            # K = h and V = 2h. The state is also read by the key.
+            "gated_deltanet": (h, 3 * h * h + 14 * h + 6 * h * h, 5 * h * h + 2 * h * h + 5 * h),
+            "attention": (h, 14 * h * h + length * h, 10 * h * h + 2 * seen * h + h),
+        }[self.architecture]
+        return length * driven * inputs, length * each + scored * when_scored

@@ -1,0 +1,168 @@
+"""The time of one step of one trial, in Explorer and in JAX with Optax, on the same core.
+
+pip install -e '.[benchmark]' && python -m benchmarks.against_jax
+
+Both sides train the same model from the same weights on the same batches, and their losses must
+agree. Neither is timed making data, compiling or evaluating. Explorer's time does include building
+its pack and scoring one held-out sequence at the start and at the end, which `train_pack` always
+does. A time is the least CPU time of several runs.
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+
+import jax
+import numpy as np
+import psutil
+import torch
+from threadpoolctl import threadpool_limits
+
+from benchmarks.jax_forms import Form, forms
+from benchmarks.jax_models import LAYERS
+from benchmarks.jax_training import compile_peer
+from benchmarks.training_only import peak_flops
+from benchmarks.workload import LRS, STEPS, Workload
+from explorer.planning.missing import missing_work
+from explorer.planning.planner import Capacity, Planner
+from explorer.space import Curve, Trial, load_space
+from explorer.store import Manifest, Store
+from explorer.training import train_pack
+from explorer.training.cost import CPU_PACK_BYTES
+from explorer.training.process import dedicate_process
+
+HEADER = (
+    "| Hidden/batch/length | Model | Explorer, ms | Pack | JAX, ms | Pack | JAX's form | Ratio "
+    "| Share of the limit | JAX with no recurrence, ms |\n|---|---|--:|--:|--:|--:|---|--:|--:|--:|"
+)
+RUN_SECONDS = 0.3
+# Rounding errors grow as training goes on, so only the first steps are compared.
+COMPARED_STEPS, TOLERANCE = 16, 1e-2
+
+
+def lrs_of(pack: int) -> list[float]:
+    """The largest lr comes first, as it shows a wrong gradient soonest. 13 is coprime to 32."""
+    return [LRS[(-1 - 13 * index) % len(LRS)] for index in range(pack)]
+
+
+def curve_of(workload: Workload, steps: int) -> Curve:
+    space = workload.space(1, steps)
+    space["task"]["eval_size"], space["training"]["eval_every"] = 1, steps
+    return next(load_space(space).curves())
+
+
+def plan(workload: Workload) -> tuple[int, int]:
+    """The planner's pack size in a long sweep, and the steps that take it about `RUN_SECONDS`."""
+    space = load_space(workload.space(100))
+    with tempfile.TemporaryDirectory() as empty:
+        planner = Planner(missing_work(space, Manifest.of(space), Store(empty)))
+    pack = planner.next_pack(Capacity(1, "cpu", CPU_PACK_BYTES))
+    steps = STEPS * RUN_SECONDS / planner.seconds_of(pack)
+    return len(pack), int(np.clip(steps, COMPARED_STEPS, STEPS))
+
+
+def timed(train: Callable[[], np.ndarray], seconds: float) -> tuple[float, np.ndarray]:
+    """Return the least milliseconds for each step of a trial, and the (step, trial) losses."""
+    times: list[float] = []
+    while len(times) < 2 or sum(times) < seconds:
+        started = time.process_time()
+        losses = train()
+        times.append(time.process_time() - started)
+    return 1e3 * min(times) / losses.size, losses
+
+
+def disagreement(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """The largest relative difference between the losses of the trials that both sides ran."""
+    both = np.s_[:COMPARED_STEPS, : min(ours.shape[1], theirs.shape[1])]
+    return np.abs(theirs[both] / ours[both] - 1).max()
+
+
+def measure(workload: Workload, seconds: float) -> tuple[float, int, dict[Form, float]]:
+    """Return our time, our pack size, and the time of each of JAX's forms."""
+    pack, steps = plan(workload)
+    curve, name = curve_of(workload, steps), f"{workload.architecture} at {workload.size}"
+    trials = [Trial(curve, lr, 0) for lr in lrs_of(pack)]
+
+    def train() -> np.ndarray:
+        record = train_pack(trials)
+        if record.notes or record.diverged_step.any():
+            raise SystemExit(f"{name}: {record.notes or 'a trial diverged, which saves work.'}")
+        return record.train_loss
+
+    train()  # compiles the kernels and fills the cache of data
+    (ours, losses), theirs = timed(train, seconds), {}
+    for form in forms(workload.architecture, workload.task, workload.hidden):
+        theirs[form], found = timed(compile_peer(curve, lrs_of(form.pack), form), seconds)
+        if not (gap := disagreement(losses, found)) < TOLERANCE or not np.isfinite(found).all():
+            raise SystemExit(
+                f"{name}: the losses of Explorer and of JAX ({form}) differ by {gap:.1e} or are "
+                "not finite. Make benchmarks/jax_models.py compute the same model."
+            )
+    return ours, pack, theirs
+
+
+def print_row(workload: Workload, seconds: float, limit: float) -> float:
+    """Measure one model at one size, and return the ratio."""
+    ours, pack, theirs = measure(workload, seconds)
+    peer, fastest = min(filter(lambda it: it.is_peer, theirs), key=theirs.get), min(theirs.values())
+    other = f"{fastest:.3g}" if fastest < theirs[peer] else ""
+    print(
+        f"| {workload.size} | `{workload.architecture}` | {ours:.3g} | {pack} | {theirs[peer]:.3g} "
+        f"| {peer.pack} | {peer} | {theirs[peer] / ours:.2f}× "
+        f"| {1e3 * workload.step_flops / ours / limit:.0%} | {other} |",
+        flush=True,
+    )
+    return theirs[peer] / ours
+
+
+def size(text: str) -> tuple[int, int, int]:
+    hidden, batch, length = map(int, text.split("/"))
+    if length % 64:
+        raise argparse.ArgumentTypeError("JAX's chunks need a length that is a multiple of 64.")
+    return hidden, batch, length
+
+
+def pin_to_one_core() -> None:
+    """Pin the threads that exist. JAX's start later, and inherit the core."""
+    core = max(os.sched_getaffinity(0))
+    for thread in psutil.Process().threads():
+        os.sched_setaffinity(thread.id, {core})
+    threadpool_limits(1)
+    dedicate_process()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--models", nargs="+", choices=LAYERS, default=LAYERS, metavar="MODEL")
+    sizes = [(16, 16, 64), (32, 32, 128)]
+    parser.add_argument("--sizes", nargs="+", type=size, default=sizes, help="as 16/16/64")
+    parser.add_argument("--task", choices=["adding", "teacher_student"], default="adding")
+    parser.add_argument("--seconds", type=float, default=1.5, help="for Explorer and for each form")
+    options = parser.parse_args()
+    if not hasattr(os, "sched_setaffinity"):
+        parser.error("Only on Linux can both sides be pinned to one core.")
+    pin_to_one_core()
+    jax.config.update("jax_platforms", "cpu")
+    limit = peak_flops("cpu", time.process_time)
+    print(
+        f"`{options.task}` on one core, torch {torch.__version__}, JAX {jax.__version__}, limit "
+        f"{limit / 1e9:.0f} GFLOP/s. Neither side's time has data generation or evaluation."
+        f"\n\n{HEADER}"
+    )
+    recurrent = [name for name in options.models if name != "attention"]
+    for shape in options.sizes:
+        workloads = {name: Workload(name, *shape, options.task) for name in options.models}
+        if ratios := [print_row(workloads[name], options.seconds, limit) for name in recurrent]:
+            label, mean = workloads[recurrent[0]].size, statistics.geometric_mean(ratios)
+            print(f"| {label} | Geometric mean of {len(ratios)} | | | | | | **{mean:.2f}×** | | |")
+        if "attention" in workloads:
+            print_row(workloads["attention"], options.seconds, limit)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,482 @@
+"""Explorer's architectures in JAX, with their default options, each in several equal forms.
+
+A model maps one trial's weights, by Explorer's names, and (time, batch, in) inputs to the outputs
+of the last `keep` steps. What follows the last recurrence is computed only for those steps.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.nn import log_sigmoid, sigmoid, silu, softplus
+from jax.scipy.linalg import solve_triangular
+
+from benchmarks.jax_forms import Form
+
+Weights = dict[str, Array]
+gelu = partial(jax.nn.gelu, approximate=False)
+
+
+def network(name: str, weights: Weights, inputs: Array, keep: int, form: Form) -> Array:
+    def of(prefix: str) -> Weights:
+        return {
+            k.rpartition(".")[2]: v for k, v in weights.items() if k.rpartition(".")[0] == prefix
+        }
+
+    def affine(prefix: str, values: Array) -> Array:
+        return linear(values, of(prefix)["weight"]) + of(prefix)["bias"]
+
+    layers = [it for it in ("layer1", "layer2") if of(it)]
+    values = affine("encoder", inputs) if of("encoder") else inputs
+    for layer in layers:
+        kept = keep if layer == layers[-1] else len(inputs)
+        branch = LAYERS[name](of(layer), norm(of(f"{layer}.norm"), values), kept, form)
+        if of(f"{layer}.glu"):
+            branch = jax.nn.glu(affine(f"{layer}.glu", gelu(branch)))
+        # By default, the architectures that have norms are those with residual connections.
+        values = values[-kept:] + branch if of(f"{layer}.norm") else branch
+        if mlp := of(f"{layer}.mlp"):
+            inner = linear(norm(of(f"{layer}.mlp.norm"), values), mlp["up"]) + mlp["up_bias"]
+            values += linear(gelu(inner), mlp["down"]) + mlp["down_bias"]
+    return affine("readout", norm(of("readout.norm"), values)) if of("readout") else values
+
+
+def linear(values: Array, weight: Array) -> Array:
+    flat = values.reshape(-1, values.shape[-1]) @ weight.T
+    return flat.reshape(*values.shape[:-1], -1)
+
+
+def norm(w: Weights, values: Array) -> Array:
+    """Layer norm if it has a shift, RMS norm if it has only a gain, and otherwise nothing."""
+    if "shift" in w:
+        return rms(values - values.mean(-1, keepdims=True)) * w["gain"] + w["shift"]
+    return rms(values) * w["gain"] if w else values
+
+
+def rms(values: Array) -> Array:
+    return values * lax.rsqrt((values * values).mean(-1, keepdims=True) + 1e-5)
+
+
+def short_convolution(values: Array, taps: Array) -> Array:
+    width = taps.shape[-1]
+    padded = jnp.pad(values, ((width - 1, 0), (0, 0), (0, 0)))
+    return sum(padded[width - 1 - lag :][: len(values)] * taps[:, 0, lag] for lag in range(width))
+
+
+def recur(
+    step: Callable, read: Callable, state: Any, driving: Any, reading: Any, keep: int, form: Form
+) -> Array:
+    """Scan `step(state, driving[t])`, and return `read(state, reading[t])` for the kept steps."""
+
+    def body(state: Any, given: Any) -> tuple[Any, Array | None]:
+        state = step(state, given[0])
+        return state, read(state, given[1]) if keep > 1 else None
+
+    body = jax.checkpoint(body, prevent_cse=False) if form.checkpoint else body
+    given = driving, reading if keep > 1 else None
+    scan = partial(lax.scan, body, unroll=form.unroll)
+    if form.chunk:
+        given = jax.tree.map(lambda it: it.reshape(-1, form.chunk, *it.shape[1:]), given)
+        state, outputs = lax.scan(jax.checkpoint(scan, prevent_cse=False), state, given)
+        outputs = jax.tree.map(lambda it: it.reshape(-1, *it.shape[2:]), outputs)
+    else:
+        state, outputs = scan(state, given)
+    return outputs if keep > 1 else read(state, jax.tree.map(lambda it: it[0], reading))[None]
+
+
+def tanh_cell(state: tuple, driven: Array, recurrent: Array, axis: int) -> tuple:
+    return (jnp.tanh(driven + recurrent),)
+
+
+def gru_cell(state: tuple, driven: Array, recurrent: Array, axis: int) -> tuple:
+    x, h = jnp.split(driven, 3, axis), jnp.split(recurrent, 3, axis)
+    candidate = jnp.tanh(x[2] + sigmoid(x[0] + h[0]) * h[2])
+    return (candidate + sigmoid(x[1] + h[1]) * (state[0] - candidate),)
+
+
+def lstm_cell(state: tuple, driven: Array, recurrent: Array, axis: int) -> tuple:
+    write, forget, candidate, read = jnp.split(driven + recurrent, 4, axis)
+    memory = sigmoid(forget) * state[1] + sigmoid(write) * jnp.tanh(candidate)
+    return sigmoid(read) * jnp.tanh(memory), memory
+
+
+def dense(cell: Callable, w: Weights, inputs: Array, keep: int, form: Form) -> Array:
+    """`scan` hoists the input projection. `columns` holds the state as (unit, batch), so that each
+    gate is contiguous. `joined` has one product at each step, of the state, the input and a one.
+    """
+    hidden, (length, batch, _) = w["weight_hh"].shape[1], inputs.shape
+    parts = 2 if cell is lstm_cell else 1
+    if form.method == "scan":
+        bias = w["bias_hh"] if cell is gru_cell else 0
+        driven = linear(inputs, w["weight_ih"]) + (w["bias_ih"] + w["bias_hh"] - bias)
+        weight = w["weight_hh"].T
+
+        def step(state: tuple, driven: Array) -> tuple:
+            return cell(state, driven, state[0] @ weight + bias, 1)
+
+        start = (jnp.zeros((batch, hidden)),) * parts
+        return recur(step, lambda state, _: state[0], start, driven, None, keep, form)
+    ones = jnp.ones((length, 1, batch))
+    given = jnp.concatenate([inputs.mT, ones], 1)
+    if form.method == "joined":
+        if cell is gru_cell:
+            left = jnp.concatenate([w["weight_hh"], 0 * w["weight_ih"], w["bias_hh"][:, None]], 1)
+            right = jnp.concatenate([0 * w["weight_hh"], w["weight_ih"], w["bias_ih"][:, None]], 1)
+            weight = jnp.concatenate(
+                [(left + right)[: 2 * hidden], left[2 * hidden :], right[2 * hidden :]]
+            )
+        else:
+            bias = (w["bias_ih"] + w["bias_hh"])[:, None]
+            weight = jnp.concatenate([w["weight_hh"], w["weight_ih"], bias], 1)
+
+        def step(state: tuple, given: Array) -> tuple:
+            total = weight @ jnp.concatenate([state[0], given])
+            if cell is not gru_cell:
+                return cell(state, total, 0, 0)
+            reset, update, recurrent, driven = jnp.split(total, 4)
+            candidate = jnp.tanh(driven + sigmoid(reset) * recurrent)
+            return (candidate + sigmoid(update) * (state[0] - candidate),)
+    else:
+        bias = w["bias_hh"][:, None] if cell is gru_cell else 0
+        rest = (w["bias_ih"] + w["bias_hh"])[:, None] - bias
+        given = jnp.einsum("oi,tib->tob", jnp.concatenate([w["weight_ih"], rest], 1), given)
+
+        def step(state: tuple, driven: Array) -> tuple:
+            return cell(state, driven, w["weight_hh"] @ state[0] + bias, 0)
+
+    start = (jnp.zeros((hidden, batch)),) * parts
+    return recur(step, lambda state, _: state[0], start, given, None, keep, form).mT
+
+
+def powers(rate: Array, angle: Array, exponents: np.ndarray) -> tuple[Array, Array]:
+    """The real and imaginary parts of exp(rate + i·angle) to each power, on a new last axis."""
+    modulus, turned = jnp.exp(rate[..., None] * exponents), angle[..., None] * exponents
+    return modulus * jnp.cos(turned), modulus * jnp.sin(turned)
+
+
+def response(re: Array, im: Array, rate: Array, angle: Array, length: int) -> Array:
+    """k_t = Re Σ_n c_n λ_nᵗ over the last axis, for c = re + i·im and λ = exp(rate + i·angle).
+
+    With t = 8j + l, this is a matrix product of c·λ^(8j) and λˡ, which needs few sines.
+    """
+    near = jnp.concatenate(powers(rate, angle, np.arange(8.0)), -2)
+    far_re, far_im = powers(rate, angle, np.arange(0.0, length, 8))
+    re, im = re[..., None], im[..., None]
+    far = jnp.concatenate([re * far_re - im * far_im, -re * far_im - im * far_re], -2)
+    return (far.mT @ near).reshape(*far.shape[:-2], -1)[..., :length]
+
+
+def convolve(kernel: Array, inputs: Array, keep: int, form: Form) -> Array:
+    """Filter each channel of the inputs by its own row of a (channel, time) kernel."""
+    length = len(inputs)
+    if keep == 1:
+        return (kernel.T[::-1, None] * inputs).sum(0, keepdims=True)
+    if form.method == "fft":
+        size = 2 * length
+        spectrum = jnp.fft.rfft(inputs.transpose(1, 2, 0), size) * jnp.fft.rfft(kernel, size)
+        return jnp.fft.irfft(spectrum, size)[..., :length].transpose(2, 0, 1)
+    # Rows one shorter than the period shift by one each, which gives the Toeplitz matrix.
+    repeated = jnp.tile(jnp.pad(kernel, ((0, 0), (0, length))), length)[:, :-length]
+    toeplitz = repeated.reshape(len(kernel), length, -1)[..., :length]
+    return (inputs.transpose(2, 1, 0) @ toeplitz).transpose(2, 1, 0)
+
+
+def rotate(state: tuple, decay: tuple, drive: tuple) -> tuple:
+    (re, im), (cos, sin) = state, decay
+    return cos * re - sin * im + drive[0], cos * im + sin * re + drive[1]
+
+
+def lru(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
+    """The tasks here have one output."""
+    rate, angle = -jnp.exp(w["log_rate"]), jnp.exp(w["log_angle"])
+    b_re, b_im = (it.T * jnp.exp(w["gamma"]) for it in jnp.split(w["B"], 2))
+    c_re, c_im = jnp.split(w["C"][0], 2)
+    direct = linear(inputs[-keep:], w["D"])
+    if form.method != "scan":
+        re, im = c_re * b_re + c_im * b_im, c_re * b_im - c_im * b_re
+        kernel = response(re, im, rate, angle, len(inputs))
+        return convolve(kernel, inputs, keep, form).sum(-1, keepdims=True) + direct
+    decay = jnp.exp(rate) * jnp.cos(angle), jnp.exp(rate) * jnp.sin(angle)
+    start = (jnp.zeros((inputs.shape[1], len(rate))),) * 2
+    driven = linear(inputs, b_re.T), linear(inputs, b_im.T)
+
+    def read(state: tuple, _: None) -> Array:
+        return (state[0] * c_re + state[1] * c_im).sum(-1, keepdims=True)
+
+    return recur(lambda h, u: rotate(h, decay, u), read, start, driven, None, keep, form) + direct
+
+
+def s4d(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
+    """As its authors train it: by convolution with the impulse response."""
+    log_rate, frequency, c_re, c_im = (
+        w[name].reshape(len(w["D"]), -1) for name in ("log_rate", "frequency", "C_re", "C_im")
+    )
+    real, step = -jnp.exp(log_rate), jnp.exp(w["log_step"])[:, None]
+    rate, angle = step * real, step * frequency
+    moved = jnp.expm1(lax.complex(rate, angle))
+    gain = 2 * lax.complex(c_re, c_im) * moved / lax.complex(real, frequency)
+    if form.method == "scan":
+        decay = moved.real + 1, moved.imag
+        start = (jnp.zeros((inputs.shape[1], *rate.shape)),) * 2
+
+        def read(h, _):
+            return (h[0] * gain.real - h[1] * gain.imag).sum(-1)
+
+        return (
+            recur(
+                lambda h, x: rotate(h, decay, (x[..., None], 0)),
+                read,
+                start,
+                inputs,
+                None,
+                keep,
+                form,
+            )
+            + inputs[-keep:] * w["D"]
+        )
+    kernel = response(gain.real, gain.imag, rate, angle, len(inputs))
+    return convolve(kernel, inputs, keep, form) + inputs[-keep:] * w["D"]
+
+
+def gated_scan(gates: Callable, given: Any, hidden: int, keep: int, form: Form) -> Array:
+    """h_t = a_t ⊙ h_{t−1} + u_t for a, u = gates(given). `fused` finds them inside the scan."""
+    start = jnp.zeros((jax.tree.leaves(given)[0].shape[1], hidden))
+    inner, given = (gates, given) if form.method == "fused" else (lambda it: it, gates(given))
+    if form.method == "adjoint":
+        return adjoint_scan(*given, form.unroll)[-keep:]
+
+    def step(state: Array, given: Any) -> Array:
+        decay, drive = inner(given)
+        return decay * state + drive
+
+    return recur(step, lambda state, _: state, start, given, None, keep, form)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def adjoint_scan(decay: Array, drive: Array, unroll: int) -> Array:
+    """The same scan, whose backward pass is written out as a scan in reverse."""
+    return _adjoint_forward(decay, drive, unroll)[0]
+
+
+def _adjoint_forward(decay: Array, drive: Array, unroll: int) -> tuple[Array, tuple]:
+    def step(state: Array, given: tuple) -> tuple:
+        return given[0] * state + given[1], state
+
+    before = lax.scan(step, jnp.zeros_like(drive[0]), (decay, drive), unroll=unroll)[1]
+    return decay * before + drive, (decay, before)
+
+
+def _adjoint_backward(unroll: int, saved: tuple, gradient: Array) -> tuple[Array, Array]:
+    def step(later: Array, given: tuple) -> tuple:
+        return given[0] * (later + given[1]), later
+
+    decay, before = saved
+    start = jnp.zeros_like(gradient[0])
+    total = gradient + lax.scan(step, start, (decay, gradient), reverse=True, unroll=unroll)[1]
+    return total * before, total
+
+
+adjoint_scan.defvjp(_adjoint_forward, _adjoint_backward)
+
+
+def min_gru(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
+    def gates(inputs: Array) -> tuple[Array, Array]:
+        write = sigmoid(linear(inputs, w["gate"]) + w["gate_bias"])
+        return 1 - write, write * (linear(inputs, w["weight"]) + w["bias"])
+
+    return gated_scan(gates, inputs, len(w["bias"]), keep, form)
+
+
+@jax.custom_jvp
+def bounded_root(values: Array) -> Array:
+    return jnp.sqrt(values)
+
+
+bounded_root.defjvps(lambda tangent, root, _: tangent * (0.5 / jnp.maximum(root, 0.5e-3)))
+
+
+def rg_lru(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
+    rate = -8 * softplus(w["rate"])
+
+    def gates(given: tuple) -> tuple[Array, Array]:
+        inputs, is_first = given
+        decay = jnp.exp(rate * sigmoid(linear(inputs, w["rate_gate"]) + w["rate_bias"]))
+        written = inputs * sigmoid(linear(inputs, w["input_gate"]) + w["input_bias"])
+        return decay, written * jnp.where(is_first, 1, bounded_root(1 - decay * decay))
+
+    is_first = (np.arange(len(inputs)) == 0)[:, None, None]
+    return gated_scan(gates, (inputs, is_first), len(rate), keep, form)
+
+
+def mamba(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
+    signal = silu(short_convolution(linear(inputs, w["input"]), w["taps"]) + w["taps_bias"])
+    rank, rate = w["step"].shape[1], -jnp.exp(w["log_rate"]).reshape(-1, len(w["D"]))
+    to_step, to_writing, to_reading = jnp.split(w["selection"], [rank, rank + len(rate)])
+    steps = softplus(linear(linear(signal, to_step), w["step"]) + w["step_bias"])
+    driving = steps, steps * signal, linear(signal, to_writing)
+
+    def step(state: Array, given: tuple) -> Array:
+        step, written, writing = given
+        return jnp.exp(step[:, None] * rate) * state + written[:, None] * writing[..., None]
+
+    def read(state: Array, reading: Array) -> Array:
+        return (state * reading[..., None]).sum(1)
+
+    start, kept = jnp.zeros((inputs.shape[1], *rate.shape)), signal[-keep:]
+    outputs = recur(step, read, start, driving, linear(kept, to_reading), keep, form)
+    return linear((outputs + kept * w["D"]) * silu(linear(inputs[-keep:], w["gate"])), w["output"])
+
+
+def outer(key: Array, value: Array) -> Array:
+    return key[..., None] * value[..., None, :]
+
+
+def recall(state: Array, query: Array) -> Array:
+    return (state * query[..., None]).sum(-2)
+
+
+def recall_dot(state: Array, query: Array) -> Array:
+    return (query[..., None, :] @ state)[..., 0, :]
+
+
+def in_chunks(values: Array, size: int) -> Array:
+    """(time, batch, feature) as (chunk, batch, time in the chunk, feature)."""
+    return values.reshape(-1, size, *values.shape[1:]).swapaxes(1, 2)
+
+
+def from_chunks(values: Array) -> Array:
+    return values.swapaxes(1, 2).reshape(-1, values.shape[1], values.shape[3])
+
+
+def gated_output(w: Weights, mixed: Array, inputs: Array) -> Array:
+    gates = silu(linear(inputs[-len(mixed) :], w["gate"]))
+    return linear(rms(mixed) * w["gain"] * gates, w["output"])
+
+
+def gla(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
+    """One head. The chunked form is that of Yang et al. 2024 (arXiv:2312.06635)."""
+    query = linear(inputs[-keep:], w["query"] * len(w["query"]) ** -0.5)
+    key, value = linear(inputs, w["key"]), linear(inputs, w["value"])
+    fading = log_sigmoid(linear(inputs, w["decay_up"] @ w["decay_down"]) + w["decay_bias"]) / 16
+    start = jnp.zeros((*key.shape[1:], value.shape[-1]))
+    if form.method != "chunked":
+
+        def step(state: Array, given: tuple) -> Array:
+            return given[0][..., None] * state + outer(*given[1:])
+
+        read = recall_dot if form.method == "dot" else recall
+        mixed = recur(step, read, start, (jnp.exp(fading), key, value), query, keep, form)
+        return gated_output(w, mixed, inputs)
+    key, value, fading = (in_chunks(it, form.chunk) for it in (key, value, fading))
+    causal = np.tri(form.chunk, dtype=np.float32)
+    faded = jnp.exp(causal @ fading)
+    key /= faded
+
+    def chunk(state: Array, given: tuple) -> tuple[Array, Array]:
+        decay, key, value = given
+        return decay[..., None] * (state + key.mT @ value), state
+
+    state, before = lax.scan(chunk, start, (faded[:, :, -1], key, value), unroll=form.unroll)
+    if keep == 1:
+        return gated_output(w, recall(state, query), inputs)
+    query = in_chunks(query, form.chunk) * faded
+    return gated_output(w, from_chunks(query @ before + (query @ key.mT * causal) @ value), inputs)
+
+
+@jax.custom_jvp
+def unit_lower_inverse(lower: Array) -> Array:
+    """(I + L)⁻¹ for a strictly lower triangular L."""
+    identity = jnp.broadcast_to(jnp.eye(lower.shape[-1]), lower.shape)
+    return solve_triangular(lower, identity, lower=True, unit_diagonal=True)
+
+
+unit_lower_inverse.defjvps(lambda tangent, inverse, _: -inverse @ tangent @ inverse)
+
+
+def gated_deltanet(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
+    """One head. The chunked form is that of Yang et al. 2025 (arXiv:2412.06464)."""
+
+    def project(name: str, inputs: Array) -> Array:
+        return silu(short_convolution(linear(inputs, w[name]), w[f"{name}_taps"]))
+
+    def unit(values: Array) -> Array:
+        return values * lax.rsqrt((values * values).sum(-1, keepdims=True) + 1e-6)
+
+    asking = inputs[-(keep + w["query_taps"].shape[-1] - 1) :]
+    query = unit(project("query", asking)[-keep:]) * len(w["query"]) ** -0.5
+    key, value = unit(project("key", inputs)), project("value", inputs)
+    beta = sigmoid(linear(inputs, w["beta"]))
+    fading = -jnp.exp(w["log_rate"]) * softplus(linear(inputs, w["step"]) + w["step_bias"])
+    start = jnp.zeros((*key.shape[1:], value.shape[-1]))
+    if form.method != "chunked":
+        read = recall_dot if form.method == "dot" else recall
+
+        def step(state: Array, given: tuple) -> Array:
+            decay, beta, key, value = given
+            return decay[..., None] * state + outer(key, beta * (value - decay * read(state, key)))
+
+        mixed = recur(step, read, start, (jnp.exp(fading), beta, key, value), query, keep, form)
+        return gated_output(w, mixed, inputs)
+    key, value, beta, fading = (in_chunks(it, form.chunk) for it in (key, value, beta, fading))
+    causal, total = np.tri(form.chunk, dtype=bool), fading.cumsum(2)
+    between, faded = jnp.exp(jnp.where(causal, total - total.mT, -jnp.inf)), jnp.exp(total)
+    solved = unit_lower_inverse(jnp.tril(beta * (key @ key.mT) * between, -1)) * beta.mT
+
+    def chunk(state: Array, given: tuple) -> tuple[Array, tuple]:
+        solved, faded, remaining, key, value = given
+        written = solved @ (value - faded * (key @ state))
+        return faded[:, -1:] * state + (key * remaining).mT @ written, (state, written)
+
+    given = solved, faded, between[:, :, -1:].mT, key, value
+    state, (before, written) = lax.scan(chunk, start, given, unroll=form.unroll)
+    if keep == 1:
+        return gated_output(w, recall(state, query), inputs)
+    query = in_chunks(query, form.chunk)
+    mixed = (query * faded) @ before + (query @ key.mT * between) @ written
+    return gated_output(w, from_chunks(mixed), inputs)
+
+
+def attention(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
+    """One head. `blocks` skips the keys that a block of queries cannot see."""
+    length, _, hidden = inputs.shape
+    angles = np.arange(length)[:, None] * 10_000 ** (-np.arange(hidden // 2) / (hidden // 2))
+    cos, sin = np.tile(np.cos(angles), 2), np.concatenate([-np.sin(angles), np.sin(angles)], 1)
+    inputs = inputs.swapaxes(0, 1)
+
+    def rotated(weight: Array, count: int) -> Array:
+        plain = linear(inputs[:, -count:], weight)
+        if form.method == "projected":
+            swapped = linear(inputs[:, -count:], jnp.roll(weight, hidden // 2, 0))
+        else:
+            swapped = jnp.roll(plain, hidden // 2, -1)
+        return plain * cos[-count:] + swapped * sin[-count:]
+
+    to_query, to_key, to_value = jnp.split(w["query_key_value"], 3)
+    query, key = rotated(to_query * hidden**-0.5, keep), rotated(to_key, length)
+    value, size, mixed = linear(inputs, to_value), min(form.chunk or keep, keep), []
+    for first in range(0, keep, size):
+        seen = length - keep + first + size
+        scores = query[:, first : first + size] @ key[:, :seen].mT
+        scores += np.where(np.tri(size, seen, seen - size), 0, -np.inf)
+        shares = jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))
+        mixed.append(shares @ value[:, :seen] / shares.sum(-1, keepdims=True))
+    return linear(jnp.concatenate(mixed, 1), w["output"]).swapaxes(0, 1)
+
+
+LAYERS: dict[str, Callable[[Weights, Array, int, Form], Array]] = {
+    "rnn": partial(dense, tanh_cell),
+    "gru": partial(dense, gru_cell),
+    "lstm": partial(dense, lstm_cell),
+    "lru": lru,
+    "min_gru": min_gru,
+    "rg_lru": rg_lru,
+    "s4d": s4d,
+    "mamba": mamba,
+    "gla": gla,
+    "gated_deltanet": gated_deltanet,
+    "attention": attention,
+}
