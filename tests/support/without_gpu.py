@@ -16,10 +16,10 @@ from types import SimpleNamespace
 import torch
 
 from explorer.kernels import Kernels
-from tests.support import kernel_cases
+from tests.support import kernel_cases, mixer_cases
 
 # What a program may have on a T4, and on a consumer GPU. An H100 has more.
-SHARED_BYTES = {75: 64 * 1024, 90: 96 * 1024}
+SHARED_BYTES = {75: 64 * 1024, 89: 96 * 1024, 90: 96 * 1024}
 
 
 def process(setup):
@@ -66,7 +66,8 @@ def compile_launches(kernel, depth, hidden, capability):
         binary = launch(self, *arguments, **options | {"warmup": True})
         binaries[binary.hash] = binary
 
-    function, tensors = kernel_cases.case(kernel, 2, 3, 64, depth, hidden, 1)
+    cases = mixer_cases if kernel in mixer_cases.VARIANTS else kernel_cases
+    function, tensors = cases.case(kernel, 2, 3, 64, depth, hidden, 1)
     triton.JITFunction.run = only_compile
     try:
         kernel_cases.results(function, Kernels(torch.device("cuda")), tensors, constant_inputs=True)
@@ -86,6 +87,7 @@ def _describe(binary):
     return SimpleNamespace(
         name=binary.name,
         shared=binary.metadata.shared,
+        registers=int(re.search(r"REG:(\d+)", usage)[1]),
         spilled=int(re.search(r"STACK:(\d+)", usage)[1]),
         instructions=set(re.findall(r"\b(tf32|atom|red)\.", binary.asm["ptx"])),
     )

@@ -4,11 +4,15 @@ No kernel uses atomics, tunes itself or waits for the host, so results repeat ex
 be captured in a CUDA graph. The first call with new sizes compiles, so make it before the capture.
 """
 
+from explorer.kernels.cuda.convolve import convolve
+from explorer.kernels.cuda.delta_rule import delta_rule
 from explorer.kernels.cuda.dense import dense, widest_dense
 from explorer.kernels.cuda.diagonal import diagonal
+from explorer.kernels.cuda.gated_scans import min_gru, rg_lru
+from explorer.kernels.cuda.normalize import normalize
 from explorer.kernels.cuda.scan import scan
-from explorer.kernels.reference import delta_rule, min_gru, rg_lru, selective_scan
-from explorer.kernels.stepwise import convolve, gate, linear, normalize
+from explorer.kernels.cuda.selective_scan import selective_scan
+from explorer.kernels.stepwise import gate, linear
 
 __all__ = [
     "convolve",

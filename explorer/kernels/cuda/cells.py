@@ -22,6 +22,12 @@ def tanh(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def silu_slope(x: tl.tensor) -> tl.tensor:
+    sigmoid = tl.sigmoid(x)
+    return sigmoid * (1 + x * (1 - sigmoid))
+
+
+@triton.jit
 def gru(driven: tl.tuple, recurrent: tl.tuple, state: tl.tensor) -> tuple[tl.tensor, tl.tuple]:
     """Return the next state, and the gates that `gru_gradient` needs."""
     reset = tl.sigmoid(driven[0] + recurrent[0])

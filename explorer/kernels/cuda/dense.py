@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 
 from explorer.kernels import Cell
 from explorer.kernels.cuda import dense_loops
-from explorer.kernels.cuda.launching import FUSED_DEPTH, launch, shared_bytes, trial_stride
+from explorer.kernels.cuda.launching import FUSED_DEPTH, launch, learns, shared_bytes, trial_stride
 from explorer.kernels.stepwise import linear
 
 # The widest layers whose recurrent weights and tiles fit in this much shared memory. A GPU with
@@ -43,8 +43,7 @@ def dense(
 ) -> Tensor:
     """See `reference.dense`."""
     tensors = inputs, input_weight, state_weight, input_bias, state_bias
-    learning = any(tensor is not None and tensor.requires_grad for tensor in (*tensors, gain))
-    saving = torch.is_grad_enabled() and learning
+    saving = learns(*tensors, gain)
     return _Dense.apply(cell, min(keep, inputs.shape[1]), saving, mask, gain, *tensors)
 
 

@@ -7,7 +7,7 @@ the drive B x. Otherwise the loops project them, and nothing as large as the sta
 import triton
 import triton.language as tl
 
-from explorer.kernels.cuda.tiles import load_gates, locate, store_gates, when
+from explorer.kernels.cuda.tiles import load_gates, locate_lanes, store_gates, when
 
 
 @triton.jit
@@ -18,14 +18,6 @@ def _multiply_add(a: tl.tuple, b: tl.tuple, c: tl.tuple) -> tl.tuple:
 @triton.jit
 def _conjugate(a: tl.tuple) -> tl.tuple:
     return a[0], -a[1]
-
-
-@triton.jit
-def _lanes(batch: tl.tensor, HIDDEN: tl.constexpr, LANES: tl.constexpr) -> tl.tuple:
-    """This program's trial, and for each lane its sequence, its unit and whether it exists."""
-    trial, first = locate(batch * HIDDEN, LANES)
-    lanes = first + tl.arange(0, LANES)
-    return trial, lanes // HIDDEN, lanes % HIDDEN, lanes < batch * HIDDEN
 
 
 @triton.jit
@@ -80,7 +72,7 @@ def forward(
     LANES: tl.constexpr,
 ) -> None:
     ROW: tl.constexpr = 2 * HIDDEN
-    trial, sequence, unit, inside = _lanes(batch, HIDDEN, LANES)
+    trial, sequence, unit, inside = locate_lanes(batch, HIDDEN, LANES)
     coefficients += trial * (DEPTH + 1) * ROW
     decay, weights = _coefficients(coefficients + unit, inside, DEPTH, HIDDEN)
 
@@ -112,7 +104,7 @@ def backward(
     LANES: tl.constexpr,
 ) -> None:
     ROW: tl.constexpr = 2 * HIDDEN
-    trial, sequence, unit, inside = _lanes(batch, HIDDEN, LANES)
+    trial, sequence, unit, inside = locate_lanes(batch, HIDDEN, LANES)
     coefficients += trial * (DEPTH + 1) * ROW
     decay, weights = _coefficients(coefficients + unit, inside, DEPTH, HIDDEN)
     shares += (trial * batch + sequence) * (DEPTH + 1) * ROW + unit

@@ -7,6 +7,7 @@ import torch
 import triton
 from torch import Tensor
 
+from explorer.kernels import DoesNotFit
 from explorer.kernels.caches import settle_triton_cache
 
 settle_triton_cache()
@@ -47,3 +48,18 @@ def trial_stride(sequences: Tensor) -> int:
     """The distance between the trials of contiguous sequences, counted in rows of features."""
     trials, steps, batch, _ = sequences.shape
     return steps * batch if trials > 1 else 0
+
+
+def learns(*operands: Tensor | None) -> bool:
+    """Whether a backward pass may follow. An autograd function's own forward cannot tell."""
+    return torch.is_grad_enabled() and any(it is not None and it.requires_grad for it in operands)
+
+
+def require_fit(size: int, limit: int, things: str) -> None:
+    if size > limit:
+        raise DoesNotFit(f"The cuda kernel holds up to {limit} {things}")
+
+
+def for_each_trial(trials: int, *operands: Tensor | None) -> list[Any]:
+    """Make the operands that are given contiguous, with a copy of a shared one for each trial."""
+    return [it if it is None else it.expand(trials, *it.shape[1:]).contiguous() for it in operands]

@@ -19,6 +19,32 @@ def locate(count: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def locate_lanes(batch: tl.tensor, HIDDEN: tl.constexpr, LANES: tl.constexpr) -> tl.tuple:
+    """This program's trial, and for each lane its sequence, its unit and whether it exists."""
+    trial, first = locate(batch * HIDDEN, LANES)
+    lanes = first + tl.arange(0, LANES)
+    return trial, lanes // HIDDEN, lanes % HIDDEN, lanes < batch * HIDDEN
+
+
+@triton.jit
+def locate_columns(
+    program: tl.tensor,
+    count: tl.tensor,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> tl.tuple:
+    """A program's trial, which of that trial's `count` matrices it carries, and which block of
+    their WIDTH columns. Then its tile's rows and columns, and its offsets when stored whole.
+    """
+    BLOCKS: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
+    matrix, block = program // BLOCKS, (program % BLOCKS).to(tl.int32)
+    rows, columns = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
+    tile = rows * COLUMNS + columns
+    return matrix // count, matrix % count, block, rows, block * COLUMNS + columns, tile
+
+
+@triton.jit
 def load_gates(
     pointers: tl.tensor, mask: tl.tensor, GATES: tl.constexpr, STRIDE: tl.constexpr
 ) -> tl.tuple:
