@@ -163,6 +163,7 @@ class Adding(GeneratedTask):
 class StateTracking(GeneratedTask):
     """A task whose answer depends on every token so far."""
 
+    shortest_memory = 2
     linearly_solvable = False
 
     @property

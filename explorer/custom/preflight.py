@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import torch
 
+from explorer.catalog.task import GeneratedTask
 from explorer.custom.options import Custom, CustomArchitecture
 from explorer.custom.rehearsal import Rehearsal, profile
 from explorer.custom.tracebacks import showing_user_errors
@@ -24,7 +25,10 @@ def preflight(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
             continue
         tried.add(key)
         own = ", ".join(it.user_code.source for it in curve.components if isinstance(it, Custom))
-        with showing_user_errors(f"{own} failed on a tiny batch of {curve.task.name}"):
+        failure = f"{own} failed on a tiny batch of {curve.task.name}"
+        if isinstance(curve.task, GeneratedTask) and curve.task.test_factor > 1:
+            failure += ", where test_factor makes held-out sequences longer than training's"
+        with showing_user_errors(failure):
             _two_steps(curve, files)
             if not isinstance(model := curve.architecture, CustomArchitecture):
                 continue

@@ -1,12 +1,13 @@
 """Multi-query associative recall (Arora et al. 2023), with longer keys (Poli et al. 2024)."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from explorer.catalog import tasks
 from explorer.tasks.objectives import CrossEntropy
-from explorer.tasks.task import Examples, Generated, distinct_draws
+from explorer.tasks.task import Examples, Generated, Task, distinct_draws
 
 # With `spread: power`, slot j has the weight j to this power, as in zoology.
 _POWER = -0.99
@@ -30,18 +31,26 @@ class AssociativeRecall(Generated):
         self.length = int(memory)
         self.scored = self.length - (options.key_length + 1) * options.pairs
 
+    @cached_property
+    def tested(self) -> Task:
+        """In a longer sequence, queries take only slots that training never reached."""
+        task, width = super().tested, self.options.key_length + 1
+        if task.length > self.length:
+            task.scored = task.length - math.ceil(self.length / width) * width
+        return task
+
     def sample(self, rng: np.random.Generator, count: int) -> Examples:
         pairs, key_length = self.options.pairs, self.options.key_length
         width, rows = key_length + 1, np.arange(count)[:, None]
         keys = self._keys(rng, count)
         values = distinct_draws(rng, count, pairs, self.output_size)
-        asked = width * self._slots(rng, count, self.scored // width)
+        asked = width * self._slots(rng, count)
         tokens = np.zeros((count, self.length), np.int64)
         if self.options.distractors:
             tokens[:] = rng.integers(self.input_size, size=tokens.shape)
         tokens[:, : width * pairs] = np.dstack([keys, values + self.output_size]).reshape(count, -1)
         for place in range(key_length):
-            tokens[rows, width * pairs + asked + place] = keys[..., place]
+            tokens[rows, self.length - self.scored + asked + place] = keys[..., place]
         answers = np.full((count, self.scored), -1)
         answers[rows, asked + key_length - 1] = values
         return tokens, answers
@@ -60,9 +69,15 @@ class AssociativeRecall(Generated):
         digits = numbers[..., None] // base ** np.arange(length) % base
         return alphabet[np.arange(count)[:, None, None], digits]
 
-    def _slots(self, rng: np.random.Generator, count: int, slots: int) -> np.ndarray:
+    def _slots(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Return (count, pairs) slots, numbered from the first that is scored."""
+        pairs, width = self.options.pairs, self.options.key_length + 1
+        slots = self.scored // width
         if self.options.spread == "even":
-            return distinct_draws(rng, count, self.options.pairs, slots)
+            return distinct_draws(rng, count, pairs, slots)
+        skipped = (self.length - self.scored) // width - pairs
+        weights = (skipped + np.arange(1, slots + 1)) ** _POWER
         # Exponential clocks ring in the order of draws by weight without replacement.
-        clocks = rng.standard_exponential((count, slots)) / np.arange(1, slots + 1) ** _POWER
-        return clocks.argsort(1)[:, : self.options.pairs]
+        clocks = rng.standard_exponential((count, slots)) / weights
+        first = clocks.argpartition(pairs - 1, 1)[:, :pairs]
+        return np.take_along_axis(first, np.take_along_axis(clocks, first, 1).argsort(1), 1)

@@ -39,7 +39,7 @@ class StateTracking(Generated):
     @property
     def baseline(self) -> float:
         """In a group, the product is uniform and independent of the last of two or more factors."""
-        return math.log(self.output_size) if self.tested.length > 1 else 0.0
+        return math.log(self.output_size)
 
     def _tokens(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return rng.integers(self.input_size, size=(count, self.length))
@@ -105,7 +105,7 @@ class ModularArithmetic(StateTracking):
     @cached_property
     def baseline(self) -> float:
         """The entropy of the value given the last token. Products favour 0, so it is below ln 5."""
-        if (length := self.tested.length) <= 2:
+        if (length := self.tested.length) == 2:
             return super().baseline
         # A Markov chain on (value, last term), which each operator and digit move.
         value, term, operator, digit = np.indices((MODULUS, MODULUS, 3, MODULUS))

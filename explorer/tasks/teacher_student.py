@@ -27,7 +27,8 @@ class TeacherStudent(Generated):
     predictor that knows only x_t and t. For iid input and the impulse response k, that is
     ½ Σ_{j≥1} (1 − j/T) k_j².
 
-    A longer memory would be another teacher, so `test_factor` lengthens only the sequences.
+    A longer memory would be another teacher, so `test_factor` lengthens only the sequences. Only
+    their added steps are scored.
     """
 
     objective = SquaredError(0.5)
@@ -45,6 +46,7 @@ class TeacherStudent(Generated):
         changes = {"test_factor": 1, "length": self.length * self.options.test_factor}
         longer = TeacherStudent(self.options.with_options(changes), self.memory, self.seed)
         longer._scale = self._scale  # or normalising would make it another teacher
+        longer.scored -= self.length
         return longer
 
     @cached_property
@@ -76,7 +78,8 @@ class TeacherStudent(Generated):
         inputs *= self._sizes
         size = 1 << (2 * self.length - 1).bit_length()
         spectrum = np.fft.rfft(inputs, size) * np.fft.rfft(self.response, size)
-        return inputs[..., None], np.fft.irfft(spectrum, size)[:, : self.length, None]
+        outputs = np.fft.irfft(spectrum, size)[:, self.length - self.scored : self.length]
+        return inputs[..., None], outputs[..., None]
 
     @property
     def baseline(self) -> float:
@@ -96,7 +99,7 @@ class TeacherStudent(Generated):
         return sizes / np.sqrt(np.mean(sizes**2))
 
     def _variances(self, response: np.ndarray) -> tuple[float, float]:
-        """Return the variance of y_t, and the part that x_t leaves unexplained, as means over t.
+        """Return the variance of y_t, and what x_t leaves unexplained, as means over scored t.
 
         y_t/s_t = Σ_{j≤t} c_j u_{t−j} with c_j = k_j·s_0/s_j. Let e_t = Σ_{j≤t} c_j ρ^(t−j). Its
         variance grows by 2 c_t e_t − c_t² at each step, and its covariance with u_t is Σ c_j ρʲ.
@@ -105,4 +108,5 @@ class TeacherStudent(Generated):
         echoes = np.fromiter(accumulate(weights, lambda echo, c: correlation * echo + c), float)
         variance = np.cumsum(2 * weights * echoes - weights**2)
         explained = np.cumsum(weights * correlation ** np.arange(self.length)) ** 2
-        return np.mean(self._sizes**2 * variance), np.mean(self._sizes**2 * (variance - explained))
+        both = self._sizes**2 * np.stack([variance, variance - explained])
+        return tuple(both[:, -self.scored :].mean(1))
