@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from explorer.catalog.component import Component, SettingError
-from explorer.catalog.tasks import Task
+from explorer.catalog.task import Task
 from explorer.catalog.training import Training
 from explorer.catalog.values import (
     AUTO,

@@ -20,7 +20,7 @@ from explorer.catalog.architecture import (
     States,
 )
 from explorer.catalog.mixers import DeltaNet, GatedDeltaNet, Gla, LinearAttention, Mamba2, Mlstm
-from explorer.catalog.tasks import Task
+from explorer.catalog.task import Task
 from explorer.catalog.values import (
     AUTO,
     Angle,
