@@ -15,8 +15,12 @@ _COUNTS = ("completed", "diverged", "failed")
 class Curves:
     def __init__(self, selection: Selection, chosen: pl.Expr) -> None:
         self._selection = selection
-        trials = selection.trials.filter(chosen).select(
-            *points.NEEDED, "setting", declared=selection.is_declared()
+        # An import's `state_size` is a setting, which may be text or vary within a curve.
+        measured = pl.when(pl.col("role") != "import").then("state_size")
+        trials = (
+            selection.trials.filter(chosen)
+            .with_columns(state_size=measured.cast(pl.Int64))
+            .select(*points.NEEDED, "setting", declared=selection.is_declared())
         )
         self._results = points.results(trials, selection.conventions)
         self._references = points.references(self._results)
@@ -71,7 +75,7 @@ class Curves:
             *measures.COLUMNS,
             "share_learned",
             *points.REFERENCES,
-            *("parameters", "seeds", "lrs", *_COUNTS),
+            *(*points.SIZES, "seeds", "lrs", *_COUNTS),
             *measures.BOUNDS,
             *("interval_note", "best_setting", "sign"),
         )

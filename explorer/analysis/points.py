@@ -8,7 +8,8 @@ import math
 import polars as pl
 
 REFERENCES = ("initial_loss", "baseline_loss", "target_loss")
-NEEDED = ("curve_id", "lr", "seed", "status", "loss", "accuracy", "parameters", *REFERENCES)
+SIZES = ("parameters", "state_size")
+NEEDED = ("curve_id", "lr", "seed", "status", "loss", "accuracy", *SIZES, *REFERENCES)
 
 
 def median(values: pl.Expr) -> pl.Expr:
@@ -82,13 +83,13 @@ def references(results: pl.DataFrame) -> pl.DataFrame:
         results.lazy()
         .filter(pl.col("status") != "failed")
         .group_by("curve_id", "seed")
-        .agg(pl.col(*REFERENCES).min(), pl.col("parameters").max())
+        .agg(pl.col(*REFERENCES).min(), pl.col(*SIZES).max())
     )
     return (
         by_seed.group_by("curve_id")
         .agg(
             *(median(pl.col(name)).alias(name) for name in REFERENCES),
-            pl.col("parameters").max(),
+            pl.col(*SIZES).max(),
             seeds=pl.len().cast(pl.Int64),
         )
         .collect()

@@ -8,7 +8,7 @@ import polars as pl
 from explorer.analysis.measures import IS_OPEN, Measures
 from explorer.analysis.stats.intervals import LEVEL, Spread, interval
 
-_AT_LONGEST = ("best_lr", "best_loss", "best_accuracy", "parameters")
+_AT_LONGEST = ("best_lr", "best_loss", "best_accuracy", "parameters", "state_size")
 COLUMNS = (
     *("rank", "mean_basin_width", "mean_basin_width_lower", "mean_basin_width_upper"),
     *("basin_open", "lead_is_clear", "lead_p", "horizon", "horizon_open", "strict_rank"),

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from typing import TypeVar
 
 import polars as pl
 
@@ -18,6 +19,7 @@ from explorer.store import Manifest, Store
 
 IDS = ("curve_id", "landscape_id")
 _ALL = pl.lit(True)
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
 
 class Selection:
@@ -174,7 +176,8 @@ class Selection:
         described = self.curves.drop(*NAMES, "memory")
         covered = self.sweep.covers() if self.sweep else _ALL
         if self._views.is_plain:
-            return rows.filter(covered).join(described.lazy(), on="curve_id", maintain_order="left")
+            rows = rows.filter(covered).join(described.lazy(), on="curve_id", maintain_order="left")
+            return with_imported_state_size(rows)
         members = self._views.members.join(described, on="curve_id", how="semi")
         members = (
             members.select("stored_id", "study_id", "counts", *RETARGETING)
@@ -198,7 +201,7 @@ class Selection:
             )
             rows = rows.filter(pl.any_horizontal(~pl.col("_retargeted"), *asked))
             rows = self._with_steps_to_target(rows, pl.col("_retargeted"))
-        return rows.select(*order, "counts", "_retargeted")
+        return with_imported_state_size(rows).select(*order, "counts", "_retargeted")
 
     @cached_property
     def _settings(self) -> Settings:
@@ -250,7 +253,7 @@ class Selection:
         names = sorted({name for setting in settings for name in setting})
         columns = [typed_column(name, [it.get(name) for it in settings]) for name in names]
         # One import's --best-over column may be another's --by.
-        shared = [name for name in names if name in self.curves]
+        shared = [name for name in names if name in self.curves or name == "state_size"]
         joined = trials.join(
             pl.LazyFrame([texts, *columns]), on="setting", how="left", maintain_order="left"
         )
@@ -271,6 +274,15 @@ class Selection:
         steps = pl.when(chosen).then("reached").otherwise("steps_to_target")
         joined = trials.join(reached, on=keys, how="left", maintain_order="left")
         return joined.with_columns(steps_to_target=steps).drop("reached")
+
+
+def with_imported_state_size(joined: Frame) -> Frame:
+    """An import's column `state_size` keeps its name, so after a join it is merged with ours."""
+    if "state_size_right" not in joined.collect_schema():
+        return joined
+    return joined.with_columns(pl.coalesce("state_size", "state_size_right")).drop(
+        "state_size_right"
+    )
 
 
 def _with_copies_marked(rows: pl.LazyFrame) -> pl.LazyFrame:

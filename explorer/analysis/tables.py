@@ -12,10 +12,11 @@ from explorer.analysis.comparison import comparison
 from explorer.analysis.curves import Curves
 from explorer.analysis.importance import importance
 from explorer.analysis.labels import LABELS
+from explorer.analysis.matching import matching_cautions, unmatched
 from explorer.analysis.prediction import prediction
 from explorer.analysis.ranking import ranking
 from explorer.analysis.scaling import scaling
-from explorer.analysis.selection import IDS, Selection
+from explorer.analysis.selection import IDS, Selection, with_imported_state_size
 from explorer.analysis.settings import NAMES
 
 TABLES = (
@@ -85,6 +86,12 @@ class Tables(Selection):
         contests = self.curves.select("curve_id", contest=pl.struct(problem).rank("dense"))
         curves = found.frame.join(contests, on="curve_id")
         values = ranking(curves, self.scaling, found.measures)
+        longest = values.select("landscape_id", at="ranked_to").join(
+            curves, on=["landscape_id", "at"], how="left", nulls_equal=True, maintain_order="left"
+        )
+        longest = longest.unique("landscape_id", maintain_order=True)
+        pairs = longest.select("curve_id", next=pl.col("curve_id").shift(-1).over("contest"))
+        values = values.with_columns(unmatched(self.sensitivity, pairs.iter_rows()))
         order = values.select("landscape_id")
         keyed = _keyed(self._landscapes, values, "landscape_id")
         return order.join(keyed, on="landscape_id", maintain_order="left")
@@ -103,7 +110,9 @@ class Tables(Selection):
         shared = list(dict.fromkeys(["task", "task_label", "memory", self.axis]))
         keys = self.curves.select("curve_id", *shared, "method_label")
         curves = keys.join(self._reported.frame.drop("task"), on="curve_id", maintain_order="left")
-        return comparison(curves, self._reported.measures, shared)
+        pairs = comparison(curves, self._reported.measures, shared)
+        ids = pairs.select("curve_id_a", "curve_id_b").iter_rows()
+        return pairs.with_columns(unmatched(self.sensitivity, ids))
 
     def prediction(self, at: float) -> pl.DataFrame:
         values = prediction(self._reported.frame, self._reported.measures, at, self.axis)
@@ -129,7 +138,7 @@ class Tables(Selection):
         curves = self.sensitivity.filter(chosen).join(
             self._unsettled, on="curve_id", how="left", maintain_order="left"
         )
-        found = cautions(curves, self.axis, is_refined)
+        found = cautions(curves, self.axis, is_refined) + matching_cautions(curves, self.axis)
         if not any(manifest.tune for manifest in self.manifests):
             return found
         ended = self.stored_curves.filter(pl.col("role") != "tune")["study_id"].drop_nulls()
@@ -214,6 +223,6 @@ class Tables(Selection):
 
 def _keyed(keys: pl.DataFrame, values: pl.DataFrame, on: str) -> pl.DataFrame:
     """Join keys to values, with the names first and the long list of options last."""
-    joined = keys.join(values, on=on, maintain_order="left_right")
+    joined = with_imported_state_size(keys.join(values, on=on, maintain_order="left_right"))
     leading = [name for name in (*IDS, *NAMES, "memory") if name in joined.columns]
     return joined.select(list(dict.fromkeys([*leading, *values.columns, *LABELS, *keys.columns])))

@@ -21,6 +21,7 @@ from explorer.imports.table import Table
 from explorer.imports.trials import column_name, trial_rows
 from explorer.space.trial import digest
 from explorer.store import Manifest, Store, read_stores, stamped
+from explorer.store.compacting import upgrade_store
 from explorer.text.words import counted
 
 
@@ -142,6 +143,7 @@ def import_results(
         curve_ids=curve_ids,
     )
     if new.height:
+        upgrade_store(opened)
         opened.write_manifest(manifest)
         opened.append([stamped({"trials": new}, manifest.sweep_id)])
     return ImportResult(

@@ -21,6 +21,7 @@ from explorer.planning.missing import MissingWork, missing_work
 from explorer.space import load_space
 from explorer.space.overrides import Overrides
 from explorer.store import Manifest, Store, read_stores
+from explorer.store.compacting import upgrade_store
 from explorer.store.writer import Writer
 
 Space = str | Path | Mapping[str, Any]
@@ -210,6 +211,8 @@ class _Plan:
             self.store.write_manifest(self.work.manifest)
         except ExplorerError as error:
             raise InputError(str(error)) from None
+        if self.work.groups:
+            upgrade_store(self.store)
 
     @property
     def ready(self) -> int:

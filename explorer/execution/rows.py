@@ -117,6 +117,7 @@ def _results(record: Record) -> pl.DataFrame:
     return _frame(numbers, TRIALS).with_columns(
         status=pl.Series(np.where(diverged, "diverged", "completed")),
         parameters=pl.lit(record.parameters, pl.Int64),
+        state_size=pl.lit(record.state_size, pl.Int64),
         seconds=record.seconds / len(diverged),
         device=pl.lit(record.device),
         kernels=pl.lit(record.kernels),

@@ -32,7 +32,7 @@ _RESERVED = {
     *("share_learned", "interval_note", "best_setting", "measure", "fit", "fit_lower", "fit_upper"),
     *("note", "extrapolation", "lr_lower", "lr_upper", "importance", "objective", "rounds", "*"),
     *("task_metric", "task_metric_direction", "task_content", "optimizer_tuning", "evaluator"),
-}
+} - {"state_size"}  # imports could use this name before Explorer did, and their ids depend on it
 
 
 def column_name(name: str) -> str:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from explorer.analysis.matching import NOUNS, Model, differences
 from explorer.reports import formats
 from explorer.reports.formats import estimate
 from explorer.reports.phrases import NAMED, axis_values, listed, name, names
@@ -66,10 +67,13 @@ def _widest(section: Section) -> Iterator[str]:
     first, *others = grouped(section.ranked, lambda it: it.ranking["rank"]).values()
     verb, where = "each work" if first[1:] else "works", _ranked_over(first[0], section)
     yield f"{names(first)} {verb} over {_mean_width(first, _UNIT)}{where}."
+    if first[1:]:
+        yield from _unmatched(first[0], first[1])
     if others:
         second = others[0]
         verb = "are" if second[1:] else "is"
         yield f"Next {verb} {names(second)} with {_mean_width(second)}{_lead(first, second)}."
+        yield from _unmatched(first[-1], second[0])
     if others[1:]:
         yield f"Last place goes to {names(others[-1])}, with {_mean_width(others[-1])}."
 
@@ -83,6 +87,11 @@ def _lead(ahead: list[Landscape], behind: list[Landscape]) -> str:
     if ahead[1:] or behind[1:]:
         return f"; {name(behind[0])} is {verdict} {name(ahead[-1])}"
     return f", which is {verdict}"
+
+
+def _unmatched(a: Landscape, b: Landscape) -> Iterator[str]:
+    if options := differences(*(Model.of(it.ranked_curve.measures) for it in (a, b))):
+        yield f"{name(a)} and {name(b)} differ in {listed([NOUNS[it] for it in options])}."
 
 
 def _narrowing(section: Section) -> Iterator[str]:

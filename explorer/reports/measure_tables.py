@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+from explorer.analysis.matching import BLOCKS, Model
 from explorer.analysis.settings import as_text
 from explorer.reports.figures.style import method_colour
 from explorer.reports.formats import MISSING, Format, at_least, bounds, fixed, lr, number, setting
@@ -47,6 +48,14 @@ def ranking_table(section: Section) -> Table:
     def at_longest(heading: str, name: str, form: Format) -> Column[Landscape]:
         return _measure(heading, name, form, lambda it: it.ranked_curve.measures)
 
+    def model(landscape: Landscape) -> Model:
+        return Model.of(landscape.ranked_curve.measures)
+
+    def block(option: str) -> Column[Landscape]:
+        return Column(option.replace("_", "-"), lambda it: setting(getattr(model(it), option)))
+
+    models = set(map(model, section.ranked))
+    differing = [it for it in BLOCKS if len({getattr(m, it) for m in models} - {None}) > 1]
     columns: list[Column[Landscape]] = [
         ranked("rank", "rank", setting),
         width("basin width", "mean_basin_width", "basin_open"),
@@ -55,6 +64,8 @@ def ranking_table(section: Section) -> Table:
         Column("accuracy", lambda it: fixed(it.ranking["best_accuracy"], 3)),
         Column("best lr", lambda it: _best_lr(it.ranked_curve)),
         ranked("parameters", "parameters", _count),
+        Column("state size", _state_size),
+        *map(block, differing),
         at_longest("steps", "training_steps", _count),
         width("stricter width", "strict_basin_width", "strict_basin_open"),
         ranked("stricter rank", "strict_rank", setting),
@@ -131,6 +142,13 @@ def _table(
 
 def _count(value: float | None) -> str:
     return MISSING if value is None else f"{value:,.0f}"
+
+
+def _state_size(landscape: Landscape) -> str:
+    """An import's column of this name is a setting, which the method's name already shows."""
+    size = landscape.ranking["state_size"]
+    is_measured = size is not None and landscape.ranking["parameters"] is not None
+    return _count(float(size)) if is_measured else MISSING
 
 
 def _learned(landscape: Landscape) -> str:

@@ -11,6 +11,7 @@ from explorer.reports.sections import Landscape
 NAMED = 4
 # This character encloses a method's name, so that the page can highlight the name.
 _MARK = "\x1f"
+_CODE = r"`(explorer \w+|refine: true|hidden|parameters|layers|convolution|feed_forward)`"
 
 
 def name(landscape: Landscape) -> str:
@@ -41,6 +42,6 @@ def as_html(sentence: str) -> Markup:
 
 
 def _words(text: str) -> Markup:
-    html = re.sub(r"`(explorer \w+|refine: true)`", r"<code>\1</code>", str(escape(text)))
+    html = re.sub(_CODE, r"<code>\1</code>", str(escape(text)))
     # A browser would break the line inside 1e-3.
     return Markup(re.sub(r"[\d.]+e-\d+", r'<span class="whole">\g<0></span>', html))

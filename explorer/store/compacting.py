@@ -1,16 +1,17 @@
-"""Merging a store's small files, and giving checksums to the files that have none.
+"""Merging a store's small files, and rewriting those that lack a checksum or a newer column.
 
 A file is deleted only after its replacement is whole, and readers count a row once however many
 files hold it. So this may be killed at any moment, and run beside sweeps, readers and itself.
 """
 
 import io
+import logging
 from collections.abc import Iterator
 
-from explorer.errors import ExplorerError
+from explorer.errors import ExplorerError, InputError
 from explorer.store.checksums import has_broken_seal, has_seal, sealed_json
 from explorer.store.schema import SCHEMAS
-from explorer.store.store import Store, as_parquet, new_file_name, scan_files
+from explorer.store.store import Store, as_parquet, new_file_name, read_stores, scan_files
 
 # Files are merged up to this size, which is about 300 MB in memory.
 MERGED_BYTES = 32 << 20
@@ -32,12 +33,39 @@ def compact_store(store: Store) -> None:
     for table in SCHEMAS:
         sizes = folder.sizes(table)
         for names in _groups({name: sizes.get(name, 0) for name in store.names(table)}):
-            if len(names) > 1 or names[0] in store.unsealed(table):
+            if len(names) > 1 or names[0] in store.unsealed(table) | store.outdated(table):
                 _merge(store, table, names)
     for name in folder.files("sweeps"):
         (data,) = folder.read("sweeps", [name])
         if not has_seal(data):
             folder.write("sweeps", name, sealed_json(data))
+
+
+def upgrade_store(store: Store) -> None:
+    """Rewrite the trials of an earlier format, before new ones are added beside them.
+
+    Explorer reads both, but other tools read a folder only if its files have the same columns.
+    """
+
+    def rewrite(stores: list[Store]) -> None:
+        (view,) = stores
+        if not (outdated := view.outdated("trials")):
+            return
+        for name in outdated & view.unsealed("trials"):
+            _read_whole(view, "trials", name)
+        sizes = view.folder.sizes("trials")
+        for names in _groups({name: sizes.get(name, 0) for name in sorted(outdated)}):
+            _merge(view, "trials", names)
+
+    try:
+        read_stores([store], rewrite)
+    except InputError:
+        raise
+    except ExplorerError as error:  # a user who may add files but not delete them can still sweep
+        logging.getLogger("explorer").warning(
+            f"{error} Until `explorer compact` succeeds, other tools may be unable to read its "
+            "trials, which are in two formats."
+        )
 
 
 def _read_whole(store: Store, table: str, name: str) -> None:

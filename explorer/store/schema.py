@@ -2,7 +2,7 @@
 
 import polars as pl
 
-FORMAT = 1
+FORMAT = 2
 
 _TIME = pl.Datetime("us", "UTC")
 
@@ -42,8 +42,10 @@ TRIALS = pl.Schema(
         "sweep_id": pl.String(),
         "written_at": _TIME,
         "format": pl.Int32(),
+        "state_size": pl.Int64(),  # since format 2
     }
 )
+FORMAT_1_TRIALS = pl.Schema({name: it for name, it in TRIALS.items() if name != "state_size"})
 
 HISTORY = pl.Schema(
     {

@@ -7,6 +7,8 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import compress
+from operator import not_
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +18,7 @@ from explorer.errors import InputError
 from explorer.store.checksums import BLANK_SEAL, has_broken_seal, has_seal, sealed, sealed_json
 from explorer.store.folder import Folder, open_folder
 from explorer.store.manifest import Manifest
-from explorer.store.schema import FORMAT, SCHEMAS
+from explorer.store.schema import FORMAT, FORMAT_1_TRIALS, SCHEMAS
 
 Result = TypeVar("Result")
 Tables = Mapping[str, pl.DataFrame]
@@ -51,6 +53,7 @@ class Store:
         self._names: dict[str, list[str]] = {}
         self._scans: dict[str, pl.LazyFrame] = {}
         self._unsealed: dict[str, set[str]] = {}
+        self._outdated: dict[str, set[str]] = {}
 
     @classmethod
     def existing(cls, location: str | Path | Folder) -> "Store":
@@ -88,7 +91,9 @@ class Store:
             sources = self.folder.sources(table, self.names(table))
             try:
                 self._verify(sources, table)
-                rows = scan_files(sources, table)
+                is_outdated = [_is_outdated(source, table) for source in sources]
+                self._outdated[table] = set(compress(self.names(table), is_outdated))
+                rows = scan_files(sources, table, is_outdated)
                 if table == "trials":
                     self._index = _index_of(rows, self._check_format)
                 else:
@@ -107,6 +112,11 @@ class Store:
         """The files of a table that have no checksum."""
         self.scan(table)
         return self._unsealed[table]
+
+    def outdated(self, table: str) -> set[str]:
+        """The files of a table that have the columns of an earlier format."""
+        self.scan(table)
+        return self._outdated[table]
 
     def is_stale(self) -> bool:
         """Whether a file of this view has gone, as it does when the store is compacted."""
@@ -256,10 +266,30 @@ def as_parquet(rows: pl.DataFrame) -> bytes:
     return sealed(buffer.getvalue())
 
 
-def scan_files(sources: list[Any], table: str) -> pl.LazyFrame:
+def scan_files(
+    sources: list[Any], table: str, is_outdated: list[bool] | None = None
+) -> pl.LazyFrame:
+    """Scan files as today's format. Each must have exactly the columns of its own format."""
+    is_outdated = is_outdated or [_is_outdated(source, table) for source in sources]
+    rows = _scan(list(compress(sources, map(not_, is_outdated))), SCHEMAS[table])
+    if not any(is_outdated):
+        return rows
+    older = _scan(list(compress(sources, is_outdated)), FORMAT_1_TRIALS)
+    return pl.concat([older.match_to_schema(SCHEMAS[table], missing_columns="insert"), rows])
+
+
+def _scan(sources: list[Any], schema: pl.Schema) -> pl.LazyFrame:
     if not sources:
-        return pl.LazyFrame(schema=SCHEMAS[table])
-    return pl.scan_parquet(sources, schema=SCHEMAS[table], glob=False, hive_partitioning=False)
+        return pl.LazyFrame(schema=schema)
+    return pl.scan_parquet(sources, schema=schema, glob=False, hive_partitioning=False)
+
+
+def _is_outdated(source: Any, table: str) -> bool:
+    if table != "trials":
+        return False
+    # The stamp is the quicker to read, but a file that another tool has rewritten has none.
+    version = _stamped_format(source)
+    return version == 1 if version else "state_size" not in pl.read_parquet_schema(source)
 
 
 def _stamped_format(source: Any) -> int | None:

@@ -19,6 +19,7 @@ class Record:
     train_loss: np.ndarray
     grad_norm: np.ndarray
     parameters: int
+    state_size: int | None
     hidden: int
     device: str
     kernels: str = "reference"

@@ -16,6 +16,7 @@ from explorer.store.folder import LocalFolder
 from explorer.store.schema import SCHEMAS
 from tests.support.building import SPACE
 from tests.support.planted import plant
+from tests.support.sweeps import sweep_planted
 
 PARTS = [*SCHEMAS, "sweeps"]
 
@@ -109,7 +110,7 @@ def test_compaction_gives_old_files_checksums_once(old, monkeypatch, merged_byte
 
 def test_old_and_new_files_are_one_table_to_other_tools(old):
     before = pl.read_parquet(old / "trials").height
-    plant(old, lambda trial: 0.1)
+    sweep_planted(SPACE, old, lambda trial: 0.1)
     assert pl.read_parquet(old / "trials").height == before + 1
     assert pq.read_table(old / "trials").num_rows == before + 1
 
