@@ -103,6 +103,10 @@ def interface():
     return found
 
 
+def keeps(names, earlier):
+    return [it for it in names if it in earlier] == earlier
+
+
 def pinned():
     return json.loads(FILE.read_text("utf-8"))
 
@@ -110,9 +114,11 @@ def pinned():
 if __name__ == "__main__":
     old = pinned() if FILE.exists() else {"curves": {}, "defaults": {}, "interface": {}}
     curves = {name: {"space": it} | trained(it) for name, it in cases().items()}
+    # New names take their places among the old. A list that lost or moved one stays, and fails.
     names = {
-        name: [*dict.fromkeys(old["interface"].get(name, []) + values)]
+        name: values
         for name, values in interface().items()
+        if keeps(values, old["interface"].get(name, []))
     }
     new = {
         "curves": curves | old["curves"],
