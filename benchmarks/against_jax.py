@@ -94,7 +94,7 @@ def measure(workload: Workload, seconds: float) -> tuple[float, int, dict[Form, 
 
     train()  # compiles the kernels and fills the cache of data
     (ours, losses), theirs = timed(train, seconds), {}
-    for form in forms(workload.architecture, workload.task, workload.hidden):
+    for form in forms(workload):
         theirs[form], found = timed(compile_peer(curve, lrs_of(form.pack), form), seconds)
         if not (gap := disagreement(losses, found)) < TOLERANCE or not np.isfinite(found).all():
             raise SystemExit(

@@ -1,4 +1,4 @@
-"""Explorer's architectures in JAX, with their default options, each in several equal forms.
+"""Explorer's architectures in JAX, with their default options.
 
 A model maps one trial's weights, by Explorer's names, and (time, batch, in) inputs to the outputs
 of the last `keep` steps. What follows the last recurrence is computed only for those steps.
@@ -78,78 +78,36 @@ def recur(
 
     body = jax.checkpoint(body, prevent_cse=False) if form.checkpoint else body
     given = driving, reading if keep > 1 else None
-    scan = partial(lax.scan, body, unroll=form.unroll)
-    if form.chunk:
-        given = jax.tree.map(lambda it: it.reshape(-1, form.chunk, *it.shape[1:]), given)
-        state, outputs = lax.scan(jax.checkpoint(scan, prevent_cse=False), state, given)
-        outputs = jax.tree.map(lambda it: it.reshape(-1, *it.shape[2:]), outputs)
-    else:
-        state, outputs = scan(state, given)
+    state, outputs = lax.scan(body, state, given, unroll=form.unroll)
     return outputs if keep > 1 else read(state, jax.tree.map(lambda it: it[0], reading))[None]
 
 
-def tanh_cell(state: tuple, driven: Array, recurrent: Array, axis: int) -> tuple:
+def tanh_cell(state: tuple, driven: Array, recurrent: Array) -> tuple:
     return (jnp.tanh(driven + recurrent),)
 
 
-def gru_cell(state: tuple, driven: Array, recurrent: Array, axis: int) -> tuple:
-    x, h = jnp.split(driven, 3, axis), jnp.split(recurrent, 3, axis)
+def gru_cell(state: tuple, driven: Array, recurrent: Array) -> tuple:
+    x, h = jnp.split(driven, 3, 1), jnp.split(recurrent, 3, 1)
     candidate = jnp.tanh(x[2] + sigmoid(x[0] + h[0]) * h[2])
     return (candidate + sigmoid(x[1] + h[1]) * (state[0] - candidate),)
 
 
-def lstm_cell(state: tuple, driven: Array, recurrent: Array, axis: int) -> tuple:
-    write, forget, candidate, read = jnp.split(driven + recurrent, 4, axis)
+def lstm_cell(state: tuple, driven: Array, recurrent: Array) -> tuple:
+    write, forget, candidate, read = jnp.split(driven + recurrent, 4, 1)
     memory = sigmoid(forget) * state[1] + sigmoid(write) * jnp.tanh(candidate)
     return sigmoid(read) * jnp.tanh(memory), memory
 
 
 def dense(cell: Callable, w: Weights, inputs: Array, keep: int, form: Form) -> Array:
-    """`scan` hoists the input projection. `columns` holds the state as (unit, batch), so that each
-    gate is contiguous. `joined` has one product at each step, of the state, the input and a one.
-    """
-    hidden, (length, batch, _) = w["weight_hh"].shape[1], inputs.shape
-    parts = 2 if cell is lstm_cell else 1
-    if form.method == "scan":
-        bias = w["bias_hh"] if cell is gru_cell else 0
-        driven = linear(inputs, w["weight_ih"]) + (w["bias_ih"] + w["bias_hh"] - bias)
-        weight = w["weight_hh"].T
+    """The input's projection leaves the scan, and so does every bias but the GRU's second."""
+    weight, bias = w["weight_hh"].T, w["bias_hh"] if cell is gru_cell else 0
+    driven = linear(inputs, w["weight_ih"]) + (w["bias_ih"] + w["bias_hh"] - bias)
+    start = (jnp.zeros((inputs.shape[1], len(weight))),) * (2 if cell is lstm_cell else 1)
 
-        def step(state: tuple, driven: Array) -> tuple:
-            return cell(state, driven, state[0] @ weight + bias, 1)
+    def step(state: tuple, driven: Array) -> tuple:
+        return cell(state, driven, state[0] @ weight + bias)
 
-        start = (jnp.zeros((batch, hidden)),) * parts
-        return recur(step, lambda state, _: state[0], start, driven, None, keep, form)
-    ones = jnp.ones((length, 1, batch))
-    given = jnp.concatenate([inputs.mT, ones], 1)
-    if form.method == "joined":
-        if cell is gru_cell:
-            left = jnp.concatenate([w["weight_hh"], 0 * w["weight_ih"], w["bias_hh"][:, None]], 1)
-            right = jnp.concatenate([0 * w["weight_hh"], w["weight_ih"], w["bias_ih"][:, None]], 1)
-            weight = jnp.concatenate(
-                [(left + right)[: 2 * hidden], left[2 * hidden :], right[2 * hidden :]]
-            )
-        else:
-            bias = (w["bias_ih"] + w["bias_hh"])[:, None]
-            weight = jnp.concatenate([w["weight_hh"], w["weight_ih"], bias], 1)
-
-        def step(state: tuple, given: Array) -> tuple:
-            total = weight @ jnp.concatenate([state[0], given])
-            if cell is not gru_cell:
-                return cell(state, total, 0, 0)
-            reset, update, recurrent, driven = jnp.split(total, 4)
-            candidate = jnp.tanh(driven + sigmoid(reset) * recurrent)
-            return (candidate + sigmoid(update) * (state[0] - candidate),)
-    else:
-        bias = w["bias_hh"][:, None] if cell is gru_cell else 0
-        rest = (w["bias_ih"] + w["bias_hh"])[:, None] - bias
-        given = jnp.einsum("oi,tib->tob", jnp.concatenate([w["weight_ih"], rest], 1), given)
-
-        def step(state: tuple, driven: Array) -> tuple:
-            return cell(state, driven, w["weight_hh"] @ state[0] + bias, 0)
-
-    start = (jnp.zeros((hidden, batch)),) * parts
-    return recur(step, lambda state, _: state[0], start, given, None, keep, form).mT
+    return recur(step, lambda state, _: state[0], start, driven, None, keep, form)
 
 
 def powers(rate: Array, angle: Array, exponents: np.ndarray) -> tuple[Array, Array]:
@@ -170,19 +128,14 @@ def response(re: Array, im: Array, rate: Array, angle: Array, length: int) -> Ar
     return (far.mT @ near).reshape(*far.shape[:-2], -1)[..., :length]
 
 
-def convolve(kernel: Array, inputs: Array, keep: int, form: Form) -> Array:
+def convolve(kernel: Array, inputs: Array, keep: int) -> Array:
     """Filter each channel of the inputs by its own row of a (channel, time) kernel."""
     length = len(inputs)
     if keep == 1:
         return (kernel.T[::-1, None] * inputs).sum(0, keepdims=True)
-    if form.method == "fft":
-        size = 2 * length
-        spectrum = jnp.fft.rfft(inputs.transpose(1, 2, 0), size) * jnp.fft.rfft(kernel, size)
-        return jnp.fft.irfft(spectrum, size)[..., :length].transpose(2, 0, 1)
-    # Rows one shorter than the period shift by one each, which gives the Toeplitz matrix.
-    repeated = jnp.tile(jnp.pad(kernel, ((0, 0), (0, length))), length)[:, :-length]
-    toeplitz = repeated.reshape(len(kernel), length, -1)[..., :length]
-    return (inputs.transpose(2, 1, 0) @ toeplitz).transpose(2, 1, 0)
+    size = 2 * length
+    spectrum = jnp.fft.rfft(inputs.transpose(1, 2, 0), size) * jnp.fft.rfft(kernel, size)
+    return jnp.fft.irfft(spectrum, size)[..., :length].transpose(2, 0, 1)
 
 
 def rotate(state: tuple, decay: tuple, drive: tuple) -> tuple:
@@ -196,10 +149,10 @@ def lru(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
     b_re, b_im = (it.T * jnp.exp(w["gamma"]) for it in jnp.split(w["B"], 2))
     c_re, c_im = jnp.split(w["C"][0], 2)
     direct = linear(inputs[-keep:], w["D"])
-    if form.method != "scan":
+    if form.method == "response":
         re, im = c_re * b_re + c_im * b_im, c_re * b_im - c_im * b_re
         kernel = response(re, im, rate, angle, len(inputs))
-        return convolve(kernel, inputs, keep, form).sum(-1, keepdims=True) + direct
+        return convolve(kernel, inputs, keep).sum(-1, keepdims=True) + direct
     decay = jnp.exp(rate) * jnp.cos(angle), jnp.exp(rate) * jnp.sin(angle)
     start = (jnp.zeros((inputs.shape[1], len(rate))),) * 2
     driven = linear(inputs, b_re.T), linear(inputs, b_im.T)
@@ -219,68 +172,20 @@ def s4d(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
     rate, angle = step * real, step * frequency
     moved = jnp.expm1(lax.complex(rate, angle))
     gain = 2 * lax.complex(c_re, c_im) * moved / lax.complex(real, frequency)
-    if form.method == "scan":
-        decay = moved.real + 1, moved.imag
-        start = (jnp.zeros((inputs.shape[1], *rate.shape)),) * 2
-
-        def read(h, _):
-            return (h[0] * gain.real - h[1] * gain.imag).sum(-1)
-
-        return (
-            recur(
-                lambda h, x: rotate(h, decay, (x[..., None], 0)),
-                read,
-                start,
-                inputs,
-                None,
-                keep,
-                form,
-            )
-            + inputs[-keep:] * w["D"]
-        )
     kernel = response(gain.real, gain.imag, rate, angle, len(inputs))
-    return convolve(kernel, inputs, keep, form) + inputs[-keep:] * w["D"]
+    return convolve(kernel, inputs, keep) + inputs[-keep:] * w["D"]
 
 
 def gated_scan(gates: Callable, given: Any, hidden: int, keep: int, form: Form) -> Array:
     """h_t = a_t ⊙ h_{t−1} + u_t for a, u = gates(given). `fused` finds them inside the scan."""
     start = jnp.zeros((jax.tree.leaves(given)[0].shape[1], hidden))
     inner, given = (gates, given) if form.method == "fused" else (lambda it: it, gates(given))
-    if form.method == "adjoint":
-        return adjoint_scan(*given, form.unroll)[-keep:]
 
     def step(state: Array, given: Any) -> Array:
         decay, drive = inner(given)
         return decay * state + drive
 
     return recur(step, lambda state, _: state, start, given, None, keep, form)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def adjoint_scan(decay: Array, drive: Array, unroll: int) -> Array:
-    """The same scan, whose backward pass is written out as a scan in reverse."""
-    return _adjoint_forward(decay, drive, unroll)[0]
-
-
-def _adjoint_forward(decay: Array, drive: Array, unroll: int) -> tuple[Array, tuple]:
-    def step(state: Array, given: tuple) -> tuple:
-        return given[0] * state + given[1], state
-
-    before = lax.scan(step, jnp.zeros_like(drive[0]), (decay, drive), unroll=unroll)[1]
-    return decay * before + drive, (decay, before)
-
-
-def _adjoint_backward(unroll: int, saved: tuple, gradient: Array) -> tuple[Array, Array]:
-    def step(later: Array, given: tuple) -> tuple:
-        return given[0] * (later + given[1]), later
-
-    decay, before = saved
-    start = jnp.zeros_like(gradient[0])
-    total = gradient + lax.scan(step, start, (decay, gradient), reverse=True, unroll=unroll)[1]
-    return total * before, total
-
-
-adjoint_scan.defvjp(_adjoint_forward, _adjoint_backward)
 
 
 def min_gru(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
@@ -336,10 +241,6 @@ def outer(key: Array, value: Array) -> Array:
 
 
 def recall(state: Array, query: Array) -> Array:
-    return (state * query[..., None]).sum(-2)
-
-
-def recall_dot(state: Array, query: Array) -> Array:
     return (query[..., None, :] @ state)[..., 0, :]
 
 
@@ -368,8 +269,7 @@ def gla(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
         def step(state: Array, given: tuple) -> Array:
             return given[0][..., None] * state + outer(*given[1:])
 
-        read = recall_dot if form.method == "dot" else recall
-        mixed = recur(step, read, start, (jnp.exp(fading), key, value), query, keep, form)
+        mixed = recur(step, recall, start, (jnp.exp(fading), key, value), query, keep, form)
         return gated_output(w, mixed, inputs)
     key, value, fading = (in_chunks(it, form.chunk) for it in (key, value, fading))
     causal = np.tri(form.chunk, dtype=np.float32)
@@ -413,13 +313,14 @@ def gated_deltanet(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
     fading = -jnp.exp(w["log_rate"]) * softplus(linear(inputs, w["step"]) + w["step_bias"])
     start = jnp.zeros((*key.shape[1:], value.shape[-1]))
     if form.method != "chunked":
-        read = recall_dot if form.method == "dot" else recall
 
         def step(state: Array, given: tuple) -> Array:
             decay, beta, key, value = given
-            return decay[..., None] * state + outer(key, beta * (value - decay * read(state, key)))
+            return decay[..., None] * state + outer(
+                key, beta * (value - decay * recall(state, key))
+            )
 
-        mixed = recur(step, read, start, (jnp.exp(fading), beta, key, value), query, keep, form)
+        mixed = recur(step, recall, start, (jnp.exp(fading), beta, key, value), query, keep, form)
         return gated_output(w, mixed, inputs)
     key, value, beta, fading = (in_chunks(it, form.chunk) for it in (key, value, beta, fading))
     causal, total = np.tri(form.chunk, dtype=bool), fading.cumsum(2)
@@ -441,7 +342,7 @@ def gated_deltanet(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
 
 
 def attention(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
-    """One head. `blocks` skips the keys that a block of queries cannot see."""
+    """One head. A chunk of queries skips the keys that it cannot see."""
     length, _, hidden = inputs.shape
     angles = np.arange(length)[:, None] * 10_000 ** (-np.arange(hidden // 2) / (hidden // 2))
     cos, sin = np.tile(np.cos(angles), 2), np.concatenate([-np.sin(angles), np.sin(angles)], 1)
@@ -449,10 +350,7 @@ def attention(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
 
     def rotated(weight: Array, count: int) -> Array:
         plain = linear(inputs[:, -count:], weight)
-        if form.method == "projected":
-            swapped = linear(inputs[:, -count:], jnp.roll(weight, hidden // 2, 0))
-        else:
-            swapped = jnp.roll(plain, hidden // 2, -1)
+        swapped = jnp.roll(plain, hidden // 2, -1)
         return plain * cos[-count:] + swapped * sin[-count:]
 
     to_query, to_key, to_value = jnp.split(w["query_key_value"], 3)

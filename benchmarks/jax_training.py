@@ -16,8 +16,6 @@ from explorer.space import Curve, Trial
 from explorer.training.feed import BLOCK
 from explorer.training.pack import Pack
 
-OPTIONS = {}
-
 
 def compile_peer(curve: Curve, lrs: Sequence[float], form: Form) -> Callable[[], np.ndarray]:
     """Return a call that trains on seed 0's weights and data, and gives the (step, lr) losses."""
@@ -44,9 +42,8 @@ def compile_peer(curve: Curve, lrs: Sequence[float], form: Form) -> Callable[[],
 
         return lax.scan(step, (weights, adam.init(weights)), data)[1]
 
-    # A pack of one is faster without `vmap`.
     several = len(lrs) > 1
     given = jnp.asarray(lrs if several else lrs[0]), start, data
     program = jax.jit(jax.vmap(train, (0, None, None), 1) if several else train)
-    compiled = program.lower(*given).compile(OPTIONS)
+    compiled = program.lower(*given).compile()
     return lambda: np.asarray(compiled(*given)).reshape(steps, -1) / task.loss_unit
