@@ -1,0 +1,61 @@
+"""Published results come out, each beside its control."""
+
+import numpy as np
+import pytest
+
+from tests.support.building import train
+
+pytestmark = pytest.mark.slow
+
+
+def accuracies(task, architecture, steps, batch_size):
+    """The final held-out accuracy of four seeds, trained as one pack."""
+    record = train(
+        task=task,
+        memory=16,
+        architecture=architecture | {"hidden": 32, "layers": 1},
+        optimizer="adamw",
+        lr=[0.01],
+        seeds=4,
+        training={"steps": steps, "batch_size": batch_size, "eval_every": steps},
+    )
+    return record.accuracy[steps]
+
+
+def recall(task="associative_recall", **options):
+    return accuracies(task, {"name": "gated_deltanet"} | options, steps=1000, batch_size=16)
+
+
+def parity(**options):
+    task = {"name": "parity", "test_factor": 4, "eval_size": 1024}
+    return accuracies(task, {"name": "deltanet"} | options, steps=1500, batch_size=32)
+
+
+def test_one_layer_of_gated_deltanet_recalls():
+    assert recall().min() > 0.95
+
+
+def test_it_does_not_recall_without_its_convolution():
+    """No write sees a value beside its key (arXiv:2508.19029), so it guesses among four."""
+    assert recall(convolution=0).max() < 0.5
+
+
+def test_a_tiny_vocabulary_is_no_control():
+    """With 3 pairs of 8 values, the erase term and the output gate together can stand in for the
+    convolution. Most seeds find that, and the others guess among three.
+    """
+    task = {"name": "associative_recall", "pairs": 3, "values": 8}
+    assert recall(task, convolution=0).max() > 0.95
+
+
+def test_deltanet_with_negative_eigenvalues_keeps_parity_at_four_times_the_length():
+    """Training at length 16 leaves the solution open. A seed whose reflections depend on the
+    earlier bits, through the convolution, drifts a little with length, so the median is judged.
+    """
+    found = parity(negative_eigenvalues=True)
+    assert np.median(found) > 0.95 and found.min() > 0.8
+
+
+def test_it_stays_near_chance_without_them():
+    """Positive eigenvalues cannot give parity at every length (arXiv:2411.12537)."""
+    assert parity().max() < 0.6
