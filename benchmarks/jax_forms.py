@@ -43,7 +43,7 @@ def forms(workload: Workload) -> list[Form]:
         "rg_lru": [Form()],
         "s4d": [Form("convolution", 8 if small else 2 if workload.task == "adding" else 1)],
         "mamba": [Form(checkpoint=True)],
-        "gla": [Form("chunked", chunk=32), *scans],
+        "gla": [Form("chunked", chunk=16 if small else 32), *scans],
         "gated_deltanet": [Form("chunked", chunk=16), *scans],
         "attention": [Form("softmax", chunk=0 if small else 32)],
     }[workload.architecture]
