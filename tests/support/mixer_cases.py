@@ -130,7 +130,7 @@ def check_views(kernels, variant, device="cpu"):
 
 
 def check_isolation(kernels, variant, device="cpu"):
-    function, tensors = case(variant, 3, 3, 2, 3, 7, 2)
+    function, tensors = case(variant, 3, 3, 1, 3, 7, 2)
     clean = results(function, kernels, tensors, device)
     for tensor in tensors:
         tensor[1] = torch.nan

@@ -87,7 +87,7 @@ def _describe(binary):
     return SimpleNamespace(
         name=binary.name,
         shared=binary.metadata.shared,
-        registers=int(re.search(r"REG:(\d+)", usage)[1]),
+        barriers=len(re.findall(r"\b(?:gpu|ttg)\.(?:local_)?barrier", binary.asm["ttgir"])),
         spilled=int(re.search(r"STACK:(\d+)", usage)[1]),
         instructions=set(re.findall(r"\b(tf32|atom|red)\.", binary.asm["ptx"])),
     )

@@ -16,7 +16,6 @@ from explorer.kernels.cuda.launching import launch
 INTERVAL = tl.constexpr(16)
 # A tile has all the rows of a state. The backward passes hold several tiles in registers, which
 # leaves a thread 16 elements of each, and a program has at most 8 warps.
-MOST_ROWS = 256
 _WARP_TILE, _LARGEST_TILE = 512, 4096
 # 256 MB of scratch serves as many programs as a GPU runs at once. The rest take further launches.
 SCRATCH_FLOATS = 2**26

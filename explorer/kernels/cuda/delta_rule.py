@@ -13,9 +13,12 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from explorer.kernels.cuda.checkpoints import INTERVAL, MOST_ROWS, Tiling, keep_if_due, summed
+from explorer.kernels.cuda.checkpoints import INTERVAL, Tiling, keep_if_due, summed
 from explorer.kernels.cuda.launching import learns, require_fit
 from explorer.kernels.cuda.tiles import locate_columns
+
+# This leaves a tile 16 columns. With fewer, the shares would outgrow the checkpoints many times.
+MOST_KEYS = 256
 
 
 def delta_rule(
@@ -23,7 +26,7 @@ def delta_rule(
 ) -> Tensor:
     """See `reference.delta_rule`."""
     trials, _, batch, heads, size = key.shape
-    require_fit(size, MOST_ROWS, "key channels in a head")
+    require_fit(size, MOST_KEYS, "key channels in a head")
     tiling = Tiling(trials * batch * heads, size, value.shape[4])
     # A shared operand is copied for each head, as its gradient would be in any case.
     given = query, key, value, decay, write, erase

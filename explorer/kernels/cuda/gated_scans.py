@@ -1,6 +1,7 @@
 """The scans of the minGRU and the RG-LRU, with their gates. A lane is one unit of one sequence.
 
-One pair of loops serves both: the minGRU's has None for the inputs and the rate.
+One pair of loops serves both: the minGRU's has None for the inputs and the rate. They add the
+bias, which in torch would take a pass over the logits each way.
 """
 
 from typing import Any
@@ -22,16 +23,16 @@ SMALLEST_ROOT = tl.constexpr(0.5 / STEEPEST_ROOT)
 
 def min_gru(inputs: Tensor, weight: Tensor, bias: Tensor, keep: int) -> Tensor:
     """See `reference.min_gru`."""
-    return _scan(keep, linear(inputs, weight, bias), None, None)
+    return _scan(keep, linear(inputs, weight), bias, None, None)
 
 
 def rg_lru(inputs: Tensor, weight: Tensor, bias: Tensor, rate: Tensor, keep: int) -> Tensor:
     """See `reference.rg_lru`."""
-    return _scan(keep, linear(inputs, weight, bias), inputs, rate)
+    return _scan(keep, linear(inputs, weight), bias, inputs, rate)
 
 
-def _scan(keep: int, logits: Tensor, inputs: Tensor | None, rate: Tensor | None) -> Tensor:
-    operands = for_each_trial(len(logits), logits, inputs, rate)
+def _scan(keep: int, logits: Tensor, *others: Tensor | None) -> Tensor:
+    operands = for_each_trial(len(logits), logits, *others)
     return _GatedScan.apply(min(keep, logits.shape[1]), learns(*operands), *operands)
 
 
@@ -49,15 +50,16 @@ class _GatedScan(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_states: Tensor) -> tuple[Tensor | None, ...]:
-        logits, inputs, rate, states = saved = ctx.saved_tensors
+        logits, _, inputs, rate, states = saved = ctx.saved_tensors
         trials, steps, batch, hidden = states.shape
         d_logits = torch.empty_like(logits)
         d_inputs = None if inputs is None else torch.empty_like(inputs)
-        shares = None if rate is None else rate.new_empty(trials, batch, hidden)
+        shares = logits.new_empty(trials, batch, 3 * hidden)
         buffers = *saved, d_states.contiguous(), d_logits, d_inputs, shares
         sizes = steps, batch, d_states.shape[1]
         launch_lanes(_backward, trials, batch * hidden, *buffers, *sizes, HIDDEN=hidden)
-        return None, None, d_logits, d_inputs, None if shares is None else shares.sum(1)
+        d_bias, d_rate = shares.sum(1).split(2 * hidden, 1)
+        return None, None, d_logits, d_bias, d_inputs, None if rate is None else d_rate
 
 
 @triton.jit
@@ -72,6 +74,7 @@ def _rg_gates(logits: tl.tuple, rate: tl.tensor, step: tl.tensor) -> tl.tuple:
 @triton.jit(do_not_specialize=["steps", "batch", "stored"])
 def _forward(
     logits: tl.tensor,
+    biases: tl.tensor,
     inputs: tl.tensor,
     rates: tl.tensor,
     states: tl.tensor,  # of the last `stored` steps
@@ -82,12 +85,14 @@ def _forward(
     LANES: tl.constexpr,
 ) -> None:
     trial, sequence, unit, inside = locate_lanes(batch, HIDDEN, LANES)
+    bias = load_gates(biases + trial * 2 * HIDDEN + unit, inside, 2, HIDDEN)
     if rates is not None:
         rate = tl.load(rates + trial * HIDDEN + unit, inside, other=0.0)
     state = tl.zeros((LANES,), tl.float32)
     for step in range(steps):
         row = (trial * steps + step) * batch + sequence
         pair = load_gates(logits + row * 2 * HIDDEN + unit, inside, 2, HIDDEN)
+        pair = pair[0] + bias[0], pair[1] + bias[1]
         if rates is None:
             write = tl.sigmoid(pair[0])
             state = (1 - write) * state + write * pair[1]
@@ -102,13 +107,14 @@ def _forward(
 @triton.jit(do_not_specialize=["steps", "batch", "keep"])
 def _backward(
     logits: tl.tensor,
+    biases: tl.tensor,
     inputs: tl.tensor,
     rates: tl.tensor,
     states: tl.tensor,
     d_states: tl.tensor,  # of the last `keep` steps
     d_logits: tl.tensor,
     d_inputs: tl.tensor,
-    shares: tl.tensor,  # (trial, batch, HIDDEN): the rates' gradient, unsummed
+    shares: tl.tensor,  # (trial, batch, 3·HIDDEN): the biases' and the rates' gradients, unsummed
     steps: tl.tensor,
     batch: tl.tensor,
     keep: tl.tensor,
@@ -116,14 +122,17 @@ def _backward(
     LANES: tl.constexpr,
 ) -> None:
     trial, sequence, unit, inside = locate_lanes(batch, HIDDEN, LANES)
+    bias = load_gates(biases + trial * 2 * HIDDEN + unit, inside, 2, HIDDEN)
     if rates is not None:
         rate = tl.load(rates + trial * HIDDEN + unit, inside, other=0.0)
-    d_state, d_rate = tl.zeros((LANES,), tl.float32), tl.zeros((LANES,), tl.float32)
+    zero = tl.zeros((LANES,), tl.float32)
+    d_state, d_bias, d_rate = zero, (zero, zero), zero
     for done in range(steps):
         step = steps - 1 - done
         row = (trial * steps + step) * batch + sequence
         kept = (trial * keep + keep - 1 - done) * batch + sequence
         pair = load_gates(logits + row * 2 * HIDDEN + unit, inside, 2, HIDDEN)
+        pair = pair[0] + bias[0], pair[1] + bias[1]
         previous = tl.load(states + (row - batch) * HIDDEN + unit, when(step > 0, inside), 0.0)
         d_state += tl.load(d_states + kept * HIDDEN + unit, when(done < keep, inside), 0.0)
         if rates is None:
@@ -141,6 +150,7 @@ def _backward(
             tl.store(d_inputs + row * HIDDEN + unit, d_x, inside)
             d_pair = d_exponent * rate * fading * (1 - fading), d_x * x * (1 - writing)
         store_gates(d_logits + row * 2 * HIDDEN + unit, d_pair, inside, HIDDEN)
+        d_bias = d_bias[0] + d_pair[0], d_bias[1] + d_pair[1]
         d_state *= decay
-    if rates is not None:
-        tl.store(shares + (trial * batch + sequence) * HIDDEN + unit, d_rate, inside)
+    shares += (trial * batch + sequence) * 3 * HIDDEN + unit
+    store_gates(shares, (d_bias[0], d_bias[1], d_rate), inside, HIDDEN)

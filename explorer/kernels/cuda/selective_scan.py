@@ -12,10 +12,13 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from explorer.kernels.cuda.checkpoints import INTERVAL, MOST_ROWS, Tiling, keep_if_due, summed
+from explorer.kernels.cuda.checkpoints import INTERVAL, Tiling, keep_if_due, summed
 from explorer.kernels.cuda.launching import for_each_trial, learns, require_fit
 from explorer.kernels.cuda.tiles import load_gates, locate_columns, when
 from explorer.kernels.stepwise import linear
+
+# With more, the backward pass runs out of registers.
+MOST_STATES = 128
 
 
 def selective_scan(
@@ -30,7 +33,7 @@ def selective_scan(
 ) -> Tensor:
     """See `reference.selective_scan`."""
     trials, states, _ = rate.shape
-    require_fit(states, MOST_ROWS, "states for each of Mamba's channels")
+    require_fit(states, MOST_STATES, "states for each of Mamba's channels")
     step, selection = selected.split([step_weight.shape[2], 2 * states], -1)
     logits = linear(step, step_weight, step_bias)
     operands = for_each_trial(trials, signal, logits, selection, rate, skip)
