@@ -6,7 +6,14 @@ import torch
 
 # Each process takes a whole file at a time. The longest files go first, so that neither process is
 # left with one of them when the other has finished.
-LONGEST = ["test_cuda_kernels", "test_cluster", "test_sweep", "test_calibration", "test_doctor"]
+LONGEST = [
+    "test_cuda_kernels",
+    "test_cuda_mixers",
+    "test_cluster",
+    "test_sweep",
+    "test_calibration",
+    "test_doctor",
+]
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -28,8 +28,6 @@ VARIANTS = [
     "normalize+gates",
     "normalize+shift+centre",
 ]
-# Around the interval of 16 steps at which states are kept for the backward pass.
-LENGTHS = [15, 16, 17, 32, 35]
 
 
 def case(variant, trials, steps, batch, depth, hidden, keep, shared=False, seed=0, heads=2):
