@@ -40,7 +40,7 @@ HEADER = (
 )
 RUN_SECONDS = 0.3
 # Rounding errors grow as training goes on, so only the first steps are compared.
-COMPARED_STEPS, TOLERANCE = 16, 1e-2
+COMPARED_STEPS, TOLERANCE = 16, 1e-3
 
 
 def lrs_of(pack: int) -> list[float]:
