@@ -59,6 +59,12 @@ class Kernels:
         """What a trial's row records."""
         return "reference" if self.fallbacks else self.chosen
 
+    def arrange(self, sequences: Tensor) -> Tensor:
+        """The same values, in the memory layout on which the operations around scans are fastest."""
+        if self.chosen != "cpu":
+            return sequences
+        return sequences.movedim(2, -1).contiguous().movedim(-1, 2)
+
     def dense(
         self, cell: Cell, inputs: Tensor, input_weight: Tensor, state_weight: Tensor, *rest: Any
     ) -> Tensor:

@@ -34,7 +34,11 @@ class Call:
     def last(self, sequences: Tensor, more: int = 0) -> Tensor:
         """The last `keep` + `more` steps. Slicing all of them would cost a copy of the gradient."""
         count = self.keep + more
-        return sequences if count >= sequences.shape[1] else sequences[:, -count:]
+        if count >= sequences.shape[1]:
+            return sequences
+        # The gradient of a slice is contiguous, so slice in the order in which the values lie.
+        batch_axis = -1 if sequences.stride(2) == 1 else 2
+        return sequences.movedim(2, batch_axis)[:, -count:].movedim(batch_axis, 2)
 
     def note(self, name: str, values: Tensor) -> None:
         if self.trace is not None:

@@ -34,6 +34,13 @@ class Linear(Layer):
         return call.kernels.linear(call.last(inputs), weights["weight"], weights["bias"])
 
 
+class Encoder(Linear):
+    """The first layer of a stack of blocks. They all keep the memory layout that it chooses."""
+
+    def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        return super().__call__(weights, call.kernels.arrange(inputs), call)
+
+
 class Rotation(Layer):
     """A fixed orthogonal matrix, scaled so that a one-hot vector becomes one of unit variance."""
 

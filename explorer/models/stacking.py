@@ -4,7 +4,16 @@ from dataclasses import dataclass
 
 from explorer.catalog import Architecture
 from explorer.models.layer import Layer
-from explorer.models.parts import Convolution, FeedForward, Gelu, Glu, Linear, Norm, Rotation
+from explorer.models.parts import (
+    Convolution,
+    Encoder,
+    FeedForward,
+    Gelu,
+    Glu,
+    Linear,
+    Norm,
+    Rotation,
+)
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,7 @@ def _wrapped(options: Architecture, input_size: int, output_size: int) -> list[B
     def norm(name: str) -> dict[str, Layer]:
         return {} if options.block_norm == "none" else {name: Norm(options.block_norm, hidden)}
 
-    blocks = [_single("encoder", Linear(input_size, hidden))]
+    blocks = [_single("encoder", Encoder(input_size, hidden))]
     for index in range(1, options.layers + 1):
         name = f"layer{index}"
         layers = norm(f"{name}.norm")

@@ -1,10 +1,15 @@
 """The recurrences compiled for the CPU with numba, in float32, with hand-written gradients."""
 
+from explorer.kernels.cpu.convolution import convolve
+from explorer.kernels.cpu.delta_rule import delta_rule
 from explorer.kernels.cpu.dense import dense
 from explorer.kernels.cpu.diagonal import diagonal
+from explorer.kernels.cpu.gated_scans import min_gru, rg_lru
+from explorer.kernels.cpu.linear import linear
+from explorer.kernels.cpu.norms import gate, normalize
 from explorer.kernels.cpu.scan import scan
-from explorer.kernels.reference import delta_rule, min_gru, rg_lru, selective_scan, widest_dense
-from explorer.kernels.stepwise import convolve, gate, linear, normalize
+from explorer.kernels.cpu.selective_scan import selective_scan
+from explorer.kernels.reference import widest_dense
 
 __all__ = [
     "convolve",

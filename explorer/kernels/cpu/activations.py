@@ -1,35 +1,65 @@
-"""tanh and the logistic function on vectors, to a few units in float32's last place."""
+"""Exponentials and activations on vectors, to a few units in float32's last place."""
 
 import math
 from typing import Any
 
 from explorer.kernels.cpu.compiling import inlined
-from explorer.kernels.cpu.simd import as_exponent, clamp
+from explorer.kernels.cpu.simd import as_exponent, at_least, at_most
 
-_LOG2_E = 1 / math.log(2)
-_LN_2 = math.log(2)
+LOG2_E = 1 / math.log(2)
 # Adding 1.5·2²³ rounds to a whole number, and leaves it, plus the exponent's bias, in the low bits.
 _ROUNDER = 1.5 * 2**23 + 127
+# 2 to the power of plus or minus this is still a normal float32.
+_FARTHEST = 120.0
 
 
 @inlined
-def _expm1(x: Any) -> Any:
-    """e^x − 1 = 2ⁿ·(e^r − 1) + (2ⁿ − 1), with x = n·ln 2 + r and a Taylor series in |r| ≤ 0.35."""
-    x = clamp(x, 80.0)
-    shifted = x * _LOG2_E + _ROUNDER
-    r = x - (shifted - _ROUNDER) * _LN_2
-    tail = 1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040)))
-    series = r + r * r * (1 / 2 + r * (1 / 6 + r * tail))
-    scale = as_exponent(shifted)
-    return scale * series + (scale - 1.0)
+def _split_power(x: Any) -> tuple[Any, Any]:
+    """2ⁿ and 2^r − 1, for x = n + r with |r| ≤ ½. The minimax polynomial errs by 1.1e-8."""
+    shifted = x + _ROUNDER
+    r = x - (shifted - _ROUNDER)
+    tail = 0.0096182375 + r * (0.00133907355 + r * 0.000154035124)
+    return as_exponent(shifted), r * (
+        0.693147188 + r * (0.240226498 + r * (0.0555035743 + r * tail))
+    )
+
+
+@inlined
+def exp2(x: Any) -> Any:
+    """2^x, for x up to 120."""
+    scale, rest = _split_power(at_least(x, -_FARTHEST))
+    return scale * rest + scale
+
+
+@inlined
+def exp2m1(x: Any) -> Any:
+    """2^x − 1, which keeps its digits near zero."""
+    scale, rest = _split_power(at_most(at_least(x, -_FARTHEST), _FARTHEST))
+    return scale * rest + (scale - 1.0)
 
 
 @inlined
 def sigmoid(x: Any) -> Any:
-    return 1.0 / (2.0 + _expm1(x * -1.0))
+    return 1.0 / (1.0 + exp2(at_most(x * -LOG2_E, _FARTHEST)))
 
 
 @inlined
 def tanh(x: Any) -> Any:
-    grown = _expm1(x + x)
+    grown = exp2m1(x * (2 * LOG2_E))
     return grown / (grown + 2.0)
+
+
+@inlined
+def silu_slope(x: Any, logistic: Any) -> Any:
+    """The derivative of x·σ(x), given σ(x)."""
+    return logistic + logistic * x * (1.0 - logistic)
+
+
+@inlined
+def softplus(x: Any) -> Any:
+    """max(x, 0) + ln(1 + e), with e = exp(−|x|) and ln(1 + e) = 2·artanh(e/(2 + e))."""
+    small = exp2(at_most(x, 0.0 - x) * LOG2_E)
+    ratio = small / (small + 2.0)
+    square = ratio * ratio
+    tail = 2 / 7 + square * (2 / 9 + square * (2 / 11 + square * (2 / 13)))
+    return at_least(x, 0.0) + ratio * (2.0 + square * (2 / 3 + square * (2 / 5 + square * tail)))

@@ -40,10 +40,15 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     function.__qualname__ += f"_{_FINGERPRINT}"
     compiled = _cached(function)
 
-    def call(*arguments: Tensor | int) -> None:
-        compiled(*(a.numpy() if isinstance(a, Tensor) else int(a) for a in arguments))
+    return lambda *arguments: compiled(*map(_for_numba, arguments))
 
-    return call
+
+def _for_numba(argument: Tensor | tuple[Tensor, ...] | float) -> Any:
+    if isinstance(argument, tuple):
+        return tuple(it.numpy() for it in argument)
+    if isinstance(argument, Tensor):
+        return argument.numpy()
+    return argument if isinstance(argument, float) else int(argument)
 
 
 def cache_folder() -> Path:

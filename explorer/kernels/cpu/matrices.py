@@ -24,7 +24,13 @@ from explorer.kernels.cpu.simd import (
 # Tiles, as rows and then widths in vectors, largest first. Their sums must fit in the registers.
 _TILES = {8: (2, 1), 4: (4, 2, 1), 2: (4, 2, 1), 1: (4, 2, 1)}
 if LANES < 16:
-    _TILES = {4: (2, 1), 2: (4, 2, 1), 1: (4, 2, 1)}
+    _TILES = {6: (2, 1), 4: (2, 1), 2: (4, 2, 1), 1: (4, 2, 1)}
+
+
+def _emit_row(builder: Any, factor: Any, vectors: list[Any], sums: Any, i: int) -> None:
+    for j, vector in enumerate(vectors):
+        term = builder.fmul(factor, vector, flags=["contract"])
+        builder.store(builder.fadd(builder.load(sums[i, j]), term, flags=["contract"]), sums[i, j])
 
 
 def _emit_tile(builder: Any, operands: Any, row: Any, column: Any, height: int, width: int) -> None:
@@ -45,11 +51,7 @@ def _emit_tile(builder: Any, operands: Any, row: Any, column: Any, height: int, 
         vectors = [emit_load(builder, at(right, right_row, loop.index, c)) for c in columns]
         for i, r in enumerate(rows):
             scalar = builder.load(at(left, left_row, r, builder.mul(loop.index, left_step)))
-            factor = emit_splat(builder, scalar)
-            for j, vector in enumerate(vectors):
-                term = builder.fmul(factor, vector, flags=["contract"])
-                total = builder.fadd(builder.load(sums[i, j]), term, flags=["contract"])
-                builder.store(total, sums[i, j])
+            _emit_row(builder, emit_splat(builder, scalar), vectors, sums, i)
     for (i, j), total in sums.items():
         emit_store(builder, at(out, out_row, rows[i], columns[j]), builder.load(total))
 
@@ -59,7 +61,7 @@ def _emit_cover(builder: Any, length: Any, sizes: list[int]) -> Any:
     begin = cgutils.intp_t(0)
     for size in sizes:
         step = cgutils.intp_t(size)
-        end = builder.sub(length, builder.srem(length, step))
+        end = builder.sub(length, builder.srem(builder.sub(length, begin), step))
         with cgutils.for_range_slice(builder, begin, end, step) as (index, _):
             yield index, size
         begin = end
@@ -96,7 +98,61 @@ def multiply(out: Any, start: Any, left: Any, right: Any, shape: Any) -> None:
 @inlined
 def add_outer(out: Any, left: Any, right: Any, shape: Any) -> None:
     """out += leftᵀ·right, for shape (rows, columns, depth): the gradient of a weight matrix."""
-    _multiply((*out, *out, left[0], 1, left[1], *right, *shape))
+    multiply_transposed(out, out, left, right, shape)
+
+
+@inlined
+def multiply_transposed(out: Any, start: Any, left: Any, right: Any, shape: Any) -> None:
+    """out = start + leftᵀ·right, as in `multiply`."""
+    _multiply((*out, *start, left[0], 1, left[1], *right, *shape))
+
+
+def _emit_dots(builder: Any, operands: Any, row: Any, column: Any, height: int, width: int) -> None:
+    out, left, right, rows, columns, steps, batch = operands
+    number = cgutils.intp_t
+
+    def at(start: Any, first: Any, offset: int, stride: Any) -> Any:
+        return builder.gep(start, [builder.mul(builder.add(first, number(offset)), stride)])
+
+    across = builder.mul(columns, number(LANES))
+    places = {
+        (i, j): at(at(out, row, i, across), column, j, number(LANES))
+        for i in range(height)
+        for j in range(width)
+    }
+    sums = {it: cgutils.alloca_once_value(builder, emit_load(builder, places[it])) for it in places}
+    with (
+        cgutils.for_range(builder, steps) as step,
+        cgutils.for_range_slice(builder, number(0), batch, number(LANES)) as (lane, _),
+    ):
+        lefts = builder.gep(at(left, builder.mul(step.index, rows), 0, batch), [lane])
+        rights = builder.gep(at(right, builder.mul(step.index, columns), 0, batch), [lane])
+        vectors = [emit_load(builder, at(rights, column, j, batch)) for j in range(width)]
+        for i in range(height):
+            _emit_row(builder, emit_load(builder, at(lefts, row, i, batch)), vectors, sums, i)
+    for it, total in sums.items():
+        emit_store(builder, places[it], builder.load(total))
+
+
+@intrinsic
+def _dots(typing_context: Any, operands: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = cgutils.unpack_tuple(builder, values[0])
+        for row, height in _emit_cover(builder, operands[3], [4, 1]):
+            for column, width in _emit_cover(builder, operands[4], [3, 2, 1]):
+                _emit_dots(builder, operands, row, column, height, width)
+        return context.get_dummy_value()
+
+    return types.none(operands), emit
+
+
+@helper
+def add_dots(out: Any, left: Any, right: Any, shape: Any) -> None:
+    """Add Σ left[t, i] ⊙ right[t, j] to the vector out[i, j], over steps t and groups of lanes.
+
+    `shape` is (rows, columns, steps, batch), and the operands are (steps, rows or columns, batch).
+    """
+    _dots((out, left, right, *shape))
 
 
 @helper

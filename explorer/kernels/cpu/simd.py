@@ -1,21 +1,28 @@
-"""A vector of float32 lanes and a raw pointer, as numba types.
+"""Vectors of float32 lanes and raw pointers, as numba types.
 
 Numba's own vectoriser gives up on loops as tangled as a gated cell. With explicit vectors, LLVM
 emits the host's widest instructions, or pairs of narrower ones, for any CPU.
+
+A block is BLOCK vectors that are computed together. Where they meet, a number stands for every
+lane, and a vector for every vector of a block.
 """
 
 import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
+from numba.core.typing import signature as signature_of
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:
     _FEATURES = binding.get_host_cpu_features().flatten()
 LANES = 16 if "+avx512f" in _FEATURES else 8
+BLOCK = 4
 
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
@@ -23,17 +30,32 @@ POINTER = types.CPointer(types.float32)
 
 
 class _Vector(types.Type):
-    def __init__(self) -> None:
-        super().__init__(f"float32x{LANES}")
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"float32x{lanes}")
+
+
+class _Sequence(types.Type):
+    """An address that is indexed in whole vectors or blocks."""
+
+    def __init__(self, item: _Vector) -> None:
+        self.item = item
+        super().__init__(f"{item}*")
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, FLOATS)
+        super().__init__(manager, numba_type, ir.VectorType(ir.FloatType(), numba_type.lanes))
 
 
-VECTOR = _Vector()
+@register_model(_Sequence)
+class _SequenceModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, ir.FloatType().as_pointer())
+
+
+VECTOR, _BLOCK = _Vector(LANES), _Vector(BLOCK * LANES)
 
 
 def padded(size: int) -> int:
@@ -41,32 +63,40 @@ def padded(size: int) -> int:
     return -(-size // LANES) * LANES
 
 
-def emit_splat(builder: Any, scalar: Any) -> Any:
+def _emit_pick(builder: Any, vector: Any, lanes: Any) -> Any:
+    lanes = list(lanes)
+    return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, len(lanes))(lanes))
+
+
+def emit_splat(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
     first = builder.insert_element(FLOATS(ir.Undefined), scalar, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, first, _INTEGERS([0] * LANES))
+    return _emit_pick(builder, first, [0] * lanes)
 
 
-def emit_load(builder: Any, address: Any) -> Any:
-    return builder.load(builder.bitcast(address, FLOATS.as_pointer()), align=4)
+def emit_load(builder: Any, address: Any, lanes: int = LANES) -> Any:
+    kind = ir.VectorType(ir.FloatType(), lanes)
+    return builder.load(builder.bitcast(address, kind.as_pointer()), align=4)
 
 
 def emit_store(builder: Any, address: Any, value: Any) -> None:
-    builder.store(value, builder.bitcast(address, FLOATS.as_pointer()), align=4)
+    builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=4)
 
 
-def _as_vector(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
-    if numba_type == VECTOR:
-        return value
-    return emit_splat(builder, context.cast(builder, value, numba_type, types.float32))
+def _spread(context: Any, builder: Any, value: Any, numba_type: Any, lanes: int = LANES) -> Any:
+    if not isinstance(numba_type, _Vector):
+        return emit_splat(builder, context.cast(builder, value, numba_type, types.float32), lanes)
+    return _emit_pick(builder, value, (lane % numba_type.lanes for lane in range(lanes)))
 
 
-def _define_arithmetic(operation: Any, instruction: str) -> None:
+def _define(operation: Any, emit_operation: Callable[..., Any]) -> None:
+    """Define an operation on two operands, of which one may be narrower or a number."""
+
     @type_callable(operation)
     def result_type(context: Any) -> Any:
         def typer(left: Any, right: Any) -> Any:
-            operands = left, right
-            fits = all(side == VECTOR or isinstance(side, types.Number) for side in operands)
-            return VECTOR if fits and VECTOR in operands else None
+            if all(isinstance(side, _Vector | types.Number) for side in (left, right)):
+                return next((it for it in (_BLOCK, VECTOR) if it in (left, right)), None)
+            return None
 
         return typer
 
@@ -74,41 +104,111 @@ def _define_arithmetic(operation: Any, instruction: str) -> None:
     @lower_builtin(operation, _Vector, types.Number)
     @lower_builtin(operation, types.Number, _Vector)
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pairs = zip(values, signature.args, strict=True)
-        left, right = (_as_vector(context, builder, *pair) for pair in pairs)
-        # `contract` allows fused multiply-adds and nothing else: NaNs and infinities survive.
-        return getattr(builder, instruction)(left, right, flags=["contract"])
+        pairs, lanes = zip(values, signature.args, strict=True), signature.return_type.lanes
+        return emit_operation(builder, *(_spread(context, builder, *it, lanes) for it in pairs))
 
 
-_define_arithmetic(operator.add, "fadd")
-_define_arithmetic(operator.sub, "fsub")
-_define_arithmetic(operator.mul, "fmul")
-_define_arithmetic(operator.truediv, "fdiv")
+def _emit_limit(beyond: str, builder: Any, value: Any, bound: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(beyond, value, bound), bound, value)
+
+
+def at_least(value: Any, bound: Any) -> Any:
+    """The larger of the two in each lane. A NaN value stays a NaN."""
+
+
+def at_most(value: Any, bound: Any) -> Any:
+    """The smaller of the two in each lane. A NaN value stays a NaN."""
+
+
+_define(at_least, partial(_emit_limit, "<"))
+_define(at_most, partial(_emit_limit, ">"))
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    # `contract` allows fused multiply-adds and nothing else: NaNs and infinities survive.
+    _emit = partial(getattr(ir.IRBuilder, _instruction), flags=["contract"])
+    _define(getattr(operator, _name), _emit)
+    _define(getattr(operator, f"i{_name}"), _emit)
 
 
 @type_callable(operator.add)
 def _offset_type(context: Any) -> Any:
     def typer(left: Any, right: Any) -> Any:
-        return POINTER if left == POINTER and isinstance(right, types.Integer) else None
+        is_address = left == POINTER or isinstance(left, _Sequence)
+        return left if is_address and isinstance(right, types.Integer) else None
 
     return typer
 
 
 @lower_builtin(operator.add, types.CPointer, types.Integer)
+@lower_builtin(operator.add, _Sequence, types.Integer)
 def _emit_offset(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.gep(values[0], [values[1]])
+    address, index = signature.args[:2]
+    floats = cgutils.intp_t(address.item.lanes if isinstance(address, _Sequence) else 1)
+    items = context.cast(builder, values[1], index, types.intp)
+    return builder.gep(values[0], [builder.mul(items, floats)])
 
 
-@intrinsic
-def pointer(typing_context: Any, array: Any) -> Any:
-    """The address of a contiguous float32 array. Adding n moves it by n elements."""
-    if array.dtype != types.float32 or array.layout != "C":
-        return None
+@type_callable(operator.getitem)
+def _item_type(context: Any) -> Any:
+    return lambda items, index: items.item if isinstance(items, _Sequence) else None
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return context.make_array(array)(context, builder, values[0]).data
 
-    return POINTER(array), emit
+@lower_builtin(operator.getitem, _Sequence, types.Integer)
+def _emit_item(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    address = _emit_offset(context, builder, signature, values)
+    return emit_load(builder, address, signature.return_type.lanes)
+
+
+@type_callable(operator.setitem)
+def _assignment_type(context: Any) -> Any:
+    def typer(items: Any, index: Any, value: Any) -> Any:
+        fits = isinstance(items, _Sequence) and (value != _BLOCK or items.item == _BLOCK)
+        return signature_of(types.none, items, types.intp, value) if fits else None
+
+    return typer
+
+
+@lower_builtin(operator.setitem, _Sequence, types.Integer, types.Any)
+def _emit_assignment(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    value = _spread(context, builder, values[2], signature.args[2], signature.args[0].item.lanes)
+    emit_store(builder, _emit_offset(context, builder, signature, values), value)
+    return context.get_dummy_value()
+
+
+def _reader(result: Any) -> Any:
+    """Return a function that gives this type to an address, or to a contiguous float32 array."""
+
+    @intrinsic
+    def read(typing_context: Any, source: Any) -> Any:
+        if source == POINTER or isinstance(source, _Sequence):
+            return result(source), lambda context, builder, _, values: values[0]
+        if source.dtype != types.float32 or source.layout != "C":
+            return None
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return context.make_array(source)(context, builder, values[0]).data
+
+        return result(source), emit
+
+    return read
+
+
+# Adding n to one of these, or indexing it by n, moves by n floats, vectors or blocks.
+pointer, vectors, blocks = map(_reader, (POINTER, _Sequence(VECTOR), _Sequence(_BLOCK)))
+
+
+def _filler(result: _Vector) -> Any:
+    @intrinsic
+    def fill(typing_context: Any, number: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return _spread(context, builder, values[0], number, result.lanes)
+
+        return result(number), emit
+
+    return fill
+
+
+# One number in every lane.
+vector_of, block_of = _filler(VECTOR), _filler(_BLOCK)
 
 
 @intrinsic
@@ -121,10 +221,45 @@ def store(typing_context: Any, address: Any, value: Any) -> Any:
     """Write a vector, or one number to every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        emit_store(builder, values[0], _as_vector(context, builder, values[1], value))
+        emit_store(builder, values[0], _spread(context, builder, values[1], value))
         return context.get_dummy_value()
 
     return types.none(POINTER, value), emit
+
+
+@intrinsic
+def dot(typing_context: Any, left: Any, right: Any, start: Any) -> Any:
+    """`start` plus the products of two blocks' vectors."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        total = _spread(context, builder, values[2], start)
+        for first in range(0, BLOCK * LANES, LANES):
+            pair = (_emit_pick(builder, it, range(first, first + LANES)) for it in values[:2])
+            total = builder.fadd(total, builder.fmul(*pair, flags=["contract"]), flags=["contract"])
+        return total
+
+    return VECTOR(_BLOCK, _BLOCK, start), emit
+
+
+@intrinsic
+def lane_sum(typing_context: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes, count = values[0], LANES
+        while count := count // 2:
+            halves = (_emit_pick(builder, lanes, range(it, it + count)) for it in (0, count))
+            lanes = builder.fadd(*halves)
+        return builder.extract_element(lanes, cgutils.int32_t(0))
+
+    return types.float32(VECTOR), emit
+
+
+@intrinsic
+def sqrt(typing_context: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind, name = ir.FunctionType(FLOATS, [FLOATS]), f"llvm.sqrt.v{LANES}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+    return VECTOR(VECTOR), emit
 
 
 @intrinsic
@@ -141,20 +276,7 @@ def prefetch(typing_context: Any, address: Any) -> Any:
         )
         return context.get_dummy_value()
 
-    return types.none(POINTER), emit
-
-
-@intrinsic
-def clamp(typing_context: Any, value: Any, bound: Any) -> Any:
-    """Limit each lane to ±bound. A NaN stays a NaN."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        lanes, high = values[0], _as_vector(context, builder, values[1], bound)
-        low = builder.fneg(high)
-        lanes = builder.select(builder.fcmp_ordered(">", lanes, high), high, lanes)
-        return builder.select(builder.fcmp_ordered("<", lanes, low), low, lanes)
-
-    return VECTOR(VECTOR, bound), emit
+    return types.none(address), emit
 
 
 @intrinsic

@@ -1,0 +1,103 @@
+"""Sequences that lie in memory as (trial, time, feature, batch), so that the lanes are sequences.
+
+A kernel on this layout reads like the loop for one sequence: it takes any number of features, and
+a sum over features never crosses lanes. To torch they keep the shape (trial, time, batch, feature),
+and its element-wise operations keep their strides, so a whole block runs without a transposition.
+A batch is padded to whole vectors with sequences whose gradient is zero.
+"""
+
+from typing import Any
+
+from torch import Tensor
+from torch.nn.functional import pad
+
+from explorer.kernels.cpu.compiling import helper, inlined
+from explorer.kernels.cpu.matrices import step_of
+from explorer.kernels.cpu.simd import LANES, lane_sum, pointer, vectors
+
+# The recurrences with large states keep one for the backward pass in this many steps.
+CHUNK = 16
+
+
+def to_lanes(sequences: Tensor) -> Tensor:
+    """(trial, time, batch, ...) as a contiguous (trial, time, feature, padded batch) array."""
+    moved = sequences.detach().movedim(2, -1)
+    if spare := -moved.shape[-1] % LANES:
+        moved = pad(moved, (0, spare))
+    return moved.contiguous().flatten(2, -2)
+
+
+def from_lanes(array: Tensor, batch: int, *features: int) -> Tensor:
+    """The inverse of `to_lanes`, as a view. `features` splits the feature axis."""
+    return array[..., :batch].unflatten(2, features or (-1,)).movedim(-1, 2)
+
+
+def lane_buffer(like: Tensor, *shape: int) -> Tensor:
+    """Room for an array of vectors."""
+    return like.new_empty(*shape, LANES)
+
+
+@inlined
+def vectors_at(array: Any, trial: int, step: int) -> Any:
+    """One step's vectors. Each feature has batch/LANES of them, side by side."""
+    return vectors(step_of(array, trial, step))
+
+
+@inlined
+def checkpoint(array: Any, trial: int, step: int, part: int) -> Any:
+    """The state before a chunk's first step, in a (trial, chunk, part, size, LANES) array.
+
+    With no backward pass to come, the array has one trial and one chunk, which all share.
+    """
+    trials, chunks, parts, size, _ = array.shape
+    return (
+        vectors(array)
+        + (((trial % trials) * chunks + step // CHUNK % chunks) * parts + part) * size
+    )
+
+
+@helper
+def fill_zeros(target: Any, count: int) -> None:
+    for at in range(count):
+        target[at] = 0.0
+
+
+@helper
+def copy_vectors(target: Any, source: Any, count: int) -> None:
+    for at in range(count):
+        target[at] = source[at]
+
+
+@helper
+def write_sums(target: Any, trial: int, sums: Any) -> None:
+    """Fill a trial's gradient with the sums of these vectors' lanes, and clear them."""
+    count = target.size // len(target)
+    out = pointer(target) + trial * count
+    for at in range(count):
+        out[at] = lane_sum(sums[at])
+        sums[at] = 0.0
+
+
+@helper
+def gather(target: Any, array: Any, place: Any, shape: Any, pitch: int) -> None:
+    """Copy (steps, features) vectors of one group of sequences to rows `pitch` apart.
+
+    `place` is their trial, first step, first feature and group. Steps before the first are skipped.
+    """
+    (trial, first, feature, group), (steps, features) = place, shape
+    groups = array.shape[3] // LANES
+    for step in range(max(-first, 0), steps):
+        source = vectors_at(array, trial, first + step) + (feature * groups + group)
+        for at in range(features):
+            target[step * pitch + at] = source[at * groups]
+
+
+@helper
+def scatter(source: Any, array: Any, place: Any, shape: Any, pitch: int) -> None:
+    """The inverse of `gather`."""
+    (trial, first, feature, group), (steps, features) = place, shape
+    groups = array.shape[3] // LANES
+    for step in range(max(-first, 0), steps):
+        target = vectors_at(array, trial, first + step) + (feature * groups + group)
+        for at in range(features):
+            target[at * groups] = source[step * pitch + at]
