@@ -83,6 +83,25 @@ class Kernels:
         # The compiled loops index both alike, and would read past the end of a smaller one.
         return self._module.scan(*torch.broadcast_tensors(decay, drive))
 
+    def state_space(self, inputs: Tensor, systems: Tensor, skip: Tensor, keep: int) -> Tensor:
+        """The last `keep` of y_t = Re(c·h_t) + skip·x_t, with h_t = λ ⊙ h_{t−1} + x_t in each channel.
+
+        `systems` is (trial, channel, 4, mode): the real and imaginary parts of λ, and then of c.
+        """
+        # A convolution's work grows with `keep`, and passes a scan's at about this many.
+        if self.chosen == "cpu" and keep <= 16 * systems.shape[-1]:
+            return self._module.state_space(inputs, systems, skip, keep)
+        # Channels join the trial axis, so that each is a recurrence with one input and output.
+        channels = inputs.expand(len(skip), -1, -1, -1).permute(0, 3, 1, 2).flatten(0, 1)[..., None]
+        decay, gain = systems.flatten(0, 1).unflatten(1, (2, 2)).flatten(2).unbind(1)
+        real_parts = torch.eye(2, 1, dtype=gain.dtype, device=gain.device).expand(
+            2, systems.shape[-1]
+        )
+        reading = real_parts.reshape(1, 1, -1).expand(len(gain), -1, -1)
+        outputs = self.diagonal(channels, decay, gain[..., None], reading, keep)[..., 0]
+        outputs = outputs.unflatten(0, skip.shape).permute(0, 2, 3, 1)
+        return inputs[:, -keep:] * skip[:, None, None] + outputs
+
     def delta_rule(
         self,
         query: Tensor,

@@ -43,6 +43,7 @@ class Attention(Layer):
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         # A single last query sees every key. Several would need a mask, and torch's slower path.
+        inputs = inputs.contiguous()  # fused attention needs each head's features side by side
         is_causal, (_, length, batch, _) = call.keep > 1, inputs.shape
         asking = inputs if is_causal else call.last(inputs, max(self.options.convolution - 1, 0))
         query = self._project(0, weights, asking, call)
@@ -72,7 +73,7 @@ class Attention(Layer):
 
         values = call.kernels.linear(inputs, rows_of("query_key_value"))
         if "taps" in weights:
-            values = call.kernels.convolve(values, rows_of("taps")[:, :, 0])
+            values = call.kernels.convolve(values, rows_of("taps")[:, :, 0]).contiguous()
         return values.unflatten(-1, (self.options.heads, -1)).flatten(2, 3)
 
 

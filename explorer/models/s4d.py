@@ -6,7 +6,7 @@ from torch import Tensor
 
 from explorer.catalog import architectures
 from explorer.models.call import Call
-from explorer.models.layer import Arrays, Layer, Weights, per_unit
+from explorer.models.layer import Arrays, Layer, Weights
 from explorer.models.parameters import vector
 
 
@@ -47,23 +47,19 @@ class S4d(Layer):
         }
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        # Channels join the trial axis, so that each is a recurrence with one input and output.
         rate, frequency, reading_re, reading_im = (
-            weights[name].reshape(-1, self.modes)
+            weights[name].unflatten(1, (-1, self.modes))
             for name in ("log_rate", "frequency", "C_re", "C_im")
         )
-        real, step = -rate.exp(), weights["log_step"].exp().reshape(-1, 1)
+        real, step = -rate.exp(), weights["log_step"].exp()[..., None]
         shrink, angle = (step * real).expm1(), step * frequency
         # Ā − 1, in a form that keeps its digits when Δ is small.
         moved_re = shrink * angle.cos() - 2 * (angle / 2).sin().square()
         moved_im = (shrink + 1) * angle.sin()
-        quotient = moved_re * real + moved_im * frequency, moved_im * real - moved_re * frequency
-        driving = torch.cat(quotient, -1) / (real.square() + frequency.square()).repeat(1, 2)
-        decay = torch.cat([moved_re + 1, moved_im], -1)
-        reading = 2 * torch.cat([reading_re, -reading_im], -1)
-        channels = inputs.permute(0, 3, 1, 2).flatten(0, 1)[..., None]
-        outputs = call.kernels.diagonal(
-            channels, decay, driving[..., None], reading[:, None], call.keep
-        )
-        outputs = outputs[..., 0].unflatten(0, (-1, self.state_width)).permute(0, 2, 3, 1)
-        return call.read(call.last(inputs) * per_unit(weights["D"]) + outputs)
+        scale = 2 / (real.square() + frequency.square())
+        driving_re = (moved_re * real + moved_im * frequency) * scale
+        driving_im = (moved_im * real - moved_re * frequency) * scale
+        gain_re = reading_re * driving_re - reading_im * driving_im
+        gain_im = reading_re * driving_im + reading_im * driving_re
+        systems = torch.stack([moved_re + 1, moved_im, gain_re, gain_im], 2)
+        return call.read(call.kernels.state_space(inputs, systems, weights["D"], call.keep))

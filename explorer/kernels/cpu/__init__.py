@@ -9,6 +9,7 @@ from explorer.kernels.cpu.linear import linear
 from explorer.kernels.cpu.norms import gate, normalize
 from explorer.kernels.cpu.scan import scan
 from explorer.kernels.cpu.selective_scan import selective_scan
+from explorer.kernels.cpu.state_space import state_space
 from explorer.kernels.reference import widest_dense
 
 __all__ = [
@@ -23,5 +24,6 @@ __all__ = [
     "rg_lru",
     "scan",
     "selective_scan",
+    "state_space",
     "widest_dense",
 ]

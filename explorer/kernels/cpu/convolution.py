@@ -1,4 +1,4 @@
-"""The short causal convolution with its SiLU, on sequences in lanes."""
+"""The causal depthwise convolution with its SiLU, on sequences in lanes."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from explorer.kernels.cpu.activations import sigmoid, silu_slope
 from explorer.kernels.cpu.compiling import helper, inlined, kernel, plain
-from explorer.kernels.cpu.lanes import from_lanes, to_lanes, vectors_at, write_sums
+from explorer.kernels.cpu.lanes import fill_zeros, from_lanes, to_lanes, vectors_at, write_sums
 from explorer.kernels.cpu.simd import LANES, pointer, vector_of, vectors
 
 # Taps are taken this many at a time, so that they stay in registers.
@@ -17,20 +17,22 @@ _TAPS = 4
 
 
 def convolve(
-    inputs: Tensor, taps: Tensor, bias: Tensor | None = None, activate: bool = False
+    inputs: Tensor, taps: Tensor, bias: Tensor | None = None, activate: bool = False, keep: int = 0
 ) -> Tensor:
-    """See `stepwise.convolve`."""
+    """See `stepwise.convolve`. With `keep`, only that many of the last steps are computed."""
     bias = taps.new_zeros(taps.shape[:2]) if bias is None else bias
     if spare := -taps.shape[2] % _TAPS:
         taps = pad(taps, (0, spare))
-    return _Convolve.apply(inputs, taps, bias, activate)
+    return _Convolve.apply(inputs, taps, bias, activate, keep or inputs.shape[1])
 
 
 class _Convolve(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, sequences: Tensor, taps: Tensor, bias: Tensor, activate: bool) -> Tensor:
+    def forward(
+        ctx: Any, sequences: Tensor, taps: Tensor, bias: Tensor, activate: bool, keep: int
+    ) -> Tensor:
         operands = inputs, *_ = to_lanes(sequences), *plain(taps, bias)
-        outputs = inputs.new_empty(len(taps), *inputs.shape[1:])
+        outputs = inputs.new_empty(len(taps), keep, *inputs.shape[2:])
         _forward(*operands, activate, outputs, torch.zeros_like(inputs[0, 0]))
         ctx.activate = activate
         ctx.save_for_backward(*operands)
@@ -41,14 +43,15 @@ class _Convolve(torch.autograd.Function):
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         inputs, taps, bias = ctx.saved_tensors
         given = to_lanes(d_outputs)
-        d_inputs, d_taps, d_bias = map(torch.empty_like, (given, taps, bias))
+        d_inputs = inputs.new_empty(len(taps), *inputs.shape[1:])
+        d_taps, d_bias = torch.empty_like(taps), torch.empty_like(bias)
         scratch = (
             torch.zeros_like(inputs[0, 0]),
-            inputs.new_empty(1, taps.shape[2], *inputs.shape[2:]),
+            inputs.new_empty(1, taps.shape[2] * ctx.activate, *inputs.shape[2:]),
             inputs.new_zeros(taps[0].numel() + bias.shape[1], LANES),
         )
         _backward(inputs, taps, bias, ctx.activate, given, d_inputs, d_taps, d_bias, *scratch)
-        return from_lanes(d_inputs, d_outputs.shape[2]), d_taps, d_bias, None
+        return from_lanes(d_inputs, d_outputs.shape[2]), d_taps, d_bias, None, None
 
 
 @inlined
@@ -71,7 +74,7 @@ def _filter(out: Any, inputs: Any, taps: Any, bias: Any, place: Any, zeros: Any)
     """Write Σ_j w_j ⊙ x_{t−j} + b for one (trial, step)."""
     (trial, step), (_, features, width), groups = place, taps.shape, inputs.shape[3] // LANES
     weights, offsets = pointer(taps) + trial * features * width, pointer(bias) + trial * features
-    for lag in range(0, width, _TAPS):
+    for lag in range(0, min(width, step + 1), _TAPS):
         x0, x1, x2, x3 = _steps(inputs, trial, step - lag, -1, step + 1, zeros)
         for feature in range(features):
             w0, w1, w2, w3 = _four(weights + (feature * width + lag))
@@ -84,8 +87,8 @@ def _filter(out: Any, inputs: Any, taps: Any, bias: Any, place: Any, zeros: Any)
 @kernel
 def _forward(inputs: Any, taps: Any, bias: Any, activate: int, outputs: Any, zeros: Any) -> None:
     for trial in range(len(taps)):
-        for step in range(inputs.shape[1]):
-            out = vectors_at(outputs, trial, step)
+        for kept in range(outputs.shape[1]):
+            out, step = vectors_at(outputs, trial, kept), inputs.shape[1] - outputs.shape[1] + kept
             _filter(out, inputs, taps, bias, (trial, step), zeros)
             for at in range(zeros.size // LANES * activate):
                 out[at] *= sigmoid(out[at])
@@ -108,19 +111,23 @@ def _backward(
     """`deltas` is a ring of the latest gradients before the SiLU. `sums` starts as zeros."""
     (trials, features, width), steps = taps.shape, inputs.shape[1]
     groups, size = inputs.shape[3] // LANES, zeros.size // LANES
-    tap_sums, bias_sums = vectors(sums), vectors(sums) + features * width
+    tap_sums, bias_sums, keep = vectors(sums), vectors(sums) + features * width, d_outputs.shape[1]
     for trial in range(trials):
         weights = pointer(taps) + trial * features * width
         for step in range(steps - 1, -1, -1):
             x, d_x = vectors_at(inputs, trial, step), vectors_at(d_inputs, trial, step)
-            if activate:
-                delta, given = vectors_at(deltas, 0, step), vectors_at(d_outputs, trial, step)
+            kept = step - (steps - keep)
+            if activate and kept >= 0:
+                delta, given = vectors_at(deltas, 0, kept), vectors_at(d_outputs, trial, kept)
                 _filter(delta, inputs, taps, bias, (trial, step), zeros)
                 for at in range(size):
                     delta[at] = given[at] * silu_slope(delta[at], sigmoid(delta[at]))
-            for lag in range(0, width, _TAPS):
+            nearest = max(-kept, 0) // _TAPS * _TAPS
+            if nearest >= width:
+                fill_zeros(d_x, size)
+            for lag in range(nearest, min(width, steps - step), _TAPS):
                 later = deltas if activate else d_outputs
-                g0, g1, g2, g3 = _steps(later, trial, step + lag, 1, steps, zeros)
+                g0, g1, g2, g3 = _steps(later, trial, kept + lag, 1, keep, zeros)
                 for feature in range(features):
                     w0, w1, w2, w3 = _four(weights + (feature * width + lag))
                     d_w = tap_sums + (feature * width + lag)
@@ -130,7 +137,7 @@ def _backward(
                         s0, s1 = s0 + a * value, s1 + b * value
                         s2, s3, total = s2 + c * value, s3 + d * value, total + a
                         gradient = w0 * a + w1 * b + w2 * c + w3 * d
-                        d_x[at] = d_x[at] + gradient if lag else gradient
+                        d_x[at] = d_x[at] + gradient if lag > nearest else gradient
                     d_w[0], d_w[1], d_w[2], d_w[3] = s0, s1, s2, s3
                     if not lag:
                         bias_sums[feature] = total
