@@ -50,7 +50,8 @@ class Kernels:
         self.selective_scan = self._or_plain(self._module.selective_scan)
         around = stepwise if self.chosen == "reference" else self._module
         self.linear, self.convolve = around.linear, self._or_plain(around.convolve)
-        self.normalize, self.gate = self._or_plain(around.normalize), around.gate
+        self.normalize, self.project = self._or_plain(around.normalize), around.project
+        self.activate = around.activate
         # For the user: why some recurrence did not run on the kernels that were chosen.
         self.fallbacks: set[str] = set()
 
@@ -60,7 +61,7 @@ class Kernels:
         return "reference" if self.fallbacks else self.chosen
 
     def arrange(self, sequences: Tensor) -> Tensor:
-        """The same values, in the memory layout on which the operations around scans are fastest."""
+        """The same values, in the memory layout on which a block is fastest: see `cpu.lanes`."""
         if self.chosen != "cpu":
             return sequences
         return sequences.movedim(2, -1).contiguous().movedim(-1, 2)
@@ -84,7 +85,7 @@ class Kernels:
         return self._module.scan(*torch.broadcast_tensors(decay, drive))
 
     def state_space(self, inputs: Tensor, systems: Tensor, skip: Tensor, keep: int) -> Tensor:
-        """The last `keep` of y_t = Re(c·h_t) + skip·x_t, with h_t = λ ⊙ h_{t−1} + x_t in each channel.
+        """Run h_t = λ ⊙ h_{t−1} + x_t in each channel; return the last y_t = Re(c·h_t) + skip·x_t.
 
         `systems` is (trial, channel, 4, mode): the real and imaginary parts of λ, and then of c.
         """
@@ -93,12 +94,10 @@ class Kernels:
             return self._module.state_space(inputs, systems, skip, keep)
         # Channels join the trial axis, so that each is a recurrence with one input and output.
         channels = inputs.expand(len(skip), -1, -1, -1).permute(0, 3, 1, 2).flatten(0, 1)[..., None]
-        decay, gain = systems.flatten(0, 1).unflatten(1, (2, 2)).flatten(2).unbind(1)
-        real_parts = torch.eye(2, 1, dtype=gain.dtype, device=gain.device).expand(
-            2, systems.shape[-1]
-        )
-        reading = real_parts.reshape(1, 1, -1).expand(len(gain), -1, -1)
-        outputs = self.diagonal(channels, decay, gain[..., None], reading, keep)[..., 0]
+        decay_re, decay_im, re, im = systems.flatten(0, 1).unbind(1)
+        decay, reading = torch.cat([decay_re, decay_im], 1), torch.cat([re, -im], 1)[:, None]
+        driving = torch.cat([torch.ones_like(re), torch.zeros_like(im)], 1)[..., None]
+        outputs = self.diagonal(channels, decay, driving, reading, keep)[..., 0]
         outputs = outputs.unflatten(0, skip.shape).permute(0, 2, 3, 1)
         return inputs[:, -keep:] * skip[:, None, None] + outputs
 

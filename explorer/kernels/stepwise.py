@@ -1,8 +1,41 @@
 """The operations around the recurrences, in plain torch. Each reads one step, or the last few."""
 
+from enum import IntEnum
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, silu
+from torch.nn.functional import elu, gelu, logsigmoid, pad, silu
+
+# The root that SOFT_SIGMOID takes.
+SOFTENING = 16
+
+
+class Activation(IntEnum):
+    GELU = 0
+    # elu + 1
+    POSITIVE_ELU = 1
+    SILU = 2
+    SIGMOID = 3
+    # σ(x)^(1/SOFTENING), GLA's decay
+    SOFT_SIGMOID = 4
+
+
+_ACTIVATIONS = (
+    gelu,
+    lambda x: elu(x) + 1,
+    silu,
+    torch.sigmoid,
+    lambda x: (logsigmoid(x) / SOFTENING).exp(),
+)
+
+
+class Projection(NamedTuple):
+    """The operands of `linear`, and how many of the last steps it is wanted for; 0 is all."""
+
+    weight: Tensor
+    bias: Tensor | None = None
+    keep: int = 0
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -17,6 +50,14 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     else:
         outputs = torch.baddbmm(bias[:, None], rows, weight.mT)
     return outputs.reshape(trials, *inputs.shape[1:-1], width)
+
+
+def project(inputs: Tensor, *projections: Projection) -> tuple[Tensor, ...]:
+    """Return several linear maps of the same sequences."""
+    return tuple(
+        linear(inputs[:, -keep:] if 0 < keep < inputs.shape[1] else inputs, weight, bias)
+        for weight, bias, keep in projections
+    )
 
 
 def convolve(
@@ -49,9 +90,10 @@ def normalize(
         inputs = inputs - inputs.mean(-1, keepdim=True)
     outputs = inputs * (inputs.square().mean(-1, keepdim=True) + epsilon).rsqrt() * gain.view(shape)
     outputs = outputs if shift is None else outputs + shift.view(shape)
-    return outputs if gates is None else gate(outputs, gates)
+    return outputs if gates is None else activate(Activation.SILU, gates, outputs)
 
 
-def gate(values: Tensor, gates: Tensor) -> Tensor:
-    """Return values ⊙ SiLU(gates), for two tensors of one shape."""
-    return values * silu(gates)
+def activate(kind: Activation, inputs: Tensor, factor: Tensor | None = None) -> Tensor:
+    """Return f(x), or for a gate f(x) ⊙ factor."""
+    values = _ACTIVATIONS[kind](inputs)
+    return values if factor is None else values * factor

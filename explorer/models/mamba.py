@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 from torch import Tensor
-from torch.nn.functional import silu
 
 from explorer.catalog import architectures
+from explorer.kernels.stepwise import Activation, Projection
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, step_biases, uniform_matrices
 from explorer.models.parameters import matrix, vector
@@ -58,15 +58,15 @@ class Mamba(Layer):
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         kernels, signed = call.kernels, self.options.negative_eigenvalues
-        signal = kernels.linear(inputs, weights["input"])
+        projections = Projection(weights["input"]), Projection(weights["gate"], keep=call.keep)
+        signal, gates = kernels.project(inputs, *projections)
         if "taps" in weights:
             taps = weights["taps"][:, :, 0]
             signal = kernels.convolve(signal, taps, weights["taps_bias"], activate=True)
         else:
-            signal = silu(signal)
+            signal = kernels.activate(Activation.SILU, signal)
         selected = kernels.linear(signal, weights["selection"])
         rate = weights["log_rate"].exp().unflatten(-1, (self.options.states, -1))
         recurrent = weights["step"], weights["step_bias"], rate, weights["D"]
         outputs = call.read(kernels.selective_scan(signal, selected, *recurrent, call.keep, signed))
-        gates = kernels.linear(call.last(inputs), weights["gate"])
-        return kernels.linear(kernels.gate(outputs, gates), weights["output"])
+        return kernels.linear(kernels.activate(Activation.SILU, gates, outputs), weights["output"])

@@ -5,9 +5,10 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import elu, logsigmoid, pad, silu, softplus
+from torch.nn.functional import logsigmoid, pad, softplus
 
 from explorer.catalog import mixers
+from explorer.kernels.stepwise import Activation, Projection
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, per_unit, step_biases, uniform_matrices
 from explorer.models.parameters import matrix, vector
@@ -60,28 +61,38 @@ class MatrixState(Layer):
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         # Only the steps that are kept need a query.
-        earlier = max(self.options.convolution - 1, 0)
-        query = call.last(self._project("query", weights, call.last(inputs, earlier), call))
-        key, value = (self._project(name, weights, inputs, call) for name in ("key", "value"))
-        mixed = self.mix(weights, inputs, query, key, value, call)
-        mixed = call.read(mixed.flatten(-2))
-        gates = None
+        asking = call.keep + max(self.options.convolution - 1, 0)
+        projections = {
+            "key": Projection(weights["key"]),
+            "value": Projection(weights["value"]),
+            "query": Projection(weights["query"], keep=asking),
+            **self.gate_projections(weights),
+        }
         if self.has_output_gate:
-            gates = call.kernels.linear(call.last(inputs), weights["gate"])
-        return call.kernels.linear(self.finish(weights, mixed, gates, call), weights["output"])
+            projections["gate"] = Projection(weights["gate"], keep=call.keep)
+        projected = call.kernels.project(inputs, *projections.values())
+        logits = dict(zip(projections, projected, strict=True))
+        q, k, v = (self._heads(name, weights, logits[name], call) for name in self._widths)
+        mixed = call.read(self.mix(weights, logits, call.last(q), k, v, call).flatten(-2))
+        mixed = self.finish(weights, mixed, logits.get("gate"), call)
+        return call.kernels.linear(mixed, weights["output"])
+
+    def gate_projections(self, weights: Weights) -> dict[str, Projection]:
+        """The maps of x that `gates` is given as `logits`."""
+        return {}
 
     def mix(
-        self, weights: Weights, inputs: Tensor, q: Tensor, k: Tensor, v: Tensor, call: Call
+        self, weights: Weights, logits: Weights, q: Tensor, k: Tensor, v: Tensor, call: Call
     ) -> Tensor:
         """Return each head's output. It is (trial, time, batch, head, size), as q, k and v are."""
         q, k = self.features(q, self.key_size**-0.5, call), self.features(k, 1, call)
-        return call.kernels.delta_rule(q, k, v, *self.gates(weights, inputs, call))
+        return call.kernels.delta_rule(q, k, v, *self.gates(weights, logits, call))
 
     def features(self, values: Tensor, scale: float, call: Call) -> Tensor:
         """The feature map of queries and keys, times `scale`."""
         return values if scale == 1 else values * scale
 
-    def gates(self, weights: Weights, inputs: Tensor, call: Call) -> Gates:
+    def gates(self, weights: Weights, logits: Weights, call: Call) -> Gates:
         return Gates()
 
     def finish(self, weights: Weights, mixed: Tensor, gates: Tensor | None, call: Call) -> Tensor:
@@ -90,13 +101,12 @@ class MatrixState(Layer):
         gates = None if gates is None else gates.view(heads.shape)
         return call.kernels.normalize(heads, weights["gain"], gates=gates).flatten(-2)
 
-    def _project(self, name: str, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        values = call.kernels.linear(inputs, weights[name])
+    def _heads(self, name: str, weights: Weights, values: Tensor, call: Call) -> Tensor:
         if self.options.convolution:
             taps, bias = weights[f"{name}_taps"][:, :, 0], weights.get(f"{name}_taps_bias")
             values = call.kernels.convolve(values, taps, bias, activate=True)
         elif self.always_activates:
-            values = silu(values)
+            values = call.kernels.activate(Activation.SILU, values)
         return values.unflatten(-1, (-1, self.value_size if name == "value" else self.key_size))
 
 
@@ -107,14 +117,14 @@ class LinearAttention(MatrixState):
     """
 
     def features(self, values: Tensor, scale: float, call: Call) -> Tensor:
-        return super().features(elu(values) + 1, scale, call)
+        return super().features(call.kernels.activate(Activation.POSITIVE_ELU, values), scale, call)
 
 
 class Gla(MatrixState):
     """S_t = Diag(a)·S_{t−1} + kvᵀ, with a = σ(W₂W₁x + b)^(1/16) (Yang et al. 2024, 2312.06635)."""
 
     has_output_gate = True
-    RANK, SOFTENING = 16, 16
+    RANK = 16
 
     def __init__(self, options: mixers.Gla, input_size: int, output_size: int) -> None:
         super().__init__(options, input_size, output_size)
@@ -125,11 +135,14 @@ class Gla(MatrixState):
             "decay_bias": vector(keys, recurrent=True),
         }
 
-    def gates(self, weights: Weights, inputs: Tensor, call: Call) -> Gates:
+    def gate_projections(self, weights: Weights) -> dict[str, Projection]:
         # Multiplying the two matrices first spares a pass over the sequences.
         weight = weights["decay_up"] @ weights["decay_down"]
-        logits = call.kernels.linear(inputs, weight, weights["decay_bias"])
-        return Gates((logsigmoid(logits) / self.SOFTENING).exp().unflatten(-1, (-1, self.key_size)))
+        return {"decay": Projection(weight, weights["decay_bias"])}
+
+    def gates(self, weights: Weights, logits: Weights, call: Call) -> Gates:
+        decay = call.kernels.activate(Activation.SOFT_SIGMOID, logits["decay"])
+        return Gates(decay.unflatten(-1, (-1, self.key_size)))
 
 
 class DeltaNet(MatrixState):
@@ -149,12 +162,13 @@ class DeltaNet(MatrixState):
         gain = values.new_full((len(values), self.key_size), scale * self.key_size**-0.5)
         return call.kernels.normalize(values, gain, epsilon=1e-6 / self.key_size)
 
-    def gates(self, weights: Weights, inputs: Tensor, call: Call) -> Gates:
-        beta = self._beta(call.kernels.linear(inputs, weights["beta"])[..., None])
-        return Gates(None, beta, beta)
+    def gate_projections(self, weights: Weights) -> dict[str, Projection]:
+        return {"beta": Projection(weights["beta"])}
 
-    def _beta(self, logits: Tensor) -> Tensor:
-        return 2 * logits.sigmoid() if self.options.negative_eigenvalues else logits.sigmoid()
+    def gates(self, weights: Weights, logits: Weights, call: Call) -> Gates:
+        beta = logits["beta"][..., : self.options.heads, None].sigmoid()
+        beta = 2 * beta if self.options.negative_eigenvalues else beta
+        return Gates(None, beta, beta)
 
 
 class GatedDeltaNet(DeltaNet):
@@ -177,12 +191,14 @@ class GatedDeltaNet(DeltaNet):
             "log_rate": np.log(16 * (1 - rng.random(options.heads))),
         }
 
-    def gates(self, weights: Weights, inputs: Tensor, call: Call) -> Gates:
-        both = torch.cat([weights["beta"], weights["step"]], 1)
-        logits, step = call.kernels.linear(inputs, both).chunk(2, -1)
-        step = softplus(step + per_unit(weights["step_bias"]))
-        beta = self._beta(logits.contiguous())[..., None]
-        return Gates((step * per_unit(-weights["log_rate"].exp())).exp()[..., None], beta, beta)
+    def gate_projections(self, weights: Weights) -> dict[str, Projection]:
+        """The logits of Δ follow those of β, so that one pass over x finds both."""
+        return {"beta": Projection(torch.cat([weights["beta"], weights["step"]], 1))}
+
+    def gates(self, weights: Weights, logits: Weights, call: Call) -> Gates:
+        step = softplus(logits["beta"][..., self.options.heads :] + per_unit(weights["step_bias"]))
+        decay = (step * per_unit(-weights["log_rate"].exp())).exp()
+        return super().gates(weights, logits, call)._replace(decay=decay[..., None])
 
 
 class Mamba2(MatrixState):
@@ -214,17 +230,21 @@ class Mamba2(MatrixState):
             "D": np.ones(options.heads),
         }
 
+    def gate_projections(self, weights: Weights) -> dict[str, Projection]:
+        return {"step": Projection(weights["step"], weights["step_bias"])}
+
     def mix(
-        self, weights: Weights, inputs: Tensor, q: Tensor, k: Tensor, v: Tensor, call: Call
+        self, weights: Weights, logits: Weights, q: Tensor, k: Tensor, v: Tensor, call: Call
     ) -> Tensor:
-        step = softplus(call.kernels.linear(inputs, weights["step"], weights["step_bias"]))
+        step = softplus(logits["step"])
         decay = (step * per_unit(-weights["log_rate"].exp())).exp()
         decay = 2 * decay - 1 if self.options.negative_eigenvalues else decay
         mixed = call.kernels.delta_rule(q, k, v, decay[..., None], step[..., None])
         return mixed.addcmul(call.last(v), per_unit(weights["D"])[..., None])
 
     def finish(self, weights: Weights, mixed: Tensor, gates: Tensor | None, call: Call) -> Tensor:
-        return call.kernels.normalize(call.kernels.gate(mixed, gates), weights["gain"])
+        gated = call.kernels.activate(Activation.SILU, gates, mixed)
+        return call.kernels.normalize(gated, weights["gain"])
 
 
 class Mlstm(MatrixState):
@@ -253,11 +273,13 @@ class Mlstm(MatrixState):
             "forget_write_bias": np.append(np.linspace(3, 6, heads), rng.normal(0, 0.1, heads)),
         }
 
+    def gate_projections(self, weights: Weights) -> dict[str, Projection]:
+        return {"forget_write": Projection(weights["forget_write"], weights["forget_write_bias"])}
+
     def mix(
-        self, weights: Weights, inputs: Tensor, q: Tensor, k: Tensor, v: Tensor, call: Call
+        self, weights: Weights, logits: Weights, q: Tensor, k: Tensor, v: Tensor, call: Call
     ) -> Tensor:
-        logits = call.kernels.linear(inputs, weights["forget_write"], weights["forget_write_bias"])
-        forget, write = logits[..., None].chunk(2, -2)
+        forget, write = logits["forget_write"][..., None].chunk(2, -2)
         forget = logsigmoid(forget)
         # The state is held divided by exp m, with m_t = max(ln σ(f) + m_{t−1}, i) and m_0 = 0.
         # Any m gives the same output, so it needs no gradient.
@@ -265,6 +287,7 @@ class Mlstm(MatrixState):
         level = (faded + (write.detach() - faded).cummax(1).values.clamp(min=0)).to(v.dtype)
         earlier = pad(level, (0, 0, 0, 0, 0, 0, 1, -1))
         gates = (forget + (earlier - level)).exp(), (write - level).exp()
-        both = call.kernels.delta_rule(q * self.key_size**-0.5, k, pad(v, (0, 1), value=1), *gates)
-        mixed, total = both.split([self.value_size, 1], -1)
-        return mixed / (total.abs().maximum((-call.last(level)).exp()) + 1e-6)
+        q = q * self.key_size**-0.5
+        mixed = call.kernels.delta_rule(q, k, v, *gates)
+        total = call.kernels.delta_rule(q, k, torch.ones_like(v[..., :1]), *gates)
+        return mixed * (total.abs().maximum((-call.last(level)).exp()) + 1e-6).reciprocal()

@@ -2,8 +2,8 @@
 
 import numpy as np
 from torch import Tensor
-from torch.nn.functional import gelu, glu
 
+from explorer.kernels.stepwise import Activation, Projection
 from explorer.models.call import Call
 from explorer.models.layer import (
     Arrays,
@@ -84,7 +84,7 @@ class Gelu(Layer):
         return {}
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        return gelu(call.last(inputs))
+        return call.kernels.activate(Activation.GELU, call.last(inputs))
 
 
 class Glu(Linear):
@@ -95,7 +95,9 @@ class Glu(Linear):
         self.activations = 3 * size
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        return glu(super().__call__(weights, inputs, call))
+        halves = map(Projection, weights["weight"].chunk(2, 1), weights["bias"].chunk(2, 1))
+        values, gates = call.kernels.project(call.last(inputs), *halves)
+        return call.kernels.activate(Activation.SIGMOID, gates, values)
 
 
 class FeedForward(Layer):
@@ -114,7 +116,8 @@ class FeedForward(Layer):
         return uniform_matrices(rng, self.shapes)
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        inner = gelu(call.kernels.linear(call.last(inputs), weights["up"], weights["up_bias"]))
+        inner = call.kernels.linear(call.last(inputs), weights["up"], weights["up_bias"])
+        inner = call.kernels.activate(Activation.GELU, inner)
         return call.kernels.linear(inner, weights["down"], weights["down_bias"])
 
 

@@ -4,7 +4,9 @@ import pytest
 import torch
 
 from explorer.kernels import Kernels, stepwise
+from explorer.kernels.stepwise import Activation, Projection
 from tests.support import mixer_cases as cases
+from tests.support.kernel_cases import results
 
 CPU = Kernels(torch.device("cpu"))
 
@@ -33,17 +35,50 @@ def test_extreme_gates(variant):
     cases.check_extremes(CPU, variant)
 
 
+def compiled_only(monkeypatch, name, function):
+    """Fail if the CPU's kernels hand over to the plain version, which would test nothing."""
+    plain = getattr(stepwise, name)
+
+    def run(kernels, *tensors):
+        monkeypatch.setattr(stepwise, name, None if kernels is CPU else plain)
+        return function(kernels, kernels.arrange(tensors[0]), *tensors[1:])
+
+    return run
+
+
 @pytest.mark.parametrize("seed", range(12))
-def test_a_linear_map_of_sequences_in_lanes(seed, monkeypatch):
+def test_projections_of_all_steps_and_of_the_last_ones(seed, monkeypatch):
     torch.manual_seed(seed)
-    steps, batch, depth, width = torch.randint(1, 40, (4,)).tolist()
-    shapes = (1 + seed % 2, steps, batch, depth), (2, width, depth), (2, width)
-    plain = stepwise.linear
+    steps, batch, depth, width, *keeps = torch.randint(1, 40, (6,)).tolist()
+    keeps[seed % 2] *= seed % 3 > 0
 
-    def linear(kernels, inputs, *weights):
-        # A call to the plain version from the compiled one would compare it with itself.
-        monkeypatch.setattr(stepwise, "linear", None if kernels is CPU else plain)
-        return (kernels.linear if kernels is CPU else plain)(kernels.arrange(inputs), *weights)
+    def project(kernels, inputs, first, bias, second):
+        maps = Projection(first, bias, keeps[0]), Projection(second, None, keeps[1])
+        return torch.cat([it.flatten(1) for it in kernels.project(inputs, *maps)], 1)
 
-    tensors = [torch.randn(shape) for shape in shapes[: 2 + seed % 3 % 2]]
-    cases.assert_agree(CPU, linear, tensors, constant_inputs=seed % 4 == 3)
+    shapes = (1 + seed % 2, steps, batch, depth), (2, width, depth), (2, width), (2, 3, depth)
+    function = compiled_only(monkeypatch, "project", project)
+    cases.assert_agree(CPU, function, [*map(torch.randn, shapes)], constant_inputs=seed % 4 == 3)
+
+
+@pytest.mark.parametrize("kind", Activation)
+def test_activations_and_gates(kind, monkeypatch):
+    function = compiled_only(monkeypatch, "activate", lambda k, *given: k.activate(kind, *given))
+    inputs = torch.linspace(-8, 8, 2 * 5 * 19 * 3).view(2, 5, 19, 3)
+    cases.assert_agree(CPU, function, [inputs], tolerance=1e-6)
+    cases.assert_agree(CPU, function, [inputs[:1], inputs.cos()], tolerance=1e-6)
+    for value in (-1e30, -200.0, -30.0, 0.0, 30.0, 200.0, 1e30):
+        extreme = [torch.full((1, 1, 2, 1), value)]
+        fast, exact = (results(function, it, extreme) for it in (CPU, Kernels()))
+        torch.testing.assert_close(fast, exact, rtol=1e-5, atol=1e-12)
+    assert function(CPU, inputs * torch.nan).isnan().all()
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_s4d_as_a_convolution_equals_its_scan(seed):
+    torch.manual_seed(seed)
+    steps, batch, channels, modes = torch.randint(3, 40, (4,)).tolist()
+    keep = (1, steps, steps // 2)[seed % 3]
+    systems = 0.7 * torch.randn(2, channels, 4, modes).tanh()
+    tensors = [torch.randn(1 + seed % 2, steps, batch, channels), systems, torch.randn(2, channels)]
+    cases.assert_agree(CPU, lambda k, *given: k.state_space(*given, keep), tensors)

@@ -14,28 +14,26 @@ _FARTHEST = 120.0
 
 
 @inlined
-def _split_power(x: Any) -> tuple[Any, Any]:
-    """2ⁿ and 2^r − 1, for x = n + r with |r| ≤ ½. The minimax polynomial errs by 1.1e-8."""
+def _split(x: Any) -> tuple[Any, Any]:
+    """2ⁿ and r, for x = n + r with a whole n and |r| ≤ ½."""
     shifted = x + _ROUNDER
-    r = x - (shifted - _ROUNDER)
-    tail = 0.0096182375 + r * (0.00133907355 + r * 0.000154035124)
-    return as_exponent(shifted), r * (
-        0.693147188 + r * (0.240226498 + r * (0.0555035743 + r * tail))
-    )
+    return as_exponent(shifted), x - (shifted - _ROUNDER)
 
 
 @inlined
 def exp2(x: Any) -> Any:
-    """2^x, for x up to 120."""
-    scale, rest = _split_power(at_least(x, -_FARTHEST))
-    return scale * rest + scale
+    """2^x, for x up to 120. The minimax polynomial errs by 9e-8."""
+    scale, r = _split(at_least(x, -_FARTHEST))
+    tail = 0.0555073374 + r * (0.00967151265 + r * 0.00132647271)
+    return scale * (1.0 + r * (0.693146978 + r * (0.240222421 + r * tail)))
 
 
 @inlined
 def exp2m1(x: Any) -> Any:
-    """2^x − 1, which keeps its digits near zero."""
-    scale, rest = _split_power(at_most(at_least(x, -_FARTHEST), _FARTHEST))
-    return scale * rest + (scale - 1.0)
+    """2^x − 1, which keeps its digits near zero. The minimax polynomial errs by 1.1e-8 of it."""
+    scale, r = _split(at_most(at_least(x, -_FARTHEST), _FARTHEST))
+    tail = 0.0555035743 + r * (0.0096182375 + r * (0.00133907355 + r * 0.000154035124))
+    return scale * r * (0.693147188 + r * (0.240226498 + r * tail)) + (scale - 1.0)
 
 
 @inlined

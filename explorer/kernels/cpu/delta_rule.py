@@ -78,7 +78,7 @@ def _row(scratch: Any, row: int) -> Any:
 
 @helper
 def _load(ours: Any, operands: Any, heads: int, place: Any, count: int) -> None:
-    """Gather a chunk of one head's operands, with a decay for every key, and a ⊙ k if β is given."""
+    """Gather a chunk of one head's operands, with a decay for each key, and with β also a ⊙ k."""
     trial, first, head, group = place
     keys = operands[_K].shape[2] // heads
     for row in range(len(operands)):

@@ -23,7 +23,6 @@ from explorer.kernels.cpu.linear import (
 )
 from explorer.kernels.cpu.simd import LANES, at_least, pointer, sqrt, vector_of, vectors
 
-
 # Below this root, its derivative is held at STEEPEST_ROOT.
 _FLATTEST = 0.5 / STEEPEST_ROOT
 
@@ -66,13 +65,9 @@ class _GatedScan(torch.autograd.Function):
     def backward(ctx: Any, d_states: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight, _, rate, _ = ctx.saved_tensors
         wanted = ctx.needs_input_grad[0] or bool(rate.numel())
-        d_inputs, d_weight, d_bias, sums = gradient_buffers(inputs, weight, wanted)
-        gradients = d_inputs, d_weight, d_bias, d_rate = (
-            d_inputs,
-            d_weight,
-            d_bias,
-            torch.empty_like(rate),
-        )
+        d_inputs = inputs.new_empty(len(weight) * wanted, *inputs.shape[1:])
+        (d_weight, d_bias, sums), d_rate = gradient_buffers(inputs, weight), torch.empty_like(rate)
+        gradients = d_inputs, d_weight, d_bias, d_rate
         scratch = inputs.new_zeros(1, STEPS_AT_ONCE + 2, weight.shape[1], inputs.shape[3])
         _backward(*ctx.saved_tensors, to_lanes(d_states), *gradients, sums, scratch)
         d_sequences = from_lanes(d_inputs, d_states.shape[2]) if wanted else None

@@ -19,6 +19,10 @@ from explorer.kernels.cpu.simd import LANES, lane_sum, pointer, vectors
 CHUNK = 16
 
 
+def in_lanes(sequences: Tensor) -> bool:
+    return sequences.dim() >= 4 and sequences.stride(2) == 1
+
+
 def to_lanes(sequences: Tensor) -> Tensor:
     """(trial, time, batch, ...) as a contiguous (trial, time, feature, padded batch) array."""
     moved = sequences.detach().movedim(2, -1)
@@ -29,7 +33,14 @@ def to_lanes(sequences: Tensor) -> Tensor:
 
 def from_lanes(array: Tensor, batch: int, *features: int) -> Tensor:
     """The inverse of `to_lanes`, as a view. `features` splits the feature axis."""
-    return array[..., :batch].unflatten(2, features or (-1,)).movedim(-1, 2)
+    array = array if batch == array.shape[3] else array[..., :batch]
+    return (array.unflatten(2, features) if len(features) > 1 else array).movedim(-1, 2)
+
+
+def shaped_like(array: Tensor, sequences: Tensor) -> Tensor:
+    """`from_lanes`, with the steps, batch and features of these sequences."""
+    by_step = array.view(len(array), sequences.shape[1], -1, array.shape[3])
+    return from_lanes(by_step, *sequences.shape[2:])
 
 
 def lane_buffer(like: Tensor, *shape: int) -> Tensor:

@@ -8,9 +8,10 @@ from torch.autograd.function import once_differentiable
 
 from explorer.kernels import stepwise
 from explorer.kernels.cpu.compiling import helper, inlined, kernel, plain
-from explorer.kernels.cpu.lanes import from_lanes, to_lanes, write_sums
+from explorer.kernels.cpu.lanes import from_lanes, in_lanes, to_lanes, write_sums
 from explorer.kernels.cpu.matrices import add_dots, multiply, multiply_transposed, step_of
 from explorer.kernels.cpu.simd import LANES, pointer, vector_of, vectors
+from explorer.kernels.stepwise import Projection
 
 # The gradient of a weight is summed in a vector for each entry. Past this many entries those
 # outgrow the cache, and BLAS is as fast.
@@ -20,46 +21,62 @@ STEPS_AT_ONCE = 4
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """See `stepwise.linear`, which also takes the inputs that are not in lanes."""
-    if inputs.dim() != 4 or inputs.stride(2) != 1 or weight[0].numel() > MOST_WEIGHTS:
+    """See `stepwise.linear`."""
+    if inputs.dim() != 4:
         return stepwise.linear(inputs, weight, bias)
-    return _Linear.apply(
-        inputs, weight, weight.new_zeros(weight.shape[:2]) if bias is None else bias
-    )
+    return project(inputs, Projection(weight, bias))[0]
+
+
+def project(inputs: Tensor, *projections: Projection) -> tuple[Tensor, ...]:
+    """See `stepwise.project`, which also takes the inputs that are not in lanes."""
+    if not in_lanes(inputs) or any(it.weight[0].numel() > MOST_WEIGHTS for it in projections):
+        return stepwise.project(inputs, *projections)
+    weights, biases, keeps = zip(*projections, strict=True)
+    keeps = tuple(min(keep or inputs.shape[1], inputs.shape[1]) for keep in keeps)
+    return _Project.apply(keeps, inputs, *weights, *biases)
 
 
 def spread_bias(bias: Tensor, inputs: Tensor) -> Tensor:
     """A (trial, out) bias as one step of sequences in lanes."""
-    return bias[:, None, :, None].expand(-1, -1, -1, inputs.shape[3]).contiguous()
+    return bias.detach()[:, None, :, None].expand(-1, -1, -1, inputs.shape[3]).contiguous()
 
 
-def gradient_buffers(inputs: Tensor, weight: Tensor, wanted: bool) -> tuple[Tensor, ...]:
-    """The gradients of x, W and b, and the zeros that `affine_backward` sums them in."""
+def gradient_buffers(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of W and b, and the zeros that `affine_backward` sums them in."""
     trials, width, depth = weight.shape
-    return (
-        inputs.new_empty(trials * wanted, *inputs.shape[1:]),
-        torch.empty_like(weight),
-        weight.new_empty(trials, width),
-        weight.new_zeros(width * (depth + 1) * LANES + inputs.shape[3]),
-    )
+    sums = weight.new_zeros(width * (depth + 1) * LANES + inputs.shape[3])
+    return torch.empty_like(weight), weight.new_empty(trials, width), sums
 
 
-class _Linear(torch.autograd.Function):
+class _Project(torch.autograd.Function):
+    """All projections add to one gradient of x, which spares autograd several passes over it."""
+
     @staticmethod
-    def forward(ctx: Any, sequences: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        inputs, (weight, bias) = to_lanes(sequences), plain(weight, bias)
-        outputs = inputs.new_empty(len(weight), inputs.shape[1], weight.shape[1], inputs.shape[3])
-        _forward(inputs, weight, spread_bias(bias, inputs), outputs)
-        ctx.save_for_backward(inputs, weight)
-        return from_lanes(outputs, sequences.shape[2])
+    def forward(ctx: Any, keeps: Any, sequences: Tensor, *operands: Any) -> tuple[Tensor, ...]:
+        inputs, weights, results = to_lanes(sequences), plain(*operands[: len(keeps)]), []
+        for keep, weight, bias in zip(keeps, weights, operands[len(keeps) :], strict=True):
+            trials, width, _ = weight.shape
+            outputs = inputs.new_empty(trials, keep, width, inputs.shape[3])
+            start = spread_bias(weight.new_zeros(1, width) if bias is None else bias, inputs)
+            _forward(inputs, weight, start, outputs)
+            results.append(from_lanes(outputs, sequences.shape[2]))
+        ctx.save_for_backward(inputs, *weights)
+        return tuple(results)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        wanted = ctx.needs_input_grad[0]
-        d_inputs, d_weight, d_bias, sums = gradient_buffers(*ctx.saved_tensors, wanted)
-        _backward(*ctx.saved_tensors, to_lanes(d_outputs), d_inputs, d_weight, d_bias, sums)
-        return from_lanes(d_inputs, d_outputs.shape[2]) if wanted else None, d_weight, d_bias
+    def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, *weights = ctx.saved_tensors
+        d_inputs = inputs.new_empty(len(weights[0]) * ctx.needs_input_grad[1], *inputs.shape[1:])
+        if unread := inputs.shape[1] - d_outputs[0].shape[1]:
+            d_inputs[:, :unread] = 0
+        buffers = [gradient_buffers(inputs, weight) for weight in weights]
+        for index, (weight, given) in enumerate(zip(weights, d_outputs, strict=True)):
+            _backward(inputs, weight, to_lanes(given), index > 0, d_inputs, *buffers[index])
+        d_weights, d_biases, _ = zip(*buffers, strict=True)
+        gradients = from_lanes(d_inputs, d_outputs[0].shape[2]), *d_weights, *d_biases
+        wanted = zip(gradients, ctx.needs_input_grad[1:], strict=True)
+        return None, *(gradient if is_wanted else None for gradient, is_wanted in wanted)
 
 
 @inlined
@@ -104,19 +121,27 @@ def write_affine_sums(d_weight: Any, d_bias: Any, trial: int, sums: Any) -> None
 
 @kernel
 def _forward(inputs: Any, weight: Any, bias: Any, outputs: Any) -> None:
+    unread = inputs.shape[1] - outputs.shape[1]
     for trial in range(len(weight)):
-        for step in range(inputs.shape[1]):
-            affine(step_of(outputs, trial, step), inputs, weight, bias, trial, step)
+        for step in range(outputs.shape[1]):
+            affine(step_of(outputs, trial, step), inputs, weight, bias, trial, unread + step)
 
 
 @kernel
 def _backward(
-    inputs: Any, weight: Any, d_outputs: Any, d_inputs: Any, d_weight: Any, d_bias: Any, sums: Any
+    inputs: Any,
+    weight: Any,
+    d_outputs: Any,
+    adding: int,
+    d_inputs: Any,
+    d_weight: Any,
+    d_bias: Any,
+    sums: Any,
 ) -> None:
-    steps = inputs.shape[1]
+    keep = d_outputs.shape[1]
     for trial in range(len(weight)):
-        for step in range(0, steps, STEPS_AT_ONCE):
-            place = trial, step, min(STEPS_AT_ONCE, steps - step)
+        for step in range(0, keep, STEPS_AT_ONCE):
+            place = trial, inputs.shape[1] - keep + step, min(STEPS_AT_ONCE, keep - step)
             deltas = step_of(d_outputs, trial, step)
-            affine_backward(deltas, (inputs, weight, d_inputs, sums), place, False)
+            affine_backward(deltas, (inputs, weight, d_inputs, sums), place, adding > 0)
         write_affine_sums(d_weight, d_bias, trial, sums)

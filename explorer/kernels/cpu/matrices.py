@@ -196,7 +196,9 @@ def copy(target: Any, source: Any, shape: Any) -> None:
 def step_of(array: Any, trial: int, step: int) -> Any:
     """A step of a (trial, time, batch, feature) array. A short axis is reused, as a ring."""
     trials, steps, batch, features = array.shape
-    return pointer(array) + ((trial % trials) * steps + step % steps) * batch * features
+    # A division takes as long as a small step's arithmetic, so only a ring pays for one.
+    step = step if 0 <= step < steps else step % steps
+    return pointer(array) + ((trial if trials > 1 else 0) * steps + step) * batch * features
 
 
 def steps_in_cache(batch: int, row: int) -> int:

@@ -1,4 +1,4 @@
-"""RMS and layer norm, and the SiLU gate that often follows them, on sequences in lanes."""
+"""RMS and layer norm, on sequences in lanes."""
 
 from typing import Any
 
@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from explorer.kernels.cpu.activations import sigmoid, silu_slope
 from explorer.kernels.cpu.compiling import inlined, kernel, plain
-from explorer.kernels.cpu.lanes import from_lanes, to_lanes, vectors_at, write_sums
+from explorer.kernels.cpu.lanes import shaped_like, to_lanes, vectors_at, write_sums
+from explorer.kernels.cpu.pointwise import activate
 from explorer.kernels.cpu.simd import LANES, pointer, sqrt, vector_of, vectors
+from explorer.kernels.stepwise import Activation
 
 
 def normalize(
@@ -23,22 +24,13 @@ def normalize(
     """See `stepwise.normalize`."""
     shift = torch.zeros_like(gain) if shift is None else shift
     outputs = _Normalize.apply(inputs, gain, shift, centre, epsilon)
-    return outputs if gates is None else gate(outputs, gates)
-
-
-def gate(values: Tensor, gates: Tensor) -> Tensor:
-    """See `stepwise.gate`."""
-    return _Gate.apply(*torch.broadcast_tensors(values, gates))
+    return outputs if gates is None else activate(Activation.SILU, gates, outputs)
 
 
 def _by_head(sequences: Tensor, size: int) -> Tensor:
     """Sequences in lanes, with each head as a step of its own."""
     array = to_lanes(sequences)
     return array.view(len(array), -1, size, array.shape[3])
-
-
-def _shaped(array: Tensor, like: Tensor) -> Tensor:
-    return from_lanes(array.view(len(array), like.shape[1], -1, array.shape[3]), *like.shape[2:])
 
 
 class _Normalize(torch.autograd.Function):
@@ -51,7 +43,7 @@ class _Normalize(torch.autograd.Function):
         ctx.options = centre, epsilon
         _normalize(inputs, gain, shift, *ctx.options, outputs)
         ctx.save_for_backward(inputs, gain)
-        return _shaped(outputs, sequences)
+        return shaped_like(outputs, sequences)
 
     @staticmethod
     @once_differentiable
@@ -60,24 +52,7 @@ class _Normalize(torch.autograd.Function):
         given, sums = _by_head(d_outputs, gain.shape[1]), gain.new_zeros(2 * gain.shape[1], LANES)
         d_inputs, d_gain, d_shift = map(torch.empty_like, (given, gain, gain))
         _normalize_backward(inputs, gain, *ctx.options, given, d_inputs, d_gain, d_shift, sums)
-        return _shaped(d_inputs, d_outputs), d_gain, d_shift, None, None
-
-
-class _Gate(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, gates: Tensor) -> Tensor:
-        operands = to_lanes(values), to_lanes(gates)
-        outputs = torch.empty_like(operands[0])
-        _gate(*operands, outputs)
-        ctx.save_for_backward(*operands)
-        return _shaped(outputs, values)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor, ...]:
-        gradients = [torch.empty_like(it) for it in ctx.saved_tensors]
-        _gate_backward(*ctx.saved_tensors, to_lanes(d_outputs), *gradients)
-        return tuple(_shaped(it, d_outputs) for it in gradients)
+        return shaped_like(d_inputs, d_outputs), d_gain, d_shift, None, None
 
 
 @inlined
@@ -145,19 +120,3 @@ def _normalize_backward(
                     d_x[at * groups] = scale * across
         write_sums(d_gain, trial, gain_sums)
         write_sums(d_shift, trial, shift_sums)
-
-
-@kernel
-def _gate(values: Any, gates: Any, outputs: Any) -> None:
-    x, g, y = vectors(values), vectors(gates), vectors(outputs)
-    for at in range(values.size // LANES):
-        y[at] = x[at] * (g[at] * sigmoid(g[at]))
-
-
-@kernel
-def _gate_backward(values: Any, gates: Any, d_outputs: Any, d_values: Any, d_gates: Any) -> None:
-    x, g, d_y = vectors(values), vectors(gates), vectors(d_outputs)
-    for at in range(values.size // LANES):
-        logistic = sigmoid(g[at])
-        vectors(d_values)[at] = d_y[at] * (g[at] * logistic)
-        vectors(d_gates)[at] = d_y[at] * x[at] * silu_slope(g[at], logistic)

@@ -256,7 +256,8 @@ def lane_sum(typing_context: Any, value: Any) -> Any:
 @intrinsic
 def sqrt(typing_context: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind, name = ir.FunctionType(FLOATS, [FLOATS]), f"llvm.sqrt.v{LANES}f32"
+        kind = ir.FunctionType(FLOATS, [FLOATS])
+        name = f"llvm.sqrt.v{LANES}f32"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
     return VECTOR(VECTOR), emit

@@ -12,17 +12,18 @@ from explorer.kernels.cuda.gated_scans import min_gru, rg_lru
 from explorer.kernels.cuda.normalize import normalize
 from explorer.kernels.cuda.scan import scan
 from explorer.kernels.cuda.selective_scan import selective_scan
-from explorer.kernels.stepwise import gate, linear
+from explorer.kernels.stepwise import activate, linear, project
 
 __all__ = [
+    "activate",
     "convolve",
     "delta_rule",
     "dense",
     "diagonal",
-    "gate",
     "linear",
     "min_gru",
     "normalize",
+    "project",
     "rg_lru",
     "scan",
     "selective_scan",
