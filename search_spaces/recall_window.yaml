@@ -4,12 +4,26 @@ name: recall_window
 task: {name: associative_recall, pairs: 3, values: 8}
 memory: [16]
 lr: {min: 1e-4, max: 1, per_decade: 3}
+# The same size, depth and blocks for all, so that only the mixer differs.
 architecture:
-  - {name: attention, hidden: 32, layers: 2, convolution: 4}
-  - {name: mamba, hidden: 32, layers: 2, states: 8, expand: 1}
-  - {name: min_gru, hidden: 32, layers: 2, residual: true, block_norm: rms, glu: true}
-  - {name: rg_lru, hidden: 32, layers: 2, residual: true, block_norm: rms, glu: true}
-  - {name: lru, hidden: 32, layers: 2, residual: true, block_norm: rms, glu: true}
+  - &matched
+    name: attention
+    parameters: 16000
+    layers: 2
+    convolution: 4
+    feed_forward: 2
+    residual: true
+    block_norm: rms
+  - {<<: *matched, name: mamba}
+  - {<<: *matched, name: mamba2}
+  - {<<: *matched, name: linear_attention}
+  - {<<: *matched, name: gla}
+  - {<<: *matched, name: deltanet}
+  - {<<: *matched, name: gated_deltanet}
+  - {<<: *matched, name: mlstm}
+  - {<<: *matched, name: min_gru}
+  - {<<: *matched, name: rg_lru}
+  - {<<: *matched, name: lru}
 optimizer: {name: adamw, clip: 1}
 seeds: 5
 training: {steps: 1000, batch_size: 16, warmup: 50, eval_every: 250}

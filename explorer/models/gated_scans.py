@@ -26,7 +26,7 @@ class MinGru(Layer):
             "weight": matrix(hidden, input_size),
             "bias": vector(hidden, scaled=True),
         }
-        self.activations = 2 * options.hidden
+        self.activations = 3 * options.hidden
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         weights = uniform(rng, self.shapes, self.shapes["gate"][1])

@@ -17,7 +17,8 @@ from explorer.training.feed import BLOCK
 _SECONDS_PER_WEIGHT_AND_TOKEN = 0.04e-9
 _SECONDS_PER_ACTIVATION = 0.6e-9
 _SECONDS_PER_OUTPUT = 4e-9
-_SECONDS_PER_STEP_AND_LAYER = 0.3e-3
+# A step's fixed cost is torch's overhead, which follows the number of weight tensors.
+_SECONDS_PER_STEP_AND_TENSOR = 0.1e-3
 # Probes and a user's code run in plain torch.
 _SECONDS_PER_REFERENCE_STEP = 4e-6
 _SECONDS_PER_PLAIN_OPERATION = 12e-6
@@ -65,11 +66,11 @@ def estimate_cost(
     network = build_network(task, PackInfo(curve, files))
     size = network.layout.size
     activations, frozen, plain_operations, runs_alone = network.footprint(task.length)
-    pack_step = _SECONDS_PER_STEP_AND_LAYER * (layers + 1)
+    pack_step = _SECONDS_PER_STEP_AND_TENSOR * max(len(network.layout.parameters), 6)
     pack_step += plain_operations * _SECONDS_PER_PLAIN_OPERATION
     trial_step = 0 if curve.optimizer.is_batched else _SECONDS_PER_TORCH_UPDATE
     if runs_alone:
-        pack_step, trial_step = _SECONDS_PER_STEP_AND_LAYER, trial_step + pack_step
+        pack_step, trial_step = 3 * _SECONDS_PER_STEP_AND_TENSOR, trial_step + pack_step
     tested = task.tested
     tested_activations = network.footprint(tested.length).activations
     step_seconds = training.batch_size * _sequence_seconds(task, size, activations)

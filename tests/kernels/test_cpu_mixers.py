@@ -37,11 +37,12 @@ def test_extreme_gates(variant):
 
 def compiled_only(monkeypatch, name, function):
     """Fail if the CPU's kernels hand over to the plain version, which would test nothing."""
-    plain = getattr(stepwise, name)
 
     def run(kernels, *tensors):
-        monkeypatch.setattr(stepwise, name, None if kernels is CPU else plain)
-        return function(kernels, kernels.arrange(tensors[0]), *tensors[1:])
+        with monkeypatch.context() as patch:
+            if kernels is CPU:
+                patch.delattr(stepwise, name)
+            return function(kernels, kernels.arrange(tensors[0]), *tensors[1:])
 
     return run
 
