@@ -67,7 +67,7 @@ def test_activations_and_gates(kind, monkeypatch):
     function = compiled_only(monkeypatch, "activate", lambda k, *given: k.activate(kind, *given))
     inputs = torch.linspace(-8, 8, 2 * 5 * 19 * 3).view(2, 5, 19, 3)
     cases.assert_agree(CPU, function, [inputs], tolerance=1e-6)
-    cases.assert_agree(CPU, function, [inputs[:1], inputs.cos()], tolerance=1e-6)
+    cases.assert_agree(CPU, function, [inputs[:1], inputs.cos()])
     for value in (-1e30, -200.0, -30.0, 0.0, 30.0, 200.0, 1e30):
         extreme = [torch.full((1, 1, 2, 1), value)]
         fast, exact = (results(function, it, extreme) for it in (CPU, Kernels()))

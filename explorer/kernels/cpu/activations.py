@@ -22,8 +22,8 @@ def _split(x: Any) -> tuple[Any, Any]:
 
 @inlined
 def exp2(x: Any) -> Any:
-    """2^x, for x up to 120. The minimax polynomial errs by 9e-8."""
-    scale, r = _split(at_least(x, -_FARTHEST))
+    """2^x, for x up to 128, where it is infinite. The minimax polynomial errs by 9e-8."""
+    scale, r = _split(at_least(x, -127.0))  # whose scale is exactly zero
     tail = 0.0555073374 + r * (0.00967151265 + r * 0.00132647271)
     return scale * (1.0 + r * (0.693146978 + r * (0.240222421 + r * tail)))
 
@@ -38,7 +38,7 @@ def exp2m1(x: Any) -> Any:
 
 @inlined
 def sigmoid(x: Any) -> Any:
-    return 1.0 / (1.0 + exp2(at_most(x * -LOG2_E, _FARTHEST)))
+    return 1.0 / (1.0 + exp2(at_most(x * -LOG2_E, 128.0)))
 
 
 @inlined
