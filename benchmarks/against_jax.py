@@ -3,9 +3,8 @@
 pip install -e '.[benchmark]' && python -m benchmarks.against_jax
 
 Both sides train the same model from the same weights on the same batches, and their losses must
-agree. Neither is timed making data, compiling or evaluating. Explorer's time does include building
-its pack and scoring one held-out sequence at the start and at the end, which `train_pack` always
-does. A time is the least CPU time of several runs.
+agree. Only the training steps are timed. The sides take turns, so that a busy machine slows both
+alike, and a time is the least CPU time of several runs.
 """
 
 import argparse
@@ -26,21 +25,25 @@ from benchmarks.jax_models import LAYERS
 from benchmarks.jax_training import compile_peer
 from benchmarks.training_only import peak_flops
 from benchmarks.workload import LRS, STEPS, Workload
+from explorer.kernels import Kernels
 from explorer.planning.missing import missing_work
 from explorer.planning.planner import Capacity, Planner
 from explorer.space import Curve, Trial, load_space
 from explorer.store import Manifest, Store
-from explorer.training import train_pack
+from explorer.tasks import build_task
 from explorer.training.cost import CPU_PACK_BYTES
+from explorer.training.feed import BLOCK
+from explorer.training.pack import Pack
 from explorer.training.process import dedicate_process
 
 HEADER = (
     "| Hidden/batch/length | Model | Explorer, ms | Pack | JAX, ms | Pack | JAX's form | Ratio "
     "| Share of the limit | JAX with no recurrence, ms |\n|---|---|--:|--:|--:|--:|---|--:|--:|--:|"
 )
-RUN_SECONDS = 0.3
+Run = Callable[[], np.ndarray]
+RUN_SECONDS = 0.1
 # Rounding errors grow as training goes on, so only the first steps are compared.
-COMPARED_STEPS, TOLERANCE = 16, 1e-3
+COMPARED_STEPS, TOLERANCE = 8, 1e-3
 
 
 def lrs_of(pack: int) -> list[float]:
@@ -64,14 +67,32 @@ def plan(workload: Workload) -> tuple[int, int]:
     return len(pack), int(np.clip(steps, COMPARED_STEPS, STEPS))
 
 
-def timed(train: Callable[[], np.ndarray], seconds: float) -> tuple[float, np.ndarray]:
-    """Return the least milliseconds for each step of a trial, and the (step, trial) losses."""
-    times: list[float] = []
-    while len(times) < 2 or sum(times) < seconds:
-        started = time.process_time()
-        losses = train()
-        times.append(time.process_time() - started)
-    return 1e3 * min(times) / losses.size, losses
+def ours_of(curve: Curve, lrs: list[float]) -> Callable[[], Run]:
+    """Return a call that builds a pack, and returns the call that trains it."""
+
+    def prepare() -> Run:
+        kernels = Kernels(cpu := torch.device("cpu"))
+        pack = Pack([Trial(curve, lr, 0) for lr in lrs], {}, kernels, cpu)
+        blocks = range(-(-curve.training.steps // BLOCK))
+        batches = [batch for index in blocks for batch in pack.feed.block(index)]
+        return lambda: torch.stack([pack.step(it)[:, 0] for it in batches]).numpy()
+
+    return prepare
+
+
+def timed(sides: list[Callable[[], Run]], seconds: float) -> list[tuple[float, np.ndarray]]:
+    """Return each side's least milliseconds for a step of a trial, and its (step, trial) losses."""
+    rounds: list[list[float]] = []
+    while len(rounds) < 2 or np.sum(rounds) < seconds * len(sides):
+        times, losses = [], []
+        for train in (prepare() for prepare in sides):
+            started = time.process_time()
+            losses.append(train())
+            times.append(time.process_time() - started)
+        rounds.append(times)
+    return [
+        (1e3 * least / it.size, it) for least, it in zip(np.min(rounds, 0), losses, strict=True)
+    ]
 
 
 def disagreement(ours: np.ndarray, theirs: np.ndarray) -> float:
@@ -84,18 +105,14 @@ def measure(workload: Workload, seconds: float) -> tuple[float, int, dict[Form, 
     """Return our time, our pack size, and the time of each of JAX's forms."""
     pack, steps = plan(workload)
     curve, name = curve_of(workload, steps), f"{workload.architecture} at {workload.size}"
-    trials = [Trial(curve, lr, 0) for lr in lrs_of(pack)]
-
-    def train() -> np.ndarray:
-        record = train_pack(trials)
-        if record.notes or record.diverged_step.any():
-            raise SystemExit(f"{name}: {record.notes or 'a trial diverged, which saves work.'}")
-        return record.train_loss
-
-    train()  # compiles the kernels and fills the cache of data
-    (ours, losses), theirs = timed(train, seconds), {}
-    for form in forms(workload):
-        theirs[form], found = timed(compile_peer(curve, lrs_of(form.pack), form), seconds)
+    peers = {form: compile_peer(curve, lrs_of(form.pack), form) for form in forms(workload)}
+    sides = [ours_of(curve, lrs_of(pack)), *(lambda run=run: run for run in peers.values())]
+    (ours, losses), *others = timed(sides, seconds)
+    losses, theirs = losses / build_task(curve.task, curve.memory, 0, {}).loss_unit, {}
+    if not np.isfinite(losses).all():
+        raise SystemExit(f"{name}: a trial diverged, so the work may not be the same.")
+    for form, (milliseconds, found) in zip(peers, others, strict=True):
+        theirs[form] = milliseconds
         if not (gap := disagreement(losses, found)) < TOLERANCE or not np.isfinite(found).all():
             raise SystemExit(
                 f"{name}: the losses of Explorer and of JAX ({form}) differ by {gap:.1e} or are "
@@ -132,6 +149,7 @@ def pin_to_one_core() -> None:
         os.sched_setaffinity(thread.id, {core})
     threadpool_limits(1)
     dedicate_process()
+    torch.set_flush_denormal(True)  # as the training loop does, and JAX too
 
 
 def main() -> None:

@@ -112,6 +112,9 @@ class ModuleNetwork(Network):
 
         return profile(self._info).footprint
 
+    def multiplications(self, length: int, keep: int) -> float:
+        return length * self.layout.size
+
     def notes(self) -> list[str]:
         late = [
             name

@@ -38,7 +38,8 @@ class LocalExecutor:
 
         if self.owns_process:
             dedicate_process()
-        capacity = Capacity(1, device, pack_budget(device, resources.gpus_per_worker))
+        budget = pack_budget(device, resources.gpus_per_worker)
+        capacity = Capacity(1, device, budget, resources.kernels)
         try:
             with (
                 handling(signal.default_int_handler, signal.SIGTERM),

@@ -28,9 +28,11 @@ def estimate_sweep(work: MissingWork, resources: Resources) -> tuple[int, Capaci
     device = resources.choose_device(gpus)
     slots = resources.slots(device, {"CPU": local_cpus(), "GPU": gpus})
     workers = max(1, min(slots, resources.workers or slots))
-    capacity = Capacity(workers, device, pack_budget(device, resources.gpus_per_worker))
+    budget = pack_budget(device, resources.gpus_per_worker)
+    capacity = Capacity(workers, device, budget, resources.kernels)
     packs = list(Planner(work).preview_packs(capacity))
-    largest, free = max(cost.on(device).bytes(1, 1) for _, cost, _ in packs), free_bytes(device)
+    largest = max(cost.on(device, resources.kernels).bytes(1, 1) for _, cost, _ in packs)
+    free = free_bytes(device)
     if largest > free:
         logging.getLogger("explorer").warning(
             f"The largest trials need about {largest / 1e9:,.0f} GB each, and would fail here, "

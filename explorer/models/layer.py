@@ -1,5 +1,6 @@
 """The base class of layers, and helpers that draw initial weights."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar
@@ -36,6 +37,8 @@ class Layer(ABC):
     parameters: dict[str, Parameter]
     # Floats kept for the backward pass, for each step of each sequence. Packs are sized by it.
     activations: int
+    # How many more the reference keeps, where the compiled kernels compute them again.
+    recomputed: int = 0
     # The width of what it passes to `call.read`, or 0 if it has no state.
     state_width: int = 0
 
@@ -68,6 +71,10 @@ class Layer(ABC):
 
     def activations_at(self, length: int) -> int:
         return self.activations
+
+    def multiplications(self, keep: int) -> int:
+        """About how many multiplications a step of a sequence takes, or their equal in time."""
+        return sum(math.prod(shape) for shape in self.shapes.values()) + 3 * self.recomputed // 2
 
 
 def uniform(rng: np.random.Generator, shapes: Mapping[str, tuple[int, ...]], fan_in: int) -> Arrays:

@@ -43,6 +43,7 @@ class Mamba(Layer):
             self.parameters |= {"taps": matrix(inner, 1, width), "taps_bias": vector(inner)}
         # The kernels keep one state in 16 for the backward pass.
         self.activations = 6 * inner + 2 * states + inner * states // 16
+        self.recomputed = 5 * inner * states
 
     def state_size(self, length: int) -> int:
         return self.state_width * (self.options.states + max(self.options.convolution - 1, 0))

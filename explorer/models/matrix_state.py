@@ -51,6 +51,7 @@ class MatrixState(Layer):
         self.parameters |= {"gain": vector(self.value_size), "output": matrix(hidden, values)}
         # The kernels keep one state in 16 for the backward pass.
         self.activations = 7 * heads * self.key_size + 5 * values + values * self.key_size // 16
+        self.recomputed = 2 * values * self.key_size
 
     def state_size(self, length: int) -> int:
         filtered = max(self.options.convolution - 1, 0) * sum(self._widths.values())

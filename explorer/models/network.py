@@ -47,6 +47,8 @@ class Footprint(NamedTuple):
     # The operations of a step that run in plain torch, and whether each trial repeats them.
     plain_operations: int = 0
     runs_alone: bool = False
+    # The further activations that the reference keeps.
+    recomputed: int = 0
 
 
 class Network:
@@ -143,7 +145,17 @@ class Network:
 
     def footprint(self, length: int) -> Footprint:
         activations = sum(layer.activations_at(length) for layer in self.layers.values())
-        return Footprint(activations, self.frozen.size)
+        recomputed = sum(layer.recomputed for layer in self.layers.values())
+        return Footprint(activations, self.frozen.size, recomputed=recomputed)
+
+    def multiplications(self, length: int, keep: int) -> float:
+        """About how many a sequence takes, when its last `keep` steps are scored."""
+        total, steps = 0, length
+        for name, layer in self.layers.items():
+            is_last = name == self._last_with_state
+            total += steps * layer.multiplications(keep if is_last else steps)
+            steps = keep if is_last else steps
+        return total
 
     def _weights_of(self, weights: Weights, prefix: str) -> Weights:
         return {name: weights[f"{prefix}.{name}"] for name in self.layers[prefix].parameters}

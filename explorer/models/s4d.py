@@ -28,7 +28,10 @@ class S4d(Layer):
             "log_step": vector(options.hidden, recurrent=True),
             "D": vector(options.hidden, scaled=True),
         }
-        self.activations = options.hidden * (options.states + 4)
+        self.activations, self.recomputed = 4 * options.hidden, options.hidden * options.states
+
+    def multiplications(self, keep: int) -> int:
+        return self.state_width * min(keep + 8, 8 * self.options.states)
 
     def state_size(self, length: int) -> int:
         return self.state_width * self.options.states

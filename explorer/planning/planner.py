@@ -32,6 +32,7 @@ class Capacity:
     workers: int
     device: str
     pack_bytes: int
+    kernels: str = "auto"
 
 
 @dataclass(eq=False)
@@ -175,7 +176,8 @@ def _pack_size(queue: _Queue, left: int, seconds_left: float, capacity: Capacity
         # Below a few times the fixed cost, splitting the last packs would gain nothing.
         worthwhile = max(share, OVERHEAD * efficient)
         wanted = min(max(efficient / 2, min(efficient, brief, share / 2)), worthwhile)
-    fitting = cost.on(capacity.device).trials_within(capacity.pack_bytes, queue.trials_per_seed)
+    held = cost.on(capacity.device, capacity.kernels)
+    fitting = held.trials_within(capacity.pack_bytes, queue.trials_per_seed)
     most = min(fitting, queue.most_trials)
     # Keep a seed's trials in one pack, because each pack would repeat that seed's initial probes.
     is_shared = any(stage == "start" for _, stage in queue.group.probe_request.probes)

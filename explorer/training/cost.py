@@ -8,13 +8,14 @@ import torch
 
 from explorer.catalog import PROBES
 from explorer.models import PackInfo, build_network
+from explorer.models.network import Network
 from explorer.space import Curve, ProbeRequest
 from explorer.tasks import Task, build_task
 from explorer.training.feed import BLOCK
 
 # Fitted to the compiled kernels on one CPU core. Only their ratios affect pack sizes, and
 # `--dry-run` scales the total by timing this machine.
-_SECONDS_PER_WEIGHT_AND_TOKEN = 0.04e-9
+_SECONDS_PER_MULTIPLICATION = 0.04e-9
 _SECONDS_PER_ACTIVATION = 0.6e-9
 _SECONDS_PER_OUTPUT = 4e-9
 # A step's fixed cost is torch's overhead, which follows the number of weight tensors.
@@ -37,10 +38,14 @@ class Cost:
     trial_bytes: int
     # A GPU's kernels keep more buffers, and evaluation cannot reuse the memory of the step's graph.
     gpu_extra_bytes: int
+    # The reference keeps every state that the compiled kernels compute again.
+    reference_extra_bytes: int = 0
 
-    def on(self, device: str) -> "Cost":
+    def on(self, device: str, kernels: str = "auto") -> "Cost":
         extra = self.gpu_extra_bytes * (device != "cpu")
-        return replace(self, trial_bytes=self.trial_bytes + extra, gpu_extra_bytes=0)
+        extra += self.reference_extra_bytes * (kernels == "reference")
+        total = self.trial_bytes + extra
+        return replace(self, trial_bytes=total, gpu_extra_bytes=0, reference_extra_bytes=0)
 
     def seconds(self, trials: int) -> float:
         return self.pack_seconds + trials * self.trial_seconds
@@ -65,7 +70,7 @@ def estimate_cost(
     task = build_task(curve.task, curve.memory, 0, files)
     network = build_network(task, PackInfo(curve, files))
     size = network.layout.size
-    activations, frozen, plain_operations, runs_alone = network.footprint(task.length)
+    activations, frozen, plain_operations, runs_alone, recomputed = network.footprint(task.length)
     pack_step = _SECONDS_PER_STEP_AND_TENSOR * max(len(network.layout.parameters), 6)
     pack_step += plain_operations * _SECONDS_PER_PLAIN_OPERATION
     trial_step = 0 if curve.optimizer.is_batched else _SECONDS_PER_TORCH_UPDATE
@@ -73,11 +78,11 @@ def estimate_cost(
         pack_step, trial_step = 3 * _SECONDS_PER_STEP_AND_TENSOR, trial_step + pack_step
     tested = task.tested
     tested_activations = network.footprint(tested.length).activations
-    step_seconds = training.batch_size * _sequence_seconds(task, size, activations)
+    step_seconds = training.batch_size * _sequence_seconds(task, network, activations)
     # An evaluation runs forward only, which is a third of the work.
     evaluated = (training.steps / training.eval_every + 1) * curve.task.eval_size
     seconds = training.steps * step_seconds
-    seconds += evaluated * _sequence_seconds(tested, size, tested_activations) / 3
+    seconds += evaluated * _sequence_seconds(tested, network, tested_activations) / 3
     probing = 0.0
     if request is not None:
         # At the start, the trials of a seed share one measurement.
@@ -99,13 +104,17 @@ def estimate_cost(
         seed_bytes=data_bytes + 3 * BLOCK * 4 * size,  # data and noise
         trial_bytes=int(4 * floats),
         gpu_extra_bytes=4 * tokens * 2 * tested_activations,
+        reference_extra_bytes=4 * tokens * 2 * recomputed,
     )
 
 
-def _sequence_seconds(task: Task, weights: int, activations: int) -> float:
+def _sequence_seconds(task: Task, network: Network, activations: int) -> float:
     """The time of one sequence's forward and backward pass."""
-    per_token = _SECONDS_PER_WEIGHT_AND_TOKEN * weights + _SECONDS_PER_ACTIVATION * activations
-    return task.length * per_token + _SECONDS_PER_OUTPUT * task.output_size * task.scored
+    return (
+        _SECONDS_PER_MULTIPLICATION * network.multiplications(task.length, task.scored)
+        + _SECONDS_PER_ACTIVATION * activations * task.length
+        + _SECONDS_PER_OUTPUT * task.output_size * task.scored
+    )
 
 
 def free_bytes(device: str) -> int:

@@ -82,7 +82,7 @@ class _Pool(_Unsaved, tune.Callback):
         self.workers: dict[str, Any] = {}
         # Why the driver itself killed a worker.
         self._killed: dict[str, str] = {}
-        self._capacity = Capacity(1, cluster.device, CPU_PACK_BYTES)
+        self._capacity = Capacity(1, cluster.device, CPU_PACK_BYTES, cluster.resources.kernels)
         self._counted_at = self._wanted = 0.0
 
     def wants_worker(self) -> bool:
@@ -103,7 +103,9 @@ class _Pool(_Unsaved, tune.Callback):
             report: Report = result.pop("report")
             name = trial.trial_id
             actor = self.workers[name] = report.actor or self.workers[name]
-            self._capacity = Capacity(self._capacity.workers, report.device, report.pack_bytes)
+            self._capacity = replace(
+                self._capacity, device=report.device, pack_bytes=report.pack_bytes
+            )
             rows: list[Rows] = []
             notes: set[str] = set()
             if report.has_rows:

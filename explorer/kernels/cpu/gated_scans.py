@@ -163,6 +163,6 @@ def _backward(
             if step % STEPS_AT_ONCE == 0:
                 place = trial, step, min(STEPS_AT_ONCE, steps - step)
                 operands = inputs, weight, d_inputs, sums
-                affine_backward(pointer(gates), operands, place, rate.size > 0)
+                affine_backward(pointer(gates), operands, place, rate.size > 0, True)
         write_affine_sums(d_weight, d_bias, trial, sums)
         write_sums(d_rate, trial, rate_sums)

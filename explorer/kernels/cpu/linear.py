@@ -10,14 +10,14 @@ from explorer.kernels import stepwise
 from explorer.kernels.cpu.compiling import helper, inlined, kernel, plain
 from explorer.kernels.cpu.lanes import from_lanes, in_lanes, to_lanes, write_sums
 from explorer.kernels.cpu.matrices import add_dots, multiply, multiply_transposed, step_of
-from explorer.kernels.cpu.simd import LANES, pointer, vector_of, vectors
+from explorer.kernels.cpu.simd import LANES, pointer, vectors
 from explorer.kernels.stepwise import Projection
 
 # The gradient of a weight is summed in a vector for each entry. Past this many entries those
 # outgrow the cache, and BLAS is as fast.
 MOST_WEIGHTS = 128 * 128
 # How many steps' gradients are added in one product.
-STEPS_AT_ONCE = 4
+STEPS_AT_ONCE = 8
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -72,7 +72,8 @@ class _Project(torch.autograd.Function):
             d_inputs[:, :unread] = 0
         buffers = [gradient_buffers(inputs, weight) for weight in weights]
         for index, (weight, given) in enumerate(zip(weights, d_outputs, strict=True)):
-            _backward(inputs, weight, to_lanes(given), index > 0, d_inputs, *buffers[index])
+            options = index > 0, ctx.needs_input_grad[2 + len(weights) + index]
+            _backward(inputs, weight, to_lanes(given), *options, d_inputs, *buffers[index])
         d_weights, d_biases, _ = zip(*buffers, strict=True)
         gradients = from_lanes(d_inputs, d_outputs[0].shape[2]), *d_weights, *d_biases
         wanted = zip(gradients, ctx.needs_input_grad[1:], strict=True)
@@ -89,7 +90,7 @@ def affine(out: Any, inputs: Any, weight: Any, bias: Any, trial: int, step: int)
 
 
 @helper
-def affine_backward(deltas: Any, operands: Any, place: Any, adding: bool) -> None:
+def affine_backward(deltas: Any, operands: Any, place: Any, adding: bool, biased: bool) -> None:
     """From the gradients of some steps' outputs, add to those of W and b, and write that of x.
 
     `operands` are x, W, x's gradient (which may be empty) and the sums of `gradient_buffers`.
@@ -105,12 +106,11 @@ def affine_backward(deltas: Any, operands: Any, place: Any, adding: bool) -> Non
         delta = deltas + step * width * batch, batch
         multiply_transposed(out, start, matrix, delta, (depth, batch, width))
     add_dots(pointer(sums), deltas, step_of(inputs, trial, first), (width, depth, count, batch))
-    for step in range(count):
-        for row in range(width):
-            total, given = vector_of(0.0), vectors(deltas) + (step * width + row) * groups
-            for group in range(groups):
-                total += given[group]
-            bias_sums[row] += total
+    for first_vector in range(0, count * width * groups * biased, width * groups):
+        for group in range(groups):
+            given = vectors(deltas) + (first_vector + group)
+            for row in range(width):
+                bias_sums[row] += given[row * groups]
 
 
 @inlined
@@ -133,6 +133,7 @@ def _backward(
     weight: Any,
     d_outputs: Any,
     adding: int,
+    biased: int,
     d_inputs: Any,
     d_weight: Any,
     d_bias: Any,
@@ -143,5 +144,5 @@ def _backward(
         for step in range(0, keep, STEPS_AT_ONCE):
             place = trial, inputs.shape[1] - keep + step, min(STEPS_AT_ONCE, keep - step)
             deltas = step_of(d_outputs, trial, step)
-            affine_backward(deltas, (inputs, weight, d_inputs, sums), place, adding > 0)
+            affine_backward(deltas, (inputs, weight, d_inputs, sums), place, adding > 0, biased > 0)
         write_affine_sums(d_weight, d_bias, trial, sums)

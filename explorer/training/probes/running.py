@@ -21,10 +21,9 @@ def run_probe(pack: Pack, probe: type[Probe], steps_taken: int) -> list[Measurem
     if not steps_taken and not probe.sees_optimizer:
         rows, copies = pack.one_of_each_seed()
     length = pack.task.length
-    each = (
-        SEQUENCES * length * pack.network.footprint(length).activations
-        + pack.network.layout.size * 4
-    )
+    footprint = pack.network.footprint(length)
+    activations = footprint.activations + footprint.recomputed
+    each = SEQUENCES * length * activations + pack.network.layout.size * 4
     needed = _LEAST_BYTES_PER_ACTIVATION * each
     if needed > free_bytes(rows.device.type):
         raise MemoryError(f"one trial needs over {needed / 1e9:,.0f} GB. Lower memory or hidden")
