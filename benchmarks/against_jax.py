@@ -90,9 +90,8 @@ def timed(sides: list[Callable[[], Run]], seconds: float) -> list[tuple[float, n
             losses.append(train())
             times.append(time.process_time() - started)
         rounds.append(times)
-    return [
-        (1e3 * least / it.size, it) for least, it in zip(np.min(rounds, 0), losses, strict=True)
-    ]
+    results = zip(np.min(rounds, 0), losses, strict=True)
+    return [(1e3 * least / it.size, it) for least, it in results]
 
 
 def disagreement(ours: np.ndarray, theirs: np.ndarray) -> float:

@@ -61,7 +61,7 @@ class RgLru(Layer):
             "input_gate": gate,
             "input_bias": vector(hidden),
         }
-        self.activations = 3 * options.hidden
+        self.activations = 4 * options.hidden
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         weights = {

@@ -39,6 +39,8 @@ class Layer(ABC):
     activations: int
     # How many more the reference keeps, where the compiled kernels compute them again.
     recomputed: int = 0
+    # How many of those a GPU's kernels keep all the same.
+    kept_on_gpu: int = 0
     # The width of what it passes to `call.read`, or 0 if it has no state.
     state_width: int = 0
 

@@ -47,8 +47,9 @@ class Footprint(NamedTuple):
     # The operations of a step that run in plain torch, and whether each trial repeats them.
     plain_operations: int = 0
     runs_alone: bool = False
-    # The further activations that the reference keeps.
+    # The further activations that the reference keeps, and those that a GPU's kernels do.
     recomputed: int = 0
+    kept_on_gpu: int = 0
 
 
 class Network:
@@ -146,7 +147,8 @@ class Network:
     def footprint(self, length: int) -> Footprint:
         activations = sum(layer.activations_at(length) for layer in self.layers.values())
         recomputed = sum(layer.recomputed for layer in self.layers.values())
-        return Footprint(activations, self.frozen.size, recomputed=recomputed)
+        on_gpu = sum(layer.kept_on_gpu for layer in self.layers.values())
+        return Footprint(activations, self.frozen.size, recomputed=recomputed, kept_on_gpu=on_gpu)
 
     def multiplications(self, length: int, keep: int) -> float:
         """About how many a sequence takes, when its last `keep` steps are scored."""

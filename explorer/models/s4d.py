@@ -29,6 +29,7 @@ class S4d(Layer):
             "D": vector(options.hidden, scaled=True),
         }
         self.activations, self.recomputed = 4 * options.hidden, options.hidden * options.states
+        self.kept_on_gpu = self.recomputed
 
     def multiplications(self, keep: int) -> int:
         return self.state_width * min(keep + 8, 8 * self.options.states)

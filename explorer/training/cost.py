@@ -70,7 +70,8 @@ def estimate_cost(
     task = build_task(curve.task, curve.memory, 0, files)
     network = build_network(task, PackInfo(curve, files))
     size = network.layout.size
-    activations, frozen, plain_operations, runs_alone, recomputed = network.footprint(task.length)
+    footprint = network.footprint(task.length)
+    activations, frozen, plain_operations, runs_alone, *_ = footprint
     pack_step = _SECONDS_PER_STEP_AND_TENSOR * max(len(network.layout.parameters), 6)
     pack_step += plain_operations * _SECONDS_PER_PLAIN_OPERATION
     trial_step = 0 if curve.optimizer.is_batched else _SECONDS_PER_TORCH_UPDATE
@@ -103,8 +104,8 @@ def estimate_cost(
         trial_seconds=seconds + training.steps * trial_step + probe_loops,
         seed_bytes=data_bytes + 3 * BLOCK * 4 * size,  # data and noise
         trial_bytes=int(4 * floats),
-        gpu_extra_bytes=4 * tokens * 2 * tested_activations,
-        reference_extra_bytes=4 * tokens * 2 * recomputed,
+        gpu_extra_bytes=4 * tokens * 2 * (tested_activations + 2 * footprint.kept_on_gpu),
+        reference_extra_bytes=4 * tokens * 2 * footprint.recomputed,
     )
 
 

@@ -20,7 +20,7 @@ def test_random_shapes_agree_with_the_reference(variant):
 
 @pytest.mark.parametrize("variant", cases.VARIANTS)
 def test_several_groups_of_sequences_and_chunks_of_steps(variant):
-    for steps in cases.LENGTHS:
+    for steps in (15, 16, 17, 32, 35):
         for batch, keep in ((32, steps), (19, 1), (35, 14)):
             cases.assert_agree(CPU, *cases.case(variant, 2, steps, batch, 5, 6, keep, seed=steps))
 

@@ -21,7 +21,7 @@ class Cluster:
     """Chooses the device, and refuses a sweep that no running or launchable node could train."""
 
     def __init__(self, resources: Resources, can_grow: bool) -> None:
-        self._resources = resources
+        self.resources = resources
         # The node types that can be launched, with their counts, or None if they are unknown.
         self._launchable = launchable_nodes() if can_grow else []
         if resources.device != "auto":
@@ -41,28 +41,28 @@ class Cluster:
 
     def room(self) -> tuple[int, int]:
         """Return how many workers to size packs for, and how many to ask Ray for."""
-        live, limit = self._live_slots(self.device), self._resources.workers
+        live, limit = self._live_slots(self.device), self.resources.workers
         if self._launchable is None:
             planned, asked = max(live, 1), limit or 2 * live + _SPARE_WORKERS
         else:
-            slots = (self._resources.slots(self.device, o) * n for o, n in self._launchable)
+            slots = (self.resources.slots(self.device, o) * n for o, n in self._launchable)
             planned = asked = max(live, sum(slots))
         return min(planned, limit or planned), min(asked, limit or asked)
 
     def _best_device(self) -> str:
         """Return "cuda" if the cluster has GPUs or can launch them."""
         if self._launchable is None and not self._live_slots("cpu"):
-            _wait_for_first_node(self._resources.gpus_per_worker)
+            _wait_for_first_node(self.resources.gpus_per_worker)
             if not self._live_slots("cuda"):
                 _log.warning(
                     "The first node that came has no GPU, so the sweep trains on CPUs. If this "
                     "cluster can launch GPUs, press Ctrl-C and run it again with --device cuda."
                 )
         offers = [*_live_offers(), *(offer for offer, _ in self._launchable or ())]
-        return "cuda" if any(self._resources.slots("cuda", offer) for offer in offers) else "cpu"
+        return "cuda" if any(self.resources.slots("cuda", offer) for offer in offers) else "cpu"
 
     def _live_slots(self, device: str) -> int:
-        return sum(self._resources.slots(device, offer) for offer in _live_offers())
+        return sum(self.resources.slots(device, offer) for offer in _live_offers())
 
 
 def launchable_nodes() -> list[tuple[Offer, int]] | None:

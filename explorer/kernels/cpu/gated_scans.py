@@ -1,6 +1,7 @@
 """minGRU and the RG-LRU, from the product that makes their gates to their states, in one loop.
 
-Only the states are kept: the backward pass computes each step's gates again.
+The states are kept for the backward pass, and so are the RG-LRU's gates. minGRU's are computed
+again, which takes less time than reading them back.
 """
 
 from typing import Any
@@ -11,7 +12,7 @@ from torch.autograd.function import once_differentiable
 
 from explorer.kernels import STEEPEST_ROOT
 from explorer.kernels.cpu.activations import LOG2_E, exp2m1, sigmoid
-from explorer.kernels.cpu.compiling import helper, kernel, plain
+from explorer.kernels.cpu.compiling import kernel, plain
 from explorer.kernels.cpu.lanes import fill_zeros, from_lanes, to_lanes, vectors_at, write_sums
 from explorer.kernels.cpu.linear import (
     STEPS_AT_ONCE,
@@ -55,15 +56,17 @@ class _GatedScan(torch.autograd.Function):
         inputs, (weight, bias, rate) = to_lanes(sequences), plain(weight, bias, rate)
         (trials, stacked, _), (_, steps, _, batch) = weight.shape, inputs.shape
         states = inputs.new_empty(trials, steps if saving else keep, stacked // 2, batch)
-        operands = inputs, weight, spread_bias(bias, inputs), rate, states
-        _forward(*operands, inputs.new_zeros(2, stacked, batch))
+        saved = (trials, steps) if saving and rate.numel() else (1, 1)
+        gates = inputs.new_empty(*saved, stacked, batch)
+        operands = inputs, weight, spread_bias(bias, inputs), rate, states, gates
+        _forward(*operands, torch.zeros_like(states[0, 0]))
         ctx.save_for_backward(*operands)
         return from_lanes(states[:, -keep:], sequences.shape[2])
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_states: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, weight, _, rate, _ = ctx.saved_tensors
+        inputs, weight, _, rate, *_ = ctx.saved_tensors
         wanted = ctx.needs_input_grad[0] or bool(rate.numel())
         d_inputs = inputs.new_empty(len(weight) * wanted, *inputs.shape[1:])
         (d_weight, d_bias, sums), d_rate = gradient_buffers(inputs, weight), torch.empty_like(rate)
@@ -74,25 +77,23 @@ class _GatedScan(torch.autograd.Function):
         return d_sequences, d_weight, d_bias, d_rate, None, None
 
 
-@helper
-def _squash(gates: Any, count: int) -> None:
-    for at in range(count):
-        gates[at] = sigmoid(gates[at])
-
-
 @kernel
-def _forward(inputs: Any, weight: Any, bias: Any, rate: Any, states: Any, scratch: Any) -> None:
-    """`states` ends with the last step. `scratch` is zeros, with room for two steps' gates."""
+def _forward(
+    inputs: Any, weight: Any, bias: Any, rate: Any, states: Any, saved: Any, zeros: Any
+) -> None:
+    """`states` ends with the last step. `saved` takes the gates, and may hold only one step's."""
     (trials, kept, hidden, batch), steps = states.shape, inputs.shape[1]
     groups = batch // LANES
-    size, gates = hidden * groups, vectors(scratch)
+    size = hidden * groups
     for trial in range(trials):
-        previous = gates + 2 * size
+        previous = vectors(zeros)
         for step in range(steps):
             state = vectors_at(states, trial, max(step + kept - steps, 0))
+            gates = vectors_at(saved, trial, step)
             affine(pointer(gates), inputs, weight, bias, trial, step)
             if rate.size:
-                _squash(gates, 2 * size)
+                for at in range(2 * size):
+                    gates[at] = sigmoid(gates[at])
                 x = vectors_at(inputs, trial, step)
                 for unit in range(hidden):
                     speed = vector_of(rate[trial, unit] * -LOG2_E)
@@ -115,6 +116,7 @@ def _backward(
     bias: Any,
     rate: Any,
     states: Any,
+    saved: Any,
     d_states: Any,
     d_inputs: Any,
     d_weight: Any,
@@ -123,7 +125,7 @@ def _backward(
     sums: Any,
     scratch: Any,
 ) -> None:
-    """`scratch` is zeros. Its first steps hold gates, which are turned into their gradients."""
+    """`scratch` is zeros. Its first steps take the gradients of the gates' inputs."""
     trials, steps, hidden, batch = states.shape
     groups, unscored = batch // LANES, steps - d_states.shape[1]
     size, carried = hidden * groups, vectors_at(scratch, 0, STEPS_AT_ONCE)
@@ -134,14 +136,13 @@ def _backward(
             gates = vectors_at(scratch, 0, step % STEPS_AT_ONCE)
             previous = vectors_at(states, trial, step - 1) if step else zeros
             given = vectors_at(d_states, trial, step - unscored) if step >= unscored else zeros
-            affine(pointer(gates), inputs, weight, bias, trial, step)
             if rate.size:
-                _squash(gates, 2 * size)
+                squashed = vectors_at(saved, trial, step)
                 x, d_x = vectors_at(inputs, trial, step), vectors_at(d_inputs, trial, step)
                 for unit in range(hidden):
                     slope, total = vector_of(-rate[trial, unit]), rate_sums[unit]
                     for at in range(unit * groups, (unit + 1) * groups):
-                        fading, writing = gates[at], gates[size + at]
+                        fading, writing = squashed[at], squashed[size + at]
                         lost, gradient = exp2m1(slope * LOG2_E * fading), carried[at] + given[at]
                         decay, factor, d_decay = lost + 1.0, vector_of(1.0), previous[at]
                         if step:
@@ -155,6 +156,7 @@ def _backward(
                         gates[size + at] = through * x[at] * (1.0 - writing)
                     rate_sums[unit] = total
             else:
+                affine(pointer(gates), inputs, weight, bias, trial, step)
                 for at in range(size):
                     write, gradient = sigmoid(gates[at]), carried[at] + given[at]
                     carried[at] = remaining = gradient * (1.0 - write)
