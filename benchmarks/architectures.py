@@ -21,9 +21,8 @@ def step_cost(name: str, options: dict, device: str, kernels: str) -> tuple[floa
     space = Workload(name, 32, 16, 64).space(1, STEPS, **options)
     space["task"]["eval_size"] = 1
     curve = next(load_space(space).curves())
-    size = min(
-        estimate_cost(curve, {}).trials_within(pack_budget(device, 1), 32), MOST_TRIALS[device]
-    )
+    cost = estimate_cost(curve, {}).on(device, kernels)
+    size = min(cost.trials_within(pack_budget(device, 1), 32), MOST_TRIALS[device])
     records = [train_pack([Trial(curve, 1e-4, 0)] * size, {}, device, kernels) for _ in range(3)]
     return min(record.seconds for record in records) / STEPS / size * 1e3, records[0].parameters
 
