@@ -2,7 +2,7 @@
 
 python -m benchmarks.lengths
 
-Every step is scored, at hidden 32 and batch 16. Each pack is as large as the planner allows.
+The task is `parity`, at hidden 32 and batch 16. Each pack is as large as the planner allows.
 """
 
 import resource

@@ -22,6 +22,7 @@ NOUNS = {
     "convolution": "convolution",
     "feed_forward": "feed-forward width",
 }
+BLOCKS = "layers", "convolution", "feed_forward"
 # A caution lists this many values of an option, and this many architectures for each value.
 _MOST_LISTED = 4
 
@@ -45,9 +46,6 @@ class Model(NamedTuple):
         is_built_in = curve.get("architecture_revision") is not None and code is None
         blocks = (float(curve[f"architecture_{it}"]) if is_built_in else None for it in BLOCKS)
         return cls(curve["architecture"], code, curve["parameters"], *blocks)
-
-
-BLOCKS = Model._fields[3:]
 
 
 def differences(a: Model, b: Model) -> list[str]:
@@ -124,11 +122,11 @@ def _advice(options: Sequence[str], rows: list[dict[str, Any]]) -> str:
     own = any(row.get("architecture_code_hash") for row in rows)
     asked = {row.get("architecture_parameters") for row in rows}
     sentences = []
-    if is_coarse := "parameters" in options and len(asked) == 1 and None not in asked and not own:
+    if "parameters" in options and len(asked) == 1 and None not in asked and not own:
+        options = [it for it in options if it != "parameters"]
         sentences.append("No widths bring the sizes closer, so ask for more `parameters`.")
     if names := [
-        "`parameters` (in place of `hidden`)" if it == "parameters" else f"`{it}`"
-        for it in options[is_coarse:]
+        "`parameters` (in place of `hidden`)" if it == "parameters" else f"`{it}`" for it in options
     ]:
         sentences.append(f"To match them, give each the same {_joined(names)}.")
     if own and "parameters" in options:

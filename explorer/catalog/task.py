@@ -72,6 +72,12 @@ class GeneratedTask(Task):
 
     def check_memory(self, memory: float) -> None:
         super().check_memory(memory)
+        if self.test_factor > 1 and not memory:
+            raise SettingError(
+                "test_factor",
+                "A memory of 0 stays 0 at any test_factor, so it would test the trained length. "
+                "Start memory at 1.",
+            )
         self._check_held_out("memory", memory, MAX_MEMORY)
 
     def check_batch_norm(self) -> None:

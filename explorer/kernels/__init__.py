@@ -47,11 +47,10 @@ class Kernels:
         self._module = importlib.import_module(f"explorer.kernels.{self.chosen}")
         self.diagonal = self._module.diagonal
         self.min_gru, self.rg_lru = self._module.min_gru, self._module.rg_lru
-        self.selective_scan = self._or_plain(self._module.selective_scan)
-        around = stepwise if self.chosen == "reference" else self._module
-        self.linear, self.convolve = around.linear, self._or_plain(around.convolve)
-        self.normalize, self.project = self._or_plain(around.normalize), around.project
-        self.activate = around.activate
+        self.selective_scan = self._or_plain("selective_scan")
+        self.linear, self.project = self._or_plain("linear"), self._or_plain("project")
+        self.convolve, self.normalize = self._or_plain("convolve"), self._or_plain("normalize")
+        self.activate = self._or_plain("activate")
         # For the user: why some recurrence did not run on the kernels that were chosen.
         self.fallbacks: set[str] = set()
 
@@ -116,19 +115,20 @@ class Kernels:
         given = query, key, value, one if decay is None else decay, one if write is None else write
         operands = [it.expand(trials, -1, batch, heads, -1) for it in given]
         erase = None if erase is None else erase.expand_as(operands[-1])
-        return self._or_plain(self._module.delta_rule)(*operands, erase)
+        return self._or_plain("delta_rule")(*operands, erase)
 
-    def _or_plain(self, kernel: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        """`kernel`, with the plain version of the same name for sizes that it cannot hold."""
+    def _or_plain(self, name: str) -> Callable[..., Any]:
+        """The chosen kernel, with the plain version for sizes that it cannot hold."""
+        from explorer.kernels import reference
 
-        def run(*operands: Any, **options: Any) -> Tensor:
+        plain = getattr(stepwise, name, None) or getattr(reference, name)
+        kernel = plain if self.chosen == "reference" else getattr(self._module, name)
+
+        def run(*operands: Any, **options: Any) -> Any:
             try:
                 return kernel(*operands, **options)
             except DoesNotFit as reason:
                 self.note_reference(str(reason))
-            from explorer.kernels import reference
-
-            plain = (vars(stepwise) | vars(reference))[kernel.__name__]
             return plain(*operands, **options)
 
         return run

@@ -4,6 +4,7 @@ They run on any device and in any precision, and can be differentiated twice.
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -11,6 +12,8 @@ from torch.nn.functional import softplus
 
 from explorer.kernels import STEEPEST_ROOT, Cell
 from explorer.kernels.stepwise import linear
+
+Scan = Callable[[Tensor, Tensor], Tensor]
 
 
 def widest_dense(cell: Cell, device: torch.device) -> float:
@@ -87,7 +90,7 @@ def scan(decay: Tensor, drive: Tensor) -> Tensor:
     return torch.stack(states, 1)
 
 
-def min_gru(inputs: Tensor, weight: Tensor, bias: Tensor, keep: int) -> Tensor:
+def min_gru(inputs: Tensor, weight: Tensor, bias: Tensor, keep: int, scan: Scan = scan) -> Tensor:
     """Return the last `keep` of h_t = (1 − σ(z)) ⊙ h_{t−1} + σ(z) ⊙ c, where [z; c] = W x_t + b.
 
     W is (trial, 2·hidden, in).
@@ -97,7 +100,9 @@ def min_gru(inputs: Tensor, weight: Tensor, bias: Tensor, keep: int) -> Tensor:
     return scan(1 - write, write * candidate)[:, -keep:]
 
 
-def rg_lru(inputs: Tensor, weight: Tensor, bias: Tensor, rate: Tensor, keep: int) -> Tensor:
+def rg_lru(
+    inputs: Tensor, weight: Tensor, bias: Tensor, rate: Tensor, keep: int, scan: Scan = scan
+) -> Tensor:
     """Return the last `keep` of h_t = a ⊙ h_{t−1} + √(1 − a²) ⊙ i ⊙ x_t, with a = exp(−rate ⊙ r).
 
     [r; i] = σ(W x_t + b), W is (trial, 2·hidden, hidden), and `rate`, (trial, hidden), is positive.

@@ -197,6 +197,11 @@ def sized(options: Architecture, task: Task) -> Architecture:
         return stacked_network(at(hidden), task).layout.size
 
     widths = range(options.hidden_step, MAX_HIDDEN + 1, options.hidden_step)
+    if not widths:
+        raise InputError(
+            f"architecture.parameters: with these options, {options.name} needs hidden to be a "
+            f"multiple of {options.hidden_step:,}, and it is at most {MAX_HIDDEN:,}. Lower heads."
+        )
     above = bisect.bisect_left(widths, wanted, key=size)
     nearest = min(
         widths[max(above - 1, 0) : above + 1], key=lambda width: abs(size(width) - wanted)

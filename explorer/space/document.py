@@ -67,7 +67,7 @@ class Document:
         for key, item in value.items():
             name = fold(str(key))
             if name not in names:
-                hint = _hint(name, names)
+                hint = _hint(name, names, place)
                 raise self.error((*place, name), f"{owner} has no {key!r}. {hint}")
             if name in result:
                 raise self.error((*place, name), f"{key!r} is given twice. Keep one.")
@@ -94,7 +94,7 @@ class Document:
         return f"{self.origin}:{line + 1}"
 
 
-def _hint(key: str, valid: list[str]) -> str:
+def _hint(key: str, valid: list[str], place: Place) -> str:
     """Suggest a fix for an unknown key. A misplaced key, such as `steps`, is not a typo."""
     if ":" in key:
         return "Put a space after the colon."
@@ -109,7 +109,9 @@ def _hint(key: str, valid: list[str]) -> str:
     if not owners:
         return suggest(key, valid)
     names = ", ".join(entry.name for entry in owners)
-    return f"It is an option of {names}: set {owners[0].kind}.{key}. {suggest('', valid)}"
+    kind = owners[0].kind
+    advice = " only" if place[:1] == (kind,) and len(place) <= 2 else f": set {kind}.{key}"
+    return f"It is an option of {names}{advice}. {suggest('', valid)}"
 
 
 def bundled_spaces() -> dict[str, Path]:

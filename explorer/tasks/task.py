@@ -19,8 +19,8 @@ class Task(ABC):
     that the model sees as one-hot vectors. Targets are (count, scored, output_size) floats or
     (count, scored) classes, where −1 is not scored.
 
-    `length` and `scored` describe training. Held-out sequences have those of `tested`, and the
-    baseline, the target and the loss unit are theirs.
+    `length`, `scored` and `loss_unit` describe training. Held-out sequences have those of
+    `tested`, and the baseline and the target are theirs.
     """
 
     objective: Objective

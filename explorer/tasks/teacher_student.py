@@ -83,11 +83,11 @@ class TeacherStudent(Generated):
 
     @property
     def baseline(self) -> float:
-        return self.tested._memoryless_loss / self.loss_unit
+        return self.tested._memoryless_loss / self.tested.loss_unit
 
     @property
     def loss_unit(self) -> float:
-        return self.tested._memoryless_loss if self.options.normalize else 1.0
+        return self._memoryless_loss if self.options.normalize else 1.0
 
     @cached_property
     def _memoryless_loss(self) -> float:

@@ -96,7 +96,10 @@ def estimate_cost(
     scored_share = max(it.scored / it.length for it in (task, tested))
     # Activations and their gradients; inputs and outputs at the larger size of an evaluation.
     ends = 4 * (task.input_size + 3 * task.output_size * scored_share)
-    floats = tokens * (2 * tested_activations + ends) + 10 * size + 2 * frozen + 4 * training.steps
+    # The compiled kernels may pad a batch to whole vectors, of up to 16 lanes.
+    padding = -training.batch_size % 16 * tested.length * curve.architecture.uses_kernels
+    floats = padding * 2 * tested_activations + tokens * (2 * tested_activations + ends)
+    floats += 10 * size + 2 * frozen + 4 * training.steps
     data_bytes = 3 * BLOCK * training.batch_size * task.sequence_bytes
     data_bytes += 2 * curve.task.eval_size * tested.sequence_bytes
     return Cost(

@@ -59,6 +59,7 @@ def train_and_return_pack(
             [task.target if curve.task.target is None else curve.task.target for task in tasks]
         ),
         unit=np.array([task.loss_unit for task in tasks]),
+        tested_unit=np.array([task.tested.loss_unit for task in tasks]),
         train_loss=np.full((curve.training.steps, len(trials)), np.nan),
         grad_norm=np.full((curve.training.steps, len(trials)), np.nan),
         parameters=pack.network.layout.size,

@@ -15,6 +15,7 @@ class Record:
     target: np.ndarray
     # The objective is divided by this to give a stored loss.
     unit: np.ndarray
+    tested_unit: np.ndarray
     # (steps, trial): the loss on each step's batch before its update, and its gradient's norm.
     train_loss: np.ndarray
     grad_norm: np.ndarray
@@ -43,7 +44,7 @@ class Record:
     def add_evaluation(self, step: int, columns: np.ndarray, figures: np.ndarray) -> None:
         both = np.full((len(self.unit), 2), np.nan)
         both[columns] = figures
-        self.loss[step], self.accuracy[step] = both[:, 0] / self.unit, both[:, 1]
+        self.loss[step], self.accuracy[step] = both[:, 0] / self.tested_unit, both[:, 1]
 
     def add_readings(
         self, probe: str, step: int, columns: np.ndarray, readings: list[Measurement]

@@ -30,6 +30,11 @@ def test_a_nan_stays_in_its_trial(variant):
     cases.check_isolation(CPU, variant)
 
 
+@pytest.mark.parametrize("variant", ["min_gru", "rg_lru"])
+def test_gates_too_wide_to_fuse(variant):
+    cases.assert_agree(CPU, *cases.case(variant, 2, 5, 3, 100, 100, 4))
+
+
 @pytest.mark.parametrize("variant", cases.EXTREME)
 def test_extreme_gates(variant):
     cases.check_extremes(CPU, variant)

@@ -64,6 +64,19 @@ def test_training_is_unchanged_and_only_later_steps_are_scored(name):
         assert (task.baseline, task.target) == (longer.baseline, longer.target)
 
 
+def test_the_stored_training_loss_does_not_depend_on_the_test():
+    plain, longer = (
+        train(task={"name": "teacher_student", "growth": 100, "test_factor": it}, memory=8)
+        for it in (1, 4)
+    )
+    np.testing.assert_equal(longer.train_loss, plain.train_loss)
+
+
+def test_a_memory_of_zero_cannot_be_multiplied():
+    with pytest.raises(InputError, match="would test the trained length"):
+        space_of(task={"name": "copy", "test_factor": 4}, memory=0)
+
+
 def test_adding_hides_both_values_once_it_is_longer_than_two():
     task = posed({"name": "adding", "test_factor": 2}, 2)
     assert task.held_out(0, 20_000)[1].var() == approx(task.baseline, rel=0.03)
@@ -108,7 +121,7 @@ def test_a_pack_scores_what_its_model_gives_on_the_whole_held_out_set(name, fact
     )
     inputs, targets = pack.task.held_out(0, 21)
     inputs = np.eye(pack.task.input_size)[inputs] if pack.task.symbolic else inputs
-    found = pack.evaluate()[0, 0].item() / pack.task.loss_unit
+    found = pack.evaluate()[0, 0].item() / pack.task.tested.loss_unit
     outputs = pack.as_module()(torch.from_numpy(inputs).float()).detach().numpy()
     assert found == approx(stored_loss(pack.task, outputs[:, -targets.shape[1] :], targets), 1e-4)
 
@@ -173,3 +186,8 @@ def test_a_users_task_receives_its_own_test_factor(own):
 def test_refusals(changes, message):
     with pytest.raises(InputError, match=message):
         space_of(**changes)
+
+
+def test_a_task_that_cannot_be_longer_names_those_that_can():
+    with pytest.raises(InputError, match=r"It is an option of .*parity.* only\."):
+        space_of(task={"name": "static", "test_factor": 2})

@@ -34,7 +34,7 @@ def stored_loss(task, outputs, targets):
     outputs, targets = (
         torch.from_numpy(array.swapaxes(0, 1))[None] for array in (outputs, targets)
     )
-    return task.objective.loss(outputs, targets).item() / task.loss_unit
+    return task.objective.loss(outputs, targets).item() / task.tested.loss_unit
 
 
 @pytest.mark.parametrize("normalize", [True, False])

@@ -1,7 +1,7 @@
 """minGRU and the RG-LRU, from the product that makes their gates to their states, in one loop.
 
 The states are kept for the backward pass, and so are the RG-LRU's gates. minGRU's are computed
-again, which takes less time than reading them back.
+again, which takes less time than reading them back. Wide layers leave the product to BLAS.
 """
 
 from typing import Any
@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from explorer.kernels import STEEPEST_ROOT
+from explorer.kernels import STEEPEST_ROOT, reference
 from explorer.kernels.cpu.activations import LOG2_E, exp2m1, sigmoid
 from explorer.kernels.cpu.compiling import kernel, plain
 from explorer.kernels.cpu.lanes import fill_zeros, from_lanes, to_lanes, vectors_at, write_sums
 from explorer.kernels.cpu.linear import (
+    MOST_WEIGHTS,
     STEPS_AT_ONCE,
     affine,
     affine_backward,
@@ -22,6 +23,7 @@ from explorer.kernels.cpu.linear import (
     spread_bias,
     write_affine_sums,
 )
+from explorer.kernels.cpu.scan import scan
 from explorer.kernels.cpu.simd import LANES, at_least, pointer, sqrt, vector_of, vectors
 
 # Below this root, its derivative is held at STEEPEST_ROOT.
@@ -30,6 +32,8 @@ _FLATTEST = 0.5 / STEEPEST_ROOT
 
 def min_gru(inputs: Tensor, weight: Tensor, bias: Tensor, keep: int) -> Tensor:
     """See `reference.min_gru`."""
+    if weight[0].numel() > MOST_WEIGHTS:
+        return reference.min_gru(inputs, weight, bias, keep, scan)
     return _GatedScan.apply(
         inputs, weight, bias, bias.new_empty(len(bias), 0), keep, torch.is_grad_enabled()
     )
@@ -37,6 +41,8 @@ def min_gru(inputs: Tensor, weight: Tensor, bias: Tensor, keep: int) -> Tensor:
 
 def rg_lru(inputs: Tensor, weight: Tensor, bias: Tensor, rate: Tensor, keep: int) -> Tensor:
     """See `reference.rg_lru`."""
+    if weight[0].numel() > MOST_WEIGHTS:
+        return reference.rg_lru(inputs, weight, bias, rate, keep, scan)
     return _GatedScan.apply(inputs, weight, bias, rate, keep, torch.is_grad_enabled())
 
 
