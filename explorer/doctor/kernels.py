@@ -5,8 +5,8 @@ from pathlib import Path
 
 from explorer.doctor.finding import Finding, describe
 
-# One architecture for each kernel: the dense recurrence, the diagonal one and the scan.
-ARCHITECTURES = ("lstm", "lru", "min_gru")
+# One architecture for each kind of recurrence. The last two also have convolutions and norms.
+ARCHITECTURES = ("lstm", "lru", "min_gru", "mamba", "gated_deltanet")
 # Far above float32's rounding over a few steps of SGD, and far below any real mistake.
 TOLERANCE = 1e-3
 _COMPILERS = {"cpu": ("numba", "NUMBA_CACHE_DIR"), "cuda": ("Triton", "TRITON_CACHE_DIR")}

@@ -21,7 +21,8 @@ from explorer.training.pack import Pack
 TOLERANCE = 1e-2
 # A difference below this share of the whole gradient's norm is rounding.
 _NEGLIGIBLE = 1e-5
-_MEMORY = 13
+# Past the 16 steps at which some kernels keep a state for the backward pass.
+_MEMORY = 19
 # Gains above 1 can make a model chaotic, and then even correct kernels disagree.
 _GAINS = ("init_scale", "gamma_x", "gamma_h", "gamma_c")
 

@@ -27,7 +27,7 @@ def faults(output):
 def test_a_sound_machine_has_no_fault_and_no_ray_is_started(tmp_path):
     result = run(tmp_path, "doctor", RAY_ADDRESS="", RAY_TMPDIR=str(tmp_path))
     assert result.returncode == 0, result.stdout + result.stderr
-    assert len(re.findall(r"ok +CPU kernels .* matches the reference", result.stdout)) == 3
+    assert len(re.findall(r"ok +CPU kernels .* matches the reference", result.stdout)) == 5
     assert not list(tmp_path.iterdir())
 
 
@@ -95,7 +95,14 @@ def test_the_compiler_and_headers_that_triton_needs(tmp_path, monkeypatch, said)
 
 @pytest.mark.parametrize("fault", ["output", "gradient", "nan", "error"])
 @pytest.mark.parametrize(
-    ("kernel", "architecture"), [("dense", "lstm"), ("diagonal", "lru"), ("scan", "min_gru")]
+    ("kernel", "architecture"),
+    [
+        ("dense", "lstm"),
+        ("diagonal", "lru"),
+        ("min_gru", "min_gru"),
+        ("selective_scan", "mamba"),
+        ("delta_rule", "gated_deltanet"),
+    ],
 )
 def test_a_fault_in_any_kernel_is_found(monkeypatch, kernel, architecture, fault):
     right = getattr(cpu, kernel)

@@ -114,7 +114,8 @@ def swept(request):
 def test_the_user_sees_progress_findings_and_the_reports_path(swept):
     assert swept.result.returncode == 0, swept.result.stderr
     said = swept.result.stderr.splitlines()
-    assert all("/32 trials" in line or line.startswith("Warning: On ") for line in said), said
+    expected = "Warning: On ", "Warning: The architectures differ in size"
+    assert all("/32 trials" in line or line.startswith(expected) for line in said), said
     assert "32/32 trials" in swept.result.stderr
     lines = swept.result.stdout.splitlines()
     assert [line.split()[0] for line in lines[3:]] == [

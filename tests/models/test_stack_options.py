@@ -169,3 +169,9 @@ def test_a_block_is_the_published_one():
     )
     expected = nn.linear(nn.layer_norm(x + gated, [4]), w["readout.weight"], w["readout.bias"])
     torch.testing.assert_close(outputs, expected)
+
+
+def test_more_heads_than_any_width_has_are_refused(tmp_path):
+    space = SPACE | {"architecture": {"name": "deltanet", "heads": 20_000, "parameters": 1000}}
+    with pytest.raises(explorer.InputError, match="Lower heads"):
+        explorer.sweep(space, store=tmp_path / "store", report=False)

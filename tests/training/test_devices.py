@@ -138,7 +138,13 @@ def test_the_workers_check_catches_each_kind_of_fault(monkeypatch, broken, expec
 
 
 def test_the_workers_check_sees_a_fault_in_mambas_small_scan(monkeypatch):
-    monkeypatch.setattr(cpu, "scan", lambda *given, right=cpu.scan: 1.1 * right(*given))
+    right = cpu.selective_scan
+
+    def wrong(signal, selected, *rest):
+        """The states' share of the output is off, and the skip's far larger share is right."""
+        return right(signal, 1.05 * selected, *rest)
+
+    monkeypatch.setattr(cpu, "selective_scan", wrong)
     assert fault(architecture="mamba") == "its kernels disagree with the reference"
 
 
