@@ -39,7 +39,7 @@ CURVE_COLUMNS = (
     "round",
     "written_at",
 )
-_READ_ATTEMPTS = 50
+_READ_ATTEMPTS = 100
 _NAMED_FILES = 5
 _ROWS_PER_GROUP = 1 << 18
 _UNREADABLE = pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError

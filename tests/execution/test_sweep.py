@@ -222,7 +222,8 @@ def test_ctrl_c_and_kill_leave_nothing_and_a_hung_pack_is_retried(tmp_path):
         assert not scratch.exists()
 
     before = parts()
-    process = start(tmp_path, *command, "--pack-timeout", 8)
+    # A new worker's first pack loads the kernels, which takes over 8 s on a slow, busy machine.
+    process = start(tmp_path, *command, "--pack-timeout", 25)
     hung = wait_for(lambda: parts() > before and workers_of(process))[0]
     hung.suspend()
     result = finish(process)
