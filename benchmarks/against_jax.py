@@ -125,10 +125,13 @@ def print_row(workload: Workload, seconds: float, limit: float) -> float:
     ours, pack, theirs = measure(workload, seconds)
     peer, fastest = min(filter(lambda it: it.is_peer, theirs), key=theirs.get), min(theirs.values())
     other = f"{fastest:.3g}" if fastest < theirs[peer] else ""
+    # The count of operations is the recurrence's, and S4D runs as a convolution.
+    share = 1e3 * workload.step_flops / ours / limit
+    shown = "" if workload.architecture == "s4d" else f"{share:.0%}"
     print(
         f"| {workload.size} | `{workload.architecture}` | {ours:.3g} | {pack} | {theirs[peer]:.3g} "
         f"| {peer.pack} | {peer} | {theirs[peer] / ours:.2f}× "
-        f"| {1e3 * workload.step_flops / ours / limit:.0%} | {other} |",
+        f"| {shown} | {other} |",
         flush=True,
     )
     return theirs[peer] / ours

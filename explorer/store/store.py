@@ -39,7 +39,8 @@ CURVE_COLUMNS = (
     "round",
     "written_at",
 )
-_READ_ATTEMPTS = 100
+# At least a minute of them: on a busy machine, one `compact` after another can outlast many.
+_READ_ATTEMPTS = 600
 _NAMED_FILES = 5
 _ROWS_PER_GROUP = 1 << 18
 _UNREADABLE = pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError
