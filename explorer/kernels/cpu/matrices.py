@@ -24,7 +24,7 @@ from explorer.kernels.cpu.simd import (
 # Tiles, as rows and then widths in vectors, largest first. Their sums must fit in the registers.
 _TILES = {8: (2, 1), 4: (4, 2, 1), 2: (4, 2, 1), 1: (4, 2, 1)}
 if LANES < 16:
-    _TILES = {6: (2, 1), 4: (2, 1), 2: (4, 2, 1), 1: (4, 2, 1)}
+    _TILES = {4: (2, 1), 2: (4, 2, 1), 1: (4, 2, 1)}
 
 
 def _emit_row(builder: Any, factor: Any, vectors: list[Any], sums: Any, i: int) -> None:
