@@ -17,7 +17,7 @@ from explorer.training.feed import BLOCK
 from explorer.training.pack import Pack
 
 
-def compile_peer(curve: Curve, lrs: Sequence[float], form: Form) -> Callable[[], np.ndarray]:
+def compile_peer(curve: Curve, lrs: Sequence[float], form: Form, model: Callable = network) -> Callable[[], np.ndarray]:
     """Return a call that trains on seed 0's weights and data, and gives the (step, lr) losses."""
     pack = Pack([Trial(curve, lrs[0], 0)], {}, Kernels(), torch.device("cpu"))
     start = pack.network.layout.unpack(pack.learner.parameters)
@@ -27,7 +27,7 @@ def compile_peer(curve: Curve, lrs: Sequence[float], form: Form) -> Callable[[],
     data = [jnp.asarray(np.stack([it[key][0] for it in batches])) for key in ("inputs", "targets")]
 
     def loss_of(weights: Weights, inputs: Array, targets: Array) -> Array:
-        outputs = network(curve.architecture.name, weights, inputs, task.scored, form)
+        outputs = model(curve.architecture.name, weights, inputs, task.scored, form)
         return task.objective.factor * jnp.square(outputs - targets).mean()
 
     def train(lr: Array, weights: Weights, data: list[Array]) -> Array:

@@ -12,7 +12,8 @@ LRS = [float(lr) for lr in np.geomspace(1e-5, 1e-2, 32)]
 
 @dataclass(frozen=True)
 class Workload:
-    architecture: str
+    # A name, or the entry of a user's layer.
+    architecture: str | dict
     hidden: int
     batch: int
     memory: int
@@ -24,12 +25,13 @@ class Workload:
 
     def space(self, seeds: int, steps: int = STEPS, **options: object) -> dict:
         length = {} if self.task == "adding" else {"length": self.memory}
+        entry = self.architecture if isinstance(self.architecture, dict) else {"name": self.architecture}
         return {
             "name": "benchmark",
             "task": {"name": self.task, "eval_size": EVAL_SIZE, **length},
             "memory": self.memory,
             "lr": LRS,
-            "architecture": {"name": self.architecture, "hidden": self.hidden, **options},
+            "architecture": {**entry, "hidden": self.hidden, **options},
             "optimizer": "adam",
             "seeds": seeds,
             "training": {"steps": steps, "batch_size": self.batch, "eval_every": EVAL_EVERY},

@@ -43,8 +43,11 @@ class Model(NamedTuple):
         """`curve` is a row of the table `sensitivity`."""
         code = curve.get("architecture_code_hash")
         # An import's column or a user's argument of the same name could mean anything.
-        is_built_in = curve.get("architecture_revision") is not None and code is None
-        blocks = (float(curve[f"architecture_{it}"]) if is_built_in else None for it in BLOCKS)
+        is_stacked = curve.get("architecture_revision") is not None and not _is_whole_model(curve)
+        blocks = [float(curve[f"architecture_{it}"]) if is_stacked else None for it in BLOCKS]
+        # A user's mixer may have a convolution inside, which is not known.
+        if curve.get("architecture_code_role") == "mixer" and not blocks[1]:
+            blocks[1] = None
         return cls(curve["architecture"], code, curve["parameters"], *blocks)
 
 
@@ -99,6 +102,10 @@ def matching_cautions(curves: pl.DataFrame, axis: str) -> list[str]:
     return found
 
 
+def _is_whole_model(curve: Mapping[str, Any]) -> bool:
+    return bool(curve.get("architecture_code_hash")) and not curve.get("architecture_code_role")
+
+
 def _differ(option: str, a: float | None, b: float | None) -> bool:
     if a is None or b is None:
         return False
@@ -119,7 +126,7 @@ def _unmatched_options(models: Iterable[Model]) -> tuple[str, ...]:
 
 
 def _advice(options: Sequence[str], rows: list[dict[str, Any]]) -> str:
-    own = any(row.get("architecture_code_hash") for row in rows)
+    own = any(map(_is_whole_model, rows))
     asked = {row.get("architecture_parameters") for row in rows}
     sentences = []
     if "parameters" in options and len(asked) == 1 and None not in asked and not own:
@@ -172,6 +179,6 @@ def _joined(texts: list[str]) -> str:
 
 def _rows(curves: pl.DataFrame, *more: str) -> list[dict[str, Any]]:
     """Only the columns that are read here, since a store can have very many curves."""
-    options = (f"architecture_{it}" for it in (*NOUNS, "revision", "code_hash"))
+    options = (f"architecture_{it}" for it in (*NOUNS, "revision", "code_hash", "code_role"))
     names = {"curve_id", "architecture", "parameters", *options, *more}
     return curves.select(name for name in curves.columns if name in names).rows(named=True)

@@ -9,11 +9,11 @@ from explorer.catalog.values import user_path
 from explorer.errors import InputError
 from explorer.space.json_schema import json_schema
 
-_EXAMPLES = "my_sweep.yaml", "my_model.py", "my_optimizer.py", "my_task.py"
+_EXAMPLES = ("my_sweep.yaml", "my_cell.py", "my_mixer.py", "my_model.py", "my_optimizer.py", "my_task.py")
 
 
 def init(folder: str | Path = ".") -> list[Path]:
-    """Write a commented search space, and a model, an optimizer and a task for it to run."""
+    """Write a commented search space, and one of each kind of component for it to run."""
     examples = resources.files("explorer") / "examples"
     contents = {name: (examples / name).read_bytes() for name in _EXAMPLES}
     contents["search_space.schema.json"] = json.dumps(json_schema(), ensure_ascii=False).encode()

@@ -96,7 +96,8 @@ class Lstm(DenseGated):
             return super().implementation()
         if self.norm == "weight":
             return pkgutil.resolve_name("explorer.models.normalized_lstm:WeightNormLstm")
-        return pkgutil.resolve_name("explorer.models.standardized_lstm:StandardizedLstm")
+        name = "LayerNormLstm" if self.norm == "layer" else "BatchNormLstm"
+        return pkgutil.resolve_name(f"explorer.models.standardized_lstm:{name}")
 
 
 class NormalizedLstm(DenseGated):
@@ -111,6 +112,20 @@ class NormalizedLstm(DenseGated):
     gate_spread: Annotated[Literal["root", "sum"], Folded] = Field(
         "root", description="The gates' assumed std: √(γx²+γh²) (root) or γx+γh (sum)."
     )
+
+
+class Slstm(Architecture):
+    """xLSTM's scalar memory: an LSTM with an exponential input gate and a normaliser."""
+
+    name = "slstm"
+    code = "explorer.models.slstm:Slstm"
+    decays_recurrent = True
+
+    heads: Heads = 1
+
+    @property
+    def hidden_step(self) -> int:
+        return self.heads
 
 
 class MinGru(Gated):
@@ -266,7 +281,7 @@ class Mlp(Architecture):
 
 
 ARCHITECTURES: tuple[type[Architecture], ...] = (
-    *(Rnn, Gru, Lstm, NormalizedLstm),
+    *(Rnn, Gru, Lstm, NormalizedLstm, Slstm),
     *(LinearRnn, BlockDiagonal, ComplexDiagonal, Lru),
     *(S4d, MinGru, RgLru, Mamba),
     *(LinearAttention, Gla, Mamba2, DeltaNet, GatedDeltaNet, Mlstm),

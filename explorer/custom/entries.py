@@ -7,30 +7,24 @@ from typing import Any
 
 from explorer.catalog.values import fold
 from explorer.custom.loading import locate
-from explorer.custom.options import CUSTOM, Code, is_plain
+from explorer.custom.options import Code, Custom, is_plain
 from explorer.errors import InputError
 from explorer.space.axes import entries
 from explorer.space.document import Document, Place
 
 Axes = dict[str, list[tuple[Place, Any]]]
 
-_SIGNATURES = {
-    "architecture": "(input_size, output_size, ...)",
-    "optimizer": "(params, lr, ...)",
-}
-
 
 def read_own(
-    document: Document, kind: str, given: Any, options: Mapping[Any, Any], place: Place
+    document: Document, entry: type[Custom], given: Any, options: Mapping[Any, Any], place: Place
 ) -> tuple[Code, bytes, Axes]:
     """Load the class, and check the options against its constructor."""
     try:
         code, parcel = locate(given, document.folder)
     except InputError as error:
         raise document.error(place, str(error)) from error.__cause__
-    entry = CUSTOM[kind]
     if len(code.parameters) < entry.leading and not any(it.is_variadic for it in code.parameters):
-        raise document.error(place, f"{code.name} must take {_SIGNATURES[kind]}.")
+        raise document.error(place, f"{code.name} must take {entry.signature}.")
     settable = entry.settable(code)
     spelled = {fold(name): name for name in (*entry.option_names(), *settable)}
     if code.takes_any:
@@ -44,8 +38,9 @@ def read_own(
     }
     for name, parameter in settable.items():
         if parameter.is_required and name not in axes:
-            example = f'{{name: "{code.source}", {name}: ...}}'
-            raise document.error(place, f"{code.name} needs {name!r}. Write {example}.")
+            example = f'{{{entry.key}: "{code.source}", {name}: ...}}'
+            built = f" A {entry.key} is built as Class{entry.signature}." * (entry.key != "name")
+            raise document.error(place, f"{code.name} needs {name!r}. Write {example}.{built}")
     for name, values in axes.items():
         default = settable[name].default if name in settable else None
         for at, value in values:

@@ -1,9 +1,8 @@
-"""A user's torch.nn.Module as the network of a single trial, called as plain torch calls it."""
+"""A user's torch.nn.Module as a layer. Alone, it is called as plain torch calls it."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, cast
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -11,145 +10,110 @@ from torch import Tensor, nn
 
 from explorer.custom.loading import load
 from explorer.custom.options import CustomArchitecture
-from explorer.custom.seeding import seeded
+from explorer.custom.packed_module import called_with, run_packed
 from explorer.custom.state import restored
-from explorer.errors import InputError, NotPackable
+from explorer.errors import InputError
+from explorer.kernels.one_trial import OnKernels
 from explorer.models.call import Call
-from explorer.models.layer import Weights
-from explorer.models.network import Footprint, Network, PackInfo
-from explorer.models.parameters import Layout, as_reals, shaped_like
-from explorer.models.stacking import Block
-from explorer.tasks import Task
-from explorer.tasks.streams import stream
+from explorer.models.layer import Arrays, Layer, Weights
+from explorer.models.network import PackInfo
+from explorer.models.parameters import Parameter, as_reals, shaped_like
 
 
-class ModuleNetwork(Network):
-    """The module trains on its own parameters. Only probes put other weights in their place.
+class Context(NamedTuple):
+    info: PackInfo
+    # The length of the training sequences.
+    length: int
+    # Whether a pack holds the weights. Otherwise the module trains on its own parameters.
+    is_packed: bool
+    # Whether the module is known to be a pure function of its tensors.
+    is_pure: Callable[[], bool]
 
-    In `layout` and `frozen` a scalar or a complex tensor is a vector of reals. Buffers are frozen.
+
+class ModuleLayer(Layer):
+    """A whole model. Only packs and probes put other weights in the place of its own.
+
+    In `parameters` a scalar or a complex tensor is a vector of reals. A pack also holds the buffers.
     """
 
-    holds_weights = True
+    maps_to_output: ClassVar[bool] = True
+    # The attributes of parameters that Explorer reads.
+    marks: ClassVar[frozenset[str]] = frozenset()
+    activations = 0
 
-    def __init__(self, task: Task, info: PackInfo) -> None:
-        curve, files, device, seed, _ = self._info = info
-        options, memory = cast(CustomArchitecture, curve.architecture), curve.memory
-        self._name, self._seed, self._steps = options.name, seed, 0
-        self._output_size, self._device = task.output_size, device
-        with seeded(stream(seed, "weights"), device):
-            self.module = module = load(options.user_code, files)(
-                task.input_size, task.output_size, **options.keywords(memory=memory)
-            )
-            if not isinstance(module, nn.Module):
-                raise InputError(f"{self._name} is no torch.nn.Module. Make it a subclass of one.")
-            # A part that the constructor put in evaluation mode is meant to stay there.
-            self._frozen_parts = [it for it in module.modules() if it.training < module.training]
-            if any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
-                module.eval()(torch.zeros(2, task.length, task.input_size))
-            module.to(device)
-            self._start_training()
-        self._trained = {
-            name: it for name, it in module.named_parameters() if it.requires_grad and it.numel()
+    def __init__(self, options: Any, input_size: int, output_size: int, context: Context) -> None:
+        self.options, self.context = cast(CustomArchitecture, options), context
+        self.input_size, self.output_size, self._has_trained = input_size, output_size, False
+        self.module = module = self._build()
+        # A part that the constructor put in evaluation mode is meant to stay there.
+        self._frozen_parts = [it for it in module.modules() if it.training < module.training]
+        if any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+            module.eval()(torch.zeros(2, context.length, input_size))
+        module.to(context.info.device)
+        self.start_training()
+        named = module.named_parameters()
+        self.trained = {name: it for name, it in named if it.requires_grad and it.numel()}
+        self.parameters = {
+            name: Parameter(tuple(as_reals(it).shape), is_trained=name in self.trained)
+            for name, it in (self.trained | (self.tensors() if context.is_packed else {})).items()
         }
-        if not self._trained:
-            raise InputError(
-                f"{self._name} has nothing to train. Keep its weights in torch.nn.Parameter, and "
-                "its layers in attributes or a torch.nn.ModuleList."
-            )
-        self.layout = Layout.of(self._trained)
-        self.frozen = Layout.of(self._frozen_tensors())
-        self.blocks, self.layers, self.dropouts = [Block("model", {})], {}, {}
 
-    @classmethod
-    def build(cls, task: Task, info: PackInfo) -> Network:
-        from explorer.custom import packed_module, rehearsal
+    def tensors(self) -> dict[str, Tensor]:
+        named = (*self.module.named_parameters(), *self.module.named_buffers())
+        return {name: it for name, it in named if it.numel()}
 
-        if info.trials == 1:
-            return cls(task, info)
-        rehearsal.check_packing(info)
-        return packed_module.PackedModule(task, info)
-
-    def initialize(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        if seed != self._seed:
-            raise NotPackable("a module is built for one seed")
-        tensors = self._trained | self._frozen_tensors()
-        arrays = {
-            name: as_reals(it.detach()).double().cpu().numpy() for name, it in tensors.items()
-        }
-        return self.layout.pack(arrays), self.frozen.pack(arrays)
-
-    def trial_parameters(self, row: Tensor) -> dict[str, nn.Parameter]:
-        return self._trained
+    def initialize(self, rng: np.random.Generator) -> Arrays:
+        tensors = self.tensors()
+        return {n: as_reals(tensors[n].detach()).double().cpu().numpy() for n in self.parameters}
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        call.note("model/input", inputs)
-        # A copy, since the module may write to its inputs.
-        sequences = inputs.transpose(1, 2).clone(memory_format=torch.contiguous_format)
-        self._steps += call.training
-        with self._seeded(self._steps * call.training):
-            outputs = self._outputs(weights, sequences, call)
-        return outputs[:, :, -call.keep :].transpose(1, 2)
+        return call.last(self._outputs(weights, inputs, call).transpose(1, 2))
 
-    @contextmanager
-    def evaluating(self) -> Iterator[None]:
-        """Evaluation leaves no trace in the module, so how often it happens changes nothing."""
-        with restored(self.module):
-            self.module.eval()
-            yield
-            self._start_training()
-
-    def as_module(self, weights: Weights, call: Call) -> nn.Module:
-        return self.module.eval()
-
-    def constrain(self, weights: Weights) -> None:
-        pass
-
-    def state_size(self, length: int) -> None:
-        return None
-
-    def footprint(self, length: int) -> Footprint:
-        from explorer.custom.rehearsal import profile
-
-        return profile(self._info).footprint
-
-    def multiplications(self, length: int, keep: int) -> float:
-        return length * self.layout.size
-
-    def notes(self) -> list[str]:
-        late = [
-            name
-            for name, it in self.module.named_parameters()
-            if it.grad is not None and it.numel() and it is not self._trained.get(name)
-        ]
-        return [
-            f"{self._name} did not train {name}: the optimizer gets the parameters that require a "
-            "gradient when the module is built, and this was not one of them."
-            for name in late[:1]
-        ]
-
-    def _frozen_tensors(self) -> dict[str, Tensor]:
-        """The pack holds no frozen tensors for a single trial, because the module keeps them."""
-        return {}
-
-    def _start_training(self) -> None:
+    def start_training(self) -> None:
         self.module.train()
         for part in self._frozen_parts:
             part.eval()
 
-    def _seeded(self, step: int) -> AbstractContextManager[None]:
-        return seeded(stream(self._seed, "module", step), self._device)
+    def untrained(self) -> list[str]:
+        """The parameters that got a gradient, but that the optimizer does not have."""
+        return [
+            name
+            for name, it in self.module.named_parameters()
+            if it.grad is not None and it.numel() and it is not self.trained.get(name)
+        ]
 
-    def _outputs(self, weights: Weights, sequences: Tensor, call: Call) -> Tensor:
-        """Map (trial or 1, batch, time, input) to (trial, batch, time, output)."""
+    def _build(self) -> nn.Module:
+        return self._constructed(self.input_size, self.output_size)
+
+    def _constructed(self, *sizes: int) -> nn.Module:
+        options, (curve, files, *_) = self.options, self.context.info
+        module = load(options.user_code, files)(*sizes, **options.keywords(memory=curve.memory))
+        if not isinstance(module, nn.Module):
+            raise InputError(f"{options.name} is no torch.nn.Module. Make it a subclass of one.")
+        return module
+
+    def _outputs(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        """Map (trial or 1, time, batch, input) to (trial, batch, time, output)."""
+        is_packed = self.context.is_packed
+        # A copy, since the module may write to its inputs.
+        keeps_layout = is_packed and call.kernels.chosen == "cpu" and self.needs_encoder
+        layout = torch.preserve_format if keeps_layout else torch.contiguous_format
+        sequences = inputs.transpose(1, 2).clone(memory_format=layout)
+        if is_packed:
+            mode = OnKernels(call.kernels, is_packed=True)
+            module = self.module.train(call.training)
+            return run_packed(module, weights, self.trained, sequences, mode, self._checked)
         if call.trace is not None:
             return self._probed(weights, sequences[0])[None]
+        has_trained, self._has_trained = self._has_trained, self._has_trained or call.training
         try:
-            return self._checked(self.module(sequences[0]), sequences[0])[None]
+            with OnKernels(call.kernels, is_packed=False):
+                return self._checked(self.module(sequences[0]), sequences[0])[None]
         except torch.linalg.LinAlgError:
-            if self._steps <= call.training:  # on the initial weights, it is a mistake
+            if not has_trained:  # on the initial weights, it is a mistake
                 raise
             # On later ones, it is how a matrix inverse or a decomposition diverges.
-            shape = *sequences.shape[:3], self._output_size
+            shape = *sequences.shape[:3], self.output_size
             return sequences.new_full(shape, math.nan).requires_grad_(call.training)
 
     def _probed(self, weights: Weights, sequences: Tensor) -> Tensor:
@@ -157,7 +121,7 @@ class ModuleNetwork(Network):
         module = self.module
         named = (*module.named_parameters(), *module.named_buffers())
         tensors = {name: it.double() for name, it in named if it.dtype == torch.float32}
-        tensors |= {name: shaped_like(it, weights[name])[0] for name, it in self._trained.items()}
+        tensors |= {name: shaped_like(it, weights[name])[0] for name, it in self.trained.items()}
         for name, original in named:
             vars(tensors.get(name, original)).update(vars(original))
         with restored(module):
@@ -167,42 +131,16 @@ class ModuleNetwork(Network):
             outputs, _ = called_with(module, tensors, sequences)
         return self._checked(outputs, sequences)
 
-    def check_probes(self, inputs: Tensor) -> None:
-        """A weight that the module does not reach as an attribute cannot be replaced."""
-        sequences, own = inputs[0].transpose(0, 1), list(self._trained.values())
-        weights = {name: as_reals(it.detach())[None].double() for name, it in self._trained.items()}
-        with self._seeded(0):
-            outputs = self._probed(weights, sequences.double().requires_grad_())
-        found = torch.autograd.grad(outputs.sum(), own, allow_unused=True)
-        if any(gradient is not None for gradient in found):
-            raise ValueError(f"{self._name} does not read all of its weights from its attributes")
-
     def _checked(self, outputs: Any, sequences: Tensor) -> Tensor:
-        wanted = (*sequences.shape[:2], self._output_size)
+        wanted = (*sequences.shape[:2], self.output_size)
         if isinstance(outputs, Tensor) and outputs.shape == wanted:
             return outputs
-        is_tensor = isinstance(outputs, Tensor)
-        given = tuple(outputs.shape) if is_tensor else f"a {type(outputs).__name__}"
+        first, last = ("input", "output") if self.maps_to_output else ("hidden", "hidden")
         raise InputError(
-            f"{self._name} maps (batch, time, input) = {tuple(sequences.shape)} to {given}. "
-            f"Return one tensor of (batch, time, output) = {wanted}."
+            f"{self.options.name} maps (batch, time, {first}) = {tuple(sequences.shape)} to "
+            f"{described(outputs)}. Return one tensor of (batch, time, {last}) = {wanted}."
         )
 
 
-def called_with(
-    module: nn.Module, tensors: Mapping[str, Tensor], inputs: Tensor
-) -> tuple[Any, dict[str, Tensor]]:
-    """Run the module on these tensors in place of its own. Also return any that it assigned anew.
-
-    `functional_call` alone would not restore a layer that the module holds under two names.
-    """
-    names = {id(it): name for name, it in (*module.named_parameters(), *module.named_buffers())}
-    places = {
-        f"{prefix}.{attribute}".lstrip("."): names[id(it)]
-        for prefix, part in module.named_modules()
-        for attribute, it in (*part._parameters.items(), *part._buffers.items())
-        if names.get(id(it)) in tensors
-    }
-    held = {place: tensors[name] for place, name in places.items()}
-    outputs = torch.func.functional_call(module, held, (inputs,), tie_weights=False)
-    return outputs, {name: held[at] for at, name in places.items() if held[at] is not tensors[name]}
+def described(value: Any) -> str:
+    return str(tuple(value.shape)) if isinstance(value, Tensor) else f"a {type(value).__name__}"

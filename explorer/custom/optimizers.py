@@ -22,16 +22,18 @@ def build_optimizer(
     lr: float,
     files: Mapping[str, bytes],
 ) -> Any:
-    recurrent = [it for name, it in parameters.items() if layout.parameters[name].is_recurrent]
-    others = [it for name, it in parameters.items() if not layout.parameters[name].is_recurrent]
-    apart: dict[str, Any] = {}
-    if options.recurrent_lr_factor != 1:
-        apart["lr"] = lr * options.recurrent_lr_factor
-    if options.columns().get("optimizer_weight_decay") and not options.decay_recurrent:
-        apart["weight_decay"] = 0.0
-    # Some classes take no groups, so there are two only where they differ.
-    groups = [{"params": others}, {"params": recurrent, **apart}]
-    given = groups if apart and recurrent and others else list(parameters.values())
+    decays = bool(options.columns().get("optimizer_weight_decay"))
+    # Some classes take no groups, so there are several only where they differ.
+    groups: dict[tuple[tuple[str, float], ...], list[nn.Parameter]] = {(): []}
+    for name, parameter in parameters.items():
+        it, own = layout.parameters[name], {}
+        if it.lr is not None or (it.is_recurrent and options.recurrent_lr_factor != 1):
+            own["lr"] = lr * options.recurrent_lr_factor if it.lr is None else it.lr
+        if not it.decays or (decays and it.is_recurrent and not options.decay_recurrent):
+            own["weight_decay"] = 0.0
+        groups.setdefault(tuple(own.items()), []).append(parameter)
+    grouped = [{"params": members, **dict(own)} for own, members in groups.items() if members]
+    given = grouped if len(groups) > 1 else groups[()]
     try:
         optimizer = load(options.user_code, files)(given, lr=lr, **options.keywords())
     except Exception as error:
@@ -63,6 +65,7 @@ class BuiltInOptimizer:
         self.param_groups = [{"lr": lr}]
         self._steps, weights = [0] * len(parameters), _widened(flattened(parameters))
         self._rule: Optimizer = options.implementation()([options], weights, layout)
+        self._rule.set_own_lrs(weights.new_tensor([[lr]]))
 
     def zero_grad(self) -> None:
         for parameter in self._parameters:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, ClassVar, NamedTuple, Self
 
-from explorer.catalog.architecture import Architecture
+from explorer.catalog.architecture import Architecture, BlockNorm, Residual
 from explorer.catalog.component import Component
 from explorer.catalog.optimizers import Optimizer
 from explorer.catalog.task import Task
@@ -56,6 +56,9 @@ class Custom(Component):
     leading: ClassVar[int]
     # Arguments that Explorer supplies by name, to a class that has them.
     supplied: ClassVar[tuple[str, ...]]
+    # The key of a search space's entry that names it, and the arguments that it must take.
+    key: ClassVar[str] = "name"
+    signature: ClassVar[str] = "(...)"
 
     user_code: Code
     arguments: tuple[tuple[str, Any], ...] = ()
@@ -137,14 +140,43 @@ class Custom(Component):
 
 
 class CustomArchitecture(Custom, Architecture):
-    network, uses_kernels = "explorer.custom.module:ModuleNetwork", False
+    """A whole model."""
+
+    network, code = "explorer.custom.network:ModuleNetwork", "explorer.custom.module:ModuleLayer"
     shared, leading, supplied = (), 2, ("memory",)
+    signature, uses_kernels = "(input_size, output_size, ...)", False
+
+
+class CustomLayer(CustomArchitecture):
+    """A layer in Explorer's blocks, with every option that all architectures take."""
+
+    shared = tuple(name for name in Architecture.option_names() if name != "label")
+    uses_kernels = True
+
+    def columns(self) -> dict[str, Any]:
+        return super().columns() | {"architecture_code_role": self.key}
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"role": self.key}
+
+
+class CustomMixer(CustomLayer):
+    key, signature, leading = "mixer", "(hidden, ...)", 1
+    code = "explorer.custom.layers:MixerLayer"
+
+    residual: Residual = True
+    block_norm: BlockNorm = "rms"
+
+
+class CustomCell(CustomLayer):
+    key, signature, decays_recurrent = "cell", "(input_size, hidden, ...)", True
+    code = "explorer.custom.layers:CellLayer"
 
 
 class CustomOptimizer(Custom, Optimizer):
     code, is_batched = "explorer.custom.optimizers:build_optimizer", False
     shared = ("clip", "noise", "noise_decay", "recurrent_lr_factor", "decay_recurrent")
-    leading, supplied = 1, ("lr",)
+    leading, supplied, signature = 1, ("lr",), "(params, lr, ...)"
 
     @property
     def rule(self) -> str:
@@ -175,6 +207,8 @@ class CustomTask(Custom, Task):
 CUSTOM: dict[str, type[Custom]] = {
     it.kind: it for it in (CustomTask, CustomArchitecture, CustomOptimizer)
 }
+# The architectures that an entry names by a key other than `name`.
+LAYERS: dict[str, type[Custom]] = {it.key: it for it in (CustomMixer, CustomCell)}
 
 
 def _listed(value: Any) -> Any:

@@ -6,18 +6,16 @@ then start again one at a time.
 """
 
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from explorer.custom.module import ModuleNetwork, called_with
 from explorer.custom.state import held_by, reachable, watch
-from explorer.custom.unfused_cells import UNFUSED_CELLS
+from explorer.custom.unfused_cells import Unfused
 from explorer.errors import NotPackable
-from explorer.models.call import Call
 from explorer.models.layer import Weights
 from explorer.models.parameters import as_reals, shaped_like
 
@@ -33,67 +31,62 @@ _AUTOGRAD_INTERNALS = frozenset(
 )
 
 
-class PackedModule(ModuleNetwork):
-    """The trials of one seed. Each sees the random numbers that it would see alone."""
+def run_packed(
+    module: nn.Module,
+    weights: Weights,
+    trained: Collection[str],
+    sequences: Tensor,
+    mode: AbstractContextManager[Any],
+    checked: Callable[[Any, Tensor], Tensor],
+) -> Tensor:
+    """Map (trial or 1, batch, time, input) to each trial's `checked` outputs, inside `mode`."""
+    buffers = {name: it for name, it in module.named_buffers() if it.numel()}
+    originals = dict(module.named_parameters()) | buffers
+    tensors = {name: shaped_like(originals[name], rows) for name, rows in weights.items()}
+    # Copies, because writing a buffer back would mark all the frozen row's views as changed.
+    tensors |= {name: it.clone() for name, it in tensors.items() if name not in trained}
+    has_changed = watch((module, [it for name, it in tensors.items() if name not in buffers]))
 
-    holds_weights = False
+    def one_trial(given: dict[str, Tensor], inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        with mode, Guard():
+            outputs, assigned = called_with(module, given, inputs)
+        if assigned.keys() - buffers.keys():
+            raise NotPackable("it assigns to a parameter in forward")
+        return checked(outputs, inputs), {name: given[name] for name in buffers} | assigned
 
-    def trial_parameters(self, row: Tensor) -> dict[str, nn.Parameter]:
-        weights = self.layout.unpack(row[None])
-        return {
-            name: nn.Parameter(shaped_like(original, weights[name])[0].clone())
-            for name, original in self._trained.items()
-        }
-
-    def gradients(self, loss: Tensor, leaves: Sequence[Tensor]) -> Sequence[Tensor]:
-        found = torch.autograd.grad(loss, leaves, torch.ones_like(loss), allow_unused=True)
-        if any(gradient is None for gradient in found):
-            raise NotPackable("it leaves a parameter unused, which an optimizer must then skip")
-        return found
-
-    @contextmanager
-    def evaluating(self) -> Iterator[None]:
-        yield
-
-    def check_probes(self, inputs: Tensor) -> None:
-        pass
-
-    def _frozen_tensors(self) -> dict[str, Tensor]:
-        named = (*self.module.named_parameters(), *self.module.named_buffers())
-        return {name: it for name, it in named if it.numel() and name not in self._trained}
-
-    def _outputs(self, weights: Weights, sequences: Tensor, call: Call) -> Tensor:
-        module = self.module.train(call.training)
-        buffers = {name: it for name, it in module.named_buffers() if it.numel()}
-        originals = dict(module.named_parameters()) | buffers
-        tensors = {name: shaped_like(originals[name], rows) for name, rows in weights.items()}
-        # Copies, because writing a buffer back would mark all the frozen row's views as changed.
-        tensors |= {name: tensors[name].clone() for name in self.frozen.parameters}
-        has_changed = watch((module, [it for name, it in tensors.items() if name not in buffers]))
-
-        def one_trial(given: dict[str, Tensor], inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-            with _Guard():
-                outputs, assigned = called_with(module, given, inputs)
-            if assigned.keys() - buffers.keys():
-                raise NotPackable("it assigns to a parameter in forward")
-            return self._checked(outputs, inputs), {
-                name: given[name] for name in buffers
-            } | assigned
-
-        is_shared = len(sequences) == 1
-        mapped = torch.func.vmap(one_trial, (0, None if is_shared else 0), randomness="same")
-        with _blamed_on_vmap():
-            outputs, updated = mapped(tensors, sequences[0] if is_shared else sequences)
-        if has_changed():
-            raise NotPackable("it changes an attribute or a parameter in forward")
-        for name, values in updated.items() if call.training else ():
-            if values.shape != tensors[name].shape or not _fits_float32(values):
-                raise NotPackable(f"its buffer {name} changes its shape or outgrows float32")
-            weights[name].copy_(as_reals(values.detach()).view_as(weights[name]))
-        return outputs
+    is_shared = len(sequences) == 1 and bool(tensors)
+    mapped = torch.func.vmap(one_trial, (0, None if is_shared else 0), randomness="same")
+    with _blamed_on_vmap():
+        outputs, updated = mapped(tensors, sequences[0] if is_shared else sequences)
+    if has_changed():
+        raise NotPackable("it changes an attribute or a parameter in forward")
+    for name, values in updated.items() if module.training else ():
+        if values.shape != tensors[name].shape or not _fits_float32(values):
+            raise NotPackable(f"its buffer {name} changes its shape or outgrows float32")
+        weights[name].copy_(as_reals(values.detach()).view_as(weights[name]))
+    return outputs
 
 
-def check_structure(module: nn.Module) -> None:
+def called_with(
+    module: nn.Module, tensors: Mapping[str, Tensor], *arguments: Any
+) -> tuple[Any, dict[str, Tensor]]:
+    """Run the module on these tensors in place of its own. Also return any that it assigned anew.
+
+    `functional_call` alone would not restore a layer that the module holds under two names.
+    """
+    names = {id(it): name for name, it in (*module.named_parameters(), *module.named_buffers())}
+    places = {
+        f"{prefix}.{attribute}".lstrip("."): names[id(it)]
+        for prefix, part in module.named_modules()
+        for attribute, it in (*part._parameters.items(), *part._buffers.items())
+        if names.get(id(it)) in tensors
+    }
+    held = {place: tensors[name] for place, name in places.items()}
+    outputs = torch.func.functional_call(module, held, arguments, tie_weights=False)
+    return outputs, {name: held[at] for at, name in places.items() if held[at] is not tensors[name]}
+
+
+def check_structure(module: nn.Module, marks: frozenset[str]) -> None:
     """Raise `NotPackable` if the module holds anything that a pack cannot give each trial."""
     parts, parameters = list(module.modules()), list(module.parameters())
     for part in (it for it in parts if isinstance(it, nn.RNNBase)):
@@ -107,7 +100,8 @@ def check_structure(module: nn.Module) -> None:
     if any(hooks):
         raise NotPackable("it has hooks")
     held = [*parameters, *module.buffers()]
-    if any(type(it) not in (nn.Parameter, Tensor) or vars(it).keys() - _BY_TORCH for it in held):
+    attributes = {name for it in held for name in vars(it)} - _BY_TORCH - marks
+    if attributes or any(type(it) not in (nn.Parameter, Tensor) for it in held):
         raise NotPackable("a parameter or buffer has attributes or a class of its own")
     if not all(map(_fits_float32, held)):
         raise NotPackable("it has tensors that are sparse or not float32")
@@ -134,8 +128,8 @@ def _fits_float32(tensor: Tensor) -> bool:
     return not tensor.numel() or bool(tensor.long().abs().max() < _LARGEST_WHOLE)
 
 
-class _Guard(torch.overrides.TorchFunctionMode):
-    """Sees each torch call of the module: refuses some, and replaces torch.nn's fused cells."""
+class Guard(Unfused):
+    """Sees each torch call of the module, and refuses those that a pack would get wrong."""
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -143,7 +137,7 @@ class _Guard(torch.overrides.TorchFunctionMode):
             name = getattr(func.__self__, "__name__", "")
         if name in _AUTOGRAD_INTERNALS:
             raise NotPackable(f"it uses a tensor's `{name}`")
-        return UNFUSED_CELLS.get(func, func)(*args, **(kwargs or {}))
+        return super().__torch_function__(func, _, args, kwargs)
 
 
 @contextmanager

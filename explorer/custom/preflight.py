@@ -1,14 +1,15 @@
 """Trying users' code on a tiny batch before a sweep starts, so that a mistake shows at once."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import torch
 
 from explorer.catalog.task import GeneratedTask
-from explorer.custom.options import Custom, CustomArchitecture
+from explorer.custom.options import Custom, CustomArchitecture, CustomLayer
 from explorer.custom.rehearsal import Rehearsal, profile
 from explorer.custom.tracebacks import showing_user_errors
+from explorer.errors import InputError
 from explorer.kernels import Kernels
 from explorer.models import PackInfo
 from explorer.space import Curve, Trial
@@ -30,28 +31,50 @@ def preflight(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
             failure += ", where test_factor makes held-out sequences longer than training's"
         with showing_user_errors(failure):
             _two_steps(curve, files)
-            if not isinstance(model := curve.architecture, CustomArchitecture):
-                continue
-            rehearsal = Rehearsal(info := PackInfo(curve.resolved(), files))
-            if curve.optimizer.recurrent_lr_factor != 1:
-                notes[model.name, "recurrent"] = (
-                    f"recurrent_lr_factor does nothing for {model.name}: only the built-in "
-                    "architectures say which of their parameters are recurrent."
-                )
-            if rehearsal.mixes_sequences():
-                notes[model.name, "batch"] = (
-                    f"{model.name} mixes the sequences of a batch, even in evaluation. Its inputs "
-                    "are (batch, time, input): check for a missing batch_first=True."
-                )
-            if obstacle := profile(info).obstacle:
-                notes[model.name, "packing"] = not_packed(curve, obstacle)
-            if rehearsal.looks_ahead():
-                notes[model.name, "causality"] = (
-                    f"{model.name} looks into the future: its outputs change with later inputs, so "
-                    "its losses may not be those of a causal model. Check for a missing mask, "
-                    "padding on both sides, or a norm taken across time."
-                )
+            if isinstance(model := curve.architecture, CustomArchitecture):
+                notes |= {(model.name, topic): it for topic, it in _findings(curve, model, files)}
     return list(notes.values())
+
+
+def _findings(
+    curve: Curve, model: CustomArchitecture, files: Mapping[str, bytes]
+) -> Iterator[tuple[str, str]]:
+    """Yield notes by topic. A layer that is not causal is refused, since it would be compared."""
+    curve, is_layer = curve.resolved(), isinstance(model, CustomLayer)
+    # The blocks' batch norm mixes sequences by design.
+    bare = model.with_options({"block_norm": "none"}) if model.uses_batch_norm else model
+    rehearsal, leaks = Rehearsal(PackInfo(replace(curve, architecture=bare), files)), {}
+    if rehearsal.mixes_sequences():
+        axes = {"mixer": "time, hidden", "cell": "input"}.get(model.key, "time, input")
+        leaks["batch"] = (
+            f"{model.name} mixes the sequences of a batch, even in evaluation. Its inputs are "
+            f"(batch, {axes}): check for a missing batch_first=True."
+        )
+    if rehearsal.looks_ahead():
+        leaks["causality"] = (
+            f"{model.name} looks into the future: its outputs change with later inputs, so its "
+            "losses may not be those of a causal model. Check for a missing mask, padding on both "
+            "sides, or a norm taken across time."
+        )
+    if is_layer and leaks:
+        advice = "If that is meant, put it in a whole model, under `name`."
+        raise InputError(" ".join([*leaks.values(), advice]))
+    yield from leaks.items()
+    if curve.optimizer.recurrent_lr_factor != 1 and not rehearsal.has_recurrent_parameters():
+        cause = "only mixers, cells and built-in architectures have recurrent parameters"
+        cause = "mark its recurrent parameters with `_recurrent = True`" if is_layer else cause
+        yield "recurrent", f"recurrent_lr_factor does nothing for {model.name}: {cause}."
+    if obstacle := profile(PackInfo(curve, files)).obstacle:
+        yield "packing", not_packed(curve, obstacle)
+    arguments = {it.name for it in model.user_code.parameters[model.leading :]}
+    for name in sorted(arguments & set(model.shared) & model.model_fields_set):
+        yield (
+            name,
+            (
+                f"`{name}` is an option of the blocks around {model.name}, and does not reach its "
+                "argument of that name. To set the argument, rename it."
+            ),
+        )
 
 
 def _two_steps(curve: Curve, files: Mapping[str, bytes]) -> None:

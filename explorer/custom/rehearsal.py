@@ -1,6 +1,7 @@
 """What a tiny batch shows of a user's module: whether it can be packed, and what it costs."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,12 +10,13 @@ import torch
 from torch import Tensor
 
 from explorer.catalog import Training
-from explorer.custom.module import ModuleNetwork
-from explorer.custom.packed_module import PackedModule, check_structure
+from explorer.custom.network import ModuleNetwork, PackedNetwork
+from explorer.custom.packed_module import check_structure
 from explorer.custom.state import watch
 from explorer.errors import NotPackable
 from explorer.kernels import Kernels
 from explorer.models import Call
+from explorer.models.layer import Weights
 from explorer.models.network import Footprint, PackInfo
 from explorer.models.parameters import flattened, shaped_like
 from explorer.space import Trial
@@ -23,6 +25,8 @@ from explorer.training.pack import Pack
 from explorer.training.selfcheck import differ
 
 _BATCH = 3
+# A batch that no kernel pads.
+_WHOLE_BATCH = 16
 _TOLERANCE = 1e-3
 # For the losses of a user's optimizer over a few steps.
 _TRAINING_TOLERANCE = 2e-5
@@ -82,29 +86,40 @@ class Rehearsal:
         self._call, generator = Call(Kernels(), task.length), torch.Generator().manual_seed(0)
         self._inputs = torch.rand(1, task.length, _BATCH, task.input_size, generator=generator)
         self._inputs = self._inputs.to(device)
+        self._fast = replace(
+            self._call, kernels=Kernels(device if curve.architecture.uses_kernels else None)
+        )
 
     def profile(self) -> ModuleProfile:
-        network, sizes = self._alone(0), []
-        held = [*network.module.parameters(), *network.module.buffers()]
-        weights = {it.data_ptr() for it in held if not it.is_sparse}
-
-        def note(tensor: Tensor) -> Tensor:
-            sizes.append(0 if tensor.is_sparse or tensor.data_ptr() in weights else tensor.numel())
-            return tensor
-
-        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            network({}, self._inputs, replace(self._call, training=True))
+        network, obstacle = self._alone(0), self._obstacle()
+        held = [*network.modules.parameters(), *network.modules.buffers()]
+        plain, operations = _saved(network, {}, held, self._inputs, self._call)
+        activations = plain
+        if not obstacle and self._fast.kernels.chosen != "reference":
+            packed, weights, _ = self._packed(1)
+            inputs = self._inputs[:, :, :1].repeat(1, 1, _WHOLE_BATCH, 1)
+            packed(weights, inputs, replace(self._fast, training=True))  # which checks a cell
+            activations, operations = _saved(packed, weights, weights.values(), inputs, self._fast)
         # A fused layer hides what it keeps. A gated cell of this size would keep this much.
-        least, tokens = 4 * math.isqrt(network.layout.size), _BATCH * self._inputs.shape[1]
-        obstacle, activations = self._obstacle(), max(sum(sizes) // tokens, least)
+        activations = max(activations, 4 * math.isqrt(network.layout.size))
         frozen = max(sum(it.numel() for it in held) - network.layout.size, 0)
-        return ModuleProfile(obstacle, Footprint(activations, frozen, len(sizes), bool(obstacle)))
+        footprint = activations, frozen, operations, bool(obstacle), max(plain - activations, 0)
+        return ModuleProfile(obstacle, Footprint(*footprint))
+
+    def has_recurrent_parameters(self) -> bool:
+        return any(it.is_recurrent for it in self._alone(0).layout.parameters.values())
 
     def looks_ahead(self) -> bool:
-        """Whether changing later inputs changes an earlier output, in training or evaluation."""
-        half = self._inputs.shape[1] // 2
-        later, earlier = (slice(None), slice(half, None)), (slice(None), slice(half))
-        return half > 0 and any(self._leaks(later, earlier, mode) for mode in (True, False))
+        """Whether changing later inputs changes an earlier output, in training or evaluation.
+
+        A layer that works in chunks may leak only inside one, so several steps are tried.
+        """
+        length, every = self._inputs.shape[1], slice(None)
+        return any(
+            self._leaks((every, slice(step, None)), (every, slice(step)), mode)
+            for step in {1, length // 2, length - 1} - {0, length}
+            for mode in (True, False)
+        )
 
     def mixes_sequences(self) -> bool:
         """Whether, in evaluation, one sequence of a batch changes the others' outputs."""
@@ -120,7 +135,8 @@ class Rehearsal:
 
     def _obstacle(self) -> str | None:
         try:
-            check_structure(ModuleNetwork(*self._arguments).module)
+            network = ModuleNetwork(*self._arguments)
+            check_structure(network.modules, network.options.implementation().marks)
             packed = self._results_packed()
             alone = [self._results_alone(row) for row in (0, 1)]
         except NotPackable as error:
@@ -162,13 +178,32 @@ class Rehearsal:
             raise NotPackable("a parameter gets a sparse gradient, or none")
         return [*outputs, self._output(network, self._inputs, False), flattened(gradients)]
 
+    def _packed(self, trials: int) -> tuple[PackedNetwork, dict[str, Tensor], Tensor]:
+        network, trained = PackedNetwork(*self._arguments), self._weights[:trials].clone()
+        frozen = torch.from_numpy(network.initialize(0)[1]).to(self._inputs).repeat(trials, 1)
+        weights = network.layout.unpack(trained.requires_grad_()) | network.frozen.unpack(frozen)
+        return network, weights, trained
+
     def _results_packed(self) -> list[Tensor]:
-        network, trained = PackedModule(*self._arguments), self._weights.clone().requires_grad_()
-        frozen = torch.from_numpy(network.initialize(0)[1]).to(self._inputs).repeat(2, 1)
-        weights = network.layout.unpack(trained) | network.frozen.unpack(frozen)
-        calls = [replace(self._call, training=mode) for mode in (True, True, False)]
+        network, weights, trained = self._packed(2)
+        calls = [replace(self._fast, training=mode) for mode in (True, True, False)]
         outputs = [network(weights, self._inputs, call) for call in calls]
         try:
             return [*outputs, *torch.autograd.grad(outputs[1].square().sum(), trained)]
         except RuntimeError as error:
             raise NotPackable("its backward pass fails after torch.func.vmap") from error
+
+
+def _saved(
+    network: ModuleNetwork, weights: Weights, held: Iterable[Tensor], inputs: Tensor, call: Call
+) -> tuple[int, int]:
+    """What autograd keeps besides the `held` weights: floats for each token, and tensors."""
+    addresses, sizes = {it.data_ptr() for it in held if not it.is_sparse}, []
+
+    def note(tensor: Tensor) -> Tensor:
+        sizes.append(0 if tensor.is_sparse or tensor.data_ptr() in addresses else tensor.numel())
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        network(weights, inputs, replace(call, training=True))
+    return sum(sizes) // inputs[..., 0].numel(), len(sizes)

@@ -131,4 +131,4 @@ def _reset(
     if not torch.equal(storage, values):  # an expanded tensor cannot be written to
         storage.copy_(values)
     tensor.data = storage
-    tensor.requires_grad_(requires_grad).grad = grad
+    tensor.requires_grad, tensor.grad = requires_grad, grad

@@ -28,9 +28,14 @@ def _unfused(cell: Callable[..., Any]) -> Callable[..., Any]:
     return step
 
 
-UNFUSED_CELLS: dict[Any, Callable[..., Any]] = {
+_REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     torch.lstm_cell: _unfused(_lstm),
     torch.gru_cell: _unfused(_gru),
     torch.rnn_tanh_cell: _unfused(lambda driven, fed_back, _: (driven + fed_back).tanh()),
     torch.rnn_relu_cell: _unfused(lambda driven, fed_back, _: (driven + fed_back).relu()),
 }
+
+
+class Unfused(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return _REPLACEMENTS.get(func, func)(*args, **(kwargs or {}))

@@ -5,14 +5,17 @@ trials share have a trial axis of 1. Every state starts at zero.
 """
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import IntEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from explorer.kernels import stepwise
+
+if TYPE_CHECKING:
+    from explorer.kernels.compiler.cell import TracedCell
 
 # The RG-LRU's cap on the derivative of its square root.
 STEEPEST_ROOT = 1000.0
@@ -78,6 +81,17 @@ class Kernels:
             f"The {self.chosen} kernel holds {cell.name} layers of up to {widest} units here"
         )
         return reference.dense(cell, inputs, *operands)
+
+    def recur(
+        self, cell: "TracedCell", weights: Mapping[str, Tensor], inputs: Tensor, keep: int
+    ) -> Tensor | None:
+        """A cell's last `keep` outputs from its generated loops. None asks for the plain loop."""
+        if self.chosen != "reference":
+            try:
+                return cell.compiled(self._module.CellLoops, weights, inputs, keep)
+            except DoesNotFit as reason:
+                self.note_reference(str(reason))
+        return None
 
     def scan(self, decay: Tensor, drive: Tensor) -> Tensor:
         # The compiled loops index both alike, and would read past the end of a smaller one.

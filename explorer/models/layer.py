@@ -56,8 +56,8 @@ class Layer(ABC):
     def shapes(self) -> Shapes:
         return {name: it.shape for name, it in self.parameters.items()}
 
-    def state_size(self, length: int) -> int:
-        """How many numbers it carries from one step to the next, in a sequence of this length."""
+    def state_size(self, length: int) -> int | None:
+        """How many numbers it carries from one step to the next, if that is known."""
         return self.state_width
 
     def dropouts(self, rate: float) -> dict[str, tuple[int, float]]:

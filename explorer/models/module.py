@@ -14,12 +14,24 @@ if TYPE_CHECKING:
 
 
 class Trained(nn.Module):
-    """A built-in architecture, with no dropout. A layer's weights are under its name."""
+    """A stack of layers, with no dropout. A layer's weights are under its name.
 
-    def __init__(self, network: "Network", weights: Weights, call: Call) -> None:
+    `own` are the layers that are modules already, and keep their weights.
+    """
+
+    def __init__(
+        self,
+        network: "Network",
+        weights: Weights,
+        call: Call,
+        own: dict[str, nn.Module] | None = None,
+    ) -> None:
         super().__init__()
         self._network, self._call = network, replace(call, kernels=Kernels())
-        for path, values in weights.items():
+        for name, module in (own or {}).items():
+            self.add_module(name, module)
+        held = dict(self.named_parameters())
+        for path, values in (it for it in weights.items() if it[0] not in held):
             owner: nn.Module = self
             *parents, name = path.split(".")
             for parent in parents:

@@ -2,9 +2,10 @@
 
 import bisect
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -59,14 +60,10 @@ class Network:
     holds_weights = False
 
     def __init__(
-        self,
-        blocks: Sequence[Block],
-        init_scale: float = 1,
-        dropout: float = 0,
-        wider: Sequence[Block] = (),
+        self, options: Architecture, blocks: Sequence[Block], wider: Sequence[Block] = ()
     ) -> None:
         """`wider` are the same blocks with a larger `hidden`, which shows the axes that grow."""
-        self.blocks, self._init_scale = blocks, init_scale
+        self.options, self.blocks = options, blocks
         self.layers = {name: it for block in blocks for name, it in block.layers.items()}
         grown = _parameters(wider or blocks)
         described = [(n, it.compared_with(grown[n])) for n, it in _parameters(blocks).items()]
@@ -75,15 +72,12 @@ class Network:
         self.dropouts = {
             f"{prefix}.{name}": (size, rate)
             for prefix, layer in self.layers.items()
-            for name, (size, rate) in layer.dropouts(dropout).items()
+            for name, (size, rate) in layer.dropouts(options.dropout).items()
             if rate
         }
         # Layers after the last one with a state need only the steps that are scored.
-        if not (with_state := [name for name, it in self.layers.items() if it.state_width]):
-            raise TypeError(
-                "An architecture's layer must set `state_width`, the width of its output."
-            )
-        self._last_with_state = with_state[-1]
+        with_state = [name for name, it in self.layers.items() if it.state_width]
+        self._last_with_state = (with_state or list(self.layers))[-1]
 
     @classmethod
     def build(cls, task: Task, info: PackInfo) -> "Network":
@@ -96,7 +90,8 @@ class Network:
         for index, (prefix, layer) in enumerate(with_weights):
             drawn = layer.initialize(stream(seed, "weights", index))
             for name, it in layer.parameters.items():
-                arrays[f"{prefix}.{name}"] = drawn[name] * (self._init_scale if it.is_scaled else 1)
+                scale = self.options.init_scale if it.is_scaled else 1
+                arrays[path_of(prefix, name)] = drawn[name] * scale
         return self.layout.pack(arrays), self.frozen.pack(arrays)
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
@@ -142,7 +137,8 @@ class Network:
 
     def state_size(self, length: int) -> int | None:
         """How many numbers the model carries from one step to the next, if that is known."""
-        return sum(layer.state_size(length) for layer in self.layers.values())
+        sizes = [layer.state_size(length) for layer in self.layers.values()]
+        return None if None in sizes else sum(filter(None, sizes))
 
     def footprint(self, length: int) -> Footprint:
         activations = sum(layer.activations_at(length) for layer in self.layers.values())
@@ -160,7 +156,7 @@ class Network:
         return total
 
     def _weights_of(self, weights: Weights, prefix: str) -> Weights:
-        return {name: weights[f"{prefix}.{name}"] for name in self.layers[prefix].parameters}
+        return {name: weights[path_of(prefix, name)] for name in self.layers[prefix].parameters}
 
 
 def build_network(task: Task, info: PackInfo) -> Network:
@@ -170,31 +166,44 @@ def build_network(task: Task, info: PackInfo) -> Network:
 
 def stacked_network(options: Architecture, task: Task) -> Network:
     """Build a built-in architecture whose options hold no `auto`, except perhaps `hidden`."""
-    options, ends = sized(options, task), (task.input_size, task.output_size, task.symbolic)
+    ends = task.input_size, task.output_size, task.symbolic
+    options = sized(options, lambda it: (it.hidden, Network(it, stack(it, *ends)).layout.size))
     # Much wider, because Mamba's rank grows only with every 16 units.
     wider = stack(options.with_options({"hidden": 32 * options.hidden}), *ends)
-    return Network(stack(options, *ends), options.init_scale, options.dropout, wider)
+    network = Network(options, stack(options, *ends), wider)
+    if not any(layer.state_width for layer in network.layers.values()):
+        raise TypeError("An architecture's layer must set `state_width`, the width of its output.")
+    return network
+
+
+def path_of(layer: str, name: str) -> str:
+    """A tensor's name in a network. A user's whole model is a layer with no name."""
+    return f"{layer}.{name}" if layer else name
 
 
 def _parameters(blocks: Sequence[Block]) -> dict[str, Parameter]:
     return {
-        f"{prefix}.{name}": parameter
+        path_of(prefix, name): parameter
         for block in blocks
         for prefix, layer in block.layers.items()
         for name, parameter in layer.parameters.items()
     }
 
 
-def sized(options: Architecture, task: Task) -> Architecture:
-    """Replace `parameters: N` by the `hidden` that comes nearest to it on this task."""
+def sized(
+    options: Architecture, measure: Callable[[Architecture], tuple[int, int]]
+) -> Architecture:
+    """Replace `parameters: N` by the `hidden` that comes nearest to it.
+
+    `measure` returns the first `hidden` that works, from the one it is given, and the size there.
+    """
     if (wanted := options.parameters) is None:
         return options
 
     def at(hidden: int) -> Architecture:
         return options.model_copy(update={"hidden": hidden, "parameters": None})
 
-    def size(hidden: int) -> int:
-        return stacked_network(at(hidden), task).layout.size
+    measured = cache(lambda hidden: measure(at(hidden)))
 
     widths = range(options.hidden_step, MAX_HIDDEN + 1, options.hidden_step)
     if not widths:
@@ -202,14 +211,17 @@ def sized(options: Architecture, task: Task) -> Architecture:
             f"architecture.parameters: with these options, {options.name} needs hidden to be a "
             f"multiple of {options.hidden_step:,}, and it is at most {MAX_HIDDEN:,}. Lower heads."
         )
-    above = bisect.bisect_left(widths, wanted, key=size)
-    nearest = min(
-        widths[max(above - 1, 0) : above + 1], key=lambda width: abs(size(width) - wanted)
-    )
-    if abs(size(nearest) - wanted) > SIZE_TOLERANCE * wanted:
+    # From below, so that no user's module is built much larger than the one that is wanted.
+    end = 1
+    while end < len(widths) and measured(widths[end])[1] < wanted:
+        end *= 2
+    above = bisect.bisect_left(widths[:end], wanted, key=lambda width: measured(width)[1])
+    around = map(measured, widths[max(above - 1, 0) : above + 1])
+    nearest, size = min(around, key=lambda it: abs(it[1] - wanted))
+    if abs(size - wanted) > SIZE_TOLERANCE * wanted:
         raise InputError(
             f"architecture.parameters: {options.name} cannot have about {wanted:,} parameters "
-            f"here: the nearest is {size(nearest):,}, with hidden {nearest}. Ask for that many, "
+            f"here: the nearest is {size:,}, with hidden {nearest}. Ask for that many, "
             "or change layers."
         )
     return at(nearest)

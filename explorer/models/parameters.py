@@ -23,6 +23,8 @@ class Parameter:
     is_trained: bool = True
     # Whether weight decay applies. A recurrent tensor also needs the option `decay_recurrent`.
     decays: bool = True
+    # An lr of its own, which takes the place of the trial's and follows the same schedule.
+    lr: float | None = None
     # The axes that grow with `hidden`. The network finds them, so a layer does not set this.
     width_axes: tuple[int, ...] = ()
 
@@ -64,10 +66,6 @@ class Layout:
         self.parameters = parameters
         self.sizes = [math.prod(it.shape) for it in parameters.values()]
         self.size = sum(self.sizes)
-
-    @classmethod
-    def of(cls, tensors: Mapping[str, Tensor]) -> "Layout":
-        return cls({name: Parameter(tuple(as_reals(it).shape)) for name, it in tensors.items()})
 
     def pack(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         named = zip(self.parameters, self.sizes, strict=True)

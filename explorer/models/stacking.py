@@ -1,6 +1,8 @@
 """Stacking an architecture's layer with an encoder, norms, residual connections and a readout."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from explorer.catalog import Architecture
 from explorer.models.layer import Layer
@@ -15,6 +17,9 @@ from explorer.models.parts import (
     Rotation,
 )
 
+# The sizes of a layer's inputs and outputs, to the layer.
+Build = Callable[[int, int], Layer]
+
 
 @dataclass(frozen=True)
 class Block:
@@ -25,11 +30,20 @@ class Block:
     residual: bool = False
 
 
-def stack(options: Architecture, input_size: int, output_size: int, symbolic: bool) -> list[Block]:
-    """Stack bare layers, as torch.nn does, unless an option or the layer calls for blocks."""
+def stack(
+    options: Architecture, input_size: int, output_size: int, symbolic: bool, *context: Any
+) -> list[Block]:
+    """Stack bare layers, as torch.nn does, unless an option or the layer calls for blocks.
+
+    `context` goes to the layer's constructor, after its options and sizes.
+    """
     kind = options.implementation()
+
+    def build(inputs: int, outputs: int) -> Layer:
+        return kind(options, inputs, outputs, *context)
+
     wrapped = options.has_blocks or kind.needs_encoder
-    blocks = (_wrapped if wrapped else _bare)(options, input_size, output_size)
+    blocks = (_wrapped if wrapped else _bare)(options, build, input_size, output_size)
     if symbolic and kind.needs_standard_inputs:
         blocks.insert(0, _single("rotation", Rotation(input_size)))
     return blocks
@@ -39,28 +53,26 @@ def _single(name: str, layer: Layer) -> Block:
     return Block(name, {name: layer})
 
 
-def _bare(options: Architecture, input_size: int, output_size: int) -> list[Block]:
-    kind, hidden, blocks = options.implementation(), options.hidden, []
+def _bare(options: Architecture, build: Build, input_size: int, output_size: int) -> list[Block]:
+    hidden, blocks = options.hidden, []
     for index in range(options.layers):
         name, last = f"layer{index + 1}", index == options.layers - 1
-        layers = {
-            name: kind(options, hidden if index else input_size, output_size if last else hidden)
-        }
+        layers = {name: build(hidden if index else input_size, output_size if last else hidden)}
         if options.linear_layer and not last:  # or the stack would be no more than one layer
             layers[f"{name}.gelu"] = Gelu(hidden)
         blocks.append(Block(name, layers))
-    if not kind.maps_to_output:
+    if not options.implementation().maps_to_output:
         readout = blocks[-1].layers[f"layer{options.layers}"].readout(hidden, output_size)
         blocks.append(_single("readout", readout or Linear(hidden, output_size)))
     return blocks
 
 
-def _wrapped(options: Architecture, input_size: int, output_size: int) -> list[Block]:
+def _wrapped(options: Architecture, build: Build, input_size: int, output_size: int) -> list[Block]:
     """An encoder, blocks, a norm and a readout. Each part of a layer's two blocks is optional:
 
     x ← x + GLU(norm(GELU(layer(convolution(norm(x))))));  x ← x + MLP(norm(x))
     """
-    kind, hidden = options.implementation(), options.hidden
+    hidden = options.hidden
 
     def norm(name: str) -> dict[str, Layer]:
         return {} if options.block_norm == "none" else {name: Norm(options.block_norm, hidden)}
@@ -71,7 +83,7 @@ def _wrapped(options: Architecture, input_size: int, output_size: int) -> list[B
         layers = norm(f"{name}.norm")
         if options.convolution and not options.has_own_convolution:
             layers[f"{name}.convolution"] = Convolution(hidden, options.convolution)
-        layers[name] = kind(options, hidden, hidden)
+        layers[name] = build(hidden, hidden)
         if options.glu or options.linear_layer:
             layers[f"{name}.gelu"] = Gelu(hidden)
         if options.glu:

@@ -1,19 +1,24 @@
 """LSTMs whose activations are normalised: over features (Ba et al. 2016) or over the batch
-(Cooijmans et al. 2016). No compiled kernel fits them, so they run as a torch loop."""
+(Cooijmans et al. 2016)."""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from explorer.catalog import architectures
-from explorer.kernels.stepwise import linear
-from explorer.models.call import Call
+from explorer.models.call import EPSILON, Call
 from explorer.models.cells import Lstm
-from explorer.models.layer import Arrays, Weights, per_unit, uniform
+from explorer.models.layer import Arrays, Weights, uniform
 from explorer.models.parameters import vector
+from explorer.models.stepping import Stepping
+
+State = tuple[Tensor, Tensor]
 
 
-class StandardizedLstm(Lstm):
+class _StandardizedLstm(Lstm):
     """Gates are γx ⊙ N(Wx x_t) + γh ⊙ N(Wh h_{t−1}) + b, and h_t = o ⊙ tanh(γc ⊙ N(c_t) + β).
 
     Layer norm takes all four gates at once, and γ starts at 1. Batch norm keeps statistics for
@@ -31,7 +36,6 @@ class StandardizedLstm(Lstm):
             "gamma_h": vector(stacked, recurrent=True),
             **dict.fromkeys(("gamma_c", "shift_c"), vector(hidden)),
         }
-        self.activations = 36 * options.hidden
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         gain = 0.1 if self.options.norm == "batch" else 1.0
@@ -43,22 +47,65 @@ class StandardizedLstm(Lstm):
         )
         return vectors | matrices | {"bias": self.starting_bias(rng)}
 
+    @staticmethod
+    def _next(
+        weights: Weights,
+        x: Tensor,
+        seen: Tensor,
+        memory: Tensor,
+        norm: Callable[[Tensor, str], Tensor],
+    ) -> State:
+        """One step, from h as the gates see it. Vectors of weights broadcast over the batch."""
+        gates = weights["gamma_x"] * norm(x @ weights["weight_ih"].mT, "x") + weights["bias"]
+        gates = gates + weights["gamma_h"] * norm(seen @ weights["weight_hh"].mT, "h")
+        write, forget, candidate, read = gates.chunk(4, -1)
+        memory = forget.sigmoid() * memory + write.sigmoid() * candidate.tanh()
+        shown = weights["gamma_c"] * norm(memory, "c") + weights["shift_c"]
+        return read.sigmoid() * shown.tanh(), memory
+
+
+class LayerNormLstm(Stepping, _StandardizedLstm):
+    def __init__(self, options: architectures.Lstm, input_size: int, output_size: int) -> None:
+        super().__init__(options, input_size, output_size)
+        self.activations, self.recomputed = 16 * options.hidden, 20 * options.hidden
+
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        call.kernels.note_reference("Layer and batch norm act inside the LSTM's time loop")
-        kind, mask = self.options.norm, call.mask("recurrent")
-        driving = call.normalize(kind, linear(inputs, weights["weight_ih"]), "x")
-        driving = driving * per_unit(weights["gamma_x"]) + per_unit(weights["bias"])
-        gamma_h, gamma_c, shift = (
-            weights[name][:, None] for name in ("gamma_h", "gamma_c", "shift_c")
-        )
-        state = memory = inputs.new_zeros(len(driving), inputs.shape[2], self.state_width)
-        states = []
-        for step, driven in enumerate(driving.unbind(1)):
-            recurrent = linear(state if mask is None else state * mask, weights["weight_hh"])
-            gates = driven + gamma_h * call.normalize(kind, recurrent, f"h{step}")
-            write, forget, candidate, read = gates.chunk(4, -1)
-            memory = forget.sigmoid() * memory + write.sigmoid() * candidate.tanh()
-            shown = gamma_c * call.normalize(kind, memory, f"c{step}") + shift
-            state = read.sigmoid() * shown.tanh()
-            states.append(state)
-        return call.read(torch.stack(states[-call.keep :], 1))
+        if (mask := call.mask("recurrent")) is not None:  # it reaches `step` as more inputs
+            parts = (
+                inputs.expand(len(mask), -1, -1, -1),
+                mask[:, None].expand(-1, inputs.shape[1], -1, -1),
+            )
+            inputs = torch.cat(parts, -1)
+        return super().__call__(weights, inputs, call)
+
+    def step(self, weights: Weights, x: Tensor, state: State | None) -> State:
+        output, memory = state or (x.new_zeros(len(x), self.state_width),) * 2
+        if x.shape[1] > (depth := self.shapes["weight_ih"][1]):
+            x, output = x[:, :depth], output * x[:, depth:]
+        return self._next(weights, x, output, memory, _layer_norm)
+
+
+class BatchNormLstm(_StandardizedLstm):
+    def __init__(self, options: architectures.Lstm, input_size: int, output_size: int) -> None:
+        super().__init__(options, input_size, output_size)
+        self.activations = 36 * options.hidden
+
+    def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        call.kernels.note_reference("Batch norm acts inside the LSTM's time loop")
+        own = {name: it if it.dim() == 3 else it[:, None] for name, it in weights.items()}
+        output = memory = inputs.new_zeros(len(own["bias"]), inputs.shape[2], self.state_width)
+        mask, outputs = call.mask("recurrent"), []
+        for step, x in enumerate(inputs.unbind(1)):
+            seen = output if mask is None else output * mask
+            output, memory = self._next(own, x, seen, memory, partial(_batch_norm, call, step))
+            outputs.append(output)
+        return call.read(torch.stack(outputs[-call.keep :], 1))
+
+
+def _layer_norm(values: Tensor, name: str) -> Tensor:
+    centred = values - values.mean(-1, keepdim=True)
+    return centred * ((centred * centred).mean(-1, keepdim=True) + EPSILON).rsqrt()
+
+
+def _batch_norm(call: Call, step: int, values: Tensor, name: str) -> Tensor:
+    return call.normalize("batch", values, f"{name}{step}")

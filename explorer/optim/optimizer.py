@@ -50,6 +50,12 @@ class Optimizer(ABC):
         self._tensor_of = tensor_of.to(device)
         self.state = {name: torch.zeros_like(parameters) for name in self.buffers}
 
+    def set_own_lrs(self, full_lr: Tensor) -> None:
+        """Give the tensors that have an lr of their own its ratio to each trial's, (trial, 1)."""
+        lrs = [math.nan if it.lr is None else it.lr for it in self.layout.parameters.values()]
+        if not all(map(math.isnan, lrs)):
+            self._settings["own_lr_factor"] = self.spread(full_lr.new_tensor([lrs]) / full_lr)
+
     def update(
         self,
         gradient: Tensor,
@@ -88,9 +94,12 @@ class Optimizer(ABC):
         return None
 
     def rates(self, lr: Tensor) -> Tensor:
-        if self._one_lr:
-            return lr
-        return torch.where(self._recurrent, lr * self.setting("recurrent_lr_factor"), lr)
+        rates = lr
+        if not self._one_lr:
+            rates = torch.where(self._recurrent, lr * self.setting("recurrent_lr_factor"), lr)
+        if (own := self._settings.get("own_lr_factor")) is not None:
+            rates = torch.where(own.isnan(), rates, lr * own)
+        return rates
 
     def uses(self, name: str) -> bool:
         """Whether any trial has this option set, and not to zero."""

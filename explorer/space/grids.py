@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from explorer.catalog import EVERYTHING, Component, SettingError
 from explorer.catalog.values import fold
 from explorer.custom.entries import Axes, read_own
-from explorer.custom.options import CUSTOM, Code
+from explorer.custom.options import CUSTOM, LAYERS, Code, Custom
 from explorer.errors import suggest
 from explorer.space.axes import entries, explain
 from explorer.space.document import Document, Place
@@ -55,8 +55,8 @@ class Grid:
     def _build(self, document: Document, chosen: dict[str, tuple[Place, Any]]) -> Component:
         options = {name: value for name, (_, value) in chosen.items()}
         try:
-            if self.code:
-                return CUSTOM[self.entry.kind].of(self.code, options)
+            if self.code and issubclass(self.entry, Custom):
+                return self.entry.of(self.code, options)
             return self.entry(**options)
         except ValidationError as error:
             detail = error.errors()[0]
@@ -74,7 +74,8 @@ class Grid:
         if self.entry.kind == "training":
             return options
         called = self.code.source if self.code else self.entry.name
-        return {"name": called, **options} if options else called
+        key = getattr(self.entry, "key", "name")
+        return {key: called, **options} if options or key != "name" else called
 
 
 def read_grids(document: Document, kind: str, value: Any) -> list[Grid]:
@@ -86,10 +87,18 @@ def _grid(document: Document, kind: str, value: Any, place: Place) -> Grid:
     if kind == "training":
         entry, options = EVERYTHING[kind][kind], {} if value is None else value
     else:
-        called, options = _name_and_options(value)
+        key = _naming_key(document, kind, value, place)
+        called, options = _name_and_options(value, key)
         if kind in CUSTOM and (callable(called) or _is_reference(called)):
-            code, parcel, own_axes = read_own(document, kind, called, options, place)
-            return Grid(CUSTOM[kind], place, own_axes, code, parcel)
+            own = LAYERS.get(key, CUSTOM[kind])
+            code, parcel, own_axes = read_own(document, own, called, options, place)
+            return Grid(own, place, own_axes, code, parcel)
+        if key in LAYERS:
+            raise document.error(
+                (*place, key),
+                f"{reprlib.repr(called)} is not a class. Name one {key} of your own in each entry, "
+                f'as in `{{{key}: "my.py:Class"}}`. A built-in architecture goes under `name`.',
+            )
         entry = _named_entry(document, kind, called, place, isinstance(value, Mapping))
     options = document.mapping(options, place, entry.option_names(), entry.name)
     for name, option in entry.model_fields.items():
@@ -109,11 +118,20 @@ def _grid(document: Document, kind: str, value: Any, place: Place) -> Grid:
     return Grid(entry, place, axes)
 
 
-def _name_and_options(value: Any) -> tuple[Any, Any]:
+def _naming_key(document: Document, kind: str, value: Any, place: Place) -> str:
+    """Beside `name`, the keys `mixer` and `cell` are options of a user's whole model."""
+    keys = {fold(key) for key in value} if isinstance(value, Mapping) else set()
+    found = [key for key in LAYERS if key in keys and "name" not in keys and kind == "architecture"]
+    if len(found) > 1:
+        raise document.error(place, "Give either a mixer or a cell in each entry: not both.")
+    return found[0] if found else "name"
+
+
+def _name_and_options(value: Any, naming: str) -> tuple[Any, Any]:
     if not isinstance(value, Mapping):
         return value, {}
-    name = next((item for key, item in value.items() if fold(key) == "name"), None)
-    return name, {key: item for key, item in value.items() if fold(key) != "name"}
+    name = next((item for key, item in value.items() if fold(key) == naming), None)
+    return name, {key: item for key, item in value.items() if fold(key) != naming}
 
 
 def _is_reference(name: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from explorer.catalog import EVERYTHING
-from explorer.custom.options import CUSTOM
+from explorer.custom.options import CUSTOM, LAYERS
 from explorer.space.adaptive import Refinement, Tuning
 
 Schema = dict[str, Any]
@@ -51,7 +51,11 @@ def _entries(kind: str) -> Schema:
         choices += [called, _options(entry, name=called)]
     if kind in CUSTOM:
         own = {"type": "string", "pattern": ":", "description": "Your own class, as file.py:Class."}
-        choices += [own, {"type": "object", "properties": {"name": own}, "required": ["name"]}]
+        keys = ["name", *(LAYERS if kind == "architecture" else ())]
+        choices += [
+            own,
+            *({"type": "object", "properties": {it: own}, "required": [it]} for it in keys),
+        ]
     return {"anyOf": choices}
 
 

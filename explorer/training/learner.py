@@ -31,6 +31,7 @@ class Learner:
         self.alive = torch.ones_like(self._lr, dtype=torch.bool)
         options = [trial.curve.optimizer.at(trial.curve.architecture) for trial in trials]
         self.optimizer: Optimizer = options[0].implementation()(options, parameters, network.layout)
+        self.optimizer.set_own_lrs(self._lr)
 
     @property
     def parameters(self) -> Tensor:

@@ -64,7 +64,7 @@ def train_and_return_pack(
         grad_norm=np.full((curve.training.steps, len(trials)), np.nan),
         parameters=pack.network.layout.size,
         state_size=pack.network.state_size(pack.task.length),
-        hidden=pack.architecture.hidden,
+        hidden=pack.network.options.hidden,
         device=torch.cuda.get_device_name(place) if place.type == "cuda" else device,
         notes=notes,
     )

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from explorer.custom import learner as torch_loop
 from explorer.errors import NotPackable
 from explorer.kernels import Kernels
-from explorer.models import Call, PackInfo, build_network, sized
+from explorer.models import Call, PackInfo, build_network
 from explorer.models.layer import Weights
 from explorer.space import Trial
 from explorer.training.feed import Batch, Feed
@@ -36,7 +36,6 @@ class Pack:
         self.task = feed.tasks[trials[0].seed]
         if len(feed.tasks) > 1 and not self.task.shares_objective:
             raise NotPackable("its task's loss may depend on the seed")
-        self.architecture = sized(curve.architecture, self.task)
         info = PackInfo(curve, files, device, trials[0].seed, len(trials))
         self.network = network = build_network(self.task, info)
         self.call = Call(kernels, self.task.scored)
@@ -124,7 +123,7 @@ class Pack:
         network, learner, call = self.network, self.learner, replace(call, statistics={})
         weights = network.layout.unpack(learner.parameters[rows])
         weights |= network.frozen.unpack(learner.frozen[rows])
-        if self.architecture.uses_batch_norm:
+        if network.options.uses_batch_norm:
             sample = self.feed.sample("statistics", STATISTICS_SEQUENCES)
             network(weights, self.examples(sample, self.seed_of[rows])[0], call)
         return weights, call

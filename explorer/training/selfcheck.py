@@ -61,9 +61,9 @@ def _tiny(curve: Curve) -> Curve:
 
 
 def find_fault(curve: Curve, files: Mapping[str, bytes], device: torch.device) -> str | None:
-    def train(curve: Curve, seeds: tuple[int, int], kernels: str, replayed: bool) -> list[Tensor]:
+    def train(curve: Curve, seeds: tuple[int, ...], kernels: str, replayed: bool) -> list[Tensor]:
         """Return the losses, how far the weights moved, the held-out losses and the momenta."""
-        trials = [Trial(curve, lr, seed) for lr, seed in zip((0.01, 0.003), seeds, strict=True)]
+        trials = [Trial(curve, lr, seed) for lr, seed in zip((0.01, 0.003), seeds, strict=False)]
         pack = Pack(trials, files, Kernels(device, kernels), device)
         start = pack.learner.parameters.clone()
         step = ReplayedStep(pack.step) if replayed else pack.step
@@ -74,9 +74,11 @@ def find_fault(curve: Curve, files: Mapping[str, bytes], device: torch.device) -
     # Adam would blow a rounding error in a tiny gradient up to a whole step, so kernels are
     # compared under SGD. The real optimizer is compared with and without the graph.
     plain = replace(curve, optimizer=Sgd(clip=1.0, momentum=0.9))
-    has_graph = curve.task.is_recordable
+    has_graph = curve.task.is_recordable and curve.architecture.is_recordable
+    # The trials of one seed share their inputs. A user's layer has its packs checked elsewhere.
+    packs = [(0,)] if curve.architecture.needs_preflight else [(0, 0), (0, 1)]
     try:
-        for seeds in (0, 0), (0, 1):  # the trials of one seed share their inputs
+        for seeds in packs:
             if differ(train(plain, seeds, "auto", False), train(plain, seeds, "reference", False)):
                 return "its kernels disagree with the reference"
         if differ(train(curve, seeds, "auto", has_graph), train(curve, seeds, "auto", False)):
@@ -93,7 +95,7 @@ def _momenta(pack: Pack) -> list[Tensor]:
 
     Each is followed by a floor, so that a gradient of mere rounding errors is no disagreement.
     """
-    momenta = pack.learner.optimizer.state.get("velocity")
+    momenta = None if pack.network.holds_weights else pack.learner.optimizer.state.get("velocity")
     if momenta is None:
         return []
     floor = _NEGLIGIBLE / TOLERANCE * momenta.norm(dim=1, keepdim=True)

@@ -251,7 +251,7 @@ def test_what_init_writes_runs_as_it_is(tmp_path):
     result = run_locally(tmp_path, "sweep", "my_sweep.yaml", *(f"--set={it}" for it in brief))
     assert result.exit_code == 0, result.stderr
     curves = explorer.query(tmp_path / "runs/my_sweep", "SELECT * FROM sensitivity")
-    assert curves["learned"].to_list() == [True] * 4
+    assert curves["learned"].to_list() == [True] * 8
     assert (tmp_path / "reports/my_sweep.html").is_file()
 
 

@@ -11,12 +11,13 @@ import subprocess
 import tempfile
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import torch
 
 from explorer.kernels import Kernels
-from tests.support import kernel_cases, mixer_cases
+from tests.support import cell_cases, cells, kernel_cases, mixer_cases
 
 # What a program may have on a T4, and on a consumer GPU. An H100 has more.
 SHARED_BYTES = {75: 64 * 1024, 89: 96 * 1024, 90: 96 * 1024}
@@ -47,7 +48,28 @@ def compiling():
 
 
 def compile_launches(kernel, depth, hidden, capability):
-    """Compile, without running, all that training and evaluation launch. Describe each binary."""
+    cases = mixer_cases if kernel in mixer_cases.VARIANTS else kernel_cases
+    function, tensors = cases.case(kernel, 2, 3, 64, depth, hidden, 1)
+    on_gpu = Kernels(torch.device("cuda"))
+    launching = partial(kernel_cases.results, function, on_gpu, tensors, constant_inputs=True)
+    return _compiled(launching, capability)
+
+
+def compile_cell(name, depth, hidden, capability):
+    module = getattr(cells, name, cell_cases.RandomCell)(depth, hidden)
+
+    def launching():
+        program = cell_cases.traced(module, depth)._translation[1]
+        loops = kernels().CellLoops(program, torch.device("cpu"))
+        weights, inputs = torch.zeros(2, len(loops.weight_places)), torch.zeros(1, 3, 64, depth)
+        outputs, saved = loops.forward(weights, inputs, None, 2, True)
+        loops.backward(saved, outputs, True)
+
+    return _compiled(launching, capability)
+
+
+def _compiled(launching, capability):
+    """Compile, without running, all that this function launches. Describe each binary."""
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -58,19 +80,18 @@ def compile_launches(kernel, depth, hidden, capability):
         get_current_target=lambda: GPUTarget("cuda", capability, 32),
     )
     triton.runtime.driver.set_active(driver)
-    dense = importlib.import_module("explorer.kernels.cuda.dense")
-    dense.shared_bytes = lambda device: SHARED_BYTES[capability]
+    for name in "dense", "cell_loops":
+        module = importlib.import_module(f"explorer.kernels.cuda.{name}")
+        module.shared_bytes = lambda device: SHARED_BYTES[capability]
     launch, binaries = triton.JITFunction.run, {}
 
     def only_compile(self, *arguments, **options):
         binary = launch(self, *arguments, **options | {"warmup": True})
         binaries[binary.hash] = binary
 
-    cases = mixer_cases if kernel in mixer_cases.VARIANTS else kernel_cases
-    function, tensors = cases.case(kernel, 2, 3, 64, depth, hidden, 1)
     triton.JITFunction.run = only_compile
     try:
-        kernel_cases.results(function, Kernels(torch.device("cuda")), tensors, constant_inputs=True)
+        launching()
     finally:
         triton.JITFunction.run = launch
     return [_describe(binary) for binary in binaries.values()]

@@ -1,5 +1,6 @@
 """The recurrences compiled for the CPU with numba, in float32, with hand-written gradients."""
 
+from explorer.kernels.cpu.cell_loops import CellLoops
 from explorer.kernels.cpu.convolution import convolve
 from explorer.kernels.cpu.delta_rule import delta_rule
 from explorer.kernels.cpu.dense import dense
@@ -14,6 +15,7 @@ from explorer.kernels.cpu.state_space import state_space
 from explorer.kernels.reference import widest_dense
 
 __all__ = [
+    "CellLoops",
     "activate",
     "convolve",
     "delta_rule",

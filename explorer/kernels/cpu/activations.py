@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from explorer.kernels.cpu.compiling import inlined
-from explorer.kernels.cpu.simd import as_exponent, at_least, at_most
+from explorer.kernels.cpu.simd import as_exponent, at_least, at_most, exponent_of, fabs, where
 
 LOG2_E = 1 / math.log(2)
 # Adding 1.5·2²³ rounds to a whole number, and leaves it, plus the exponent's bias, in the low bits.
@@ -61,3 +61,30 @@ def softplus(x: Any) -> Any:
     square = ratio * ratio
     tail = 2 / 7 + square * (2 / 9 + square * (2 / 11 + square * (2 / 13)))
     return at_least(x, 0.0) + ratio * (2.0 + square * (2 / 3 + square * (2 / 5 + square * tail)))
+
+
+@inlined
+def exp(x: Any) -> Any:
+    return exp2(at_most(x * LOG2_E, 128.0))
+
+
+@inlined
+def log(x: Any) -> Any:
+    """n·ln 2 + 2·artanh((m − 1)/(m + 1)), for x = 2ⁿ·m with m between √½ and √2."""
+    whole = at_most(exponent_of(x * 2**0.5), 253.0) - 127.0
+    near = x * as_exponent(_ROUNDER - whole)
+    ratio = (near - 1.0) / (near + 1.0)
+    square = ratio * ratio
+    tail = 2 / 5 + square * (2 / 7 + square * (2 / 9 + square * (2 / 11)))
+    value = whole * (1 / LOG2_E) + ratio * (2.0 + square * (2 / 3 + square * tail))
+    return where(x > 0.0, where(x < math.inf, value, x), where(x == 0.0, -math.inf, math.nan))
+
+
+@inlined
+def erf(x: Any) -> Any:
+    """Taylor's series near zero, and elsewhere to 1.5e-7 (Abramowitz & Stegun, 7.1.26)."""
+    square, t = x * x, 1.0 / (1.0 + 0.3275911 * fabs(x))
+    tail = -0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))
+    far = 1.0 - t * (0.254829592 + t * tail) * exp2(square * -LOG2_E)
+    near = 1.0 + square * (-1 / 3 + square * (1 / 10 + square * (-1 / 42 + square * (1 / 216))))
+    return where(square < 0.16, x * near * (2 / math.pi**0.5), where(x < 0.0, 0.0 - far, far))

@@ -120,6 +120,22 @@ def at_most(value: Any, bound: Any) -> Any:
     """The smaller of the two in each lane. A NaN value stays a NaN."""
 
 
+def _emit_flag(relation: str, builder: Any, left: Any, right: Any) -> Any:
+    compare = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
+    one, zero = (left.type([it] * left.type.count) for it in (1.0, 0.0))
+    return builder.select(compare(relation, left, right), one, zero)
+
+
+# A comparison gives 1 or 0 in each lane.
+for _name, _relation in {
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "eq": "==",
+    "ne": "!=",
+}.items():
+    _define(getattr(operator, _name), partial(_emit_flag, _relation))
 _define(at_least, partial(_emit_limit, "<"))
 _define(at_most, partial(_emit_limit, ">"))
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
@@ -253,14 +269,33 @@ def lane_sum(typing_context: Any, value: Any) -> Any:
     return types.float32(VECTOR), emit
 
 
-@intrinsic
-def sqrt(typing_context: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.FunctionType(FLOATS, [FLOATS])
-        name = f"llvm.sqrt.v{LANES}f32"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+def _from_llvm(name: str) -> Any:
+    @intrinsic
+    def apply(typing_context: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            kind, symbol = ir.FunctionType(FLOATS, [FLOATS]), f"llvm.{name}.v{LANES}f32"
+            return builder.call(
+                cgutils.get_or_insert_function(builder.module, kind, symbol), values
+            )
 
-    return VECTOR(VECTOR), emit
+        return VECTOR(VECTOR), emit
+
+    return apply
+
+
+# The last two call the C library for each lane.
+sqrt, fabs, floor, sin, cos = map(_from_llvm, ("sqrt", "fabs", "floor", "sin", "cos"))
+
+
+@intrinsic
+def where(typing_context: Any, flag: Any, chosen: Any, otherwise: Any) -> Any:
+    """`chosen` in the lanes whose flag is not zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        flags, *sides = map(partial(_spread, context, builder), values, signature.args)
+        return builder.select(builder.fcmp_unordered("!=", flags, FLOATS([0.0] * LANES)), *sides)
+
+    return VECTOR(flag, chosen, otherwise), emit
 
 
 @intrinsic
@@ -287,5 +322,16 @@ def as_exponent(typing_context: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         bits = builder.bitcast(values[0], _INTEGERS)
         return builder.bitcast(builder.shl(bits, _INTEGERS([23] * LANES)), FLOATS)
+
+    return VECTOR(VECTOR), emit
+
+
+@intrinsic
+def exponent_of(typing_context: Any, value: Any) -> Any:
+    """The exponent field of each lane, as a number: 127 + ⌊log₂ x⌋ for a positive x."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(values[0], _INTEGERS)
+        return builder.sitofp(builder.lshr(bits, _INTEGERS([23] * LANES)), FLOATS)
 
     return VECTOR(VECTOR), emit

@@ -4,6 +4,7 @@ No kernel uses atomics, tunes itself or waits for the host, so results repeat ex
 be captured in a CUDA graph. The first call with new sizes compiles, so make it before the capture.
 """
 
+from explorer.kernels.cuda.cell_loops import CellLoops
 from explorer.kernels.cuda.convolve import convolve
 from explorer.kernels.cuda.delta_rule import delta_rule
 from explorer.kernels.cuda.dense import dense, widest_dense
@@ -15,6 +16,7 @@ from explorer.kernels.cuda.selective_scan import selective_scan
 from explorer.kernels.stepwise import activate, linear, project
 
 __all__ = [
+    "CellLoops",
     "activate",
     "convolve",
     "delta_rule",

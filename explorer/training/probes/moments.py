@@ -29,7 +29,7 @@ def measure(given: ProbeInput) -> Iterator[Measurement]:
 
 def _sensitivity(given: ProbeInput, name: str) -> Tensor:
     """For random signs v, E‖(∂h/∂θ)·v‖² = ‖∂h/∂θ‖²; exactly so if each θ moves its own unit."""
-    layout, state = given.network.layout, f"{name.rpartition('.')[0]}.state"
+    layout, state = given.network.layout, f"{name.partition('.')[0]}.state"
     direction = torch.zeros_like(given.parameters)
     own = layout.unpack(direction)[name]
     own.copy_(given.signs("sensitivity", own.shape[1:]))

@@ -1,0 +1,261 @@
+"""A cell that runs on generated loops, once they have been checked against the cell itself."""
+
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, fx
+from torch.autograd.function import once_differentiable
+from torch.fx.node import map_arg
+
+from explorer.kernels import DoesNotFit
+from explorer.kernels.compiler.elements import NUMBERS
+from explorer.kernels.compiler.lowering import Lowered
+from explorer.kernels.compiler.pieces import build_program
+from explorer.kernels.compiler.program import Program
+from explorer.kernels.compiler.tracing import NotCompiled, Step, items_of, like, trace
+
+Weights = Mapping[str, Tensor]
+
+_CHECKED_STEPS = 4
+# Far above float32's rounding over those steps, and far below any real mistake.
+_TOLERANCE = 1e-3
+# A gradient this large shows any clipping of a weight's gradient, which must happen at each step.
+_CHECKED_GRADIENT = 1e4
+
+
+class Loops(Protocol):
+    """A device's loops for one program. Sequences are (trial or 1, time, batch, feature)."""
+
+    # The places among the shared weights that make up the loops' own (trial, weight) operand.
+    # The place 0 holds a zero.
+    weight_places: Tensor
+
+    def forward(
+        self, weights: Tensor, inputs: Tensor, start: Tensor | None, keep: int, saving: bool
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """The last `keep` outputs, and what `backward` needs. `start` is one step, or else zero."""
+
+    def backward(
+        self, saved: tuple[Tensor, ...], d_outputs: Tensor, to_inputs: bool
+    ) -> tuple[Tensor | None, Tensor, Tensor]:
+        """The gradients of the inputs, if wanted, and of the start; and the (trial, sum) sums."""
+
+
+LoopsOf = Callable[[Program, torch.device], Loops]
+
+
+class TracedCell:
+    """`example` is one trial's weights. `step` must be a pure function of its arguments."""
+
+    def __init__(
+        self, name: str, step: Step, example: Weights, trained: Collection[str], input_size: int
+    ) -> None:
+        self.name, self._step, self._input_size = name, step, input_size
+        self._trained, generator = list(trained), torch.Generator().manual_seed(0)
+
+        def nudged(values: Tensor) -> Tensor:
+            """Weights that start at zero would hide what depends on them."""
+            noise = 0.1 * torch.randn(values.shape, generator=generator).to(values)
+            return values + noise * torch.where(values == 0, 1, values)
+
+        self._example = {n: nudged(it) if n in trained else it for n, it in example.items()}
+        self._loops: dict[tuple[LoopsOf, torch.device], _Compiled] = {}
+        # For those loops and a batch size: why they cannot be used, or None.
+        self._faults: dict[tuple[LoopsOf, torch.device, int], str | None] = {}
+
+    def plain(self, weights: Weights, inputs: Tensor, keep: int) -> Tensor:
+        """The reference: a loop over the step, for all trials at once."""
+        given = {name: weights[name] for name in self._example}
+        trials = len(given[self._trained[0]])
+        return torch.vmap(self._unrolled)(given, inputs.expand(trials, -1, -1, -1), keep=keep)
+
+    def compiled(self, loops_of: LoopsOf, weights: Weights, inputs: Tensor, keep: int) -> Tensor:
+        """The same as `plain`. Raises `DoesNotFit` if the compiler does not cover the cell."""
+        # A step may do something else at another batch size, so each one is checked.
+        if (key := (loops_of, inputs.device, inputs.shape[2])) not in self._faults:
+            self._faults[key] = self._find_fault(*key)
+        if fault := self._faults[key]:
+            raise DoesNotFit(f"{self.name} is not compiled: it {fault}")
+        return self._run(self._loops[key[:2]], weights, inputs, keep)
+
+    @cached_property
+    def _translation(self) -> tuple[Lowered, Program, dict[fx.Node, Tensor]]:
+        lowered = Lowered(trace(self._step, self._example, self._trained, self._input_size))
+        return lowered, *build_program(lowered)
+
+    @cached_property
+    def _starts_at_zero(self) -> bool:
+        """Whether no state means zeros. If not, the first step runs in plain torch."""
+        inputs = self._inputs(1, 16, next(iter(self._example.values())).device)[0]
+        inputs = inputs * torch.logspace(-2, 3, len(inputs)).to(inputs)[:, None]
+        first = self._step(self._example, inputs, None)
+        zeros = like(first, [torch.zeros_like(it) for it in items_of(first)])
+        pairs = zip(
+            items_of(first), items_of(self._step(self._example, inputs, zeros)), strict=True
+        )
+        return all(a.allclose(b, 1e-6, 1e-30) for a, b in pairs)
+
+    def _unrolled(self, weights: Weights, inputs: Tensor, keep: int) -> Tensor:
+        state, outputs = None, []
+        for x in inputs.unbind(0):
+            state = self._step(weights, x, state)
+            outputs.append(items_of(state)[0])
+        return torch.stack(outputs[-keep:])
+
+    def _run(self, compiled: "_Compiled", weights: Weights, inputs: Tensor, keep: int) -> Tensor:
+        given, steps = {name: weights[name] for name in self._example}, inputs.shape[1]
+        if self._starts_at_zero:
+            return compiled.run(given, inputs, None, min(keep, steps))
+
+        def first_step(own: Weights, x: Tensor) -> Tensor:
+            return torch.cat(
+                [it.reshape(len(x), -1) for it in items_of(self._step(own, x, None))], 1
+            )
+
+        trials = len(given[self._trained[0]])
+        start = torch.vmap(first_step)(given, inputs[:, 0].expand(trials, -1, -1))[:, None]
+        outputs = [start[..., : compiled.program.output_size]] if keep >= steps else []
+        if steps > 1:
+            outputs.append(compiled.run(given, inputs[:, 1:], start, min(keep, steps - 1)))
+        return torch.cat(outputs, 1)
+
+    def _inputs(self, steps: int, batch: int, device: torch.device) -> Tensor:
+        shape, generator = (steps, batch, self._input_size), torch.Generator().manual_seed(1)
+        return torch.rand(shape, generator=generator).to(device)
+
+    def _find_fault(self, loops_of: LoopsOf, device: torch.device, batch: int) -> str | None:
+        try:
+            if (loops_of, device) not in self._loops:
+                lowered, program, places = self._translation
+                loops = loops_of(program, device)
+                self._loops[loops_of, device] = _Compiled(lowered, program, places, loops, device)
+            with torch.enable_grad():
+                self._check(self._loops[loops_of, device], device, batch)
+        except NotCompiled as reason:
+            return str(reason)
+        except (MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:  # if it is the cell's own, the plain loop will raise it again
+            if "_local_scalar_dense" in (cause := str(error)):
+                return "reads a tensor's value in Python, with `if`, `item` or the like"
+            cause = cause.strip().partition("\n")[0][:120]
+            return f"cannot be traced ({type(error).__name__}: {cause})"
+        return None
+
+    def _check(self, compiled: "_Compiled", device: torch.device, batch: int) -> None:
+        inputs = self._inputs(_CHECKED_STEPS, batch, device).requires_grad_()
+        weights = {name: it.to(device, copy=True) for name, it in self._example.items()}
+        leaves = [inputs, *(weights[name].requires_grad_() for name in self._trained)]
+        pack = {name: it[None] for name, it in weights.items()}
+        ours = self._run(compiled, pack, inputs[None], _CHECKED_STEPS)[0]
+        theirs = self._unrolled(weights, inputs, _CHECKED_STEPS)
+        mix = torch.randn(theirs.shape, generator=torch.Generator().manual_seed(2)).to(device)
+        actual, expected = (
+            torch.autograd.grad(it, leaves, _CHECKED_GRADIENT * mix, materialize_grads=True)
+            for it in (ours, theirs)
+        )
+        if not all(it.isfinite().all() for it in (theirs, *expected)):
+            raise NotCompiled("is not finite on random inputs, so no check of it is possible")
+        # A gradient that should cancel to zero is all rounding errors.
+        floor = 1e-3 * max(it.norm() for it in expected)
+        for a, b, least in (
+            (ours, theirs, 0),
+            *zip(actual, expected, [floor] * len(leaves), strict=True),
+        ):
+            if not (a - b).norm() <= _TOLERANCE * max(b.norm(), least):
+                raise NotCompiled("gives other numbers than its trace does")
+
+
+class _Compiled:
+    """A device's loops, with the operations on weights that torch runs before and after them."""
+
+    def __init__(
+        self,
+        lowered: Lowered,
+        program: Program,
+        sum_places: dict[fx.Node, Tensor],
+        loops: Loops,
+        device: torch.device,
+    ) -> None:
+        self.program, self.loops, self._lowered, self._device = program, loops, lowered, device
+        self._sum_places = {node: it.to(device) for node, it in sum_places.items()}
+        # The numbers that appear in matrices go first.
+        places, numbers = loops.weight_places, lowered.elements.numbers
+        self._numbers = torch.tensor(numbers, device=device)
+        self._places = places.where(places < NUMBERS, places - NUMBERS + len(numbers)).to(device)
+        self._constants: dict[fx.Node, Any] = {}
+
+    def run(self, weights: Weights, inputs: Tensor, start: Tensor | None, keep: int) -> Tensor:
+        operands = inputs, start, *weights.values()
+        saving = torch.is_grad_enabled() and any(
+            it is not None and it.requires_grad for it in operands
+        )
+        return _Recur.apply(self, list(weights), keep, saving, *operands)
+
+    def before(self, weights: list[Tensor]) -> Tensor:
+        """The loops' own operand, (trial, weight)."""
+        trials, values = len(weights[0]), self._evaluate(self._lowered.shared, weights, {})
+        flat = [it.reshape(trials, -1).float() for it in values]
+        return torch.cat([self._numbers.expand(trials, -1), *flat], 1).index_select(1, self._places)
+
+    def after(self, weights: list[Tensor], sums: Tensor) -> dict[str, Tensor]:
+        """The gradients of the weights that the step uses."""
+        values, known = self._lowered.trace.values, {}
+        for node, places in self._sum_places.items():
+            terms = sums.index_select(1, places.flatten()).view(
+                -1, len(places), *values[node].shape
+            )
+            known[node] = terms[:, 0] if len(places) == 1 else terms.sum(1)
+        wanted = {name: it for name, it in self._lowered.trace.d_weights.items() if it}
+        return dict(zip(wanted, self._evaluate([*wanted.values()], weights, known), strict=True))
+
+    def _evaluate(
+        self, nodes: list[fx.Node], weights: list[Tensor], known: dict[fx.Node, Tensor]
+    ) -> list[Tensor]:
+        known = known | dict(zip(self._lowered.trace.weights, weights, strict=True))
+
+        def one_trial(*given: Tensor) -> list[Tensor]:
+            values = dict(zip(known, given, strict=True))
+            return [self._value(node, values) for node in nodes]
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "There is a performance drop")
+            return torch.vmap(one_trial)(*known.values()) if nodes else []
+
+    def _value(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
+        if node not in self._lowered.variable:
+            if node not in self._constants:
+                self._constants[node] = self._lowered.trace.values[node].detach().to(self._device)
+            return self._constants[node]
+        if node not in values:
+            operands, options = map_arg(
+                (node.args, node.kwargs), lambda it: self._value(it, values)
+            )
+            values[node] = node.target(*operands, **options)  # type: ignore[operator, arg-type]
+        return values[node]
+
+
+class _Recur(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, compiled: _Compiled, names: list[str], keep: int, saving: bool, *operands: Any
+    ) -> Tensor:
+        inputs, start, *weights = operands
+        outputs, saved = compiled.loops.forward(
+            compiled.before(weights), inputs, start, keep, saving
+        )
+        ctx.compiled, ctx.names = compiled, names
+        ctx.save_for_backward(*weights, *saved)
+        return outputs
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        weights, saved = ctx.saved_tensors[: len(ctx.names)], ctx.saved_tensors[len(ctx.names) :]
+        to_inputs, to_start = ctx.needs_input_grad[4:6]
+        d_inputs, d_start, sums = ctx.compiled.loops.backward(saved, d_outputs, to_inputs)
+        d_weights = map(ctx.compiled.after(list(weights), sums).get, ctx.names)
+        return None, None, None, None, d_inputs, d_start if to_start else None, *d_weights

@@ -1,0 +1,158 @@
+"""Running one trial's batch-first PyTorch on the kernels, which take all of a pack's trials.
+
+A user's layer is written for one trial, and `torch.vmap` runs it for a pack. Inside `OnKernels`, a
+call to `explorer.ops` steps out of `vmap` and into a kernel. On a CPU, so do the linear maps and
+norms around it, which keeps the sequences in the kernels' layout from end to end.
+"""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
+
+from explorer.kernels import Kernels
+
+Operation = Callable[..., Tensor]
+
+
+def on_kernels(sequences: int) -> Callable[[Operation], Operation]:
+    """Turn `operation(kernels, ...)` on a pack into a function of one trial's tensors.
+
+    Its first few operands, and its result, are `sequences`. Outside `OnKernels` it is the reference.
+    """
+
+    def decorate(operation: Operation) -> Operation:
+        def batch_first(kernels: Kernels, *operands: Any) -> Tensor:
+            turned = _each(lambda it: it.transpose(1, 2), operands[:sequences])
+            return operation(kernels, *turned, *operands[sequences:]).transpose(1, 2)
+
+        @wraps(operation)
+        def for_one_trial(*operands: Any) -> Tensor:
+            if has_torch_function(tensors := _tensors(operands)):
+                return handle_torch_function(for_one_trial, tensors, *operands)
+            return _alone(partial(batch_first, Kernels()), *operands)
+
+        for_one_trial.for_pack = batch_first  # type: ignore[attr-defined]
+        return for_one_trial
+
+    return decorate
+
+
+class OnKernels(TorchFunctionMode):
+    def __init__(self, kernels: Kernels, is_packed: bool) -> None:
+        super().__init__()
+        self._kernels, self._run = kernels, _AcrossTrials.apply if is_packed else _alone
+        self._keeps_layout = is_packed and kernels.chosen == "cpu"
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if hasattr(func, "for_pack") and self._kernels.chosen != "reference":
+            if _are_float32(args):
+                return self._run(partial(func.for_pack, self._kernels), *args)
+            self._kernels.note_reference("The kernels of explorer.ops take only float32")
+        elif self._keeps_layout and func is Tensor.view:
+            try:
+                return func(*args, **kwargs)
+            except (
+                RuntimeError
+            ):  # in plain torch, the tensor would have had a layout that allows it
+                return Tensor.reshape(*args)
+        elif self._keeps_layout and func in _AROUND:
+            found = _AROUND[func](*args, **kwargs)
+            if found and _are_float32(found[1:]):
+                return self._run(partial(found[0].for_pack, self._kernels), *found[1:])
+        return func(*args, **kwargs)
+
+
+class _AcrossTrials(torch.autograd.Function):
+    """Only its rule for `vmap` matters, in which autograd records the kernel as anywhere else."""
+
+    @staticmethod
+    def forward(operation: Operation, *operands: Any) -> Tensor:
+        return _alone(operation, *operands)  # of operands that no weight has touched
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, operation: Operation, *operands: Any) -> tuple[Tensor, int]:
+        def trials_first(operand: Any, axis: int | None) -> Any:
+            if axis is not None:
+                return operand.movedim(axis, 0) if axis else operand
+            is_shared = isinstance(operand, Tensor)
+            return operand.expand(info.batch_size, *operand.shape) if is_shared else operand
+
+        return operation(*map(trials_first, operands, axes[1:])), 0
+
+
+def _alone(operation: Operation, *operands: Any) -> Tensor:
+    return operation(*_each(lambda it: it[None], operands))[0].contiguous()
+
+
+def _each(function: Callable[[Tensor], Tensor], operands: Any) -> list[Any]:
+    return [function(it) if isinstance(it, Tensor) else it for it in operands]
+
+
+def _tensors(operands: Any) -> tuple[Tensor, ...]:
+    return tuple(it for it in operands if isinstance(it, Tensor))
+
+
+def _are_float32(operands: Any) -> bool:
+    return all(it.dtype == torch.float32 and it.numel() for it in _tensors(operands))
+
+
+@on_kernels(sequences=1)
+def _linear(kernels: Kernels, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return kernels.linear(inputs, weight, bias)
+
+
+@on_kernels(sequences=1)
+def _normalize(
+    kernels: Kernels, inputs: Tensor, gain: Any, shift: Any, centre: bool, epsilon: float
+) -> Tensor:
+    if not isinstance(gain, Tensor):
+        gain = inputs.new_full((len(inputs), inputs.shape[-1]), 1.0 if gain is None else gain)
+    return kernels.normalize(inputs, gain, shift, centre=centre, epsilon=epsilon)
+
+
+# Each of these takes a torch function's own arguments, and returns the call that stands for it.
+def _for_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    fits = input.dim() == 3 and weight.shape[1:] == input.shape[2:]
+    return (
+        fits and (bias is None or bias.shape == weight.shape[:1]) and (_linear, input, weight, bias)
+    )
+
+
+def _for_layer_norm(
+    input: Tensor, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Any:
+    fits = input.dim() >= 3 and tuple(normalized_shape) == input.shape[-1:]
+    return fits and (_normalize, input, weight, bias, True, float(eps))
+
+
+def _for_rms_norm(input: Tensor, normalized_shape: Any, weight: Any = None, eps: Any = None) -> Any:
+    eps = torch.finfo(torch.float32).eps if eps is None else eps
+    fits = _for_layer_norm(input, normalized_shape)
+    return fits and (_normalize, input, weight, None, False, float(eps))
+
+
+def _for_normalize(
+    input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12, out: Any = None
+) -> Any:
+    """x/max(‖x‖, ε) is x/√(‖x‖² + ε²) to float32's precision, unless ‖x‖ is below 3,000 ε."""
+    size, is_last = input.shape[-1], dim in (-1, input.dim() - 1)
+    fits = input.dim() >= 3 and is_last and p == 2 and eps == 1e-12 and out is None
+    return fits and (_normalize, input, size**-0.5, None, False, eps**2 / size)
+
+
+_AROUND: dict[Any, Callable[..., Any]] = {
+    functional.linear: _for_linear,
+    functional.layer_norm: _for_layer_norm,
+    functional.rms_norm: _for_rms_norm,
+    functional.normalize: _for_normalize,
+}

@@ -1,0 +1,310 @@
+"""Users' mixers and cells: equal to built-in layers and to plain torch, with every shared option."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import explorer
+from explorer import InputError, ops
+from explorer.custom.preflight import preflight
+from explorer.kernels import Kernels
+from explorer.space import ProbeRequest, Trial
+from explorer.training.loop import train_and_return_pack
+from explorer.training.pack import Pack
+from explorer.training.recovery import train_with_recovery
+from tests.support import cells, own_code
+from tests.support.building import space_of, trials_of
+from tests.support.sweeps import sweep_locally
+
+CPU, STEPS = torch.device("cpu"), 12
+SPACE = {
+    "task": {"name": own_code.Fixed, "eval_size": 8},
+    "memory": 6,
+    "lr": [0.01, 0.03],
+    "optimizer": "adamw",
+    "training": {"steps": STEPS, "batch_size": 8, "schedule": "constant"},
+}
+
+
+def pack_of(architecture, **changes):
+    space = space_of(**SPACE | {"architecture": architecture} | changes)
+    return Pack(trials_of(space), space.files, Kernels(CPU), CPU)
+
+
+def losses(pack):
+    return torch.stack([pack.step(batch)[:, 0] for batch in pack.feed.block(0)])
+
+
+def records(architecture, **changes):
+    space = space_of(**SPACE | {"architecture": architecture} | changes)
+    trials = [Trial(it.curve, it.lr, it.seed, ProbeRequest(space.probes)) for it in trials_of(space)]
+    found = [record for _, record in train_with_recovery(trials, space.files, "cpu", "auto")]
+    assert [it for it in found if isinstance(it, str)] == []
+    return found
+
+
+def notes_of(architecture, **changes):
+    space = space_of(**SPACE | {"architecture": architecture} | changes)
+    return preflight(space.curves(), space.files)
+
+
+def copy_weights(source, target, name_of):
+    theirs = source.network.layout.unpack(source.learner.parameters)
+    ours = target.network.layout.unpack(target.learner.parameters)
+    assert source.network.layout.size == target.network.layout.size
+    for name, values in ours.items():
+        # The built-in filter's first tap is the current step's.
+        values.copy_(theirs[name_of(name)].flip(-1) if "_taps" in name else theirs[name_of(name)])
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [{}, pytest.param({"layers": 2, "convolution": 2, "feed_forward": 1, "glu": True}, marks=pytest.mark.slow)],
+)
+def test_torchs_lstm_cell_has_the_built_in_lstms_losses(blocks):
+    optimizer = {"name": "adamw", "recurrent_lr_factor": 0.3, "weight_decay": 0.5}
+    shared = {"hidden": 10, "dropout": 0.2} | blocks
+    built_in = pack_of({"name": "lstm", "recurrent_dropout": 0} | shared, optimizer=optimizer)
+    own = pack_of({"cell": nn.LSTMCell} | shared, optimizer=optimizer)
+    copy_weights(built_in, own, lambda name: name.replace("cell.", ""))
+    torch.testing.assert_close(losses(own), losses(built_in), rtol=1e-4, atol=0)
+    assert own.call.kernels.ran == "cpu"
+    assert own.network.state_size(6) == built_in.network.state_size(6)
+
+
+@pytest.mark.parametrize("heads", [1, 2])
+def test_a_gated_deltanet_on_the_ops_has_the_built_in_ones_losses(heads):
+    optimizer = {"name": "adamw", "recurrent_lr_factor": 3, "weight_decay": 0.5}
+    shared = {"hidden": 16, "heads": heads, "layers": 2}
+    built_in = pack_of({"name": "gated_deltanet"} | shared, optimizer=optimizer)
+    own = pack_of({"mixer": cells.GatedDeltaNet} | shared, optimizer=optimizer)
+    copy_weights(
+        built_in, own, lambda it: it.replace("mixer.", "").removesuffix(".weight" * ("mixer" in it))
+    )
+    torch.testing.assert_close(losses(own), losses(built_in), rtol=2e-4, atol=0)
+    assert own.call.kernels.ran == "cpu"
+    assert own.network.state_size(6) == built_in.network.state_size(6)
+
+
+class Scanning(nn.Module):
+    def __init__(self, hidden, heads=1):
+        super().__init__()
+        self.heads, self.gates = heads, nn.Linear(hidden, 2 * hidden)
+        self.norm = nn.LayerNorm(hidden)
+
+    def forward(self, x):
+        decay, drive = self.gates(x.view(-1, x.shape[-1])).view(*x.shape[:2], self.heads, -1).chunk(2, -1)
+        return self.norm(ops.scan(decay.sigmoid(), drive).view(x.shape)), None
+
+
+class Counting(Scanning):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += self.training
+        return super().forward(x)[0] / self.calls**0.5 if self.calls else x
+
+
+class Fused(nn.GRU):
+    def __init__(self, hidden, batch_first=True):
+        super().__init__(hidden, hidden, batch_first=batch_first)
+
+
+class Cumulative(cells.Gru):
+    def forward(self, x, h):
+        return super().forward(x, h).cumsum(1) / 4
+
+
+class Annealed(cells.Gru):
+    calls = 0
+
+    def forward(self, x, h):
+        self.calls += self.training
+        return super().forward(x, h) * (1 + self.calls / 100)
+
+
+class Marked(Scanning):
+    def __init__(self, hidden):
+        super().__init__(hidden)
+        self.gates.bias._optim = {"lr": 0.002, "weight_decay": 0.0}
+        self.norm.weight._no_weight_decay = True
+
+
+def plain_loss(architecture, lr):
+    """The model as it is before training, trained by an ordinary torch loop."""
+    model = pack_of(architecture, lr=lr).as_module().train()
+    inputs, targets = map(torch.from_numpy, own_code.Fixed(6).sample(None, 8))
+    groups = [
+        {"params": [it], "weight_decay": 0.5 * (not hasattr(it, "_no_weight_decay"))}
+        | getattr(it, "_optim", {})
+        for it in model.parameters()
+    ]
+    optimizer = torch.optim.AdamW(groups, lr)
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        (model(inputs) - targets).square().mean().backward()
+        optimizer.step()
+    return (model.eval()(inputs) - targets).square().mean().item()
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", torch.optim.AdamW])
+@pytest.mark.parametrize(
+    ("architecture", "note"),
+    [
+        ({"mixer": Scanning, "heads": 2, "layers": 2, "feed_forward": 2}, None),
+        ({"mixer": Marked}, None),
+        ({"mixer": Counting}, "cannot be packed"),
+        ({"mixer": Fused, "convolution": 3}, "cannot run Fused"),
+        ({"cell": cells.Gru}, None),
+        ({"cell": Cumulative}, "it uses cumsum"),
+        ({"cell": Annealed}, "cannot be packed"),
+    ],
+    ids=str,
+)
+def test_packed_and_alone_a_layer_reaches_the_loss_of_plain_torch(architecture, note, optimizer):
+    architecture, optimizer = architecture | {"hidden": 6}, {"name": optimizer, "weight_decay": 0.5}
+    expected = [plain_loss(architecture, lr) for lr in SPACE["lr"]]
+    found = records(architecture, optimizer=optimizer)
+    np.testing.assert_allclose(np.hstack([it.final_loss for it in found]), expected, rtol=2e-4)
+    (alone,) = records(architecture, optimizer=optimizer, lr=SPACE["lr"][0])
+    np.testing.assert_allclose(alone.final_loss, expected[:1], rtol=2e-4)
+    if note:
+        assert any(note in it for it in found[0].notes)
+    else:
+        assert (len(found), found[0].notes, found[0].kernels, alone.kernels) == (1, [], "cpu", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("cell", "recurrent"),
+    [
+        (cells.Gru, {"h2h.weight"}),
+        (cells.PeepholeLstm, {"gates.weight", "peep"}),
+        (cells.IndRnn, {"weight_hh"}),
+        (cells.MultiplicativeLstm, {"wmh.weight", "wm.weight"}),
+        (nn.GRUCell, {"weight_hh"}),
+    ],
+)
+def test_a_cells_recurrent_parameters_are_those_that_multiply_its_state(cell, recurrent):
+    described = pack_of({"cell": cell}, lr=0.1).network.layout.parameters
+    found = {name for name, it in described.items() if it.is_recurrent}
+    assert found == {f"layer1.cell.{name}" for name in recurrent}
+
+
+class Declared(Fused):
+    state_size = 77
+
+
+@pytest.mark.parametrize(
+    ("architecture", "size"),
+    [
+        ({"mixer": Scanning, "layers": 2, "convolution": 3}, 2 * (8 + 2 * 8)),
+        ({"mixer": Fused}, None),
+        ({"mixer": Declared}, 77),
+        ({"cell": cells.CoRnn}, 16),
+    ],
+    ids=str,
+)
+def test_state_size_is_given_only_where_it_is_known(architecture, size):
+    assert pack_of(architecture | {"hidden": 8}, lr=0.1).network.state_size(6) == size
+
+
+def test_parameters_finds_the_nearest_width_that_the_class_can_run_at():
+    def size(**options):
+        network = pack_of({"mixer": Scanning, "heads": 5} | options, lr=0.1).network
+        return network.layout.size, network.options.hidden
+
+    sizes = [size(hidden=hidden) for hidden in range(5, 60, 5)]
+    for wanted in 1000, 1200, 3000:
+        assert size(parameters=wanted) == min(sizes, key=lambda it: abs(it[0] - wanted))
+
+
+def test_init_scale_multiplies_the_matrices():
+    one, three = (pack_of({"cell": cells.IndRnn, "init_scale": it}, lr=0.1) for it in (1, 3))
+    one, three = (it.network.layout.unpack(it.learner.parameters) for it in (one, three))
+    for name, factor in {"cell.weight_ih": 3, "cell.weight_hh": 1}.items():
+        torch.testing.assert_close(three[f"layer1.{name}"], factor * one[f"layer1.{name}"])
+
+
+@pytest.mark.parametrize("architecture", [{"cell": cells.Gru}, {"mixer": Marked}], ids=str)
+def test_probes_see_the_state_and_agree_packed_and_alone(architecture):
+    probes = ["moments", "gsc", "sharpness", "updates", "effective_depth"]
+    architecture = architecture | {"hidden": 6}
+    (packed,), (alone,) = (records(architecture, probes=probes, lr=it) for it in ([0.01, 1], 0.01))
+    assert packed.notes == alone.notes == []
+    assert {"state", "state_sensitivity"} <= {it.quantity for it in readings(packed)}
+    for ours, theirs in zip(readings(packed), readings(alone), strict=True):
+        np.testing.assert_allclose(ours.values[0], theirs.values[0], rtol=5e-3, atol=1e-9)
+
+
+def readings(record):
+    return [it for found in record.readings.values() for it in found]
+
+
+def test_replay_gives_a_module_with_your_layer_in_it():
+    space = space_of(**SPACE | {"architecture": {"mixer": Scanning}, "lr": 0.01})
+    record, pack = train_and_return_pack(trials_of(space), space.files, "cpu", "auto")
+    model, (inputs, targets) = pack.as_module(), own_code.Fixed(6).sample(None, 8)
+    assert type(model.layer1.mixer).__name__ == "Scanning"
+    loss = (model(torch.from_numpy(inputs)) - torch.from_numpy(targets)).square().mean()
+    assert loss.item() == pytest.approx(record.final_loss[0], rel=1e-4)
+
+
+def mixer(forward):
+    return {"mixer": type("Mine", (Scanning,), {"forward": forward})}
+
+
+def cell(forward):
+    return {"cell": type("Mine", (cells.Gru,), {"forward": forward})}
+
+
+@pytest.mark.parametrize(
+    ("architecture", "words"),
+    [
+        (mixer(lambda self, x: self.gates(x)), r"to \(3, 6, 64\). Return one tensor"),
+        (mixer(lambda self, x, mask: x), r"called as mixer\(x\)"),
+        (mixer(lambda self, x: self.norm(x) + x.mean(1, keepdim=True)), "looks into the future"),
+        (mixer(lambda self, x: self.norm(x)[:, [1, 0, 2, 3, 4, 5]]), "looks into the future"),
+        (mixer(lambda self, x: ops.scan(x[:, :2], x)), "scan needs decay that broadcasts"),
+        ({"mixer": Fused, "batch_first": False}, "batch_first=True"),
+        ({"mixer": cells.GatedDeltaNet, "heads": 5}, r"(?s)cells.py.*invalid for input"),
+        ({"mixer": nn.GRUCell}, r"built as Class\(hidden, ...\)"),
+        ({"mixer": "gru"}, "goes under `name`"),
+        ({"mixer": Scanning, "cell": cells.Gru}, "not both"),
+        ({"cell": nn.Tanh}, "failed on a tiny batch"),
+        ({"cell": nn.Identity}, "called as cell"),
+        ({"cell": Marked}, r"must take \(input_size, hidden, ...\)"),
+        (cell(lambda self, x, h: self.x2h(x)), r"to \(3, 96\). Return a tensor of"),
+        (cell(lambda self, x: x), r"called as cell\(x, state\)"),
+        (cell(lambda self, x, h: self.h2h(h)), "The state is None at first"),
+        (cell(lambda self, x, h: 1 / 0), r"(?s)in <lambda>.*ZeroDivisionError"),
+    ],
+)
+def test_mistakes_are_named_before_any_trial_runs(architecture, words):
+    with pytest.raises(InputError, match=words.replace(r"\(3, 96", r"\(\d, 96")):
+        notes_of(architecture)
+
+
+def test_the_blocks_batch_norm_is_no_mistake_of_the_mixer():
+    assert notes_of({"mixer": Scanning, "block_norm": "batch"}) == []
+
+
+def test_options_that_would_do_nothing_get_a_note():
+    class Dropping(Scanning):
+        def __init__(self, hidden, dropout=0.0):
+            super().__init__(hidden)
+
+    optimizer = {"name": "adam", "recurrent_lr_factor": 2}
+    recurrent, dropout = notes_of({"mixer": Dropping, "dropout": 0.1}, optimizer=optimizer)
+    assert "_recurrent = True" in recurrent and "does not reach its argument" in dropout
+
+
+def test_a_sweep_compares_your_layer_as_it_does_a_built_in_one(tmp_path):
+    layers = [{"cell": cells.Gru, "hidden": 6}, {"name": "gru", "hidden": 6, "layers": 2}]
+    space = SPACE | {"architecture": [*layers, {"mixer": Scanning, "parameters": 900}]}
+    assert len(sweep_locally(space, tmp_path)) == 18 and not sweep_locally(space, tmp_path)
+    curves = explorer.query(tmp_path, "SELECT * FROM sensitivity ORDER BY architecture")
+    assert curves["architecture_code_role"].to_list() == ["cell", "mixer", None]
+    assert curves["state_size"].to_list() == [6, 19, 12]
+    unmatched = explorer.query(tmp_path, "SELECT * FROM comparison")["unmatched"]
+    assert any("layers" in it for it in unmatched.drop_nulls())
