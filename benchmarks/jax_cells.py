@@ -13,7 +13,9 @@ from benchmarks.jax_models import Weights, gru_cell, linear, recur
 
 
 def network(name: str, weights: Weights, inputs: Array, keep: int, form: Form) -> Array:
-    driven, step, count = CELLS[name]({k.rpartition("cell.")[2]: v for k, v in weights.items()}, inputs)
+    driven, step, count = CELLS[name](
+        {k.rpartition("cell.")[2]: v for k, v in weights.items()}, inputs
+    )
     start = (jnp.zeros((inputs.shape[1], weights["readout.weight"].shape[1])),) * count
     outputs = recur(step, lambda state, _: state[0], start, driven, None, keep, form)
     return linear(outputs, weights["readout.weight"]) + weights["readout.bias"]
@@ -30,7 +32,9 @@ def gru(w: Weights, x: Array) -> tuple:
 def peephole_lstm(w: Weights, x: Array) -> tuple:
     def step(state: tuple, driven: Array) -> tuple:
         i, f, g, o = jnp.split(driven + state[0] @ recurrent, 4, 1)
-        c = sigmoid(f + peep[1] * state[1]) * state[1] + sigmoid(i + peep[0] * state[1]) * jnp.tanh(g)
+        c = sigmoid(f + peep[1] * state[1]) * state[1] + sigmoid(i + peep[0] * state[1]) * jnp.tanh(
+            g
+        )
         return sigmoid(o + peep[2] * c) * jnp.tanh(c), c
 
     depth, peep = x.shape[-1], list(w["peep"])

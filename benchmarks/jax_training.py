@@ -17,7 +17,9 @@ from explorer.training.feed import BLOCK
 from explorer.training.pack import Pack
 
 
-def compile_peer(curve: Curve, lrs: Sequence[float], form: Form, model: Callable = network) -> Callable[[], np.ndarray]:
+def compile_peer(
+    curve: Curve, lrs: Sequence[float], form: Form, model: Callable = network
+) -> Callable[[], np.ndarray]:
     """Return a call that trains on seed 0's weights and data, and gives the (step, lr) losses."""
     pack = Pack([Trial(curve, lrs[0], 0)], {}, Kernels(), torch.device("cpu"))
     start = pack.network.layout.unpack(pack.learner.parameters)

@@ -29,7 +29,7 @@ from benchmarks.jax_forms import Form
 from benchmarks.jax_training import compile_peer
 from benchmarks.workload import Workload
 from explorer.tasks import build_task
-from tests.support.cells import PUBLISHED, GatedDeltaNet, Gru
+from tests.support.cells import PUBLISHED, GatedDeltaNet, Gru, WithTorchsNorm
 
 SIZES = Workload("", 16, 16, 64), Workload("", 32, 32, 128)
 FORMS = Form(), Form(pack=4), Form(pack=16), Form(unroll=4)
@@ -39,14 +39,16 @@ import time
 from tests.support import building, cells
 building.train(architecture="gru", training={{"steps": 1}})
 started = time.perf_counter()
-building.train(architecture={{"cell": cells.{}, "hidden": 32}}, lr=[0.1, 0.2], training={{"steps": 1}})
+building.train(architecture={{"cell": cells.{}}}, lr=[0.1, 0.2], training={{"steps": 1}})
 print(time.perf_counter() - started)
 """
 
 
 def against_jax() -> None:
     print("| Hidden/batch/length | Cell | Explorer, ms | Pack | JAX, ms | Pack | Ratio |")
-    for workload in (replace(it, architecture={"cell": cell}) for it in SIZES for cell in PUBLISHED):
+    for workload in (
+        replace(it, architecture={"cell": cell}) for it in SIZES for cell in PUBLISHED
+    ):
         pack, steps = plan(workload)
         curve = curve_of(workload, steps)
         peers = [compile_peer(curve, lrs_of(it.pack), it, jax_cells.network) for it in FORMS]
@@ -69,7 +71,11 @@ def against_built_in() -> None:
         ({"cell": Gru}, "gru", "adding"),
         ({"cell": nn.RNNCell}, "rnn", "adding"),
         ({"cell": nn.LSTMCell}, "lstm", "adding"),
-        *(({"mixer": GatedDeltaNet}, "gated_deltanet", it) for it in ("teacher_student", "adding")),
+        *(
+            ({"mixer": mixer}, "gated_deltanet", task)
+            for mixer in (GatedDeltaNet, WithTorchsNorm)
+            for task in ("teacher_student", "adding")
+        ),
     ]
     for size, (own, built_in, task) in ((size, pair) for size in SIZES for pair in pairs):
         workloads = [replace(size, architecture=it, task=task) for it in (own, built_in)]
@@ -78,11 +84,13 @@ def against_built_in() -> None:
         sides = [ours_of(it, lrs_of(pack)) for it, (pack, _) in zip(curves, plans, strict=True)]
         (yours, _), (ours, _) = timed(sides, SECONDS)
         name = curves[0].architecture.name
-        print(f"| {size.size} | `{task}` | {name} | {yours:.3g} | {ours:.3g} | {yours / ours:.2f} |")
+        print(
+            f"| {size.size} | `{task}` | {name} | {yours:.3g} | {ours:.3g} | {yours / ours:.2f} |"
+        )
 
 
 def compiling() -> None:
-    """From naming a cell to its first step, with every check, in a process that has trained before."""
+    """From naming a cell to its first step, with every check, after a built-in one has trained."""
     print("| Cell | First time, s | Later, s |")
     for cell in PUBLISHED:
         with tempfile.TemporaryDirectory() as cache:

@@ -25,7 +25,11 @@ class Workload:
 
     def space(self, seeds: int, steps: int = STEPS, **options: object) -> dict:
         length = {} if self.task == "adding" else {"length": self.memory}
-        entry = self.architecture if isinstance(self.architecture, dict) else {"name": self.architecture}
+        entry = (
+            self.architecture
+            if isinstance(self.architecture, dict)
+            else {"name": self.architecture}
+        )
         return {
             "name": "benchmark",
             "task": {"name": self.task, "eval_size": EVAL_SIZE, **length},

@@ -45,8 +45,8 @@ def delta_rule(
 
     `value` is (batch, time, head, V), and `query` and `key` (batch, time, head or 1, K). The gates
     are (batch, time, head), and `decay` may also be (batch, time, head, K). Nothing is scaled or
-    normalised here. With no gates this is linear attention, with `decay` gated linear attention, and
-    with write = erase = β the delta rule (Yang et al. 2024, arXiv:2412.06464).
+    normalised here. With no gates this is linear attention, with `decay` gated linear attention,
+    and with write = erase = β the delta rule (Yang et al. 2024, arXiv:2412.06464).
     """
     _require(value.dim() == 4, "delta_rule", "value of (batch, time, head, V)", value=value)
     heads, size = value.shape[:3], key.shape[-1]
@@ -77,8 +77,8 @@ def short_convolution(
 ) -> Tensor:
     """Filter each feature of (batch, time, feature) causally, and then apply the `activation`.
 
-    `weight` is (feature, width), or (feature, 1, width) as in a depthwise torch.nn.Conv1d. As there,
-    its last tap multiplies the current step.
+    `weight` is (feature, width), or (feature, 1, width) as in a depthwise torch.nn.Conv1d. As
+    there, its last tap multiplies the current step.
     """
     taps = weight[:, 0] if weight.dim() == 3 and weight.shape[1] == 1 else weight
     fits = inputs.dim() == 3 and taps.dim() == 2 and len(taps) == inputs.shape[2]

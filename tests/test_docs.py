@@ -57,7 +57,9 @@ def test_example_queries_find_rows(example, folder):
 
 @pytest.mark.slow
 def test_python_examples_run_as_in_a_notebook_that_has_a_ray(folder):
-    code = "\n".join(example.values[0] for example in examples("python"))
+    code = "\n".join(
+        example.values[0] for example in examples("python") if example.id != "tutorial.md"
+    )
     program = f"""
 import ray
 from explorer.execution.ray_tune.connection import connected
@@ -68,6 +70,18 @@ with connected(None):
     print(type(model).__name__, history.height, trials.height, completed, ray.is_initialized())
 """
     assert python(folder, program).splitlines()[-1] == "Trained 31 216 36 True"
+
+
+@pytest.mark.slow
+def test_the_tutorial_goes_from_a_new_layer_to_a_figure(tmp_path):
+    python(
+        tmp_path, "\n".join(it.values[0] for it in examples("python", [ROOT / "docs/tutorial.md"]))
+    )
+    figure = (tmp_path / "basin_width.svg").read_text("utf-8")
+    assert all(name in figure for name in ("Leaky", "Forgetful", "gru", "gated_deltanet"))
+    trials = explorer.query(tmp_path / "runs/tutorial", "SELECT * FROM trials")
+    assert set(trials["kernels"]) == {"cpu"} and "failed" not in trials["status"]
+    assert trials["parameters"].max() < 1.25 * trials["parameters"].min()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

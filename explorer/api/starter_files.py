@@ -9,7 +9,14 @@ from explorer.catalog.values import user_path
 from explorer.errors import InputError
 from explorer.space.json_schema import json_schema
 
-_EXAMPLES = ("my_sweep.yaml", "my_cell.py", "my_mixer.py", "my_model.py", "my_optimizer.py", "my_task.py")
+_EXAMPLES = (
+    "my_sweep.yaml",
+    "my_cell.py",
+    "my_mixer.py",
+    "my_model.py",
+    "my_optimizer.py",
+    "my_task.py",
+)
 
 
 def init(folder: str | Path = ".") -> list[Path]:

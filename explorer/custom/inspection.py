@@ -1,15 +1,16 @@
 """What a tiny run shows of a user's layer: its recurrent parameters, and the size of its state."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from explorer import ops
+from explorer.custom.last_steps import SHAPED_AS, Replacing
 from explorer.custom.unfused_cells import Unfused
 
 # Autograd's nodes for products, each with the number of its first operands that are only added.
@@ -55,33 +56,23 @@ def multiplying_the_state(
 def state_in_ops(mixer: Callable[[Tensor], Tensor], inputs: Tensor) -> int | None:
     """The size of the states in a mixer's calls to `explorer.ops`, if it has no other memory.
 
-    It has none if, once those calls forget at every step, no step's input reaches a later output.
+    It has none if NaNs at earlier steps miss the last output, once those calls remember nothing.
     """
-    changed = inputs.clone()
-    changed[:, :-1] = 1 - 2 * changed[:, :-1]
-    with _Forgetful():
-        expected = mixer(changed)[:, -1]
-    with _Forgetful() as counter:
-        actual = mixer(inputs.clone())[:, -1]
-    # A layer whose output starts at zero shows nothing.
-    is_known = expected.any() and actual.allclose(expected, 1e-6, 1e-9)
-    return counter.size // len(inputs) if is_known else None
+    sizes = []
 
+    def forgetful(index: int, function: Any, operands: Any) -> Tensor:
+        like = operands[SHAPED_AS[function]]
+        # For each feature, a scan keeps one number, the delta rule K, and a filter its past inputs.
+        each = 1 if function is ops._scan else operands[1].shape[-1] - (function is ops._convolve)
+        sizes.append(like[:, 0].numel() * (1 + like.is_complex()) * each)
+        given = operands[: 1 if function is ops._convolve else None]
+        steps = sum(it.reshape(*it.shape[:2], -1).sum(2) for it in given if it is not None)
+        return (like.movedim((0, 1), (-2, -1)) + steps).movedim((-2, -1), (0, 1)).contiguous()
 
-class _Forgetful(TorchFunctionMode):
-    """Stands in for `explorer.ops` with a function of the current step, and counts their states."""
-
-    size = 0
-
-    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is ops._scan:
-            self.size += args[1][:, 0].numel() * (1 + args[1].is_complex())
-            return args[0] + args[1]
-        if func is ops._delta_rule:
-            self.size += args[1].shape[-1] * args[2][:, 0].numel()
-            others = (it.sum(-1, keepdim=True) for it in (*args[:2], *args[3:]) if it is not None)
-            return sum(others, args[2])
-        if func is ops._convolve:
-            self.size += args[0][:, 0].numel() * (args[1].shape[1] - 1)
-            return args[0].clone(memory_format=torch.contiguous_format)
-        return func(*args, **(kwargs or {}))
+    inputs[:, :-1] = math.nan
+    try:
+        with Replacing(forgetful, SHAPED_AS):
+            is_known = mixer(inputs)[:, -1].isfinite().all()
+    except Exception:  # it refuses NaNs
+        return None
+    return sum(sizes) // len(inputs) if is_known else None

@@ -1,8 +1,9 @@
 """A user's mixer or cell, as the layer that Explorer's blocks are built around."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from explorer.custom.inspection import multiplying_the_state, state_in_ops
+from explorer.custom.last_steps import MARGIN, calls_if_local, last_outputs
 from explorer.custom.module import Context, ModuleLayer, described
 from explorer.custom.packed_module import Guard, called_with
 from explorer.custom.seeding import seeded
 from explorer.custom.state import restored, watch
 from explorer.errors import InputError
-from explorer.kernels.compiler.cell import TracedCell
+from explorer.kernels.compiler.cell import TracedCell, nudged
 from explorer.kernels.compiler.tracing import NotCompiled
 from explorer.models.call import Call
 from explorer.models.layer import Weights
@@ -24,8 +26,8 @@ from explorer.models.parameters import Parameter, shaped_like
 from explorer.tasks.streams import stream
 
 # Tracing takes a fraction of a second, so a worker keeps this many of the latest traces.
-_KEPT_TRACES = 64
-_traces: dict[object, TracedCell] = {}
+_KEPT_FINDINGS = 256
+_findings: dict[object, Any] = {}
 
 
 class _StackedModule(ModuleLayer):
@@ -63,6 +65,24 @@ class _StackedModule(ModuleLayer):
         is_recurrent = bool(getattr(tensor, "_recurrent", is_recurrent))
         return replace(parameter, shape=shape, is_recurrent=is_recurrent, decays=decays, lr=lr)
 
+    def _remembered(self, find: Callable[[], Any], call: Call, *details: int) -> Any:
+        """What was found out about this module, which every pack of its seed builds alike."""
+        curve, _, device, seed, _ = self.context.info
+        key = (
+            self.options,
+            curve.memory,
+            self.input_size,
+            seed,
+            device,
+            call.scope,
+            call.training,
+            details,
+        )
+        _findings[key] = _findings.pop(key) if key in _findings else find()
+        if len(_findings) > _KEPT_FINDINGS:
+            del _findings[next(iter(_findings))]
+        return _findings[key]
+
     def _example(self, *shape: int) -> Tensor:
         values = torch.rand(*shape, self.input_size, generator=torch.Generator().manual_seed(0))
         return values.to(self.context.info.device)
@@ -81,8 +101,33 @@ class MixerLayer(_StackedModule):
     def _build(self) -> nn.Module:
         return _FirstItem(self._constructed(self.options.hidden))
 
+    def _shortcut(self, length: int, call: Call) -> tuple[int, ...]:
+        if 2 * (call.keep + MARGIN) > length or call.kernels.chosen == "reference":
+            return ()
+
+        def find() -> int:
+            with restored(self.module), seeded(stream(0, "inspection"), self.context.info.device):
+                weights = {
+                    n: nudged(it) if n in self.trained else it.clone()
+                    for n, it in self.tensors().items()
+                }
+                has_changed, written = watch(weights), {}
+
+                def mixer(inputs: Tensor) -> Tensor:
+                    outputs, assigned = called_with(self.module, weights, inputs)
+                    written.update(assigned)
+                    return outputs
+
+                calls = calls_if_local(mixer, self._example(2, length), call.keep)
+            return 0 if written or has_changed() else calls  # a buffer would be updated twice
+
+        calls = self._remembered(find, call, length, call.keep)
+        return (call.keep, calls) if calls else ()
+
 
 class CellLayer(_StackedModule):
+    module: "_Unrolled"
+
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         outputs = (
             self._compiled(weights, inputs, call) if call.kernels.chosen != "reference" else None
@@ -115,27 +160,23 @@ class CellLayer(_StackedModule):
             name: shaped_like(it, weights[name]) if self.context.is_packed else it[None]
             for name, it in self.tensors().items()
         }
-        curve, _, device, seed, _ = self.context.info
-        key = self.options, curve.memory, self.input_size, seed, device, call.scope, call.training
-        _traces[key] = _traces.pop(key, None) or self._traced(call.training)
-        if len(_traces) > _KEPT_TRACES:
-            del _traces[next(iter(_traces))]
-        # Tracing must not use up the random numbers that the plain loop would then draw.
-        with seeded(stream(0, "inspection"), device):
-            return call.kernels.recur(_traces[key], given, inputs, call.keep)
+        traced = self._remembered(partial(self._traced, call.training), call)
+        return call.kernels.recur(traced, given, inputs, call.keep)
 
     def _traced(self, training: bool) -> TracedCell:
-        module = self.module
+        module, device = self.module, self.context.info.device
 
         def step(weights: Weights, x: Tensor, state: Any) -> Any:
             module.train(training)
-            has_changed, drawn = watch(module), _random_states()
-            with Guard():
+            has_changed = watch(module)
+            # Tracing must not use up the random numbers that the plain loop would then draw.
+            with seeded(stream(0, "inspection"), device), Guard():
+                drawn = _random_states()
                 state, assigned = called_with(module, weights, x, state, "step")
+                if drawn != _random_states():
+                    raise NotCompiled("draws random numbers in Python")
             if assigned or has_changed():
                 raise NotCompiled("writes to an attribute or a buffer")
-            if drawn != _random_states():
-                raise NotCompiled("draws random numbers in Python")
             return state
 
         example = {name: it.detach().clone() for name, it in self.tensors().items()}
@@ -147,7 +188,9 @@ class _FirstItem(nn.Module):
         super().__init__()
         self.mixer, self.training = mixer, mixer.training
 
-    def forward(self, inputs: Tensor) -> Any:
+    def forward(self, inputs: Tensor, *shortcut: int) -> Any:
+        if shortcut:
+            return last_outputs(self.forward, inputs, *shortcut)[:, MARGIN:]
         try:
             outputs = self.mixer(inputs)
         except TypeError as error:
@@ -184,8 +227,8 @@ class _Unrolled(nn.Module):
         if not isinstance(output, Tensor) or output.shape != (len(x), self._hidden):
             raise InputError(
                 f"{self._name} maps (batch, input) = {tuple(x.shape)} to {described(output)}. "
-                f"Return a tensor of (batch, hidden) = {len(x), self._hidden}, or a tuple of states "
-                "that starts with one."
+                f"Return a tensor of (batch, hidden) = {len(x), self._hidden}, or a tuple of "
+                "states that starts with one."
             )
         return state
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
@@ -33,7 +34,7 @@ class Context(NamedTuple):
 class ModuleLayer(Layer):
     """A whole model. Only packs and probes put other weights in the place of its own.
 
-    In `parameters` a scalar or a complex tensor is a vector of reals. A pack also holds the buffers.
+    In `parameters` a scalar or a complex tensor is a vector of reals. A pack holds buffers too.
     """
 
     maps_to_output: ClassVar[bool] = True
@@ -102,7 +103,10 @@ class ModuleLayer(Layer):
         if is_packed:
             mode = OnKernels(call.kernels, is_packed=True)
             module = self.module.train(call.training)
-            return run_packed(module, weights, self.trained, sequences, mode, self._checked)
+            shortcut = self._shortcut(inputs.shape[1], call)
+            scored = sequences.detach()[0, :, -call.keep if shortcut else 0 :]
+            checked = partial(self._checked, sequences=scored)
+            return run_packed(module, weights, self.trained, sequences, mode, checked, *shortcut)
         if call.trace is not None:
             return self._probed(weights, sequences[0])[None]
         has_trained, self._has_trained = self._has_trained, self._has_trained or call.training
@@ -115,6 +119,10 @@ class ModuleLayer(Layer):
             # On later ones, it is how a matrix inverse or a decomposition diverges.
             shape = *sequences.shape[:3], self.output_size
             return sequences.new_full(shape, math.nan).requires_grad_(call.training)
+
+    def _shortcut(self, length: int, call: Call) -> tuple[int, ...]:
+        """Further arguments with which, in a pack, the module returns only the last steps."""
+        return ()
 
     def _probed(self, weights: Weights, sequences: Tensor) -> Tensor:
         """Run on a probe's float64 weights, with no dropout."""

@@ -143,7 +143,8 @@ class CustomArchitecture(Custom, Architecture):
     """A whole model."""
 
     network, code = "explorer.custom.network:ModuleNetwork", "explorer.custom.module:ModuleLayer"
-    shared, leading, supplied = (), 2, ("memory",)
+    shared: ClassVar[tuple[str, ...]] = ()
+    leading, supplied = 2, ("memory",)
     signature, uses_kernels = "(input_size, output_size, ...)", False
 
 

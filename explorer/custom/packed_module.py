@@ -37,7 +37,8 @@ def run_packed(
     trained: Collection[str],
     sequences: Tensor,
     mode: AbstractContextManager[Any],
-    checked: Callable[[Any, Tensor], Tensor],
+    checked: Callable[[Any], Tensor],
+    *arguments: Any,
 ) -> Tensor:
     """Map (trial or 1, batch, time, input) to each trial's `checked` outputs, inside `mode`."""
     buffers = {name: it for name, it in module.named_buffers() if it.numel()}
@@ -49,10 +50,10 @@ def run_packed(
 
     def one_trial(given: dict[str, Tensor], inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         with mode, Guard():
-            outputs, assigned = called_with(module, given, inputs)
+            outputs, assigned = called_with(module, given, inputs, *arguments)
         if assigned.keys() - buffers.keys():
             raise NotPackable("it assigns to a parameter in forward")
-        return checked(outputs, inputs), {name: given[name] for name in buffers} | assigned
+        return checked(outputs), {name: given[name] for name in buffers} | assigned
 
     is_shared = len(sequences) == 1 and bool(tensors)
     mapped = torch.func.vmap(one_trial, (0, None if is_shared else 0), randomness="same")

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import importlib
 import io
 import sys
 from collections.abc import Callable, Iterator
@@ -75,6 +76,10 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if recipe := rebuilt_wrapper(value):
             return recipe
+        # Cloudpickle takes a function that names `torch` and `ops` to need the module `torch.ops`.
+        is_special = isinstance(value, ModuleType) and type(value) is not ModuleType
+        if is_special and sys.modules.get(name := value.__name__) is value:
+            return importlib.import_module, (name,)
         recipe = super().reducer_override(value)
         if recipe is NotImplemented or len(recipe) == 2:
             return recipe

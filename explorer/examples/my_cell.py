@@ -13,7 +13,7 @@ class MinimalGatedUnit(nn.Module):
         self.candidate = nn.Linear(input_size + hidden, hidden)
 
     def forward(self, x: Tensor, state: Tensor | None) -> Tensor:
-        """`x` is (batch, input). Return the new state: a tensor, or a tuple with the output first."""
+        """`x` is (batch, input). Return the state: a tensor, or a tuple with the output first."""
         if state is None:
             state = x.new_zeros(len(x), self.gate.out_features)
         gate = self.gate(torch.cat([x, state], 1)).sigmoid()

@@ -1,4 +1,4 @@
-"""A mixer maps (batch, time, hidden) to the same, causally. Explorer builds the blocks around it."""
+"""A mixer maps (batch, time, hidden) to the same, causally. Explorer adds the blocks around it."""
 
 from torch import Tensor, nn
 

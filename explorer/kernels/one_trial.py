@@ -22,7 +22,7 @@ Operation = Callable[..., Tensor]
 def on_kernels(sequences: int) -> Callable[[Operation], Operation]:
     """Turn `operation(kernels, ...)` on a pack into a function of one trial's tensors.
 
-    Its first few operands, and its result, are `sequences`. Outside `OnKernels` it is the reference.
+    Its first few operands, and its result, are `sequences`. Outside `OnKernels`, it is plain.
     """
 
     def decorate(operation: Operation) -> Operation:

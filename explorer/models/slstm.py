@@ -16,8 +16,8 @@ State = tuple[Tensor, Tensor, Tensor, Tensor]
 class Slstm(Stepping):
     """c_t = σ(f) ⊙ c + exp(i) ⊙ tanh z, n_t = σ(f) ⊙ n + exp(i), and h_t = σ(o) ⊙ c_t/n_t.
 
-    (i, f, z, o) = W x_t + R h_{t−1} + b, where R has one block for each head. As the authors' first
-    block does, R starts at zero, W from N(0, 2/(5·inputs)), and f's bias as a power law from 5 to −7.
+    (i, f, z, o) = W x_t + R h_{t−1} + b, where R has one block for each head. As in the authors'
+    first block, R starts at 0, W from N(0, 2/(5·inputs)), and f's bias as a power law from 5 to −7.
     """
 
     options: architectures.Slstm

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from explorer.catalog import Architecture
 from explorer.kernels.compiler.cell import TracedCell
 from explorer.models.call import Call
 from explorer.models.layer import Layer, Weights
@@ -16,7 +15,7 @@ _traces: dict[object, TracedCell] = {}
 
 
 class Stepping(Layer):
-    options: Architecture
+    options: Any
 
     @abstractmethod
     def step(self, weights: Weights, x: Tensor, state: Any) -> Any:
@@ -32,7 +31,9 @@ class Stepping(Layer):
                 name: torch.from_numpy(rng.uniform(-1, 1, shape) / shape[-1] ** 0.5).float()
                 for name, shape in self.shapes.items()
             }
-            _traces[key] = TracedCell(self.options.name, self.step, example, example, key[-1])
+            _traces[key] = TracedCell(
+                self.options.name, self.step, example, example, inputs.shape[-1]
+            )
         operands = _traces[key], weights, inputs, call.keep
         outputs = call.kernels.recur(*operands)
         return call.read(TracedCell.plain(*operands) if outputs is None else outputs)

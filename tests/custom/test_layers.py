@@ -1,4 +1,6 @@
-"""Users' mixers and cells: equal to built-in layers and to plain torch, with every shared option."""
+"""Users' mixers and cells: equal to built-in layers and to plain torch, with every option."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -38,7 +40,9 @@ def losses(pack):
 
 def records(architecture, **changes):
     space = space_of(**SPACE | {"architecture": architecture} | changes)
-    trials = [Trial(it.curve, it.lr, it.seed, ProbeRequest(space.probes)) for it in trials_of(space)]
+    trials = [
+        Trial(it.curve, it.lr, it.seed, ProbeRequest(space.probes)) for it in trials_of(space)
+    ]
     found = [record for _, record in train_with_recovery(trials, space.files, "cpu", "auto")]
     assert [it for it in found if isinstance(it, str)] == []
     return found
@@ -60,7 +64,12 @@ def copy_weights(source, target, name_of):
 
 @pytest.mark.parametrize(
     "blocks",
-    [{}, pytest.param({"layers": 2, "convolution": 2, "feed_forward": 1, "glu": True}, marks=pytest.mark.slow)],
+    [
+        {},
+        pytest.param(
+            {"layers": 2, "convolution": 2, "feed_forward": 1, "glu": True}, marks=pytest.mark.slow
+        ),
+    ],
 )
 def test_torchs_lstm_cell_has_the_built_in_lstms_losses(blocks):
     optimizer = {"name": "adamw", "recurrent_lr_factor": 0.3, "weight_decay": 0.5}
@@ -73,12 +82,24 @@ def test_torchs_lstm_cell_has_the_built_in_lstms_losses(blocks):
     assert own.network.state_size(6) == built_in.network.state_size(6)
 
 
-@pytest.mark.parametrize("heads", [1, 2])
-def test_a_gated_deltanet_on_the_ops_has_the_built_in_ones_losses(heads):
+@pytest.mark.parametrize(("heads", "task"), [(1, "adding"), (2, "teacher_student")])
+def test_a_gated_deltanet_on_the_ops_has_the_built_in_ones_losses(heads, task):
     optimizer = {"name": "adamw", "recurrent_lr_factor": 3, "weight_decay": 0.5}
     shared = {"hidden": 16, "heads": heads, "layers": 2}
-    built_in = pack_of({"name": "gated_deltanet"} | shared, optimizer=optimizer)
-    own = pack_of({"mixer": cells.GatedDeltaNet} | shared, optimizer=optimizer)
+    built_in = pack_of(
+        {"name": "gated_deltanet"} | shared,
+        optimizer=optimizer,
+        lr=[0.003, 0.01],
+        task=task,
+        memory=12,
+    )
+    own = pack_of(
+        {"mixer": cells.GatedDeltaNet} | shared,
+        optimizer=optimizer,
+        lr=[0.003, 0.01],
+        task=task,
+        memory=12,
+    )
     copy_weights(
         built_in, own, lambda it: it.replace("mixer.", "").removesuffix(".weight" * ("mixer" in it))
     )
@@ -94,7 +115,9 @@ class Scanning(nn.Module):
         self.norm = nn.LayerNorm(hidden)
 
     def forward(self, x):
-        decay, drive = self.gates(x.view(-1, x.shape[-1])).view(*x.shape[:2], self.heads, -1).chunk(2, -1)
+        decay, drive = (
+            self.gates(x.view(-1, x.shape[-1])).view(*x.shape[:2], self.heads, -1).chunk(2, -1)
+        )
         return self.norm(ops.scan(decay.sigmoid(), drive).view(x.shape)), None
 
 
@@ -172,7 +195,12 @@ def test_packed_and_alone_a_layer_reaches_the_loss_of_plain_torch(architecture, 
     if note:
         assert any(note in it for it in found[0].notes)
     else:
-        assert (len(found), found[0].notes, found[0].kernels, alone.kernels) == (1, [], "cpu", "cpu")
+        assert (len(found), found[0].notes, found[0].kernels, alone.kernels) == (
+            1,
+            [],
+            "cpu",
+            "cpu",
+        )
 
 
 @pytest.mark.parametrize(
@@ -308,3 +336,33 @@ def test_a_sweep_compares_your_layer_as_it_does_a_built_in_one(tmp_path):
     assert curves["state_size"].to_list() == [6, 19, 12]
     unmatched = explorer.query(tmp_path, "SELECT * FROM comparison")["unmatched"]
     assert any("layers" in it for it in unmatched.drop_nulls())
+
+
+def _scanned(self, x):
+    return ops.scan(self.gates(x)[..., : x.shape[2]].sigmoid(), x)
+
+
+@pytest.mark.parametrize(
+    ("forward", "is_spared"),
+    [
+        (lambda self, x: self.norm(_scanned(self, x.cumsum(1))) * x, True),
+        (lambda self, x: self.norm(_scanned(self, x) + _scanned(self, x.tanh())), True),
+        (lambda self, x: self.norm(_scanned(self, x).cumsum(1)), False),
+        (lambda self, x: self.norm(_scanned(self, x) + (x.cumsum(1) - 50).relu()), False),
+        (lambda self, x: self.norm(_scanned(self, x)) / x.shape[1], False),
+        (
+            lambda self, x: (
+                _scanned(self, x)
+                + self.norm.bias * self.norm.weight * torch.arange(x.shape[1])[:, None]
+            ),
+            False,
+        ),
+        (lambda self, x: torch.dropout(self.norm(_scanned(self, x)), 0.3, self.training), False),
+    ],
+)
+def test_steps_that_are_not_scored_are_skipped_only_where_that_changes_nothing(forward, is_spared):
+    shared = {"architecture": mixer(forward) | {"hidden": 6}, "task": "adding", "memory": 12}
+    packed, alone = pack_of(**shared), pack_of(**shared, lr=SPACE["lr"][0])
+    torch.testing.assert_close(losses(packed)[:, :1], losses(alone), rtol=1e-4, atol=0)
+    call = replace(packed.call, training=True, scope="layer1.")
+    assert bool(packed.network.own["layer1"]._shortcut(12, call)) == is_spared

@@ -232,3 +232,13 @@ def test_classes_in_files_and_packages_keep_the_hashes_of_the_first_release(writ
     )
     assert hash_of(torch.optim.Adam) == hash_of("torch.optim:Adam") == "e971fe1a8bc2"
     assert loading._installed_identity(pytest.Item)[2] == [pytest.__version__]
+
+
+def test_a_notebooks_class_may_use_both_torch_and_explorers_ops():
+    """Cloudpickle then reaches for the module `torch.ops`, which it cannot pickle."""
+    notebook = {"__name__": "__main__"}
+    source = (
+        "class Mine(torch.nn.Linear):\n def forward(self, x): return ops.scan(torch.tanh(x), x)"
+    )
+    exec(f"import torch\nfrom explorer import ops\n{source}", notebook)
+    assert locate(notebook["Mine"], Path())[0].name == "Mine"

@@ -34,7 +34,9 @@ def test_every_function_and_unusual_cells_equal_eager_torch(name):
 def outputs_of(module, inputs, **changed):
     kernels = Kernels(CPU)
     weights = {name: it[None] for name, it in module.named_parameters()} | changed
-    return kernels.recur(traced(module, inputs.shape[-1]), weights, inputs, inputs.shape[1]), kernels
+    return kernels.recur(
+        traced(module, inputs.shape[-1]), weights, inputs, inputs.shape[1]
+    ), kernels
 
 
 class Functions(torch.nn.Module):
@@ -51,7 +53,9 @@ class Functions(torch.nn.Module):
 
 
 def test_functions_keep_their_digits_their_infinities_and_their_nans():
-    sizes = torch.cat([torch.logspace(-30, 37, 68), torch.linspace(0, 20, 401), torch.tensor([math.inf])])
+    sizes = torch.cat(
+        [torch.logspace(-30, 37, 68), torch.linspace(0, 20, 401), torch.tensor([math.inf])]
+    )
     inputs = torch.cat([sizes, -sizes, torch.tensor([math.nan])])[:, None]
     module = Functions()
     actual = outputs_of(module, inputs[None, None])[0][0, 0]
@@ -71,7 +75,9 @@ def test_lanes_that_pad_a_batch_cannot_spoil_a_gradient():
 
 def test_a_nan_stays_in_its_own_trial():
     module, inputs = Gru(2, 6), torch.randn(1, 5, 5, 2)
-    weights = {name: it.detach().repeat(3, *[1] * it.dim()) for name, it in module.named_parameters()}
+    weights = {
+        name: it.detach().repeat(3, *[1] * it.dim()) for name, it in module.named_parameters()
+    }
     weights["h2h.weight"][1, 0, 0] = math.nan
     outputs, _ = outputs_of(module, inputs, **{n: it.requires_grad_() for n, it in weights.items()})
     for values in outputs, *torch.autograd.grad(outputs.sum(), list(weights.values())):
@@ -120,7 +126,9 @@ print(len(compiled.buffer))
 
     def start():
         environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
-        return subprocess.Popen([sys.executable, "-c", program], env=environment, stdout=-1, text=True)
+        return subprocess.Popen(
+            [sys.executable, "-c", program], env=environment, stdout=-1, text=True
+        )
 
     assert all(int(it.communicate()[0]) > 0 for it in [start() for _ in range(3)])
     files = sorted(tmp_path.glob("explorer/*.py"))

@@ -18,7 +18,9 @@ def drawn(*shapes):
 def by_steps(query, key, value, decay, beta):
     """The gated delta rule as its paper writes it: S ← a·(I − βkkᵀ)·S + βkvᵀ."""
     state, outputs = torch.zeros(*key[:, 0].shape, value.shape[-1]), []
-    for q, k, v, a, b in zip(*(it.unbind(1) for it in (query, key, value, decay, beta)), strict=True):
+    for q, k, v, a, b in zip(
+        *(it.unbind(1) for it in (query, key, value, decay, beta)), strict=True
+    ):
         written = (b[..., None] * k)[..., None]
         transition = torch.eye(k.shape[-1]) - written * k[..., None, :]
         state = a[..., None, None] * transition @ state + written * v[..., None, :]
@@ -36,7 +38,11 @@ def summed(decay, drive):
 
 
 CASES = {
-    "scan": (lambda a, u: ops.scan(a + 1, u), lambda a, u: summed(a + 1, u), drawn((2, 1), (3, 7, 2, 5))),
+    "scan": (
+        lambda a, u: ops.scan(a + 1, u),
+        lambda a, u: summed(a + 1, u),
+        drawn((2, 1), (3, 7, 2, 5)),
+    ),
     "delta_rule": (
         lambda q, k, v, a, b: ops.delta_rule(q, k, v, a, b, b),
         by_steps,
@@ -78,7 +84,10 @@ def test_outputs_and_gradients(name, how):
     def each(function):
         return torch.stack([function(*(it[trial] for it in leaves)) for trial in range(2)])
 
-    actual, expected = torch.vmap(on_kernels)(*leaves) if how == "packed" else each(on_kernels), each(truth)
+    actual, expected = (
+        torch.vmap(on_kernels)(*leaves) if how == "packed" else each(on_kernels),
+        each(truth),
+    )
     mix = torch.randn(expected.shape, generator=torch.Generator().manual_seed(1))
     results = ((it, *torch.autograd.grad(it, leaves, mix)) for it in (actual, expected))
     for a, b in zip(*results, strict=True):

@@ -18,6 +18,7 @@ ARCHITECTURES = [
     {"name": "complex_diagonal", "normalize": True},
     {"name": "lru", "normalize": False, "block_norm": "batch"},
     {"name": "block_diagonal", "block_size": 3},
+    {"name": "slstm", "heads": 2},
     {"name": "rg_lru", "heads": 2, "init": "chrono"},
     {"name": "attention", "heads": 3, "convolution": 2},
     {"name": "mamba", "convolution": 0},

@@ -290,3 +290,28 @@ def test_rotary_scores_depend_on_distance_alone():
 def test_mlp_initialisations(init, variance):
     weight = initial({"name": "mlp", "init": init}, inputs=500)["weight"]
     assert 500 * weight.var().item() == approx(variance, rel=0.02)
+
+
+@pytest.mark.parametrize("kernels", ["auto", "reference"])
+def test_slstm_equals_its_papers_equations_without_the_stabiliser(kernels):
+    network, parameters = network_of({"name": "slstm", "hidden": 6, "heads": 2}, 3, 2)
+    generator = torch.Generator().manual_seed(0)
+    parameters = (
+        parameters + torch.randn(parameters.shape, generator=generator) / 2
+    ).requires_grad_()
+    inputs = torch.randn(1, 20, 4, 3, generator=generator, dtype=torch.float64)
+    w, r, b, readout, offset = (it[0] for it in network.layout.unpack(parameters).values())
+    r = torch.cat([torch.block_diag(*gate) for gate in r.view(4, 2, 3, 3)])
+    h = c = n = inputs.new_zeros(4, 6)
+    for x in inputs[0]:
+        i, f, z, o = (x @ w.T + h @ r.T + b).chunk(4, 1)
+        c, n = f.sigmoid() * c + i.exp() * z.tanh(), f.sigmoid() * n + i.exp()
+        h = o.sigmoid() * c / n
+    actual = outputs_of(network, parameters.float(), inputs.float(), kernels, keep=1)[0, 0]
+    results = [
+        (it, *torch.autograd.grad(it.sum(), parameters)) for it in (actual, h @ readout.T + offset)
+    ]
+    for ours, truth in zip(*results, strict=True):
+        assert_near(ours, truth, 1e-5)
+    # Without its stabiliser, exp(i) would overflow or vanish here.
+    assert outputs_of(network, parameters.float(), 1e3 * inputs.float(), kernels).isfinite().all()

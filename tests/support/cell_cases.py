@@ -89,8 +89,15 @@ class RandomCell(nn.Module):
             step, width = self._operation(rng, kind, widths[a], widths[b])
             self._add(widths, step, width, a, b)
         for size in self.sizes:
-            parts = [rng.randrange(len(widths)), len(widths) - 1, 0, rng.randint(1, len(self.sizes))]
-            joined = self._add(widths, lambda *x: torch.cat(x, 1), sum(widths[i] for i in parts), *parts)
+            parts = [
+                rng.randrange(len(widths)),
+                len(widths) - 1,
+                0,
+                rng.randint(1, len(self.sizes)),
+            ]
+            joined = self._add(
+                widths, lambda *x: torch.cat(x, 1), sum(widths[i] for i in parts), *parts
+            )
             self._add(widths, *self._map(rng, widths[joined], size), joined)
 
     def forward(self, x, state):
@@ -105,11 +112,16 @@ class RandomCell(nn.Module):
         return len(widths) - 1
 
     def _weight(self, *shape):
+        index = len(self.weights)
         self.weights.append(torch.randn(shape) / shape[-1] ** 0.5)
-        return lambda index=len(self.weights) - 1: self.weights[index]
+        return lambda: self.weights[index]
 
     def _map(self, rng, depth, width):
-        weight, bias, change = self._weight(width, depth), self._weight(width), rng.choice(ON_WEIGHTS)
+        weight, bias, change = (
+            self._weight(width, depth),
+            self._weight(width),
+            rng.choice(ON_WEIGHTS),
+        )
         forms = (
             lambda x, *_: F.linear(x, change(weight()), bias()),
             lambda x, *_: x @ change(weight()).T,
@@ -119,11 +131,13 @@ class RandomCell(nn.Module):
 
     def _operation(self, rng, kind, width, other):
         if kind == "unary":
-            return lambda x, _, f=rng.choice(list(UNARY.values())): f(x), width
+            function = rng.choice(list(UNARY.values()))
+            return lambda x, _: function(x), width
         if kind == "binary":
             return rng.choice(list(BINARY.values())), width
         if kind == "gain":
-            return lambda x, _, gain=self._weight(rng.choice([1, width])): x * gain().exp(), width
+            gain = self._weight(rng.choice([1, width]))
+            return lambda x, _: x * gain().exp(), width
         if kind == "cat":
             return lambda *both: torch.cat(both, -1), width + other
         if kind == "split" and width > 1:
@@ -226,10 +240,14 @@ def assert_equals_eager(module, input_size, kind="cpu", device="cpu", batch=19, 
         inputs, *own = own_leaves = [it[trial].detach().to(dtype).requires_grad_() for it in leaves]
         state, results = None, []
         for x in inputs:
-            state = torch.func.functional_call(module, dict(zip(weights, own, strict=True)), (x, state))
+            state = torch.func.functional_call(
+                module, dict(zip(weights, own, strict=True)), (x, state)
+            )
             results.append(state if isinstance(state, torch.Tensor) else state[0])
         last = torch.stack(results[-keep:])
-        return last, *torch.autograd.grad(last, own_leaves, mix[trial].to(last), materialize_grads=True)
+        return last, *torch.autograd.grad(
+            last, own_leaves, mix[trial].to(last), materialize_grads=True
+        )
 
     for trial in range(2):
         exact, rounded = eager(trial, torch.float64), eager(trial, torch.float32)
@@ -261,7 +279,9 @@ _FUNCTIONS = [*UNARY, *BINARY]
 NAMED = {
     **{name: lambda *sizes, it=it: Inline(*sizes, it) for name, it in UNUSUAL.items()},
     **{
-        " ".join(_FUNCTIONS[at : at + 8]): lambda *sizes, at=at: Inline(*sizes, _through(_FUNCTIONS[at : at + 8]))
+        " ".join(_FUNCTIONS[at : at + 8]): lambda *sizes, at=at: Inline(
+            *sizes, _through(_FUNCTIONS[at : at + 8])
+        )
         for at in range(0, len(_FUNCTIONS), 8)
     },
     "learned start": LearnedStart,

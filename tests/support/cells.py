@@ -139,8 +139,17 @@ class GatedDeltaNet(nn.Module):
         q = ops.short_convolution(self.query(x), self.query_taps, activation="silu").view(heads)
         k = ops.short_convolution(self.key(x), self.key_taps, activation="silu").view(heads)
         v = ops.short_convolution(self.value(x), self.value_taps, activation="silu").view(heads)
-        q, k = (it * (it.square().sum(-1, keepdim=True) + 1e-6).rsqrt() for it in (q, k))
+        q, k = self.unit(q), self.unit(k)
         beta = self.beta(x).sigmoid()
         decay = torch.exp(-self.log_rate.exp() * F.softplus(self.step(x) + self.step_bias))
         mixed = ops.delta_rule(q * q.shape[-1] ** -0.5, k, v, decay=decay, write=beta, erase=beta)
         return self.output((self.gain(mixed) * F.silu(self.gate(x).view(heads))).flatten(2))
+
+    def unit(self, x):
+        """The authors' own norm, which the built-in layer has too."""
+        return x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
+
+
+class WithTorchsNorm(GatedDeltaNet):
+    def unit(self, x):
+        return F.normalize(x, dim=-1)

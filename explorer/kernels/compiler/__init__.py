@@ -1,6 +1,6 @@
 """The cell compiler: from one step of a recurrence in PyTorch to compiled loops over time.
 
-step → `tracing` (torch's graph of it and its gradient) → `lowering` (arithmetic on one sequence's
-elements) → `pieces` (a `Program` with no slices or joins) → `cpu.cell_source` or `cuda.cell_source`.
-`cell.TracedCell` runs the result, after checking it against the step itself.
+`tracing` gets torch's graph of the step and its gradient. `lowering` makes that arithmetic on one
+sequence's elements, and `pieces` a `Program` with no slices or joins. Each device's `cell_source`
+writes loops for it, which `cell.TracedCell` runs after checking them against the step itself.
 """

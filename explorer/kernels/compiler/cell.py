@@ -1,17 +1,13 @@
 """A cell that runs on generated loops, once they have been checked against the cell itself."""
 
-import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
-from typing import Any, Protocol
 
 import torch
 from torch import Tensor, fx
-from torch.autograd.function import once_differentiable
-from torch.fx.node import map_arg
 
 from explorer.kernels import DoesNotFit
-from explorer.kernels.compiler.elements import NUMBERS
+from explorer.kernels.compiler.compiled import Compiled, LoopsOf
 from explorer.kernels.compiler.lowering import Lowered
 from explorer.kernels.compiler.pieces import build_program
 from explorer.kernels.compiler.program import Program
@@ -26,27 +22,6 @@ _TOLERANCE = 1e-3
 _CHECKED_GRADIENT = 1e4
 
 
-class Loops(Protocol):
-    """A device's loops for one program. Sequences are (trial or 1, time, batch, feature)."""
-
-    # The places among the shared weights that make up the loops' own (trial, weight) operand.
-    # The place 0 holds a zero.
-    weight_places: Tensor
-
-    def forward(
-        self, weights: Tensor, inputs: Tensor, start: Tensor | None, keep: int, saving: bool
-    ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """The last `keep` outputs, and what `backward` needs. `start` is one step, or else zero."""
-
-    def backward(
-        self, saved: tuple[Tensor, ...], d_outputs: Tensor, to_inputs: bool
-    ) -> tuple[Tensor | None, Tensor, Tensor]:
-        """The gradients of the inputs, if wanted, and of the start; and the (trial, sum) sums."""
-
-
-LoopsOf = Callable[[Program, torch.device], Loops]
-
-
 class TracedCell:
     """`example` is one trial's weights. `step` must be a pure function of its arguments."""
 
@@ -54,15 +29,9 @@ class TracedCell:
         self, name: str, step: Step, example: Weights, trained: Collection[str], input_size: int
     ) -> None:
         self.name, self._step, self._input_size = name, step, input_size
-        self._trained, generator = list(trained), torch.Generator().manual_seed(0)
-
-        def nudged(values: Tensor) -> Tensor:
-            """Weights that start at zero would hide what depends on them."""
-            noise = 0.1 * torch.randn(values.shape, generator=generator).to(values)
-            return values + noise * torch.where(values == 0, 1, values)
-
+        self._trained = list(trained)
         self._example = {n: nudged(it) if n in trained else it for n, it in example.items()}
-        self._loops: dict[tuple[LoopsOf, torch.device], _Compiled] = {}
+        self._loops: dict[tuple[LoopsOf, torch.device], Compiled] = {}
         # For those loops and a batch size: why they cannot be used, or None.
         self._faults: dict[tuple[LoopsOf, torch.device, int], str | None] = {}
 
@@ -105,7 +74,7 @@ class TracedCell:
             outputs.append(items_of(state)[0])
         return torch.stack(outputs[-keep:])
 
-    def _run(self, compiled: "_Compiled", weights: Weights, inputs: Tensor, keep: int) -> Tensor:
+    def _run(self, compiled: Compiled, weights: Weights, inputs: Tensor, keep: int) -> Tensor:
         given, steps = {name: weights[name] for name in self._example}, inputs.shape[1]
         if self._starts_at_zero:
             return compiled.run(given, inputs, None, min(keep, steps))
@@ -131,7 +100,7 @@ class TracedCell:
             if (loops_of, device) not in self._loops:
                 lowered, program, places = self._translation
                 loops = loops_of(program, device)
-                self._loops[loops_of, device] = _Compiled(lowered, program, places, loops, device)
+                self._loops[loops_of, device] = Compiled(lowered, program, places, loops, device)
             with torch.enable_grad():
                 self._check(self._loops[loops_of, device], device, batch)
         except NotCompiled as reason:
@@ -145,7 +114,7 @@ class TracedCell:
             return f"cannot be traced ({type(error).__name__}: {cause})"
         return None
 
-    def _check(self, compiled: "_Compiled", device: torch.device, batch: int) -> None:
+    def _check(self, compiled: Compiled, device: torch.device, batch: int) -> None:
         inputs = self._inputs(_CHECKED_STEPS, batch, device).requires_grad_()
         weights = {name: it.to(device, copy=True) for name, it in self._example.items()}
         leaves = [inputs, *(weights[name].requires_grad_() for name in self._trained)]
@@ -169,93 +138,8 @@ class TracedCell:
                 raise NotCompiled("gives other numbers than its trace does")
 
 
-class _Compiled:
-    """A device's loops, with the operations on weights that torch runs before and after them."""
-
-    def __init__(
-        self,
-        lowered: Lowered,
-        program: Program,
-        sum_places: dict[fx.Node, Tensor],
-        loops: Loops,
-        device: torch.device,
-    ) -> None:
-        self.program, self.loops, self._lowered, self._device = program, loops, lowered, device
-        self._sum_places = {node: it.to(device) for node, it in sum_places.items()}
-        # The numbers that appear in matrices go first.
-        places, numbers = loops.weight_places, lowered.elements.numbers
-        self._numbers = torch.tensor(numbers, device=device)
-        self._places = places.where(places < NUMBERS, places - NUMBERS + len(numbers)).to(device)
-        self._constants: dict[fx.Node, Any] = {}
-
-    def run(self, weights: Weights, inputs: Tensor, start: Tensor | None, keep: int) -> Tensor:
-        operands = inputs, start, *weights.values()
-        saving = torch.is_grad_enabled() and any(
-            it is not None and it.requires_grad for it in operands
-        )
-        return _Recur.apply(self, list(weights), keep, saving, *operands)
-
-    def before(self, weights: list[Tensor]) -> Tensor:
-        """The loops' own operand, (trial, weight)."""
-        trials, values = len(weights[0]), self._evaluate(self._lowered.shared, weights, {})
-        flat = [it.reshape(trials, -1).float() for it in values]
-        return torch.cat([self._numbers.expand(trials, -1), *flat], 1).index_select(1, self._places)
-
-    def after(self, weights: list[Tensor], sums: Tensor) -> dict[str, Tensor]:
-        """The gradients of the weights that the step uses."""
-        values, known = self._lowered.trace.values, {}
-        for node, places in self._sum_places.items():
-            terms = sums.index_select(1, places.flatten()).view(
-                -1, len(places), *values[node].shape
-            )
-            known[node] = terms[:, 0] if len(places) == 1 else terms.sum(1)
-        wanted = {name: it for name, it in self._lowered.trace.d_weights.items() if it}
-        return dict(zip(wanted, self._evaluate([*wanted.values()], weights, known), strict=True))
-
-    def _evaluate(
-        self, nodes: list[fx.Node], weights: list[Tensor], known: dict[fx.Node, Tensor]
-    ) -> list[Tensor]:
-        known = known | dict(zip(self._lowered.trace.weights, weights, strict=True))
-
-        def one_trial(*given: Tensor) -> list[Tensor]:
-            values = dict(zip(known, given, strict=True))
-            return [self._value(node, values) for node in nodes]
-
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "There is a performance drop")
-            return torch.vmap(one_trial)(*known.values()) if nodes else []
-
-    def _value(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
-        if node not in self._lowered.variable:
-            if node not in self._constants:
-                self._constants[node] = self._lowered.trace.values[node].detach().to(self._device)
-            return self._constants[node]
-        if node not in values:
-            operands, options = map_arg(
-                (node.args, node.kwargs), lambda it: self._value(it, values)
-            )
-            values[node] = node.target(*operands, **options)  # type: ignore[operator, arg-type]
-        return values[node]
-
-
-class _Recur(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, compiled: _Compiled, names: list[str], keep: int, saving: bool, *operands: Any
-    ) -> Tensor:
-        inputs, start, *weights = operands
-        outputs, saved = compiled.loops.forward(
-            compiled.before(weights), inputs, start, keep, saving
-        )
-        ctx.compiled, ctx.names = compiled, names
-        ctx.save_for_backward(*weights, *saved)
-        return outputs
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        weights, saved = ctx.saved_tensors[: len(ctx.names)], ctx.saved_tensors[len(ctx.names) :]
-        to_inputs, to_start = ctx.needs_input_grad[4:6]
-        d_inputs, d_start, sums = ctx.compiled.loops.backward(saved, d_outputs, to_inputs)
-        d_weights = map(ctx.compiled.after(list(weights), sums).get, ctx.names)
-        return None, None, None, None, d_inputs, d_start if to_start else None, *d_weights
+def nudged(weights: Tensor) -> Tensor:
+    """A little off these weights, since one that starts at zero would hide what depends on it."""
+    generator = torch.Generator().manual_seed(weights.numel())
+    noise = 0.1 * torch.randn(weights.shape, generator=generator).to(weights)
+    return weights.detach() + noise * torch.where(weights == 0, 1, weights.detach())

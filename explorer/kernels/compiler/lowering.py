@@ -15,15 +15,9 @@ from torch.fx.node import map_arg
 
 from explorer.kernels.compiler.elements import NUMBERS, Elements
 from explorer.kernels.compiler.functions import FUNCTIONS
+from explorer.kernels.compiler.moves import is_move, moved, name_of
 from explorer.kernels.compiler.tracing import NotCompiled, Trace
 
-# Operations that only move elements. Torch has rewritten several others in terms of these.
-_MOVES = {
-    *("permute", "transpose", "t", "expand", "unsqueeze", "squeeze", "slice", "select", "cat"),
-    *("split_with_sizes", "slice_scatter", "select_scatter", "flip", "repeat", "copy"),
-    *("alias", "clone", "detach", "lift_fresh_copy", "as_strided", "as_strided_scatter"),
-}
-_RESHAPES = {"view", "_unsafe_view", "view_copy", "copy_strided"}
 # Operations that read only their operand's shape.
 _FACTORIES = {
     *("zeros_like", "ones_like", "full_like", "empty_like"),
@@ -65,10 +59,9 @@ class Lowered:
 
     def _given(self, name: str, nodes: list[fx.Node]) -> Tensor:
         shapes = [self.trace.values[node][:1].shape for node in nodes]
-        ids = self.elements.define(name, sum(map(math.prod, shapes)))
-        for node, shape, own in zip(
-            nodes, shapes, ids.split([*map(math.prod, shapes)]), strict=True
-        ):
+        sizes = [math.prod(it) for it in shapes]
+        ids = self.elements.define(name, sum(sizes))
+        for node, shape, own in zip(nodes, shapes, ids.split(sizes), strict=True):
             self._labels[node] = self.elements.of_every_sequence(own.view(shape), 0)
         return ids
 
@@ -106,21 +99,14 @@ class Lowered:
         value, elements = self.trace.values[node], self.elements
         if node.target is operator.getitem:
             return self._labels[node.args[0]][node.args[1]]  # type: ignore[index]
-        is_known = name in (*_MOVES, *_RESHAPES, *FUNCTIONS) or hasattr(self, f"_lower_{name}")
-        if not is_known:
+        if is_move(node, self.trace.values):
+            return moved(node, self.trace.values, self._operand)
+        if name not in FUNCTIONS and not hasattr(self, f"_lower_{name}"):
             raise NotCompiled(f"uses {name.strip('_')}")
         if isinstance(value, Tensor) and not self._is_exact_in_float32(node, name):
             raise NotCompiled(f"computes in {value.dtype}")
         operands: Any = map_arg(node.args, self._operand)
         options: Any = map_arg(node.kwargs, self._operand)
-        if name.startswith("as_strided"):  # the gradient of an assignment to a slice
-            if not (source := self.trace.values[node.all_input_nodes[0]]).is_contiguous() or source.storage_offset():
-                raise NotCompiled("assigns to a slice of a transposed tensor")
-            operands = operands[0].clone(memory_format=torch.contiguous_format), *operands[1:]
-        if name in _MOVES:
-            return node.target(*operands, **options)  # type: ignore[operator]
-        if name in _RESHAPES:
-            return operands[0].reshape(value.shape)
         if name in FUNCTIONS:
             result = FUNCTIONS[name](self._apply(value.shape), *operands, **options)
         else:
@@ -135,7 +121,8 @@ class Lowered:
         """Whole numbers are, as long as they come from flags and not from rounding."""
         kind, source = (self.trace.values[it].dtype for it in (node, node.all_input_nodes[0]))
         if kind == torch.int64:
-            return not name.startswith("bitwise") and (name == "where" or not source.is_floating_point)
+            is_rounded = source.is_floating_point and name != "where"
+            return not is_rounded and not name.startswith("bitwise")
         return kind in (torch.float32, torch.bool)
 
     def _apply(self, shape: torch.Size) -> Any:
@@ -156,6 +143,8 @@ class Lowered:
 
     def _share(self, node: fx.Node, value: Tensor) -> Tensor:
         """Label a value that does not depend on the sequences."""
+        if node in self.variable and is_move(node, self.trace.values):
+            return moved(node, self.trace.values, self._operand)
         if "empty" in name_of(node) or not value.numel():
             return self.elements.number(0).expand(value.shape)
         flat = value.flatten()
@@ -212,6 +201,14 @@ class Lowered:
         f = self.elements.apply
         return f("mul", self._lower_amax(f("mul", labels, -1), dim), -1)
 
+    def _lower_addmm(
+        self, bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1
+    ) -> Any:
+        if isinstance(product := self._lower_mm(left, right), BatchSum):
+            raise NotCompiled("mixes the sequences of a batch")
+        f = self._apply(product.shape)
+        return f("add", f("mul", bias, beta), f("mul", product, alpha))
+
     def _lower_mm(self, left: Tensor, right: Tensor) -> Any:
         return self._lower_bmm(left[None], right[None])
 
@@ -219,7 +216,9 @@ class Lowered:
         elements = self.elements
         axes = elements.batch_axis(left.shape), elements.batch_axis(right.shape)
         if axes == (2, 1):
-            return BatchSum(*(elements.of_one_sequence(it)[0] for it in (left.mT, right)))
+            return BatchSum(
+                elements.of_one_sequence(left.mT)[0], elements.of_one_sequence(right)[0]
+            )
         if axes == (1, None) and (right < 0).all():
             return torch.stack([*map(elements.multiply, left, right)])
         if axes == (None, 2) and (left < 0).all():
@@ -227,10 +226,6 @@ class Lowered:
         if axes != (0, 0):
             raise NotCompiled("mixes the sequences of a batch")
         raise NotCompiled("uses bmm, a product of two matrices that belong to a sequence")
-
-
-def name_of(node: fx.Node) -> str:
-    return getattr(node.target, "__name__", node.op).partition(".")[0]
 
 
 def _axes(labels: Tensor, dim: list[int] | None) -> list[int]:

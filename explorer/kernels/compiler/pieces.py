@@ -51,7 +51,9 @@ class _Pieces:
             if operation == "product" and len(operands[0]) <= _NARROW:
                 self._starts[operands[0][operands[0] >= 0]] = True
         for left, right, _ in lowered.sums.values():
-            rows = [left.flatten()] if right is None else [*left.flatten(0, 1), *right.flatten(0, 1)]
+            rows = (
+                [left.flatten()] if right is None else [*left.flatten(0, 1), *right.flatten(0, 1)]
+            )
             groups += [[row.numpy()] for row in rows]
         self._settle(groups)
         self._known: dict[Any, Value] = {}

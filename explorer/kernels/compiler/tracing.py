@@ -10,14 +10,14 @@ from torch import Tensor, fx
 from explorer.kernels import DoesNotFit
 
 State = Tensor | tuple[Tensor, ...] | list[Tensor]
-# One trial's weights, (batch, input) inputs and the state, which is None at first, to the new state.
+# One trial's weights, (batch, input) inputs and the state (None at first) to the new state.
 Step = Callable[[Mapping[str, Tensor], Tensor, Any], State]
 
 # The batch of a trace is a prime that divides no other size, so that its axis is always known.
 _PRIMES = 53, 59, 61, 67, 71, 73, 79
 # The operations that torch rewrites in simpler ones for us, besides its core set.
 _REWRITTEN = (
-    *("addmm", "mv", "elu", "gelu", "leaky_relu", "hardtanh", "relu6", "_prelu_kernel"),
+    *("mv", "elu", "gelu", "leaky_relu", "hardtanh", "relu6", "_prelu_kernel"),
     *("native_layer_norm", "_softmax", "_log_softmax", "linalg_vector_norm"),
 )
 
@@ -91,7 +91,7 @@ def trace(
     interpreter = fx.Interpreter(pure, garbage_collect_values=False)
     interpreter.run(*operands)
     given = iter(pure.graph.find_nodes(op="placeholder"))
-    results = iter(pure.graph.output_node().args[0])  # type: ignore[arg-type]
+    results: Any = iter(pure.graph.output_node().args[0])  # type: ignore[arg-type]
     return Trace(
         pure.graph,
         interpreter.env,

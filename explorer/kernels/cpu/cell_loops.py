@@ -20,7 +20,7 @@ MOST_SUMS = 4 * 256 * 256
 
 
 class CellLoops:
-    """See `compiler.cell.Loops`. Each group of LANES sequences runs from first step to last."""
+    """See `compiler.compiled.Loops`. Each group of LANES sequences runs from first step to last."""
 
     def __init__(self, program: Program, device: torch.device) -> None:
         if program.sum_offsets[-1] > MOST_SUMS:

@@ -7,6 +7,7 @@ Products with the input stay in the step. With sequences in the lanes they are a
 as over all steps at once, and their results need not leave the cache.
 """
 
+import re
 from collections import defaultdict
 from textwrap import indent
 
@@ -36,7 +37,7 @@ from math import inf, nan
 from explorer.kernels.cpu.activations import erf, exp, log, sigmoid, tanh
 from explorer.kernels.cpu.cell_loops import product
 from explorer.kernels.cpu.compiling import kernel
-from explorer.kernels.cpu.lanes import copy_vectors, fill_zeros, gather, scatter, vectors_at, write_sums
+from explorer.kernels.cpu.lanes import fill_zeros, gather, scatter, vectors_at, write_sums
 from explorer.kernels.cpu.matrices import add_dots
 from explorer.kernels.cpu.simd import *
 
@@ -46,6 +47,7 @@ _FORWARD = """\
 def run(weights, inputs, start, tape, outputs, scratch):
     _, steps, depth, batch = inputs.shape
     groups, unread, work = batch // LANES, steps - outputs.shape[1], vectors(scratch)
+    ahead = {tape}
     for index in range(len(weights) * groups):
         trial, group = divmod(index, groups)
         w = pointer(weights) + trial * weights.shape[1]
@@ -61,7 +63,7 @@ _BACKWARD = """\
 def run(weights, inputs, tape, d_outputs, d_inputs, d_start, totals, sum_vectors, scratch):
     _, steps, depth, batch = inputs.shape
     groups, unread, work = batch // LANES, steps - d_outputs.shape[1], vectors(scratch)
-    sums, d_x = vectors(sum_vectors), work + depth
+    sums, d_x, ahead = vectors(sum_vectors), work + depth, -{tape}
     for index in range(len(weights) * groups):
         trial, group = divmod(index, groups)
         w = pointer(weights) + trial * weights.shape[1]
@@ -137,7 +139,7 @@ class Source:
     def _filled(self, template: str, step: "_Step", **parts: str) -> str:
         body, program = indent("\n".join(step.lines()), 12 * " "), self._program
         self.work_size = max(self.work_size, step.work_size)
-        sizes = {"state": program.state_size, "output": program.output_size}
+        sizes = {"state": program.state_size, "output": program.output_size, "tape": self.tape_size}
         return _HEADER + template.format(body=body, steps_at_once=STEPS_AT_ONCE, **sizes, **parts)
 
 
@@ -165,7 +167,7 @@ class _Step:
         self._names = {value: f"v{index}" for index, value in enumerate(computed)}
         self._loop_of = _schedule(computed)
         self._give_places(computed)
-        products, starts, loops = (defaultdict(list) for _ in range(3))  # type: ignore[var-annotated]
+        products, starts, loops = (defaultdict(list) for _ in range(3))
         for value in computed:
             loop, name = self._loop_of[value], self._names[value]
             if value.operation == "product":
@@ -187,8 +189,11 @@ class _Step:
             lines += [*products[stage], *starts[stage]]
             for width in sorted(width for at, width in loops if at == stage):
                 body = "\n".join(loops[stage, width])
+                # A pack's tape outgrows the cache. Fetching a step ahead hides the wait for it.
+                for item in dict.fromkeys(re.findall(r"\b(?:now|after)\[.*?\]", body)):
+                    body += "\nprefetch({} + (ahead + {}))".format(*item[:-1].split("["))
                 lines += (
-                    [body] if width == 1 else [f"for i in range({width}):", indent(body, 4 * " ")]
+                    [f"for i in range({width}):", indent(body, 4 * " ")] if width > 1 else [body]
                 )
         return lines
 

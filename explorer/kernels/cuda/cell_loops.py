@@ -17,7 +17,7 @@ _WIDEST = 128
 # The share of the shared memory that the weights may take. Tiles pass through the rest.
 _WEIGHTS_SHARE = 2 / 3
 
-_IN_TORCH = {
+_IN_TORCH: dict[str, Any] = {
     "copy": lambda x: x,
     "where": lambda flag, a, b: torch.where(flag != 0, a, b),
     "sum": lambda x: x.sum(-1, keepdim=True),
@@ -26,7 +26,7 @@ _IN_TORCH = {
 
 
 class CellLoops:
-    """See `compiler.cell.Loops`."""
+    """See `compiler.compiled.Loops`."""
 
     def __init__(self, program: Program, device: torch.device) -> None:
         self._program, self._source = program, (source := Source(program))
@@ -43,8 +43,8 @@ class CellLoops:
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
         program, source, inputs = self._program, self._source, inputs.contiguous()
         trials, (_, steps, batch, _) = len(weights), inputs.shape
-        early = self._in_torch(source.early, weights, inputs, {})
-        early = torch.cat(early, -1) if early else inputs.new_empty(trials, steps, batch, 0)
+        parts = self._in_torch(source.early, weights, inputs, {})
+        early = torch.cat(parts, -1) if parts else inputs.new_empty(trials, steps, batch, 0)
         start = inputs.new_zeros(trials, batch, program.state_size) if start is None else start
         tape = inputs.new_empty(trials * saving, steps, batch, size_of(source.tape))
         outputs = inputs.new_empty(trials, keep, batch, program.output_size)
@@ -60,7 +60,7 @@ class CellLoops:
         terms = inputs.new_empty(*tape.shape[:3], size_of(source.terms))
         d_start = inputs.new_empty(trials, 1, batch, program.state_size)
         self._launch(self._backward, saved, d_outputs.contiguous(), terms, d_start, keep=keep)
-        known = {}
+        known: dict[Value, Tensor] = {}
         for values, buffer in (source.early, early), (source.tape, tape), (source.terms, terms):
             known |= dict(zip(values, buffer.split([it.width for it in values], -1), strict=False))
         sums = []

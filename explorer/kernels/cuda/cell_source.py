@@ -42,7 +42,8 @@ from explorer.kernels.cuda.cells import tanh
 from explorer.kernels.cuda.tiles import locate, when
 
 @triton.jit(do_not_specialize=["steps", "batch", "keep", "input_stride"])
-def {name}(weights, inputs, early, tape, {buffers}, steps, batch, keep, input_stride, SAVING: tl.constexpr):
+def {name}(weights, inputs, early, tape, {buffers},
+           steps, batch, keep, input_stride, SAVING: tl.constexpr):
     trial, first = locate(batch, {rows})
     rows = tl.arange(0, {rows})[:, None]
     present = rows < (batch - first).to(tl.int32)
