@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import linear, logsigmoid
 
 from explorer.catalog import architectures
-from explorer.models.layer import Arrays, Weights
+from explorer.models.layer import Arrays, Weights, block_diagonal
 from explorer.models.parameters import matrix, vector
 from explorer.models.stepping import Stepping
 
@@ -51,9 +51,10 @@ class Slstm(Stepping):
     def step(self, weights: Weights, x: Tensor, state: State | None) -> State:
         output, memory, total, level = state or (x.new_zeros(len(x), self.state_width),) * 4
         size = self.shapes["weight_hh"][1]
-        blocks = weights["weight_hh"].view(4, -1, size, size)
-        recurrent = torch.einsum("bhi,ghoi->bgho", output.view(len(x), -1, size), blocks)
-        gates = linear(x, weights["weight_ih"], weights["bias"]) + recurrent.flatten(1)
+        recurrent = weights["weight_hh"]
+        if size < self.state_width:  # one product compiles faster than one for each head
+            recurrent = block_diagonal(recurrent.view(4, -1, size, size)).flatten(0, 1)
+        gates = linear(x, weights["weight_ih"], weights["bias"]) + linear(output, recurrent)
         write, forget, candidate, read = gates.chunk(4, 1)
         # c and n are held divided by exp(level). Any level gives the same h, so it has no gradient.
         faded = level + logsigmoid(forget)

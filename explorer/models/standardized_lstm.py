@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from explorer.catalog import architectures
+from explorer.kernels.stepwise import linear
 from explorer.models.call import EPSILON, Call
 from explorer.models.cells import Lstm
-from explorer.models.layer import Arrays, Weights, uniform
+from explorer.models.layer import Arrays, Weights, per_unit, uniform
 from explorer.models.parameters import vector
 from explorer.models.stepping import Stepping
 
@@ -50,14 +51,13 @@ class _StandardizedLstm(Lstm):
     @staticmethod
     def _next(
         weights: Weights,
-        x: Tensor,
-        seen: Tensor,
+        driven: Tensor,
+        recurrent: Tensor,
         memory: Tensor,
-        norm: Callable[[Tensor, str], Tensor],
+        norm: Callable[..., Tensor],
     ) -> State:
-        """One step, from h as the gates see it. Vectors of weights broadcast over the batch."""
-        gates = weights["gamma_x"] * norm(x @ weights["weight_ih"].mT, "x") + weights["bias"]
-        gates = gates + weights["gamma_h"] * norm(seen @ weights["weight_hh"].mT, "h")
+        """One step, from γx ⊙ N(Wx x_t) + b and Wh h_{t−1}. Weights broadcast over the batch."""
+        gates = driven + weights["gamma_h"] * norm(recurrent, "h")
         write, forget, candidate, read = gates.chunk(4, -1)
         memory = forget.sigmoid() * memory + write.sigmoid() * candidate.tanh()
         shown = weights["gamma_c"] * norm(memory, "c") + weights["shift_c"]
@@ -82,7 +82,8 @@ class LayerNormLstm(Stepping, _StandardizedLstm):
         output, memory = state or (x.new_zeros(len(x), self.state_width),) * 2
         if x.shape[1] > (depth := self.shapes["weight_ih"][1]):
             x, output = x[:, :depth], output * x[:, depth:]
-        return self._next(weights, x, output, memory, _layer_norm)
+        driven = _layer_norm(x @ weights["weight_ih"].T, "x") * weights["gamma_x"] + weights["bias"]
+        return self._next(weights, driven, output @ weights["weight_hh"].T, memory, _layer_norm)
 
 
 class BatchNormLstm(_StandardizedLstm):
@@ -92,12 +93,15 @@ class BatchNormLstm(_StandardizedLstm):
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         call.kernels.note_reference("Batch norm acts inside the LSTM's time loop")
-        own = {name: it if it.dim() == 3 else it[:, None] for name, it in weights.items()}
-        output = memory = inputs.new_zeros(len(own["bias"]), inputs.shape[2], self.state_width)
+        driving = call.normalize("batch", linear(inputs, weights["weight_ih"]), "x")
+        driving = driving * per_unit(weights["gamma_x"]) + per_unit(weights["bias"])
+        own = {name: it[:, None] for name, it in weights.items()}
+        output = memory = inputs.new_zeros(len(driving), inputs.shape[2], self.state_width)
         mask, outputs = call.mask("recurrent"), []
-        for step, x in enumerate(inputs.unbind(1)):
-            seen = output if mask is None else output * mask
-            output, memory = self._next(own, x, seen, memory, partial(_batch_norm, call, step))
+        for step, driven in enumerate(driving.unbind(1)):
+            recurrent = linear(output if mask is None else output * mask, weights["weight_hh"])
+            norm = partial(_batch_norm, call, step)
+            output, memory = self._next(own, driven, recurrent, memory, norm)
             outputs.append(output)
         return call.read(torch.stack(outputs[-call.keep :], 1))
 

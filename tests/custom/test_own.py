@@ -43,7 +43,7 @@ def final_losses(folder, **changes):
 def by_hand(space, lr, optimizer, clip=None, schedule=lambda step: 1):
     """Only the initial weights come from Explorer."""
     trial = trials_of(space)[0]
-    model = Pack([trial], space.files, Kernels(), torch.device("cpu")).network.module.train()
+    model = Pack([trial], space.files, Kernels(), torch.device("cpu")).as_module().train()
     task, optimizer = own_code.Fixed(6), optimizer(model.parameters(), lr=lr)
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, schedule)
 

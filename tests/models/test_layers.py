@@ -14,7 +14,7 @@ from explorer.kernels.reference import _bounded_root
 from explorer.models import Call
 from explorer.models.attention import _rotated, _turns
 from explorer.models.normalized_lstm import variances
-from tests.support.building import network_of, outputs_of, weights_of
+from tests.support.building import assert_near, network_of, outputs_of, weights_of
 
 
 def built(architecture, inputs=1, **changes):

@@ -16,6 +16,7 @@ STATES = {
     ),
     # h and c, or the real and imaginary parts.
     **dict.fromkeys(("lstm", "normalized_lstm", "complex_diagonal", "lru"), ({}, 2 * H, H)),
+    "slstm": ({"heads": 3}, 4 * H, H),  # h, c, n and the stabiliser
     "s4d": ({"states": 6}, 6 * H, H),
     "mamba": ({"states": 5, "expand": 3}, 3 * H * 5, 3 * H),
     # heads·K·V, and filters on q, k and v.

@@ -78,7 +78,7 @@ def test_init_can_be_run_again_after_a_failed_write(out):
     with pytest.raises(explorer.ExplorerError, match="too large"), files_limited_to(5000):
         explorer.init(out)
     assert not files_of(out)
-    assert len(explorer.init(out)) == 5
+    assert len(explorer.init(out)) == 7
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import pytest
 import torch
 from pytest import approx
 
-from explorer.catalog import CATALOG, PROBES
+from explorer.catalog import CATALOG, PROBES, Architecture
 from explorer.kernels import Kernels
 from explorer.models import Network
 from explorer.models.layer import Layer
@@ -118,7 +118,7 @@ class Leaky(Layer):
 
 def student_of(teacher, student, normalised):
     """An impulse of size √T makes the mean over steps the stationary loss under white noise."""
-    network = Network([Block("unit", {"unit": Leaky(normalised)})])
+    network = Network(Architecture(), [Block("unit", {"unit": Leaky(normalised)})])
     impulse = (torch.eye(3000 if teacher > 0.95 else 300, 1).double())[None, ..., None]
     impulse = impulse * impulse.shape[1] ** 0.5
     subject = ProbeInput(
@@ -216,7 +216,9 @@ def test_gsc_of_fifty_layer_perceptrons(activation, norm, low, high):
         network, parameters = network_of(
             {"name": "mlp", "layers": 49, "hidden": 100, "bias": False} | options, 100, 100, [seed]
         )
-        network = Network([*network.blocks, Block("end", {"end": Standardizing(norm)})])
+        network = Network(
+            network.options, [*network.blocks, Block("end", {"end": Standardizing(norm)})]
+        )
         inputs = 10 * torch.nn.functional.normalize(normal(1, 1, 1000, 100, seed=seed), dim=-1)
         values.append(
             measured("gsc", network, parameters, inputs, seeds=[seed])["gsc_depth", "layer1", 51]

@@ -17,7 +17,7 @@ from explorer.kernels.compiler.lowering import BatchSum, Lowered
 from explorer.kernels.compiler.program import GIVEN, REDUCTIONS, SHARED, Program, Value
 from explorer.kernels.compiler.tracing import NotCompiled
 
-# With this many values, compiling takes about 20 s.
+# Compiling takes time in proportion to the values. With this many, it takes about a minute.
 MOST_VALUES = 1500
 # A product with this few inputs is faster as element-wise arithmetic.
 _NARROW = 4
