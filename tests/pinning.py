@@ -58,8 +58,8 @@ def cases():
         found[f"{name}, scaled"] = {"architecture": options | {"init_scale": 0.7}}
         found[f"{name}, under Muon"] = {"architecture": options, "optimizer": MUON, "lr": [0.01]}
         found[f"{name}, stacked"] = {"architecture": options | STACK}
-    # At the common lr this one is chaotic: a change in the weights' last place moves it by 1e-3.
-    found["normalized_lstm, stacked"]["lr"] = [0.001]
+    # At the common lr these are chaotic: a change in the last place moves them past the tolerance.
+    found["normalized_lstm, stacked"]["lr"] = found["lstm-batch, stacked"]["lr"] = [0.001]
     for name in CATALOG["optimizer"]:
         found[name] = {"optimizer": {"name": name, "clip": 0.3, "noise": 1e-3, "weight_decay": 0.1}}
     for name in CATALOG["task"]:
