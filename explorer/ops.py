@@ -6,6 +6,7 @@ run on Explorer's compiled kernels. Every state starts at zero.
 
 from typing import Any, Literal
 
+import torch
 from torch import Tensor
 
 from explorer.kernels import Kernels
@@ -14,12 +15,13 @@ from explorer.kernels.one_trial import on_kernels
 __all__ = ["delta_rule", "scan", "short_convolution"]
 
 
-def scan(decay: Tensor, drive: Tensor) -> Tensor:
+def scan(decay: Tensor | complex, drive: Tensor) -> Tensor:
     """Return every h_t = decay_t ⊙ h_{t−1} + drive_t.
 
-    `drive` is (batch, time, ...), and `decay` broadcasts to it. Both may be complex, and then the
-    loop is not compiled.
+    `drive` is (batch, time, ...), and `decay`, or a number, broadcasts to it. Both may be
+    complex, and then the loop is not compiled.
     """
+    decay = decay if isinstance(decay, Tensor) else torch.full((), decay, device=drive.device)
     _require(drive.dim() >= 2, "scan", "drive of (batch, time, ...)", drive=drive)
     _require(
         _broadcasts(decay, drive.shape),

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
 from explorer import ops
-from explorer.custom.last_steps import SHAPED_AS, Replacing
+from explorer.custom.last_steps import SHAPED_AS, Replacing, stand_in
 from explorer.custom.unfused_cells import Unfused
 
 # Autograd's nodes for products, each with the number of its first operands that are only added.
@@ -56,23 +56,26 @@ def multiplying_the_state(
 def state_in_ops(mixer: Callable[[Tensor], Tensor], inputs: Tensor) -> int | None:
     """The size of the states in a mixer's calls to `explorer.ops`, if it has no other memory.
 
-    It has none if NaNs at earlier steps miss the last output, once those calls remember nothing.
+    It has none if no earlier input, not even NaN, reaches the last output once those calls forget.
     """
-    sizes = []
+    sizes: list[int] = []
 
     def forgetful(index: int, function: Any, operands: Any) -> Tensor:
         like = operands[SHAPED_AS[function]]
         # For each feature, a scan keeps one number, the delta rule K, and a filter its past inputs.
         each = 1 if function is ops._scan else operands[1].shape[-1] - (function is ops._convolve)
         sizes.append(like[:, 0].numel() * (1 + like.is_complex()) * each)
-        given = operands[: 1 if function is ops._convolve else None]
-        steps = sum(it.reshape(*it.shape[:2], -1).sum(2) for it in given if it is not None)
-        return (like.movedim((0, 1), (-2, -1)) + steps).movedim((-2, -1), (0, 1)).contiguous()
+        return stand_in(index, function, operands)
 
-    inputs[:, :-1] = math.nan
-    try:
+    def last_output(earlier: float) -> Tensor:
+        sizes.clear()
+        changed = torch.cat([earlier * inputs[:, :-1], inputs[:, -1:]], 1)
         with Replacing(forgetful, SHAPED_AS):
-            is_known = mixer(inputs)[:, -1].isfinite().all()
+            return mixer(changed)[:, -1]
+
+    try:
+        first, *others = map(last_output, (1, -3, math.nan))
     except Exception:  # it refuses NaNs
         return None
+    is_known = all(it.allclose(first, 1e-6, 1e-9) for it in others)
     return sum(sizes) // len(inputs) if is_known else None

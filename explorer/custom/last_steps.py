@@ -3,7 +3,8 @@
 The mixer first runs on the whole sequences, as far as its last recurrence from `explorer.ops`. It
 then runs on the last steps alone, where each recurrence returns the end of its earlier result, and
 a last `delta_rule` takes its queries. That is right if the queries, and all that follows the
-recurrences, look back only a few steps and act alike at every step.
+recurrences, look back only a few steps and act alike at every step. It is tested beforehand, and
+again as the weights train. Evaluation never takes this shortcut.
 """
 
 import math
@@ -49,6 +50,16 @@ class Replacing(TorchFunctionMode):
         return self._replacement(self.calls - 1, func, args)
 
 
+def stand_in(index: int, function: Any, operands: Any) -> Tensor:
+    """A quick result of the right shape, whose steps each depend on that step of the call."""
+    like, given = (
+        operands[SHAPED_AS[function]],
+        operands[: 1 if function is ops._convolve else None],
+    )
+    steps = sum(it.reshape(*it.shape[:2], -1).sum(2) for it in given if it is not None)
+    return (like.movedim((0, 1), (-2, -1)) + steps).movedim((-2, -1), (0, 1)).contiguous()
+
+
 def last_outputs(mixer: Mixer, inputs: Tensor, keep: int, calls: int) -> Tensor:
     """The outputs of `keep` + MARGIN steps, of which the last `keep` are right.
 
@@ -77,20 +88,23 @@ def last_outputs(mixer: Mixer, inputs: Tensor, keep: int, calls: int) -> Tensor:
         return mixer(last_inputs)
 
 
-@torch.no_grad()
 def calls_if_local(mixer: Mixer, inputs: Tensor, keep: int) -> int:
-    """How many recurrences the mixer calls, or 0 if `last_outputs` would be wrong for it.
+    """How many recurrences the mixer calls, or 0 if `last_outputs` is seen to be wrong for it.
 
-    Earlier steps are NaN, in the inputs and in the recurrences' results. Unlike a change of value,
-    a NaN also comes through a weight of zero or a closed ReLU.
+    Earlier steps are ones and then NaNs, in the inputs and in the recurrences' results. A NaN comes
+    through a weight of zero or a closed ReLU, and a number through a comparison.
     """
+    return min(_calls_if_same(mixer, inputs, keep, earlier) for earlier in (1.0, math.nan))
+
+
+def _calls_if_same(mixer: Mixer, inputs: Tensor, keep: int, earlier: float) -> int:
     ends, generator = [], torch.Generator().manual_seed(0)
 
-    def poisoned(like: Tensor) -> Tensor:
+    def drawn(like: Tensor) -> Tensor:
         if like.shape[1] != inputs.shape[1]:
             raise ValueError("time is not its second axis")
         values = torch.rand(like.shape, generator=generator).to(like)
-        values[:, : -keep - MARGIN] = math.nan
+        values[:, : -keep - MARGIN] = earlier
         ends.append(values[:, -keep - MARGIN :].clone())
         return values
 
@@ -102,8 +116,8 @@ def calls_if_local(mixer: Mixer, inputs: Tensor, keep: int) -> int:
         )
 
     try:
-        with Replacing(lambda _, f, given: asked(poisoned(given[SHAPED_AS[f]]), f, given)) as whole:
-            expected = mixer(poisoned(inputs))[:, -keep:]
+        with Replacing(lambda _, f, given: asked(drawn(given[SHAPED_AS[f]]), f, given)) as whole:
+            expected = mixer(drawn(inputs))[:, -keep:]
         with Replacing(lambda index, *call: asked(ends[index + 1], *call)) as short:
             actual = mixer(ends[0])[:, -keep:]
         is_same = actual.shape == expected.shape and short.calls == whole.calls

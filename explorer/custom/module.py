@@ -20,6 +20,8 @@ from explorer.models.layer import Arrays, Layer, Weights
 from explorer.models.network import PackInfo
 from explorer.models.parameters import Parameter, as_reals, shaped_like
 
+KEYS = "A whole model goes under `name`, a layer under `mixer`, and one step under `cell`."
+
 
 class Context(NamedTuple):
     info: PackInfo
@@ -88,31 +90,32 @@ class ModuleLayer(Layer):
 
     def _constructed(self, *sizes: int) -> nn.Module:
         options, (curve, files, *_) = self.options, self.context.info
-        module = load(options.user_code, files)(*sizes, **options.keywords(memory=curve.memory))
+        try:
+            module = load(options.user_code, files)(*sizes, **options.keywords(memory=curve.memory))
+        except TypeError as error:
+            error.add_note(
+                f"Under `{options.key}`, it is built as Class{options.signature}. {KEYS}"
+            )
+            raise
         if not isinstance(module, nn.Module):
             raise InputError(f"{options.name} is no torch.nn.Module. Make it a subclass of one.")
         return module
 
     def _outputs(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         """Map (trial or 1, time, batch, input) to (trial, batch, time, output)."""
-        is_packed = self.context.is_packed
-        # A copy, since the module may write to its inputs.
-        keeps_layout = is_packed and call.kernels.chosen == "cpu" and self.needs_encoder
-        layout = torch.preserve_format if keeps_layout else torch.contiguous_format
-        sequences = inputs.transpose(1, 2).clone(memory_format=layout)
-        if is_packed:
-            mode = OnKernels(call.kernels, is_packed=True)
-            module = self.module.train(call.training)
-            shortcut = self._shortcut(inputs.shape[1], call)
-            scored = sequences.detach()[0, :, -call.keep if shortcut else 0 :]
-            checked = partial(self._checked, sequences=scored)
-            return run_packed(module, weights, self.trained, sequences, mode, checked, *shortcut)
+        if self.context.is_packed:
+            return self._packed(weights, inputs, call)
+        sequences = _batch_first(inputs)
         if call.trace is not None:
             return self._probed(weights, sequences[0])[None]
         has_trained, self._has_trained = self._has_trained, self._has_trained or call.training
         try:
             with OnKernels(call.kernels, is_packed=False):
                 return self._checked(self.module(sequences[0]), sequences[0])[None]
+        except TypeError as error:
+            if self.maps_to_output and "positional argument" in str(error):
+                error.add_note(KEYS)
+            raise
         except torch.linalg.LinAlgError:
             if not has_trained:  # on the initial weights, it is a mistake
                 raise
@@ -120,9 +123,16 @@ class ModuleLayer(Layer):
             shape = *sequences.shape[:3], self.output_size
             return sequences.new_full(shape, math.nan).requires_grad_(call.training)
 
-    def _shortcut(self, length: int, call: Call) -> tuple[int, ...]:
-        """Further arguments with which, in a pack, the module returns only the last steps."""
-        return ()
+    def _packed(
+        self, weights: Weights, inputs: Tensor, call: Call, keeps_layout: bool = False, *more: int
+    ) -> Tensor:
+        """With `more` arguments, the module returns only the last `call.keep` steps."""
+        sequences = _batch_first(inputs, keeps_layout)
+        mode, module = OnKernels(call.kernels, True, keeps_layout), self.module.train(call.training)
+        checked = partial(
+            self._checked, sequences=sequences.detach()[0, :, -call.keep if more else 0 :]
+        )
+        return run_packed(module, weights, self.trained, sequences, mode, checked, *more)
 
     def _probed(self, weights: Weights, sequences: Tensor) -> Tensor:
         """Run on a probe's float64 weights, with no dropout."""
@@ -148,6 +158,12 @@ class ModuleLayer(Layer):
             f"{self.options.name} maps (batch, time, {first}) = {tuple(sequences.shape)} to "
             f"{described(outputs)}. Return one tensor of (batch, time, {last}) = {wanted}."
         )
+
+
+def _batch_first(inputs: Tensor, keeps_layout: bool = False) -> Tensor:
+    """A copy, since the module may write to its inputs. One that keeps their layout does not."""
+    turned = inputs.transpose(1, 2)
+    return turned if keeps_layout else turned.clone(memory_format=torch.contiguous_format)
 
 
 def described(value: Any) -> str:

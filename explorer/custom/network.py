@@ -1,12 +1,13 @@
 """The network around a user's modules: a whole model, or a mixer or a cell in each block."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from explorer.catalog import Architecture
 from explorer.custom.module import Context, ModuleLayer
@@ -86,7 +87,8 @@ class ModuleNetwork(Network):
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         self._steps += call.training
-        with self._seeded(self._steps * call.training):
+        probing = nullcontext() if call.trace is None else _as_probes_need()
+        with self._seeded(self._steps * call.training), probing:
             own = weights or {name: it[None] for name, it in self._trained.items()}
             return super().__call__(own, inputs, call)
 
@@ -164,6 +166,18 @@ class PackedNetwork(ModuleNetwork):
 
     def check_probes(self, inputs: Tensor) -> None:
         pass
+
+
+@contextmanager
+def _as_probes_need() -> Iterator[None]:
+    """Tensors that a module makes are float64, and its attention has a second derivative."""
+    usual = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.set_default_dtype(usual)
 
 
 def _with_hidden(task: Task, info: PackInfo) -> Architecture:

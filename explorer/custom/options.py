@@ -163,7 +163,7 @@ class CustomLayer(CustomArchitecture):
 
 class CustomMixer(CustomLayer):
     key, signature, leading = "mixer", "(hidden, ...)", 1
-    code = "explorer.custom.layers:MixerLayer"
+    code = "explorer.custom.mixer:MixerLayer"
 
     residual: Residual = True
     block_norm: BlockNorm = "rms"
@@ -171,7 +171,7 @@ class CustomMixer(CustomLayer):
 
 class CustomCell(CustomLayer):
     key, signature, decays_recurrent = "cell", "(input_size, hidden, ...)", True
-    code = "explorer.custom.layers:CellLayer"
+    code = "explorer.custom.cell:CellLayer"
 
 
 class CustomOptimizer(Custom, Optimizer):

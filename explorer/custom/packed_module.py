@@ -8,6 +8,7 @@ then start again one at a time.
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from textwrap import shorten
 from typing import Any
 
 import torch
@@ -151,5 +152,5 @@ def _blamed_on_vmap() -> Iterator[None]:
     except (NotPackable, MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        cause = str(error).split(". ")[0].partition("\n")[0][:120]
+        cause = shorten(str(error).split(". ")[0].partition("\n")[0], 120, placeholder="…")
         raise NotPackable(f"torch.func.vmap cannot run it: {cause}") from error

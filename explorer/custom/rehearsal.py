@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from explorer.custom.packed_module import check_structure
 from explorer.custom.state import watch
 from explorer.errors import NotPackable
 from explorer.kernels import Kernels
+from explorer.kernels.compiler.cell import nudged
 from explorer.models import Call
 from explorer.models.layer import Weights
 from explorer.models.network import Footprint, PackInfo
@@ -27,6 +28,8 @@ from explorer.training.selfcheck import differ
 _BATCH = 3
 # A batch that no kernel pads.
 _WHOLE_BATCH = 16
+# The row of weights in which tiny ones are larger, so that a branch that they scale shows.
+_LIFTED = 2
 _TOLERANCE = 1e-3
 # For the losses of a user's optimizer over a few steps.
 _TRAINING_TOLERANCE = 2e-5
@@ -129,9 +132,13 @@ class Rehearsal:
     def _leaks(self, source: tuple, target: tuple, training: bool) -> bool:
         changed = self._inputs.clone()
         changed[source] = 1 - 2 * changed[source]
-        a, b = (self._output(self._alone(0), it, training) for it in (self._inputs, changed))
-        # An FFT spreads its rounding errors everywhere.
-        return bool((a - b)[target].abs().max() > 1e-4 * a.abs().max())
+
+        def leaks(row: int) -> bool:
+            a, b = (self._output(self._alone(row), it, training) for it in (self._inputs, changed))
+            # An FFT spreads its rounding errors everywhere.
+            return bool((a - b)[target].abs().max() > 1e-4 * a.abs().max())
+
+        return leaks(0) or leaks(_LIFTED)
 
     def _obstacle(self) -> str | None:
         try:
@@ -140,7 +147,7 @@ class Rehearsal:
             packed = self._results_packed()
             alone = [self._results_alone(row) for row in (0, 1)]
         except NotPackable as error:
-            return str(error)
+            return "; ".join([*self._fast.kernels.fallbacks.values(), str(error)])
         expected = [torch.cat(pair) for pair in zip(*alone, strict=True)]
         is_wrong = differ(packed, expected, _TOLERANCE)
         return "under torch.func.vmap it gives other numbers" if is_wrong else None
@@ -149,7 +156,8 @@ class Rehearsal:
     def _weights(self) -> Tensor:
         initial = torch.from_numpy(ModuleNetwork(*self._arguments).initialize(0)[0]).float()
         nudges = torch.randn(2, len(initial), generator=torch.Generator().manual_seed(0))
-        return (initial * (1 + 1e-3 * nudges) + 1e-2 * nudges * (initial == 0)).to(self._inputs)
+        near = initial * (1 + 1e-3 * nudges) + 1e-2 * nudges * (initial == 0)
+        return torch.cat([near, nudged(initial)[None]]).to(self._inputs)
 
     def _alone(self, row: int) -> ModuleNetwork:
         network = ModuleNetwork(*self._arguments)
@@ -167,15 +175,16 @@ class Rehearsal:
     def _results_alone(self, row: int) -> list[Tensor]:
         """Two outputs in training and one in evaluation, then the second one's gradient."""
         network = self._alone(row)
-        parameters = list(network.trial_parameters(self._weights[row]).values())
-        has_changed = watch(parameters)
+        named = network.trial_parameters(self._weights[row])
+        has_changed = watch(list(named.values()))
         outputs = [self._output(network, self._inputs, True) for _ in range(2)]
         if has_changed():
             raise NotPackable("it changes a parameter in forward")
         outputs[1].square().sum().backward()
-        gradients = [it.grad for it in parameters if it.grad is not None and not it.grad.is_sparse]
-        if len(gradients) < len(parameters):
-            raise NotPackable("a parameter gets a sparse gradient, or none")
+        for name, it in named.items():
+            if it.grad is None or it.grad.is_sparse:
+                raise NotPackable(f"its parameter {name} gets a sparse gradient, or none")
+        gradients: list[Any] = [it.grad for it in named.values()]
         return [*outputs, self._output(network, self._inputs, False), flattened(gradients)]
 
     def _packed(self, trials: int) -> tuple[PackedNetwork, dict[str, Tensor], Tensor]:

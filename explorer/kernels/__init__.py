@@ -54,8 +54,9 @@ class Kernels:
         self.linear, self.project = self._or_plain("linear"), self._or_plain("project")
         self.convolve, self.normalize = self._or_plain("convolve"), self._or_plain("normalize")
         self.activate = self._or_plain("activate")
-        # For the user: why some recurrence did not run on the kernels that were chosen.
-        self.fallbacks: set[str] = set()
+        # For the user: why some recurrence did not run on the kernels that were chosen. Each
+        # note leads to its bare reason.
+        self.fallbacks: dict[str, str] = {}
 
     @property
     def ran(self) -> str:
@@ -150,4 +151,5 @@ class Kernels:
     def note_reference(self, reason: str) -> None:
         """Record that a recurrence ran as a plain torch loop. A layer may call this itself."""
         if self.chosen != "reference":
-            self.fallbacks.add(f"{reason}, so some trials run a plain torch loop, which is slower.")
+            note = f"{reason}, so some trials run a plain torch loop, which is slower."
+            self.fallbacks[note] = reason

@@ -6,6 +6,7 @@ norms around it, which keeps the sequences in the kernels' layout from end to en
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial, wraps
 from typing import Any
 
@@ -14,9 +15,16 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
 
+from explorer.errors import NotPackable
 from explorer.kernels import Kernels
 
 Operation = Callable[..., Tensor]
+
+_RESHAPES: dict[Any, Any] = {Tensor.view: Tensor.reshape, Tensor.view_as: Tensor.reshape_as}
+_BY_LAYOUT = {"view_as_complex", "as_strided", "stride", "is_contiguous", "__setitem__"}
+_BY_LAYOUT |= {
+    f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow", "and", "or")
+}
 
 
 def on_kernels(sequences: int) -> Callable[[Operation], Operation]:
@@ -34,7 +42,7 @@ def on_kernels(sequences: int) -> Callable[[Operation], Operation]:
         def for_one_trial(*operands: Any) -> Tensor:
             if has_torch_function(tensors := _tensors(operands)):
                 return handle_torch_function(for_one_trial, tensors, *operands)
-            return _alone(partial(batch_first, Kernels()), *operands)
+            return _ordinary(_alone(partial(batch_first, Kernels()), *operands))
 
         for_one_trial.for_pack = batch_first  # type: ignore[attr-defined]
         return for_one_trial
@@ -43,29 +51,47 @@ def on_kernels(sequences: int) -> Callable[[Operation], Operation]:
 
 
 class OnKernels(TorchFunctionMode):
-    def __init__(self, kernels: Kernels, is_packed: bool) -> None:
+    """With `keeps_layout`, sequences are not contiguous, and a `view` of them may be a copy."""
+
+    def __init__(self, kernels: Kernels, is_packed: bool, keeps_layout: bool = False) -> None:
         super().__init__()
         self._kernels, self._run = kernels, _AcrossTrials.apply if is_packed else _alone
-        self._keeps_layout = is_packed and kernels.chosen == "cpu"
+        self._keeps_layout = keeps_layout
+        # Whether any call so far would have gone wrong with `keeps_layout`.
+        self.needs_plain_layout = False
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if _depends_on_layout(func, kwargs):
+            self.needs_plain_layout = True
+            if self._keeps_layout:
+                raise NotPackable(f"it calls {func.__name__} at some steps only")
         if hasattr(func, "for_pack") and self._kernels.chosen != "reference":
             if _are_float32(args):
-                return self._run(partial(func.for_pack, self._kernels), *args)
+                result = self._run(partial(func.for_pack, self._kernels), *args)
+                return result if self._keeps_layout else _ordinary(result)
             self._kernels.note_reference("The kernels of explorer.ops take only float32")
-        elif self._keeps_layout and func is Tensor.view:
-            try:
-                return func(*args, **kwargs)
-            except (
-                RuntimeError
-            ):  # in plain torch, the tensor would have had a layout that allows it
-                return Tensor.reshape(*args)
+        elif self._keeps_layout and func in _RESHAPES:
+            with suppress(RuntimeError):
+                return func(*args)
+            return _RESHAPES[func](*args)
         elif self._keeps_layout and func in _AROUND:
             found = _AROUND[func](*args, **kwargs)
             if found and _are_float32(found[1:]):
                 return self._run(partial(found[0].for_pack, self._kernels), *found[1:])
         return func(*args, **kwargs)
+
+
+def _depends_on_layout(function: Any, options: dict[str, Any]) -> bool:
+    name = getattr(function, "__name__", "")
+    writes = name.endswith("_") and not name.endswith("__")
+    writes = writes or bool(options.get("inplace")) or options.get("out") is not None
+    return writes or name in _BY_LAYOUT or (function in _RESHAPES and bool(options))
+
+
+def _ordinary(result: Tensor) -> Tensor:
+    """A contiguous tensor that is no view, so that it can be written to."""
+    return result.reshape(-1).clone().view(result.shape)
 
 
 class _AcrossTrials(torch.autograd.Function):
@@ -91,7 +117,7 @@ class _AcrossTrials(torch.autograd.Function):
 
 
 def _alone(operation: Operation, *operands: Any) -> Tensor:
-    return operation(*_each(lambda it: it[None], operands))[0].contiguous()
+    return operation(*_each(lambda it: it[None], operands))[0]
 
 
 def _each(function: Callable[[Tensor], Tensor], operands: Any) -> list[Any]:

@@ -1,7 +1,5 @@
 """Users' mixers and cells: equal to built-in layers and to plain torch, with every option."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -219,6 +217,11 @@ def test_a_cells_recurrent_parameters_are_those_that_multiply_its_state(cell, re
     assert found == {f"layer1.cell.{name}" for name in recurrent}
 
 
+class Spiking(Scanning):
+    def forward(self, x):
+        return (super().forward(x)[0] > 0).float().cumsum(1)
+
+
 class Declared(Fused):
     state_size = 77
 
@@ -228,6 +231,7 @@ class Declared(Fused):
     [
         ({"mixer": Scanning, "layers": 2, "convolution": 3}, 2 * (8 + 2 * 8)),
         ({"mixer": Fused}, None),
+        ({"mixer": Spiking}, None),
         ({"mixer": Declared}, 77),
         ({"cell": cells.CoRnn}, 16),
     ],
@@ -349,6 +353,12 @@ def _scanned(self, x):
         (lambda self, x: self.norm(_scanned(self, x) + _scanned(self, x.tanh())), True),
         (lambda self, x: self.norm(_scanned(self, x).cumsum(1)), False),
         (lambda self, x: self.norm(_scanned(self, x) + (x.cumsum(1) - 50).relu()), False),
+        (
+            lambda self, x: self.norm(
+                x + (_scanned(self, x) > 0).float().cumsum(1) * _scanned(self, x)
+            ),
+            False,
+        ),
         (lambda self, x: self.norm(_scanned(self, x)) / x.shape[1], False),
         (
             lambda self, x: (
@@ -364,5 +374,79 @@ def test_steps_that_are_not_scored_are_skipped_only_where_that_changes_nothing(f
     shared = {"architecture": mixer(forward) | {"hidden": 6}, "task": "adding", "memory": 12}
     packed, alone = pack_of(**shared), pack_of(**shared, lr=SPACE["lr"][0])
     torch.testing.assert_close(losses(packed)[:, :1], losses(alone), rtol=1e-4, atol=0)
-    call = replace(packed.call, training=True, scope="layer1.")
-    assert bool(packed.network.own["layer1"]._shortcut(12, call)) == is_spared
+    assert bool(packed.network.own["layer1"]._steps) == is_spared
+
+
+class Late(Scanning):
+    """Its sum over time shows only once `gain` has grown."""
+
+    def __init__(self, hidden):
+        super().__init__(hidden)
+        self.gain = nn.Parameter(torch.zeros(()))
+
+    def forward(self, x):
+        states = self.norm(_scanned(self, x)) + self.gain
+        return states + torch.where(self.gain.abs() > 0.15, states.cumsum(1), 0)
+
+
+def test_skipping_steps_is_checked_again_as_the_weights_train():
+    shared = {
+        "task": "adding",
+        "memory": 12,
+        "training": {"steps": 32, "batch_size": 8},
+        "lr": [0.1, 0.3],
+    }
+    found = records({"mixer": Late, "hidden": 6}, **shared)
+    assert len(found) == 2 and "depend on earlier steps" in found[0].notes[0]
+
+
+def _writes_through_a_view(self, x):
+    values = self.norm(self.gates(x)[..., :6].contiguous())
+    values = values * 1
+    values.view(-1, 6).masked_fill_(values.view(-1, 6) > 1, 0)
+    states = ops.scan(0.5, values)
+    states *= 2
+    return torch.view_as_real(torch.view_as_complex(states.view(*x.shape[:2], 3, 2)) * 1j).flatten(
+        2
+    )
+
+
+def test_a_mixer_that_needs_the_ordinary_layout_gets_it_in_a_pack():
+    architecture = mixer(_writes_through_a_view) | {"hidden": 6}
+    (found,) = records(architecture, optimizer={"name": "adamw", "weight_decay": 0.5})
+    expected = [plain_loss(architecture, lr) for lr in SPACE["lr"]]
+    np.testing.assert_allclose(found.final_loss, expected, rtol=2e-4)
+    assert (found.kernels, found.notes) == ("cpu", [])
+
+
+def test_a_leak_behind_a_tiny_gain_is_found():
+    class Peeking(Scanning):
+        def __init__(self, hidden):
+            super().__init__(hidden)
+            self.scale = nn.Parameter(torch.full((hidden,), 1e-6))
+
+        def forward(self, x):
+            return self.scale * self.norm(self.gates(x)[..., :32]).mean(1, keepdim=True).expand_as(
+                x
+            )
+
+    with pytest.raises(InputError, match="looks into the future"):
+        notes_of({"mixer": Peeking})
+
+
+def test_a_cell_with_dropout_stays_packed_and_draws_as_it_would_alone():
+    architecture = cell(
+        lambda self, x, h: torch.dropout(cells.Gru.forward(self, x, h), 0.2, self.training)
+    )
+    (packed,), (alone,) = (records(architecture, lr=it) for it in ([0.01, 0.03], 0.01))
+    assert ["draws random numbers" in it for it in packed.notes] == [True]
+    np.testing.assert_allclose(packed.train_loss[:, :1], alone.train_loss, rtol=1e-4)
+
+
+def test_probes_reach_code_that_makes_its_own_tensors_and_attends():
+    def attending(self, x):
+        x = x @ torch.eye(x.shape[-1]) + self.norm(self.gates(x)[..., :32])
+        return nn.functional.scaled_dot_product_attention(*[x[:, None]] * 3, is_causal=True)[:, 0]
+
+    (found,) = records(mixer(attending), probes=["sharpness"], lr=0.01)
+    assert found.notes == [] and np.isfinite(readings(found)[0].values).all()

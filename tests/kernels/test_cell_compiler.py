@@ -40,7 +40,7 @@ def outputs_of(module, inputs, **changed):
 
 
 class Functions(torch.nn.Module):
-    NAMES = "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "sqrt", "erf", "relu", "abs"
+    NAMES = "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "sqrt", "erf", "relu", "abs", "round"
 
     def __init__(self):
         super().__init__()
@@ -102,7 +102,7 @@ class ClipsItsGradient(torch.autograd.Function):
         (lambda cell, a, h: torch.dropout(a, 0.1, True), "draws random numbers"),
         (lambda cell, a, h: a if h.sum() > 0 else -a, "reads a tensor's value"),
         (lambda cell, a, h: a.double().tanh().float(), "computes in torch.float64"),
-        (lambda cell, a, h: (a[:, :, None] @ h[:, None]).sum(1) + a, "uses bmm"),
+        (lambda cell, a, h: a - a.max(1, True)[0], "uses max along an axis (amax is covered)"),
         (lambda cell, a, h: a / len(a), "other numbers"),
         (lambda cell, a, h: a + h @ ClipsItsGradient.apply(cell.square), "other numbers"),
     ],

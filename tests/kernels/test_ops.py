@@ -78,7 +78,7 @@ def test_outputs_and_gradients(name, how):
     kernels = Kernels(None if how == "plain" else torch.device("cpu"))
 
     def on_kernels(*given):
-        with OnKernels(kernels, how == "packed"):
+        with OnKernels(kernels, how == "packed", keeps_layout=how == "packed"):
             return ours(*given)
 
     def each(function):

@@ -170,6 +170,12 @@ class Spike(torch.autograd.Function):
         return gradient / (1 + ctx.saved_tensors[0].abs()) ** 2
 
 
+class Nested(nn.LSTMCell):
+    def forward(self, x, state):
+        h, c = super().forward(x, state and state[1])
+        return h, (h, c)
+
+
 class Carried(NamedTuple):
     h: torch.Tensor
     trace: torch.Tensor
@@ -201,6 +207,10 @@ def _assigned(cell, a, h):
 
 UNUSUAL = {
     "heads": _heads,
+    "inner and outer products": lambda cell, a, h: (
+        torch.einsum("bi,bi->b", a, h)[:, None] + (a[:, :3, None] @ a[:, None]).sum(1)
+    ).tanh(),
+    "rounded": lambda cell, a, h: F.softshrink(a + (a.round() - a).detach() / 4, 0.1).tanh(),
     "assigned slices": _assigned,
     "surrogate gradient": lambda cell, a, h: 0.5 * h + Spike.apply(a - 0.01) * 0.3,
     "orthogonal": lambda cell, a, h: (a + h @ torch.matrix_exp(cell.square - cell.square.T)).tanh(),
@@ -285,6 +295,7 @@ NAMED = {
         for at in range(0, len(_FUNCTIONS), 8)
     },
     "learned start": LearnedStart,
+    "nested": Nested,
     "LSTMCell": nn.LSTMCell,
     "GRUCell": nn.GRUCell,
     "RNNCell": nn.RNNCell,

@@ -10,6 +10,7 @@ from explorer.kernels import Kernels, cpu
 from explorer.training import graph, loop, selfcheck
 from explorer.training.cost import estimate_cost
 from explorer.training.pack import Pack
+from tests.support import cells
 from tests.support.allocations import gpu_bytes
 from tests.support.building import curve_of, space_of, train, trials_of
 
@@ -201,3 +202,20 @@ def test_the_cuda_kernels_say_what_fits(monkeypatch, hidden, ran):
     pack = Pack(trials_of(space), {}, kernels, torch.device("meta"))
     pack.step(pack.feed.block(0)[0])
     assert (kernels.ran, len(kernels.fallbacks)) == (ran, ran == "reference")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("lr", [0.003, [0.003, 0.01]], ids=["alone", "packed"])
+@pytest.mark.parametrize(
+    "layer", [{"cell": torch.nn.LSTMCell}, {"mixer": cells.GatedDeltaNet}], ids=str
+)
+def test_a_gpu_gives_the_cpus_losses(layer, lr):
+    setting = {"optimizer": "adamw", "training": {"steps": 12}} | {
+        "architecture": layer,
+        "lr": lr,
+        "task": "adding",
+        "memory": 20,
+    }
+    on_card, on_cpu = train("cuda", **setting), train("cpu", "reference", **setting)
+    assert (on_card.kernels, on_card.notes) == ("cuda", [])
+    np.testing.assert_allclose(on_card.train_loss, on_cpu.train_loss, rtol=2e-3)

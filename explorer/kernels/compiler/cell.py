@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from functools import cached_property
+from textwrap import shorten
 
 import torch
 from torch import Tensor, fx
@@ -45,7 +46,9 @@ class TracedCell:
         """The same as `plain`. Raises `DoesNotFit` if the compiler does not cover the cell."""
         # A step may do something else at another batch size, so each one is checked.
         if (key := (loops_of, inputs.device, inputs.shape[2])) not in self._faults:
-            self._faults[key] = self._find_fault(*key)
+            # The plain loop must find the random numbers as they were.
+            with torch.random.fork_rng([inputs.device] * inputs.is_cuda):
+                self._faults[key] = self._find_fault(*key)
         if fault := self._faults[key]:
             raise DoesNotFit(f"{self.name} is not compiled: it {fault}")
         return self._run(self._loops[key[:2]], weights, inputs, keep)
@@ -110,7 +113,7 @@ class TracedCell:
         except Exception as error:  # if it is the cell's own, the plain loop will raise it again
             if "_local_scalar_dense" in (cause := str(error)):
                 return "reads a tensor's value in Python, with `if`, `item` or the like"
-            cause = cause.strip().partition("\n")[0][:120]
+            cause = shorten(cause.strip().partition("\n")[0], 120, placeholder="…")
             return f"cannot be traced ({type(error).__name__}: {cause})"
         return None
 
@@ -139,7 +142,10 @@ class TracedCell:
 
 
 def nudged(weights: Tensor) -> Tensor:
-    """A little off these weights, since one that starts at zero would hide what depends on it."""
-    generator = torch.Generator().manual_seed(weights.numel())
+    """A little off these weights, and away from zero, which would hide what they multiply."""
+    generator, weights = torch.Generator().manual_seed(weights.numel()), weights.detach()
     noise = 0.1 * torch.randn(weights.shape, generator=generator).to(weights)
-    return weights.detach() + noise * torch.where(weights == 0, 1, weights.detach())
+    if weights.is_complex():
+        return weights + noise
+    small = weights + torch.where(weights < 0, -noise.abs(), noise.abs())
+    return torch.where(weights.abs() < 0.01, small, weights * (1 + noise))

@@ -14,6 +14,10 @@ from explorer.kernels.compiler.lowering import Lowered
 from explorer.kernels.compiler.moves import is_move, moved
 from explorer.kernels.compiler.program import Program
 
+# That an operation on weights runs trial by trial is no news to a user. Torch issues this warning
+# only once the autograd function has returned, so no narrower filter catches it.
+warnings.filterwarnings("ignore", "There is a performance drop")
+
 
 class Loops(Protocol):
     """A device's loops for one program. Sequences are (trial or 1, time, batch, feature)."""
@@ -100,9 +104,7 @@ class Compiled:
             return {node: self._value(node, values) for node in nodes if node not in known}
 
         if not known.keys() >= set(nodes):
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "There is a performance drop")
-                known |= torch.vmap(one_trial)(*known.values())
+            known |= torch.vmap(one_trial)(*known.values())
         return [known[node] for node in nodes]
 
     def _value(self, node: fx.Node, values: dict[fx.Node, Any]) -> Any:

@@ -69,6 +69,16 @@ def _power(f: Any, x: Any, y: Any) -> Any:
     return f("where", f("eq", y, 0), 1, f("where", f("lt", x, 0), negative, size))
 
 
+def _round(f: Any, x: Any, decimals: int = 0) -> Any:
+    """To the nearest whole number, and from a tie to the even one."""
+    if decimals:
+        raise NotCompiled("uses round with decimals")
+    below = f("floor", x)
+    rest, half = f("sub", x, below), f("mul", below, 0.5)
+    is_odd = f("ne", f("floor", half), half)
+    return f("add", below, f("where", f("eq", rest, 0.5), is_odd, f("gt", rest, 0.5)))
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: lambda f, *x, name=name: f(name, *x) for name in (*_AS_THEY_ARE, "where")},
     "add": lambda f, x, y, alpha=1: f("add", x, _scaled(f, y, alpha)),
@@ -83,6 +93,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log1p": _log1p,
     "log2": lambda f, x: f("mul", f("log", x), 1 / math.log(2)),
     "log10": lambda f, x: f("mul", f("log", x), 1 / math.log(10)),
+    "round": _round,
     "sign": lambda f, x: f("sub", f("gt", x, 0), f("lt", x, 0)),
     "relu": lambda f, x: _limited(f, "lt", x, 0),
     "maximum": lambda f, x, y: _limited(f, "lt", x, y),

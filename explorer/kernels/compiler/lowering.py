@@ -102,7 +102,8 @@ class Lowered:
         if is_move(node, self.trace.values):
             return moved(node, self.trace.values, self._operand)
         if name not in FUNCTIONS and not hasattr(self, f"_lower_{name}"):
-            raise NotCompiled(f"uses {name.strip('_')}")
+            hint = f" along an axis (a{name} is covered)" * (name in ("max", "min"))
+            raise NotCompiled(f"uses {name.strip('_')}{hint}")
         if isinstance(value, Tensor) and not self._is_exact_in_float32(node, name):
             raise NotCompiled(f"computes in {value.dtype}")
         operands: Any = map_arg(node.args, self._operand)
@@ -225,7 +226,8 @@ class Lowered:
             return self._lower_bmm(right.mT, left.mT).mT
         if axes != (0, 0):
             raise NotCompiled("mixes the sequences of a batch")
-        raise NotCompiled("uses bmm, a product of two matrices that belong to a sequence")
+        # Both matrices belong to a sequence.
+        return elements.reduce("sum", elements.apply("mul", left[..., None], right[:, None]), [2])
 
 
 def _axes(labels: Tensor, dim: list[int] | None) -> list[int]:

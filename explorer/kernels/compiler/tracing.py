@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
+from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 
 from explorer.kernels import DoesNotFit
 
@@ -19,6 +20,7 @@ _PRIMES = 53, 59, 61, 67, 71, 73, 79
 _REWRITTEN = (
     *("mv", "elu", "gelu", "leaky_relu", "hardtanh", "relu6", "_prelu_kernel"),
     *("native_layer_norm", "_softmax", "_log_softmax", "linalg_vector_norm"),
+    *("softshrink", "hardshrink", "native_group_norm"),
 )
 
 
@@ -45,14 +47,12 @@ class Trace(NamedTuple):
 
 
 def items_of(state: State) -> list[Tensor]:
-    return [state] if isinstance(state, Tensor) else list(state)
+    return tree_leaves(state)
 
 
 def like(state: State, items: Any) -> State:
-    """These tensors in the same kind of container as `state`, which may be a named tuple."""
-    if isinstance(state, Tensor):
-        return items[0]
-    return getattr(state, "_make", type(state))(items)
+    """These tensors in the same containers as `state`."""
+    return tree_unflatten(items, tree_structure(state))
 
 
 def trace(
@@ -62,7 +62,7 @@ def trace(
     from torch.fx.experimental.proxy_tensor import make_fx
 
     device = next(iter(weights.values())).device
-    tensors = [*weights.values(), *_state(step, weights, torch.ones(1, input_size).to(device))[1]]
+    tensors = [*weights.values(), *_state(step, weights, torch.ones(2, input_size).to(device))[1]]
     sizes = {input_size, *(size for it in tensors for size in it.shape)}
     batch = next((it for it in _PRIMES if all(size % it for size in sizes)), _PRIMES[0])
     inputs = torch.rand(batch, input_size, generator=torch.Generator().manual_seed(0)).to(device)
