@@ -80,7 +80,7 @@ def against_built_in() -> None:
     for size, (own, built_in, task) in ((size, pair) for size in SIZES for pair in pairs):
         workloads = [replace(size, architecture=it, task=task) for it in (own, built_in)]
         plans = [plan(it) for it in workloads]
-        curves = [curve_of(it, plans[1][1]) for it in workloads]
+        curves = [curve_of(it, max(plans[1][1], 16)) for it in workloads]
         sides = [ours_of(it, lrs_of(pack)) for it, (pack, _) in zip(curves, plans, strict=True)]
         (yours, _), (ours, _) = timed(sides, SECONDS)
         name = curves[0].architecture.name

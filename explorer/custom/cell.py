@@ -59,8 +59,20 @@ class CellLayer(StackedModule):
             name: shaped_like(it, weights[name]) if self.context.is_packed else it[None]
             for name, it in self.tensors().items()
         }
-        traced = self._remembered(partial(self._traced, call.training), call)
+        training = call.training or not self._remembered(self._reads_its_mode, call.scope, "mode")
+        traced = self._remembered(partial(self._traced, training), call.scope, "trace", training)
         return call.kernels.recur(traced, given, inputs, call.keep)
+
+    def _reads_its_mode(self) -> bool:
+        """Whether it needs a second trace for evaluation: it then fails without `training`."""
+        with self._inspecting(), torch.no_grad():
+            for part in self.module.modules():
+                del part.training
+            try:
+                self.module(self._example(2, 2))
+            except AttributeError:
+                return True
+        return False
 
     def _traced(self, training: bool) -> TracedCell:
         module, device = self.module, self.context.info.device

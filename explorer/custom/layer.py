@@ -58,11 +58,10 @@ class StackedModule(ModuleLayer):
         is_recurrent = bool(getattr(tensor, "_recurrent", is_recurrent))
         return replace(parameter, shape=shape, is_recurrent=is_recurrent, decays=decays, lr=lr)
 
-    def _remembered(self, find: Callable[[], Any], call: Call, *details: int) -> Any:
+    def _remembered(self, find: Callable[[], Any], *question: Any) -> Any:
         """What was found out about this module, which every pack of its seed builds alike."""
         curve, _, device, seed, _ = self.context.info
-        built = self.options, curve.memory, self.input_size, seed, device, call.scope
-        key = built, call.training, details
+        key = self.options, curve.memory, self.input_size, seed, device, question
         _findings[key] = _findings.pop(key) if key in _findings else find()
         if len(_findings) > _KEPT_FINDINGS:
             del _findings[next(iter(_findings))]

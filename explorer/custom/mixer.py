@@ -26,7 +26,7 @@ from explorer.kernels.one_trial import OnKernels
 from explorer.models.call import Call
 from explorer.models.layer import Weights
 
-# Skipping is checked against the whole outputs at steps 1, 2, 4 and 8, and then this often.
+# Skipping is checked against the whole outputs once in this many steps.
 _CHECKED_EVERY = 16
 
 
@@ -50,14 +50,16 @@ class MixerLayer(StackedModule):
             return super()._outputs(weights, inputs, call)
         length = inputs.shape[1]
         find = partial(self._shortcuts, length, call.keep, call.training)
-        takes_any_layout, calls = self._remembered(find, call, length, call.keep)
+        takes_any_layout, calls = self._remembered(
+            find, call.scope, length, call.keep, call.training
+        )
         run = partial(
             self._packed, weights, inputs, call, takes_any_layout and call.kernels.chosen == "cpu"
         )
         if not calls:
             return run()
         outputs, self._steps = run(call.keep, calls), self._steps + 1
-        if _CHECKED_EVERY % self._steps == 0 or self._steps % _CHECKED_EVERY == 0:
+        if self._steps % _CHECKED_EVERY == 0:
             with torch.no_grad():
                 whole = run()[:, :, -call.keep :].flatten(1)
                 if ((outputs.flatten(1) - whole).norm(dim=1) > 1e-4 * whole.norm(dim=1)).any():

@@ -137,6 +137,11 @@ class Cumulative(cells.Gru):
         return super().forward(x, h).cumsum(1) / 4
 
 
+class ScaledInTraining(cells.IndRnn):
+    def forward(self, x, h):
+        return super().forward(x, h) * (0.9 if self.training else 0.5)
+
+
 class Annealed(cells.Gru):
     calls = 0
 
@@ -178,6 +183,7 @@ def plain_loss(architecture, lr):
         ({"mixer": Counting}, "cannot be packed"),
         ({"mixer": Fused, "convolution": 3}, "cannot run Fused"),
         ({"cell": cells.Gru}, None),
+        ({"cell": ScaledInTraining}, None),
         ({"cell": Cumulative}, "it uses cumsum"),
         ({"cell": Annealed}, "cannot be packed"),
     ],

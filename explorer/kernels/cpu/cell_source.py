@@ -71,6 +71,7 @@ def run(weights, inputs, tape, d_outputs, d_inputs, d_start, totals, sum_vectors
         fill_zeros(d_next, {state})
         for step in range(steps - 1, -1, -1):
             now, slot = vectors_at(tape, index, step), step % {steps_at_once}
+            after = now + {tape}
             gather(work, inputs, (trial, step, 0, group), (1, depth), 0)
             if step >= unread:
                 given = vectors_at(d_outputs, trial, step - unread) + group
@@ -102,8 +103,11 @@ class Source:
         offsets = np.cumsum([0, *map(len, tiled.values())]).tolist()
         self._weight_at = dict(zip(tiled, offsets, strict=False))
         self.weight_places = np.concatenate([np.zeros(0, int), *tiled.values()])
-        self._saved_at = dict(with_offsets(program.saved, program.state_size))
-        self.tape_size = program.state_size + size_of(program.saved)
+        # A value that is part of the next state is on the tape already.
+        self._next_at = dict(with_offsets(program.next_state))
+        saved = [it for it in program.saved if it not in self._next_at]
+        self._saved_at = dict(with_offsets(saved, program.state_size))
+        self.tape_size = program.state_size + size_of(saved)
         # `work` starts with the input, its gradient and two of the state's. It grows as needed.
         self.work_size = self._first_free = 2 * (size_of(program.d_inputs) + program.state_size)
 
@@ -117,7 +121,8 @@ class Source:
 
     def backward(self, to_inputs: bool) -> str:
         program, step = self._program, _Step(self._weight_at, self._first_free)
-        step.places |= {value: ("now", offset) for value, offset in self._saved_at.items()}
+        for row, offsets in ("now", self._saved_at), ("after", self._next_at):
+            step.places |= {it: (row, offset) for it, offset in offsets.items() if it.operands}
         for value, offset in with_offsets(program.d_state):
             step.store(value, ("d_now", offset))
         for value, offset in with_offsets(program.d_inputs if to_inputs else ()):
