@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, cast
 
@@ -110,7 +111,7 @@ class ModuleLayer(Layer):
             return self._probed(weights, sequences[0])[None]
         has_trained, self._has_trained = self._has_trained, self._has_trained or call.training
         try:
-            with OnKernels(call.kernels, is_packed=False):
+            with self._on_kernels(call):
                 return self._checked(self.module(sequences[0]), sequences[0])[None]
         except TypeError as error:
             if self.maps_to_output and "positional argument" in str(error):
@@ -128,11 +129,17 @@ class ModuleLayer(Layer):
     ) -> Tensor:
         """With `more` arguments, the module returns only the last `call.keep` steps."""
         sequences = _batch_first(inputs, keeps_layout)
-        mode, module = OnKernels(call.kernels, True, keeps_layout), self.module.train(call.training)
+        mode, module = self._on_kernels(call, keeps_layout), self.module.train(call.training)
         checked = partial(
             self._checked, sequences=sequences.detach()[0, :, -call.keep if more else 0 :]
         )
         return run_packed(module, weights, self.trained, sequences, mode, checked, *more)
+
+    def _on_kernels(self, call: Call, keeps_layout: bool = False) -> AbstractContextManager[Any]:
+        """Watching a module's calls takes time, so it is done only where there are kernels."""
+        if call.kernels.chosen == "reference":
+            return nullcontext()
+        return OnKernels(call.kernels, self.context.is_packed, keeps_layout)
 
     def _probed(self, weights: Weights, sequences: Tensor) -> Tensor:
         """Run on a probe's float64 weights, with no dropout."""

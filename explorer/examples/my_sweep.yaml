@@ -7,10 +7,10 @@ memory: [2, 4, 8]                   # given to each class that has an argument `
 lr: {min: 1e-4, max: 1, per_decade: 2}
 
 architecture:
-  - {cell: "my_cell.py:MinimalGatedUnit", hidden: 16}   # one step, which Explorer compiles
-  - {mixer: "my_mixer.py:ForgetGate", hidden: 16}       # a layer in Explorer's blocks
-  - {name: "my_model.py:GatedCell", hidden: 16}         # a whole model, with its own arguments
-  - {name: lru, hidden: 16}                             # a list, as in [16, 64], makes one an axis
+  - {cell: "my_cell.py:MinimalGatedUnit", hidden: 16}              # one step, which is compiled
+  - {mixer: "my_mixer.py:ForgetGate", hidden: 16, convolution: 4}  # a layer in Explorer's blocks
+  - {name: "my_model.py:GatedCell", hidden: 16}                    # a whole model
+  - {name: lru, hidden: 16}                                        # hidden: [16, 64] makes an axis
 
 optimizer:
   - {name: adam, clip: 1}

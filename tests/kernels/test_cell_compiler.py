@@ -73,6 +73,13 @@ def test_lanes_that_pad_a_batch_cannot_spoil_a_gradient():
     assert all(it.grad.isfinite().all() for it in module.parameters())
 
 
+def test_inputs_that_need_no_padding_are_not_written_to():
+    """Even a write of nothing would make autograd refuse a residual connection."""
+    inputs = Kernels(CPU).arrange(torch.rand(1, 3, 16, 2))
+    outputs_of(Gru(2, 6), inputs)
+    assert inputs._version == 0
+
+
 def test_a_nan_stays_in_its_own_trial():
     module, inputs = Gru(2, 6), torch.randn(1, 5, 5, 2)
     weights = {

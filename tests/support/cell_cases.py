@@ -210,7 +210,7 @@ UNUSUAL = {
     "inner and outer products": lambda cell, a, h: (
         torch.einsum("bi,bi->b", a, h)[:, None] + (a[:, :3, None] @ a[:, None]).sum(1)
     ).tanh(),
-    "rounded": lambda cell, a, h: F.softshrink(a + (a.round() - a).detach() / 4, 0.1).tanh(),
+    "rounded": lambda cell, a, h: (a + (a.round() - a).detach() / 4).tanh(),
     "assigned slices": _assigned,
     "surrogate gradient": lambda cell, a, h: 0.5 * h + Spike.apply(a - 0.01) * 0.3,
     "orthogonal": lambda cell, a, h: (a + h @ torch.matrix_exp(cell.square - cell.square.T)).tanh(),

@@ -20,7 +20,6 @@ _PRIMES = 53, 59, 61, 67, 71, 73, 79
 _REWRITTEN = (
     *("mv", "elu", "gelu", "leaky_relu", "hardtanh", "relu6", "_prelu_kernel"),
     *("native_layer_norm", "_softmax", "_log_softmax", "linalg_vector_norm"),
-    *("softshrink", "hardshrink", "native_group_norm"),
 )
 
 

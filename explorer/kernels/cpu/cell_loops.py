@@ -63,8 +63,9 @@ class CellLoops:
 
 def _padded_with_copies(sequences: Tensor) -> Tensor:
     """Zeros could make a cell infinite, and then even a zero gradient would spoil the sums."""
-    array = to_lanes(sequences)
-    array[..., sequences.shape[2] :] = array[..., :1]
+    array, batch = to_lanes(sequences), sequences.shape[2]
+    if array.shape[3] > batch:  # otherwise it may be the caller's own memory
+        array[..., batch:] = array[..., :1]
     return array
 
 
