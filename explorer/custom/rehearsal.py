@@ -89,6 +89,8 @@ class Rehearsal:
         self._call, generator = Call(Kernels(), task.length), torch.Generator().manual_seed(0)
         self._inputs = torch.rand(1, task.length, _BATCH, task.input_size, generator=generator)
         self._inputs = self._inputs.to(device)
+        # The outputs on those inputs, by row of weights and mode. Every test for a leak needs them.
+        self._unchanged: dict[tuple[int, bool], Tensor] = {}
         self._fast = replace(
             self._call, kernels=Kernels(device if curve.architecture.uses_kernels else None)
         )
@@ -134,7 +136,10 @@ class Rehearsal:
         changed[source] = 1 - 2 * changed[source]
 
         def leaks(row: int) -> bool:
-            a, b = (self._output(self._alone(row), it, training) for it in (self._inputs, changed))
+            if (row, training) not in self._unchanged:
+                outputs = self._output(self._alone(row), self._inputs, training)
+                self._unchanged[row, training] = outputs.detach()
+            a, b = self._unchanged[row, training], self._output(self._alone(row), changed, training)
             # An FFT spreads its rounding errors everywhere.
             return bool((a - b)[target].abs().max() > 1e-4 * a.abs().max())
 
