@@ -42,10 +42,7 @@ def compiler():
     ]
 )
 def run(request):
-    if request.param == "cuda":
-        return lambda *job: without_gpu.run(*job, "cuda")
-    process = request.getfixturevalue("interpreter")
-    return lambda *job: process.submit(without_gpu.run, *job).result()
+    return without_gpu.runner(request)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -97,11 +97,7 @@ def interpreter(binaries):
     ]
 )
 def run(request):
-    """A function that runs check(kernels, *arguments)."""
-    if request.param == "cuda":
-        return lambda *job: without_gpu.run(*job, "cuda")
-    process = request.getfixturevalue("interpreter")
-    return lambda *job: process.submit(without_gpu.run, *job).result()
+    return without_gpu.runner(request)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -91,11 +91,7 @@ def interpreter(binaries):
     ]
 )
 def run(request):
-    """A function that runs check(kernels, *arguments)."""
-    if request.param == "cuda":
-        return lambda *job: on_cuda(*job, "cuda")
-    process = request.getfixturevalue("interpreter")
-    return lambda *job: process.submit(on_cuda, *job).result()
+    return without_gpu.runner(request, on_cuda)
 
 
 @pytest.mark.parametrize("seed", [0, 3])

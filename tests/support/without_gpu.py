@@ -42,6 +42,14 @@ def run(check, *arguments):
     check(kernels(), *arguments)
 
 
+def runner(request, start=run):
+    """Runs check(kernels, *arguments) on a GPU, or in the process of the fixture `interpreter`."""
+    if request.param == "cuda":
+        return lambda *job: start(*job, "cuda")
+    interpreter = request.getfixturevalue("interpreter")
+    return lambda *job: interpreter.submit(start, *job).result()
+
+
 def compiling():
     os.environ.pop("TRITON_INTERPRET", None)
     torch.set_num_threads(1)
