@@ -10,6 +10,7 @@ from explorer.errors import ExplorerError, InputError
 
 if TYPE_CHECKING:
     from explorer.api.catalog import components
+    from explorer.api.comparing import Comparison, compare
     from explorer.api.import_export import ImportResult, export_optuna, import_results
     from explorer.api.reading import charts, predict, query, report
     from explorer.api.replay_trial import Replay, replay
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Comparison",
     "DryRun",
     "ExplorerError",
     "ImportResult",
@@ -28,6 +30,7 @@ __all__ = [
     "__version__",
     "charts",
     "compact",
+    "compare",
     "components",
     "dry_run",
     "export_optuna",
@@ -41,7 +44,10 @@ __all__ = [
     "sweep",
 ]
 # The modules of `explorer.api`, in the order in which they are searched for a name.
-_API = "reading", "stores", "sweeps", "catalog", "import_export", "replay_trial", "starter_files"
+_API = (
+    *("reading", "stores", "sweeps", "comparing", "catalog", "import_export", "replay_trial"),
+    "starter_files",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -16,7 +16,7 @@ _EXAMPLES = 2
 
 
 def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[str]:
-    """Warn about `curves`, which is the table `sensitivity` with the column `is_unsettled`."""
+    """Warn about `curves`, which is the table `sensitivity` with `is_unsettled` and `looks`."""
     best, at_end = pl.col("best_lr"), pl.col("best_at_end")
     at_low_end = at_end & (best <= pl.col("lr_min"))
     lower, higher = (
@@ -24,8 +24,9 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
         if is_refined
         else ("Try lower lrs, or add `refine: true`", "Try higher lrs, or add `refine: true`")
     )
+    more = "Add seeds, or let `seeds: {min: 5, max: 25}` add them where a comparison is open"
     if "import_name" in curves.columns and not curves["import_name"].null_count():
-        lower, higher = "Try lower lrs", "Try higher lrs"
+        lower, higher, more = "Try lower lrs", "Try higher lrs", "Add seeds"
     kinds = [
         (at_low_end, "the best lr is the lowest tried, so a better one may lie below", lower),
         (
@@ -46,9 +47,9 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
             "Run the sweep again, or raise refine.max_trials",
         ),
         (
-            pl.col("seeds_disagree"),
+            pl.col("seeds_disagree") & pl.col("looks").is_null(),
             "the seeds disagree on whether, or over how wide a range, it learns",
-            "Add seeds",
+            more,
         ),
         (
             pl.col("interval_note").is_not_null(),
@@ -59,11 +60,22 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
     has_tasks = curves["task_label"].n_unique() > 1
     found = outdated(curves)
     for condition, problem, change in kinds:
-        if count := (chosen := curves.filter(condition)).height:
-            names = [_name(row, axis, has_tasks) for row in chosen.head(_EXAMPLES).rows(named=True)]
-            listed = "; ".join([*names, "…"] if count > _EXAMPLES else names)
-            found.append(f"On {counted(count, 'curve')} ({listed}), {problem}. {change}.")
+        if (chosen := curves.filter(condition)).height:
+            found.append(f"{on_curves(chosen, axis, has_tasks)}, {problem}. {change}.")
+    if curves.filter(pl.col("basin_low").is_not_null(), pl.col("target_loss").is_null()).height:
+        fix = "Set --target" + ", or return `target_loss`" * ("architecture_code" in curves.columns)
+        found.append(
+            "There is no target, so a basin is the range of lrs within 5% of the curve's own best. "
+            f"A method that is poor at every lr can then have a wide basin. {fix}."
+        )
     return found
+
+
+def on_curves(curves: pl.DataFrame, axis: str, with_task: bool) -> str:
+    """Return "On 3 curves (lstm at memory 8; lstm at memory 32; …)"."""
+    names = [_name(row, axis, with_task) for row in curves.head(_EXAMPLES).rows(named=True)]
+    listed = "; ".join([*names, "…"] if curves.height > _EXAMPLES else names)
+    return f"On {counted(curves.height, 'curve')} ({listed})"
 
 
 def outdated(curves: pl.DataFrame) -> list[str]:

@@ -5,10 +5,11 @@ import polars as pl
 
 from explorer.analysis.measures import IS_OPEN, Measures
 from explorer.analysis.stats.intervals import Spread, interval
+from explorer.analysis.stats.sequential import UNCLEAR
 from explorer.errors import InputError
 
 MAX_PAIRS = 1_000_000
-UNCLEAR, UNKNOWN = "no clear difference", "too few seeds"
+UNKNOWN = "too few seeds"
 _CHUNK = 20_000
 _CARRIED = ("curve_id", "method_label", "basin_width", "best_loss", "column")
 _PRIVATE = ("order", "basin_width_grid", "is_open", "column", "replicates", "loss_range")

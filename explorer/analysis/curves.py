@@ -22,16 +22,16 @@ class Curves:
             .with_columns(state_size=measured.cast(pl.Int64))
             .select(*points.NEEDED, "setting", declared=selection.is_declared())
         )
-        self._results = points.results(trials, selection.conventions)
-        self._references = points.references(self._results)
+        self.results = points.results(trials, selection.conventions)
+        self._references = points.references(self.results)
 
     @cached_property
     def points(self) -> pl.DataFrame:
-        return points.points(self._results, self._references)
+        return points.points(self.results, self._references)
 
     @cached_property
     def measures(self) -> Measures:
-        return Measures.of(list(blocks(self._results, self._references)))
+        return Measures.of(list(blocks(self.results, self._references)))
 
     @cached_property
     def frame(self) -> pl.DataFrame:
@@ -66,7 +66,7 @@ class Curves:
         curves = self._selection.curves
         metric = pl.col("task_metric") if "task_metric" in curves else pl.lit(None)
         keys = curves.select("curve_id", "task_label", metric=metric.cast(pl.String))
-        return points.limits(self._results, keys.join(self._selection.conventions, on="curve_id"))
+        return points.limits(self.results, keys.join(self._selection.conventions, on="curve_id"))
 
     def shown_measures(self) -> pl.DataFrame:
         """The public columns of `frame`, with negated scores restored to their original sign."""

@@ -1,5 +1,6 @@
 """The labels that tell settings apart. Two different settings never share one."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -7,6 +8,7 @@ import polars as pl
 
 from explorer.analysis.settings import COSMETIC, NAMES, as_text
 from explorer.catalog import CATALOG
+from explorer.catalog.inert import FUNCTION
 from explorer.store import Manifest
 
 LABELS = (*(f"{kind}_label" for kind in CATALOG), "method_label")
@@ -25,9 +27,11 @@ def _labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.Data
     readable = _with_file_names(keys)
     options = [name for name in keys.columns if name not in _NOT_OPTIONS and name != axis]
     is_tuned = keys.get_column("optimizer_tuning", default=None)
+    config = _config_columns(keys, options)
     found = {}
     for kind in CATALOG:
         columns = [name for name in options if name.startswith(f"{kind}_")]
+        columns += config * (kind == "architecture")
         names = keys[kind].fill_null("") if kind in NAMES else [""] * keys.height
         rows = pl.DataFrame(
             [pl.Series("", names, pl.String), *map(readable.get_column, columns)]
@@ -38,15 +42,21 @@ def _labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.Data
         if kind == "optimizer" and is_tuned is not None:
             tuned = {row for row, plan in zip(rows, is_tuned, strict=True) if plan}
             stems |= {row: f"tuned {stems[row]}" for row in tuned}
-        labels = _distinct_labels(
-            stems, [kind, *(name.removeprefix(f"{kind}_") for name in columns)]
-        )
+        labels = _distinct_labels(stems, [kind, *(name.partition("_")[2] for name in columns)])
         found[f"{kind}_label"] = [labels[row] for row in rows]
-    imported = [name for name in options if not name.startswith(_PREFIXES)]
+    imported = [name for name in options if not (name.startswith(_PREFIXES) or name in config)]
     parts = zip(*list(found.values())[1:], _imported_labels(keys, imported), strict=True)
     methods = [" · ".join(filter(None, part)) for part in parts]
     found["method_label"] = [a or b for a, b in zip(methods, found["task_label"], strict=True)]
     return pl.DataFrame(found, dict.fromkeys(found, pl.String)).with_columns(keys["landscape_id"])
+
+
+def _config_columns(keys: pl.DataFrame, options: list[str]) -> list[str]:
+    """The settings of users' functions. An import's own columns may have the same prefix."""
+    if "architecture_code_role" not in keys.columns:
+        return []
+    functions = keys.filter(architecture_code_role=FUNCTION)
+    return [name for name in options if name.startswith("config_") and functions[name].count()]
 
 
 def _imported_labels(keys: pl.DataFrame, columns: list[str]) -> list[str]:
@@ -97,4 +107,4 @@ def _distinct_labels(stems: dict[tuple[Any, ...], str], names: list[str]) -> dic
 def axis_name(rows: list[dict[str, Any]], axis: str) -> str:
     """The axis's display name: an import's own column name, or an option without its prefix."""
     names = {row.get("import_memory") for row in rows} if axis == "memory" else set()
-    return (len(names) == 1 and names.pop()) or axis.removeprefix("architecture_")
+    return (len(names) == 1 and names.pop()) or re.sub("^(architecture|config)_", "", axis)

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from explorer.analysis.labels import axis_name
+from explorer.custom.options import LAYERS
+from explorer.text.words import joined
 
 # Parameter counts are matched if the larger is at most this many times the smaller.
 SIZE_TOLERANCE = 1.25
@@ -43,7 +45,7 @@ class Model(NamedTuple):
         """`curve` is a row of the table `sensitivity`."""
         code = curve.get("architecture_code_hash")
         # An import's column or a user's argument of the same name could mean anything.
-        is_stacked = curve.get("architecture_revision") is not None and not _is_whole_model(curve)
+        is_stacked = curve.get("architecture_revision") is not None and not is_whole_model(curve)
         blocks = [float(curve[f"architecture_{it}"]) if is_stacked else None for it in BLOCKS]
         # A user's mixer may have a convolution inside, which is not known.
         if curve.get("architecture_code_role") == "mixer" and not blocks[1]:
@@ -96,14 +98,15 @@ def matching_cautions(curves: pl.DataFrame, axis: str) -> list[str]:
             parts = [f"{NOUNS[it]} ({_values(models[place], it)})" for it in differing]
             found.append(
                 f"{f'{where}, the' if where and len(options) > 1 else 'The'} architectures differ "
-                f"in {_joined(parts)}, which may explain a difference in their results. "
+                f"in {joined(parts)}, which may explain a difference in their results. "
                 f"{_advice(differing, rows)}"
             )
     return found
 
 
-def _is_whole_model(curve: Mapping[str, Any]) -> bool:
-    return bool(curve.get("architecture_code_hash")) and not curve.get("architecture_code_role")
+def is_whole_model(curve: Mapping[str, Any]) -> bool:
+    is_layer = curve.get("architecture_code_role") in LAYERS
+    return bool(curve.get("architecture_code_hash")) and not is_layer
 
 
 def _differ(option: str, a: float | None, b: float | None) -> bool:
@@ -126,7 +129,7 @@ def _unmatched_options(models: Iterable[Model]) -> tuple[str, ...]:
 
 
 def _advice(options: Sequence[str], rows: list[dict[str, Any]]) -> str:
-    own = any(map(_is_whole_model, rows))
+    own = any(map(is_whole_model, rows))
     asked = {row.get("architecture_parameters") for row in rows}
     sentences = []
     if "parameters" in options and len(asked) == 1 and None not in asked and not own:
@@ -135,7 +138,7 @@ def _advice(options: Sequence[str], rows: list[dict[str, Any]]) -> str:
     if names := [
         "`parameters` (in place of `hidden`)" if it == "parameters" else f"`{it}`" for it in options
     ]:
-        sentences.append(f"To match them, give each the same {_joined(names)}.")
+        sentences.append(f"To match them, give each the same {joined(names)}.")
     if own and "parameters" in options:
         sentences.append("Set the size of your own model through its arguments.")
     return " ".join(sentences)
@@ -170,11 +173,7 @@ def _number(value: float) -> str:
 def _named(names: list[str]) -> str:
     if len(names) > _MOST_LISTED:
         names[_MOST_LISTED - 1 :] = [f"{len(names) - _MOST_LISTED + 1:,} more"]
-    return _joined(names)
-
-
-def _joined(texts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(texts[:-1]), texts[-1]]))
+    return joined(names)
 
 
 def _rows(curves: pl.DataFrame, *more: str) -> list[dict[str, Any]]:

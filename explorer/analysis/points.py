@@ -28,7 +28,7 @@ def counted_loss(sign: pl.Expr | int = 1) -> pl.Expr:
 
 
 def results(trials: pl.LazyFrame, conventions: pl.DataFrame) -> pl.DataFrame:
-    """The trials that curves are made of. `conventions` gives each curve's `sign` and `bins`."""
+    """The trials that curves are made of. `conventions` is as in `Selection`."""
     sign, diverged, accuracy = pl.col("sign"), pl.col("status") == "diverged", pl.col("accuracy")
     rows = (
         trials.join(conventions.lazy(), on="curve_id")
@@ -45,16 +45,14 @@ def results(trials: pl.LazyFrame, conventions: pl.DataFrame) -> pl.DataFrame:
         # Drop an lr that was refined before seeds were added, since it lacks the new seeds.
         seeds = pl.len().over("curve_id", "lr")
         is_declared = pl.col("declared").any().over("curve_id", "lr")
-        rows = (
-            rows.with_columns(tried=seeds)
-            .filter(is_declared | (pl.col("tried") == pl.col("tried").max().over("curve_id")))
-            .drop("tried")
-        )
+        enough = pl.coalesce("first_seeds", pl.col("tried").max().over("curve_id"))
+        rows = rows.with_columns(tried=seeds).filter(is_declared | (pl.col("tried") >= enough))
+        rows = rows.drop("tried")
     if rows["bins"].count():
         rows = _binned(rows)
     if rows["setting"].count():
         rows = _best_settings(rows)
-    return rows.drop("sign", "bins")
+    return rows.drop("sign", "bins", "first_seeds", "looks")
 
 
 def _binned(rows: pl.DataFrame) -> pl.DataFrame:

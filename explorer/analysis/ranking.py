@@ -40,6 +40,7 @@ def ranking(curves: pl.DataFrame, scaling: pl.DataFrame, measures: Measures) -> 
             pl.col("strict_basin_open", "is_shared").any(),
             "column",
             pl.col("replicates").min(),
+            pl.col("looks").max().fill_null(1),
             mean_basin_width=pl.col("basin_width").mean(),
             grid=pl.col("basin_width_grid").sum() / pl.len() ** 2,
             basin_open=IS_OPEN.any(),
@@ -104,6 +105,8 @@ def _with_intervals(ranked: pl.DataFrame, measures: Measures) -> pl.DataFrame:
         grid + np.roll(grid, -1),
     )
     p = pl.lit(pl.Series(lead.p_value((mean - np.roll(mean, -1)).round(6)), nan_to_null=True))
+    # Seeds that were added because of earlier results need Bonferroni's allowance for each look.
+    p = (p * pl.max_horizontal("looks", pl.col("looks").shift(-1))).clip(upper_bound=1)
     is_open, has_next = pl.col("basin_open"), pl.col("contest") == pl.col("contest").shift(-1)
     return ranked.with_columns(
         mean_basin_width_lower=pl.Series(np.maximum(lower, 0), nan_to_null=True),

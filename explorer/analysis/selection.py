@@ -111,8 +111,8 @@ class Selection:
         """Whether a trial's lr is in a search space's grid, even if refinement trained it first."""
         if self.sweep:
             return self.sweep.in_grid() | (pl.col("role") == "tune")
-        named = pl.col("role") != "refine"
-        if not any(manifest.refine for manifest in self.manifests):
+        named = ~pl.col("role").is_in(["refine", "seeds"])
+        if not any(manifest.refine or manifest.more_seeds for manifest in self.manifests):
             return named
         return pl.any_horizontal(named, *(manifest.in_grid() for manifest in self.manifests))
 
@@ -136,7 +136,10 @@ class Selection:
 
     @cached_property
     def conventions(self) -> pl.DataFrame:
-        """For each curve, `sign` (−1 if higher is better) and `bins` (lr bins per decade)."""
+        """For each curve, `sign` (−1 if higher is better) and `bins` (lr bins per decade).
+
+        If a sweep adds seeds to it, `first_seeds` counts those of every lr, and `looks` its rounds.
+        """
         options = {"task_metric_direction": pl.String, "import_bins": pl.Float64}
         known = self.curves.select(
             "curve_id",
@@ -146,7 +149,17 @@ class Selection:
             ),
         )
         sign = pl.when(pl.col("task_metric_direction") == "maximize").then(-1).otherwise(1)
-        return known.select("curve_id", sign=sign, bins="import_bins")
+        rules = {
+            key: it.more_seeds for it in self.manifests if it.more_seeds for key in it.curve_ids
+        }
+        rows = [(key, it.min, len(it.sizes)) for key, it in rules.items()]
+        schema = {"curve_id": pl.String, "first_seeds": pl.Int64, "looks": pl.Int64}
+        return known.select("curve_id", sign=sign, bins="import_bins").join(
+            pl.DataFrame(rows, schema, orient="row"),
+            on="curve_id",
+            how="left",
+            maintain_order="left",
+        )
 
     @cached_property
     def _manifests(self) -> list[Manifest]:

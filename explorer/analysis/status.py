@@ -17,6 +17,7 @@ SCHEMA = pl.Schema(
         "seconds": pl.Float64(),
         "last_written_at": pl.Datetime("us", "UTC"),
         "errors": pl.List(pl.Struct({"error": pl.String(), "trials": pl.Int64()})),
+        "may_add": pl.Int64(),
     }
 )
 _COLUMNS = (
@@ -46,6 +47,7 @@ def _row(manifest: Manifest, trials: pl.DataFrame) -> dict[str, object]:
         "planned": trials.height + missing,
         **{name: counts.get(name, 0) for name in ("completed", "diverged", "failed")},
         "missing": missing,
+        "may_add": max(manifest.most_trials - trials.height - missing, 0),
         "seconds": trials["seconds"].sum(),
         "last_written_at": trials["written_at"].max(),
         "errors": errors.sort("trials", "error", descending=[True, False]).rows(named=True),

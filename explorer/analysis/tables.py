@@ -5,7 +5,7 @@ from functools import cached_property
 
 import polars as pl
 
-from explorer.analysis import fits, probes
+from explorer.analysis import advice, fits, probes
 from explorer.analysis.cautions import cautions, outdated, tuning_cautions
 from explorer.analysis.claims import claims
 from explorer.analysis.comparison import comparison
@@ -18,10 +18,12 @@ from explorer.analysis.ranking import ranking
 from explorer.analysis.scaling import scaling
 from explorer.analysis.selection import IDS, Selection, with_imported_state_size
 from explorer.analysis.settings import NAMES
+from explorer.analysis.standings import open_cautions
+from explorer.analysis.verdicts import verdicts, with_verdicts
 
 TABLES = (
     *("trials", "history", "points", "sensitivity", "scaling", "fits", "comparison"),
-    *("ranking", "claims", "tuning", "importance", "probes", "probe_curves"),
+    *("verdicts", "ranking", "claims", "tuning", "importance", "probes", "probe_curves"),
 )
 
 
@@ -107,12 +109,27 @@ class Tables(Selection):
     @cached_property
     def comparison(self) -> pl.DataFrame:
         """One row for each pair of methods on one task and memory."""
-        shared = list(dict.fromkeys(["task", "task_label", "memory", self.axis]))
-        keys = self.curves.select("curve_id", *shared, "method_label")
+        keys = self.curves.select("curve_id", *self._shared, "method_label")
         curves = keys.join(self._reported.frame.drop("task"), on="curve_id", maintain_order="left")
-        pairs = comparison(curves, self._reported.measures, shared)
+        pairs = comparison(curves, self._reported.measures, self._shared)
+        return self._with_unmatched(with_verdicts(pairs, self.verdicts))
+
+    @cached_property
+    def verdicts(self) -> pl.DataFrame:
+        """One row for each pair of methods that a sweep with `seeds: {min, max}` compared."""
+        keys = self.curves.select("curve_id", *self._shared, "method_label")
+        found = verdicts(keys, self._reported.results, self.manifests, self._shared)
+        return self._with_unmatched(found)
+
+    @property
+    def _shared(self) -> list[str]:
+        """The columns in which two curves must agree to be compared."""
+        return list(dict.fromkeys(["task", "task_label", "memory", self.axis]))
+
+    def _with_unmatched(self, pairs: pl.DataFrame) -> pl.DataFrame:
+        curves = self.sensitivity if pairs.height else self.sensitivity.clear()
         ids = pairs.select("curve_id_a", "curve_id_b").iter_rows()
-        return pairs.with_columns(unmatched(self.sensitivity, ids))
+        return pairs.with_columns(unmatched(curves, ids))
 
     def prediction(self, at: float) -> pl.DataFrame:
         values = prediction(self._reported.frame, self._reported.measures, at, self.axis)
@@ -139,6 +156,7 @@ class Tables(Selection):
             self._unsettled, on="curve_id", how="left", maintain_order="left"
         )
         found = cautions(curves, self.axis, is_refined) + matching_cautions(curves, self.axis)
+        found += open_cautions(self.verdicts.filter(chosen))
         if not any(manifest.tune for manifest in self.manifests):
             return found
         ended = self.stored_curves.filter(pl.col("role") != "tune")["study_id"].drop_nulls()
@@ -150,6 +168,27 @@ class Tables(Selection):
         ]
         return found + tuning_cautions(self.tuning.filter(chosen), ended.to_list(), by_width)
 
+    def advice_on(self, chosen: pl.Expr) -> dict[str, list[str]]:
+        """Why the latest sweep may have learned nothing, with the overrides that would test it."""
+        curves = self.sensitivity.filter(chosen)
+        sweeps = [it for it in self.manifests_of(curves) if it.kind == "sweep"]
+        if not sweeps:
+            return {}
+        wanted = pl.col("curve_id").is_in(sweeps[-1].versus_ids or sweeps[-1].curve_ids)
+        lowest = self._reported.frame.select("curve_id", "lowest_lr")
+        curves = (
+            advice.stuck(curves).filter(wanted).join(lowest, on="curve_id", maintain_order="left")
+        )
+        if curves.is_empty():
+            return {}
+        best = curves.lazy().select("curve_id", lr="lowest_lr")
+        trials = self.trials.filter(status="completed").join(
+            best, on=["curve_id", "lr"], how="semi"
+        )
+        losses = advice.halfway_losses(trials, self.history_of(trials))
+        curves = curves.join(losses, on="curve_id", how="left", maintain_order="left")
+        return advice.advice(curves, sweeps[-1], self.axis)
+
     @cached_property
     def _unsettled(self) -> pl.DataFrame:
         """Whether refinement has yet to locate a basin end or the edge to its resolution."""
@@ -158,7 +197,10 @@ class Tables(Selection):
         }
         resolution = pl.col("curve_id").replace_strict(asked, default=None, return_dtype=pl.Float64)
         gap = (12 * pl.max_horizontal("basin_low_grid", "basin_high_grid", "edge_lr_grid")).sqrt()
-        return self._reported.frame.select("curve_id", is_unsettled=gap > 1.001 * resolution)
+        # Refinement sees only the first seeds, and later ones may move an end into a wider gap.
+        has_more = (pl.col("seeds") > pl.col("first_seeds")).fill_null(False)
+        is_unsettled = (gap > 1.001 * resolution) & ~has_more
+        return self._reported.frame.select("curve_id", "looks", is_unsettled=is_unsettled)
 
     @cached_property
     def tuning(self) -> pl.DataFrame:

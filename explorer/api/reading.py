@@ -104,12 +104,16 @@ def predict(
     target: float | None = None,
     against: str | None = None,
     all_revisions: bool = False,
+    check: bool = False,
 ) -> pl.DataFrame:
     """Return, for each landscape, the lr to use at this memory and the basin to expect.
 
     A landscape gets nulls and a `note` if it has too few usable memories, or if its basin is
     expected to have closed, so that no lr would work. The other arguments are as in `query`.
     With `against`, `memory` is a value of that option.
+
+    With `check`, each advised lr is then trained in this process, and `check_learned` says how it
+    went. That imports the code that the store's search spaces name, so check only stores you trust.
 
     Raises:
         InputError: if no landscape has three usable memories.
@@ -124,7 +128,11 @@ def predict(
                 f"There is too little to predict from: no landscape has three values of "
                 f"{tables.axis} whose best lr lies inside the lrs tried. Add some, or widen lr."
             )
-        return found
+        if not check:
+            return found
+        from explorer.api.checking import checked  # imports torch
+
+        return checked(found, tables)
 
     return read_tables(store, read, where, target, against, all_revisions)
 

@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -41,29 +41,19 @@ def replay(
         space: the trial's search space. It is needed only if its code or data files have moved.
         device: a torch device.
     """
-    opened = Store.existing(store)
-    found = read_stores([opened], lambda it: it[0].trials().filter(trial_id=trial_id).collect())
-    if found.is_empty():
-        raise InputError(f"{opened.folder.name} has no trial {trial_id!r}. Give a whole trial_id.")
-    row = found.row(0, named=True)
-    if row["role"] == "import":
-        raise InputError("That trial was imported, so Explorer does not know how to train it.")
-    if space is not None:
-        loaded = load_space(space)
-    else:
-        manifest = next((it for it in opened.manifests if it.sweep_id == row["sweep_id"]), None)
-        if manifest is None:
-            raise InputError(
-                "The store has lost that trial's manifest. Give its search space as space=."
-            )
-        loaded = load_space(manifest.source, folder=Path(manifest.folder or "."))
-    trial = _trial_in(loaded, row)
+    stores = [Store.existing(store)]
+    trial, loaded = stored_trial(stores, trial_id, space)
+    if trial.curve.function:
+        raise InputError(
+            "Your own function trained that trial, so Explorer has no model to return. Call it "
+            f"with {trial.curve.function.config(trial.lr, trial.seed, trial.curve.memory, device)}."
+        )
 
     from explorer.execution.rows import rows_of
     from explorer.training.loop import train_and_return_pack
 
     record, pack = train_and_return_pack([trial], loaded.files, device, "auto")
-    again, stored = float(record.final_loss[0]), row["loss"]
+    again, stored = float(record.final_loss[0]), _row(stores, trial_id)["loss"]
     if stored is not None and not math.isclose(again, stored, rel_tol=0.01):
         logging.getLogger("explorer").warning(
             f"The replay's loss is {again:.4g}, and the stored one {stored:.4g}. Near the edge, "
@@ -72,6 +62,37 @@ def replay(
     history = rows_of([trial], record).tables["history"]
     model = pack.as_module()
     return Replay(model, history.select("trial_id", pl.exclude("trial_id")))
+
+
+def stored_trial(
+    stores: Sequence[Store], trial_id: str, space: str | Path | Mapping[str, Any] | None = None
+) -> tuple[Trial, SearchSpace]:
+    """Rebuild a trial from `space`, or else from the search space in its sweep's manifest."""
+    row = _row(stores, trial_id)
+    if row["role"] == "import":
+        raise InputError("That trial was imported, so Explorer does not know how to train it.")
+    if space is not None:
+        loaded = load_space(space)
+    else:
+        manifests = (it for store in stores for it in store.manifests)
+        if (
+            manifest := next((it for it in manifests if it.sweep_id == row["sweep_id"]), None)
+        ) is None:
+            raise InputError(
+                "The store has lost that trial's manifest. Give its search space as space=."
+            )
+        loaded = load_space(manifest.source, folder=Path(manifest.folder or "."))
+    return _trial_in(loaded, row), loaded
+
+
+def _row(stores: Sequence[Store], trial_id: str) -> dict[str, Any]:
+    def find(opened: list[Store]) -> pl.DataFrame:
+        return pl.concat(it.trials().filter(trial_id=trial_id) for it in opened).collect()
+
+    if (found := read_stores(stores, find)).is_empty():
+        name = stores[0].folder.name
+        raise InputError(f"{name} has no trial {trial_id!r}. Give a whole trial_id.")
+    return found.row(0, named=True)
 
 
 def _trial_in(space: SearchSpace, row: dict[str, Any]) -> Trial:

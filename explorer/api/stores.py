@@ -14,6 +14,7 @@ def status(store: str | Path) -> pl.DataFrame:
     """Count each sweep's planned, completed, diverged, failed and missing trials.
 
     `seconds` is the workers' training time, and `errors` counts the failures by their cause.
+    `may_add` is the most trials that refinement and more seeds may still add.
     Every file of the store is opened, and an error names any that is damaged or does not belong.
     """
 

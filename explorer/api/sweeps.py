@@ -45,6 +45,10 @@ class SweepResult:
     against: str
     sensitivity: pl.DataFrame = field(repr=False)
     scaling: pl.DataFrame = field(repr=False)
+    # It has rows only with `seeds: {min, max}`.
+    verdicts: pl.DataFrame = field(repr=False, default_factory=pl.DataFrame)
+    # Where nothing was learned: each likely cause, with the `overrides` that would test it.
+    advice: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,12 +61,13 @@ class DryRun:
     missing: int
     # Stored trials that lack a probe.
     unprobed: int
-    # The most trials that refinement may still add.
+    # The most trials that refinement, and more seeds, may still add.
     refining: int
+    seeding: int = 0
     packs: int = 0
     workers: int = 0
     device: str | None = None
-    # The training time if no trial diverges, without start-up and the trials that refinement adds.
+    # The training time if no trial diverges, without start-up and the trials that may be added.
     seconds: float = 0.0
 
 
@@ -123,9 +128,9 @@ def sweep(
     else:
         plan.begin()
     manifest = plan.work.manifest
-    if manifest.refine and plan.work.groups:
+    if plan.work.adaptive_curves and plan.work.groups:
         plan.store.write_manifest(manifest)
-    retried = sum((adaptive.retried for adaptive in plan.work.adaptive_curves), Counter[str]())
+    retried = sum((it.retried for it in plan.work.adaptive_curves.values()), Counter[str]())
 
     def conclude(stores: list[Store]) -> SweepResult:
         tables = Tables(stores, sweep=manifest)
@@ -136,14 +141,15 @@ def sweep(
         return SweepResult(
             store=plan.store.folder.name,
             report=written,
-            planned=manifest.planned
-            + len(manifest.seeds) * sum(map(len, manifest.refined.values())),
+            planned=plan.work.planned,
             ran=counts.statuses.total(),
             errors=dict((counts.errors - retried).most_common()),
             warnings=tables.cautions,
             against=tables.axis,
             sensitivity=tables.sensitivity,
             scaling=tables.scaling,
+            verdicts=tables.verdicts,
+            advice=tables.advice_on(pl.lit(True)),
         )
 
     return read_stores([Store(plan.store.folder)], conclude)
@@ -172,9 +178,11 @@ def dry_run(
         stored=stored,
         missing=planned - stored,
         unprobed=unprobed,
-        refining=_most_refined_trials(plan.work),
+        refining=sum(it.may_refine for it in plan.work.adaptive_curves.values()),
+        seeding=sum(it.may_seed for it in plan.work.adaptive_curves.values()),
     )
-    if not plan.work.groups:
+    # The only way to time a user's function would be to run it whole.
+    if not plan.work.groups or plan.work.groups[0].curve.function:
         return counts
     from explorer.execution.timing import estimate_sweep
 
@@ -218,17 +226,3 @@ class _Plan:
     def ready(self) -> int:
         """How many trials can be trained without waiting for other results."""
         return sum(group.size for group in self.work.groups)
-
-
-def _most_refined_trials(work: MissingWork) -> int:
-    """The greatest number of trials that refinement may still add."""
-    if (rules := work.space.refine) is None:
-        return 0
-    lrs, seeds = len(work.space.lrs), len(work.space.seeds)
-    extra_lrs = rules.most_lrs(lrs, seeds) - lrs
-    return sum(
-        (extra_lrs * len(curve.targets) - len(curve.refined)) * seeds
-        + (curve.pending.size if curve.pending.round else 0)
-        for curve in work.adaptive_curves
-        if curve.pending
-    )

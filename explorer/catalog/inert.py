@@ -14,6 +14,12 @@ from explorer.catalog.task import PI
 from explorer.catalog.values import AUTO, TUNED
 
 Options = Mapping[str, Any]
+# The `architecture_code_role` of a user's training function, of whose options nothing is known.
+FUNCTION = "train"
+
+
+def is_function(options: Options) -> bool:
+    return bool(options.get("architecture_code_role") == FUNCTION)
 
 
 def with_defaults(names: Sequence[str], options: Options) -> dict[str, Any]:
@@ -26,6 +32,8 @@ def with_defaults(names: Sequence[str], options: Options) -> dict[str, Any]:
 
 def inert_options(names: Sequence[str], options: Options) -> set[str]:
     """The options that could take any other value, and leave this curve's losses as they are."""
+    if is_function(options):
+        return set()
     entries = _built_in(names, options)
     inert = {"training_log_every"}
     # A study that looks for the widest basin picks its winner by the target.
@@ -63,7 +71,7 @@ def effective_options(names: Sequence[str], options: Options) -> dict[str, Any]:
         }
         values |= {name: value for name, value in automatic.items() if values.get(name) == AUTO}
     # A warm-up of one step is at the full lr already.
-    if values["training_schedule"] == "constant" and values["training_warmup"] == 1:
+    if values.get("training_schedule") == "constant" and values["training_warmup"] == 1:
         values["training_warmup"] = 0
     return {name: value for name, value in values.items() if name not in left_out}
 
@@ -73,7 +81,7 @@ def _built_in(names: Sequence[str], options: Options) -> dict[str, Any]:
     return {
         kind: CATALOG[kind][name]
         for kind, name in zip(CATALOG, (*names, "training"), strict=True)
-        if f"{kind}_code" not in options and name in CATALOG[kind]
+        if f"{kind}_code" not in options and name in CATALOG[kind] and not is_function(options)
     }
 
 

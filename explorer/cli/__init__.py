@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from explorer import ExplorerError, InputError, __version__
-from explorer.cli import catalog, doctor, import_export, reading, stores, sweeps
+from explorer.cli import catalog, comparing, doctor, import_export, reading, stores, sweeps
 from explorer.execution.local import LocalExecutor
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(sweeps.sweep)
+app.command()(comparing.compare)
 app.command()(stores.status)
 app.command()(reading.query)
 app.command()(reading.report)

@@ -1,11 +1,13 @@
-"""The short table that ends a sweep: one row for each landscape."""
+"""The short tables that end a sweep."""
 
 from typing import Any
 
 import polars as pl
 
 from explorer.analysis.labels import LABELS, axis_name
-from explorer.cli.output import table_text
+from explorer.analysis.standings import leader_sentence
+from explorer.cli.output import as_table, table_text
+from explorer.text.words import printable
 
 MAX_ROWS = 24
 
@@ -14,7 +16,8 @@ def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame, axis: str) ->
     labels = [
         name
         for name in LABELS[:-1]
-        if name in ("architecture_label", "optimizer_label") or landscapes[name].n_unique() > 1
+        if landscapes[name].n_unique() > 1
+        or (name in ("architecture_label", "optimizer_label") and any(landscapes[name]))
     ]
     memories = curves[axis].unique().sort().to_list()
     by_landscape = curves.partition_by("landscape_id", as_dict=True)
@@ -42,6 +45,26 @@ def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame, axis: str) ->
     print(table_text(header, rows, numeric=range(len(names), len(header))), end="")
     if landscapes.height > MAX_ROWS:
         print(f"… and {landscapes.height - MAX_ROWS:,} more, in the table `scaling`.")
+
+
+def print_best_lrs(curves: pl.DataFrame) -> None:
+    """One row for each curve. An lr is offered only where the target was reached."""
+    labels = ["task_label"] * (curves["task_label"].n_unique() > 1) + ["method_label"]
+    lrs = pl.col("best_lr", "basin_low", "basin_high").round_sig_figs(2)
+    shown = curves.select(
+        *labels,
+        *("memory", "learned"),
+        pl.when(pl.col("basin_low").is_not_null()).then(lrs),
+        pl.col("best_loss", "target_loss").round_sig_figs(3),
+    )
+    print(as_table(shown.rename(lambda name: name.removesuffix("_label")), "–"), end="")
+
+
+def print_verdicts(verdicts: pl.DataFrame, axis: str) -> None:
+    tasks = verdicts.partition_by("task_label", as_dict=True)
+    for (task,), rows in list(tasks.items())[:MAX_ROWS]:
+        if sentence := leader_sentence(rows, axis):
+            print(printable(f"Verdict{f' on {task}' * (len(tasks) > 1)}: {sentence}"))
 
 
 def _width(curve: dict[str, Any]) -> str:

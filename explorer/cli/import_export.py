@@ -7,7 +7,7 @@ from typer import Argument, Context, Option
 
 import explorer
 from explorer.cli.options import StoreArgument, Where
-from explorer.text.words import counted
+from explorer.text.words import counted, printable
 
 
 def _column(text: str, metavar: str = "COL") -> Any:
@@ -49,8 +49,6 @@ def import_results(
     ] = None,
 ) -> None:
     """Add another tool's results to a store, to query and plot them like a sweep's."""
-    from explorer.cli.output import printable
-
     # The flags have the same names as the function's arguments.
     options: dict[str, Any] = context.params | {"by": by or (), "best_over": best_over or ()}
     result = explorer.import_results(**options)

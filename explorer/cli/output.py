@@ -12,6 +12,7 @@ from rich.cells import cell_len
 from explorer.api.reading import check_output, write_output
 from explorer.errors import InputError, suggest
 from explorer.text.spreadsheets import as_csv
+from explorer.text.words import printable
 
 FORMATS = ("table", "csv", "json", "parquet")
 MAX_TABLE_ROWS = 1000
@@ -56,7 +57,7 @@ def table_text(
 
 def encode(frame: pl.DataFrame, form: str) -> bytes:
     if form == "table":
-        return _as_table(frame).encode()
+        return as_table(frame).encode()
     buffer = io.BytesIO()
     try:
         if form == "csv":
@@ -73,9 +74,12 @@ def encode(frame: pl.DataFrame, form: str) -> bytes:
     return buffer.getvalue()
 
 
-def _as_table(frame: pl.DataFrame) -> str:
+def as_table(frame: pl.DataFrame, missing: str = "null") -> str:
     numeric = [index for index, dtype in enumerate(frame.dtypes) if dtype.is_numeric()]
-    rows = ([_cell(value) for value in row] for row in frame.head(MAX_TABLE_ROWS).iter_rows())
+    rows = (
+        [missing if value is None else _cell(value) for value in row]
+        for row in frame.head(MAX_TABLE_ROWS).iter_rows()
+    )
     text = table_text(frame.columns, rows, numeric)
     if frame.height > MAX_TABLE_ROWS:
         text += f"… {frame.height - MAX_TABLE_ROWS:,} more rows; --format csv gives them all.\n"
@@ -85,11 +89,4 @@ def _as_table(frame: pl.DataFrame) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if value.is_integer() and abs(value) < 1e9 else f"{value:.4g}"
-    if value is None or isinstance(value, bool):
-        return {None: "null", True: "true", False: "false"}[value]
-    return str(value)
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that a label cannot break a row or control the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -9,8 +9,8 @@ import explorer
 from explorer.cli.options import Against, AllRevisions, Format, Output, StoreArgument, Target, Where
 
 _ADVICE = (
-    *("lr", "lr_lower", "lr_upper", "basin_low", "basin_high", "basin_closed"),
-    *("extrapolation", "holdout_error", "holdout_in_basin", "note"),
+    *("lr_lower", "lr_upper", "basin_low", "basin_high", "basin_closed"),
+    *("extrapolation", "holdout_error", "holdout_in_basin"),
 )
 
 
@@ -43,20 +43,33 @@ def predict(
     target: Target = None,
     against: Against = None,
     all_revisions: AllRevisions = False,
+    check: Annotated[
+        bool, Option("--check", help="Train at each advised lr, and say whether it learned.")
+    ] = False,
 ) -> None:
     """Recommend an lr for a memory that was not run, from how the basin moves."""
+    import polars as pl
+
     from explorer.cli.output import Destination
 
     destination = Destination(form, output)
     advice = explorer.predict(
-        store, memory, where=where, target=target, against=against, all_revisions=all_revisions
+        store,
+        memory,
+        where=where,
+        target=target,
+        against=against,
+        all_revisions=all_revisions,
+        check=check,
     )
     if destination.form == "table":
         # The axis is the column just before `lr`. If it is not memory, each memory has its own row.
         axis = advice.columns[advice.columns.index("lr") - 1]
         places = ["memory"] if axis != "memory" and advice["memory"].count() else []
         names = ["task_label", "method_label", *places, axis]
-        advice = advice.select(*names, *_ADVICE).with_columns(note=advice["note"].fill_null(""))
+        checks = ["check_learned", "check_loss"] * check
+        notes = pl.concat_str("note", *["check_note"] * check, separator=" ", ignore_nulls=True)
+        advice = advice.select(*names, "lr", *checks, *_ADVICE, note=notes.fill_null(""))
     destination.write(advice)
 
 

@@ -7,7 +7,7 @@ from typer import Option
 import explorer
 from explorer.cli.options import StoreArgument
 from explorer.errors import InputError, suggest
-from explorer.text.words import counted, duration
+from explorer.text.words import counted, duration, printable
 
 _COUNTS = "planned", "completed", "diverged", "failed", "missing"
 _SHOWN_ERRORS = 10
@@ -18,7 +18,7 @@ def status(
     form: Annotated[str, Option("--format", help="table or json.")] = "table",
 ) -> None:
     """Count each sweep's trials, and group its errors. This is safe during a sweep."""
-    from explorer.cli.output import printable, table_text
+    from explorer.cli.output import table_text
 
     if form.lower() not in ("table", "json"):
         raise InputError(f"There is no --format {form!r}. {suggest(form, ('table', 'json'))}")
@@ -38,6 +38,11 @@ def status(
     ]
     header = ["sweep", "id", *_COUNTS, "compute", "last trial"]
     print(table_text(header, rows, numeric=range(2, 8)), end="")
+    for name, count in sweeps.select("name", "may_add").iter_rows():
+        if count:
+            print(
+                f"\nRefinement or more seeds may add up to {count:,} trials to {printable(name)}."
+            )
     for name, sweep_id, errors in sweeps.select("name", "sweep_id", "errors").iter_rows():
         if errors:
             print(f"\nErrors of {printable(name)} ({sweep_id[:8]}):")

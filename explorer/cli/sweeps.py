@@ -1,6 +1,9 @@
 """`explorer sweep`."""
 
+import shlex
 import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,18 +11,27 @@ import typer
 from typer import Argument, Option
 
 import explorer
+from explorer.cli import options as shared
+from explorer.cli.space_flags import space_from_flags
 from explorer.execution.executor import choose_executor
 from explorer.execution.resources import Resources
-from explorer.text.words import counted, duration
+from explorer.text.words import counted, duration, printable
 
 if TYPE_CHECKING:
     from explorer import DryRun, SweepResult
 
 _SHOWN_ERRORS = 5
+_Axis = Annotated[
+    list[str] | None,
+    Option(help="One value, or several with commas.", rich_help_panel="In place of a file"),
+]
 
 
 def sweep(
-    space: Annotated[str, Argument(help="A YAML file, or the name of a bundled search space.")],
+    context: typer.Context,
+    space: Annotated[
+        str | None, Argument(help="A YAML file, or the name of a bundled search space.")
+    ] = None,
     store: Annotated[
         str | None,
         Option(help="Where trials are kept: a folder or a URI.", show_default="runs/NAME"),
@@ -28,39 +40,28 @@ def sweep(
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Change one value, as in training.steps=100."),
     ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Count trials and packs, and estimate the time.")
-    ] = False,
-    executor: Annotated[
-        str, Option(help="ray, or local to train in this process on one core or GPU.")
-    ] = "ray",
-    address: Annotated[
-        str | None,
-        Option(
-            help="A running cluster: HOST:PORT or auto.", show_default="RAY_ADDRESS, else local"
-        ),
-    ] = None,
-    device: Annotated[str, Option(help="cpu, cuda, or auto for CUDA if there are GPUs.")] = "auto",
-    workers: Annotated[
-        int | None, Option(help="The most packs to train at once.", show_default="all that fit")
-    ] = None,
-    gpus_per_worker: Annotated[float, Option(help="The share of a GPU for each worker.")] = 1.0,
-    pack_timeout: Annotated[
-        float | None,
-        Option(metavar="SECONDS", help="The time limit of one pack.", show_default="by its size"),
-    ] = None,
+    dry_run: shared.DryRun = False,
+    executor: shared.Executor = "ray",
+    address: shared.Address = None,
+    device: shared.Device = "auto",
+    workers: shared.Workers = None,
+    gpus_per_worker: shared.GpusPerWorker = 1.0,
+    pack_timeout: shared.PackTimeout = None,
     kernels: Annotated[str, Option(help="auto, or reference for plain torch loops.")] = "auto",
-    report: Annotated[
-        Path | None, Option(help="The report's file.", show_default="reports/NAME.html")
-    ] = None,
-    no_report: Annotated[bool, Option("--no-report", help="Write no report.")] = False,
+    report: shared.Report = None,
+    no_report: shared.NoReport = False,
+    task: _Axis = None,
+    architecture: _Axis = None,
+    optimizer: _Axis = None,
+    memory: _Axis = None,
 ) -> None:
     """Train the trials of a search space that the store lacks, and write its report."""
-    if report and no_report:
-        raise explorer.InputError("--report and --no-report contradict each other. Keep one.")
+    page = report_choice(report, no_report)
+    axes = {"task": task, "architecture": architecture, "optimizer": optimizer, "memory": memory}
+    source, changes = space_from_flags(space, axes)
     options: dict[str, Any] = {
         "store": store,
-        "overrides": overrides or (),
+        "overrides": [*changes, *(overrides or ())],
         "executor": executor.lower(),
         "device": device.lower(),
         "kernels": kernels.lower(),
@@ -71,30 +72,58 @@ def sweep(
         choose_executor(
             options["executor"], Resources(pack_timeout=pack_timeout), address or "local"
         )
-        _print_dry_run(explorer.dry_run(space, **options))
+        plan = explorer.dry_run(source, **options)
+        print_dry_run(plan, plan.store)
         return
-    try:
+    with interruptible():
         options |= {"address": address, "pack_timeout": pack_timeout}
-        result = explorer.sweep(space, report=report or not no_report, **options)
+        result = explorer.sweep(source, report=page, **options)
+    _print_result(result, with_lrs=space is None)
+    for cause, fixes in result.advice.items():
+        command = f" To test that:\n  {_command(context, fixes)}" * bool(fixes)
+        print(f"Advice: {printable(cause)}{command}", file=sys.stderr)
+    print_errors(result.errors)
+
+
+def report_choice(report: Path | None, no_report: bool) -> Path | bool:
+    if report and no_report:
+        raise explorer.InputError("--report and --no-report contradict each other. Keep one.")
+    return report or not no_report
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    try:
+        yield
     except KeyboardInterrupt:
         print(
             "Interrupted. Finished packs are in the store: run the same command to go on.",
             file=sys.stderr,
         )
         raise typer.Exit(130) from None
-    _print_result(result)
-    if result.errors:
-        raise typer.Exit(1)
 
 
-def _print_dry_run(plan: "DryRun") -> None:
-    print(
-        f"{plan.planned:,} trials: {plan.stored:,} already in {plan.store}, {plan.missing:,} to run"
-    )
+def _command(context: typer.Context, overrides: list[str]) -> str:
+    """The command that is running, with more overrides."""
+    given = context.params | {"overrides": [*(context.params["overrides"] or ()), *overrides]}
+    words = ["explorer", "sweep"]
+    for parameter in context.command.params:
+        value = given[parameter.name or ""]
+        flag = [it for it in parameter.opts[:1] if it.startswith("--")]
+        if value not in (parameter.default, None):
+            for item in value if isinstance(value, list | tuple) else [value]:
+                words += flag if item is True else [*flag, str(item)]
+    return shlex.join(words)
+
+
+def print_dry_run(plan: "DryRun", store: str) -> None:
+    print(f"{plan.planned:,} trials: {plan.stored:,} already in {store}, {plan.missing:,} to run")
     if plan.unprobed:
         print(f"{plan.unprobed:,} of the stored trials lack a probe")
     if plan.refining:
         print(f"Refinement may add up to {plan.refining:,} more, which the estimate leaves out")
+    if plan.seeding:
+        print(f"More seeds may add up to {plan.seeding:,} trials, which the estimate leaves out")
     if plan.packs:
         workers = counted(plan.workers, f"{plan.device} worker")
         print(f"{counted(plan.packs, 'pack')} on {workers} of this machine")
@@ -104,23 +133,31 @@ def _print_dry_run(plan: "DryRun") -> None:
         )
 
 
-def _print_result(result: "SweepResult") -> None:
-    from explorer.cli.findings import print_findings
-    from explorer.cli.output import printable
+def _print_result(result: "SweepResult", with_lrs: bool) -> None:
+    from explorer.cli.findings import print_best_lrs, print_findings, print_verdicts
 
     if not result.ran:
         print(f"All {result.planned:,} trials are already in {result.store}.", file=sys.stderr)
-    print_findings(result.sensitivity, result.scaling, result.against)
+    if with_lrs:
+        print_best_lrs(result.sensitivity)
+    else:
+        print_findings(result.sensitivity, result.scaling, result.against)
+    print_verdicts(result.verdicts, result.against)
     print(f"Store:  {result.store}")
     if result.report:
         print(f"Report: {result.report}")
     for warning in result.warnings:
         print(f"Warning: {printable(warning)}", file=sys.stderr)
-    for error, count in list(result.errors.items())[:_SHOWN_ERRORS]:
+
+
+def print_errors(errors: Mapping[str, int]) -> None:
+    """Exit with status 1 if there are any."""
+    for error, count in list(errors.items())[:_SHOWN_ERRORS]:
         print(f"{counted(count, 'trial')} failed: {error}", file=sys.stderr)
-    if result.errors:
+    if errors:
         print(
             "The `error` column of `trials` has every cause. The same command tries them again, "
             "unless they belong to a tuned setting that was given up.",
             file=sys.stderr,
         )
+        raise typer.Exit(1)

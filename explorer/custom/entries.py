@@ -24,7 +24,8 @@ def read_own(
     except InputError as error:
         raise document.error(place, str(error)) from error.__cause__
     if len(code.parameters) < entry.leading and not any(it.is_variadic for it in code.parameters):
-        raise document.error(place, f"{code.name} must take {entry.signature}.")
+        hint = " A function that does a whole training goes under `train`." * (code.name.islower())
+        raise document.error(place, f"{code.name} must take {entry.signature}.{hint}")
     settable = entry.settable(code)
     spelled = {fold(name): name for name in (*entry.option_names(), *settable)}
     if code.takes_any:

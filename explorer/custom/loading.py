@@ -82,15 +82,17 @@ def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
 
 def load(code: Code, files: Mapping[str, bytes]) -> Any:
     if code.hash not in _loaded:
-        payload = pickle.loads(files[code.hash])
-        target = _open(payload)
-        if (
-            not (payload.sources or payload.pickled)
-            and _hash(_installed_identity(target)) != code.hash
-        ):
-            raise ImportError(f"This node has another version of {code.source}. Install the same.")
-        _loaded[code.hash] = target
+        _loaded[code.hash] = load_afresh(code, files[code.hash])
     return _loaded[code.hash]
+
+
+def load_afresh(code: Code, parcel: bytes) -> Any:
+    """Run the user's own files again. Installed packages are imported only once."""
+    payload = pickle.loads(parcel)
+    target = _open(payload)
+    if not (payload.sources or payload.pickled) and _hash(_installed_identity(target)) != code.hash:
+        raise ImportError(f"This node has another version of {code.source}. Install the same.")
+    return target
 
 
 def _signature(target: Any) -> list[inspect.Parameter]:
@@ -208,10 +210,16 @@ def _attribute(module: Any, name: str) -> Any:
     try:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
-        classes = [key for key, value in vars(module).items() if isinstance(value, type)]
+        classes = [key for key, value in vars(module).items() if _is_own(value, module)]
         place = Path(getattr(module, "__file__", None) or module.__name__).name
         place = module.__name__ if place == "__init__.py" else place
         raise InputError(f"{place} has no {name!r}. {suggest(name, classes)}") from None
+
+
+def _is_own(value: Any, module: Any) -> bool:
+    return isinstance(value, type) or (
+        inspect.isfunction(value) and value.__module__ == module.__name__
+    )
 
 
 def _parameter(found: inspect.Parameter) -> Parameter:

@@ -131,7 +131,7 @@ class Custom(Component):
         }
         # Options are kept as tuples, but were written as lists.
         pairs = {it.name for it in self.user_code.parameters if it.is_tuple}
-        given = {n: it if n in pairs else _listed(it) for n, it in self.arguments}
+        given = {n: it if n in pairs else listed(it) for n, it in self.arguments}
         return given | wanted
 
     def _defaults(self) -> dict[str, Any]:
@@ -212,8 +212,15 @@ CUSTOM: dict[str, type[Custom]] = {
 LAYERS: dict[str, type[Custom]] = {it.key: it for it in (CustomMixer, CustomCell)}
 
 
-def _listed(value: Any) -> Any:
-    return [_listed(item) for item in value] if isinstance(value, tuple) else value
+def listed(value: Any) -> Any:
+    return [listed(item) for item in value] if isinstance(value, tuple) else value
+
+
+def typed(value: Any, is_text: bool) -> Any:
+    """A value that has no default to take its type from. If `is_text`, text stays as it is."""
+    if isinstance(value, list | tuple):
+        return tuple(typed(item, is_text) for item in value)
+    return _typed(value, None, is_text)
 
 
 def _typed(value: Any, default: Any, is_text: bool) -> Any:

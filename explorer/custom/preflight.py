@@ -2,17 +2,24 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
+from explorer import ops
 from explorer.catalog.task import GeneratedTask
+from explorer.custom.loading import load
 from explorer.custom.options import Custom, CustomArchitecture, CustomLayer
 from explorer.custom.rehearsal import Rehearsal, profile
+from explorer.custom.seeding import seeded
 from explorer.custom.tracebacks import showing_user_errors
 from explorer.errors import InputError
 from explorer.kernels import Kernels
-from explorer.models import PackInfo
+from explorer.models import PackInfo, build_network
 from explorer.space import Curve, Trial
+from explorer.tasks import build_task
+from explorer.tasks.streams import stream
 from explorer.training.pack import Pack
 from explorer.training.recovery import not_packed
 
@@ -34,6 +41,31 @@ def preflight(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
             if isinstance(model := curve.architecture, CustomArchitecture):
                 notes |= {(model.name, topic): it for topic, it in _findings(curve, model, files)}
     return list(notes.values())
+
+
+def has_convolution(curve: Curve, files: Mapping[str, bytes]) -> bool:
+    """Whether a user's mixer calls `conv1d` or `ops.short_convolution`."""
+    called = set()
+
+    class Watching(TorchFunctionMode):
+        def __torch_function__(
+            self, function: Any, _: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            called.add(function)
+            return function(*args, **kwargs or {})
+
+    curve, model = curve.resolved(), curve.architecture
+    assert isinstance(model, CustomLayer)
+    task = build_task(curve.task, curve.memory, 0, files)
+    hidden = build_network(task, PackInfo(curve, files)).options.hidden
+    with (
+        showing_user_errors(f"{model.name} failed on a tiny batch"),
+        seeded(stream(0, "inspection")),
+    ):
+        mixer = load(model.user_code, files)(hidden, **model.keywords(memory=curve.memory))
+        with Watching():
+            mixer(torch.rand(2, task.length, hidden))
+    return bool(called & {torch.conv1d, ops._convolve})
 
 
 def _findings(

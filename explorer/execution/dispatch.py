@@ -1,5 +1,6 @@
 """The driver's side of a sweep: it assigns packs to workers, retries lost ones and stores rows."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from explorer.training.recovery import by_curve, halves
 ATTEMPTS = 3
 # A pack's default time limit is ten minutes plus 20 times its estimate, times 4 at each retry.
 _GRACE_SECONDS, _SLOWNESS, _PATIENCE = 600, 20, 4
+_TIMED_OUT = "It timed out. Raise --pack-timeout if it was slow and not hung."
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,8 @@ class _Assignment:
     trials: Sequence[Trial]
     attempt: int = 1
     started: float = 0.0
-    limit: float = 0.0
+    # The planner's estimate of its time.
+    seconds: float = 0.0
 
 
 class Dispatcher:
@@ -43,6 +46,8 @@ class Dispatcher:
         self._retries: deque[_Assignment] = deque()
         self._started: set[str] = set()
         self._failed_starts = 0
+        # For each curve of a user's function, the longest time that a trial took to complete.
+        self._longest_call: dict[str, float] = {}
 
     @property
     def finished(self) -> bool:
@@ -63,22 +68,19 @@ class Dispatcher:
             else _Assignment(self._planner.next_pack(capacity))
         )
         if work.trials:
-            usual = _GRACE_SECONDS + _SLOWNESS * self._planner.seconds_of(work.trials)
-            limit = self._pack_timeout or usual * _PATIENCE ** (work.attempt - 1)
-            self._running[worker] = replace(work, started=time.monotonic(), limit=limit)
+            seconds = self._planner.seconds_of(work.trials)
+            self._running[worker] = replace(work, started=time.monotonic(), seconds=seconds)
         return work.trials
 
     def receive(self, worker: str, rows: list[Rows], notes: set[str]) -> None:
         self._progress.show(notes)
         self._failed_starts = 0
         if finished := self._running.pop(worker, None):
-            self._progress.pace.add(
-                worker,
-                finished.trials[0].curve.architecture.name,
-                self._planner.seconds_of(finished.trials),
-                time.monotonic() - finished.started,
-                len(self._started),
-            )
+            curve, seconds = finished.trials[0].curve, time.monotonic() - finished.started
+            name, workers = curve.architecture.name, len(self._started)
+            self._progress.pace.add(worker, name, finished.seconds, seconds, workers)
+            if curve.function and any(it.statuses["completed"] for it in rows):
+                self._longest_call[curve.id] = max(self._longest_call.get(curve.id, 0), seconds)
             self._finish(finished.trials, rows)
 
     def lose(self, worker: str, cause: str) -> None:
@@ -93,6 +95,8 @@ class Dispatcher:
                     "Workers cannot start. Check that every node has this version of Explorer. "
                     f"The last one said:\n{cause}"
                 )
+        elif cause == _TIMED_OUT and lost.trials[0].curve.function:
+            self._finish(lost.trials, [rows_of(lost.trials, cause)])
         elif len(curves := by_curve(lost.trials)) > 1:
             for part in halves(curves):
                 self._retries.append(_Assignment([t for each in part for t in each], lost.attempt))
@@ -107,10 +111,15 @@ class Dispatcher:
         self._writer.check()
         now = time.monotonic()
         return {
-            worker: "It timed out. Raise --pack-timeout if it was slow and not hung."
+            worker: _TIMED_OUT
             for worker, work in self._running.items()
-            if now - work.started > work.limit
+            if now - work.started > (self._pack_timeout or self._usual_limit(work))
         }
+
+    def _usual_limit(self, work: _Assignment) -> float:
+        curve = work.trials[0].curve
+        expected = self._longest_call.get(curve.id, math.inf) if curve.function else work.seconds
+        return (_GRACE_SECONDS + _SLOWNESS * expected) * _PATIENCE ** (work.attempt - 1)
 
     def _finish(self, trials: Sequence[Trial], parts: list[Rows]) -> None:
         for rows in parts:

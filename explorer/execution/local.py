@@ -31,6 +31,7 @@ class LocalExecutor:
         resources = self._resources
         device = resources.choose_device(local_gpus())
         accept()
+        from explorer.execution.function_process import end_function_process
         from explorer.execution.rows import train_to_rows
         from explorer.planning.planner import Capacity
         from explorer.training.cost import pack_budget
@@ -56,3 +57,5 @@ class LocalExecutor:
                 f"This process can no longer use the GPU: {error}\nFinished packs are in the "
                 "store. Without --executor local, a new worker would take over."
             ) from None
+        finally:
+            end_function_process()

@@ -12,6 +12,8 @@ import numpy as np
 import polars as pl
 
 from explorer import catalog
+from explorer.custom.calling import KEYS, Outcome
+from explorer.execution.function_process import call_function
 from explorer.space import Curve, Trial
 from explorer.store.manifest import installed_versions
 from explorer.store.schema import HISTORY, PROBES, TRIALS
@@ -35,6 +37,10 @@ def train_to_rows(
 ) -> tuple[list[Rows], set[str]]:
     """A worker's whole job: train a pack, and return its rows and the notes for the user."""
     rows, notes = [], set[str]()
+    if pack[0].curve.function:
+        outcomes = [(trial, call_function(trial, files, device)) for trial in pack]
+        notes = {_unused(key) for _, outcome in outcomes for key in outcome.ignored}
+        return [_function_rows(*pair, device) for pair in outcomes], notes
     for trials, outcome in train_with_recovery(pack, files, device, kernels):
         rows.append(rows_of(trials, outcome))
         notes.update(() if isinstance(outcome, str) else outcome.notes)
@@ -56,6 +62,23 @@ def rows_of(trials: Sequence[Trial], outcome: Record | str) -> Rows:
     tables["trials"] = settings.hstack(_results(outcome))
     tables["history"] = _history(settings["trial_id"], outcome, trials[0].curve.training.log_every)
     return Rows(tables, Counter(tables["trials"]["status"]), too_many=outcome.too_many)
+
+
+def _function_rows(trial: Trial, outcome: Outcome, device: str) -> Rows:
+    if outcome.error:
+        return rows_of([trial], outcome.error)
+    status = "completed" if np.isfinite(outcome.numbers["loss"]) else "diverged"
+    numbers = outcome.numbers | (
+        {"loss": np.nan, "accuracy": np.nan} if status == "diverged" else {}
+    )
+    results = _frame({key: np.array([numbers.get(key, np.nan)]) for key in KEYS}, TRIALS)
+    texts = {"status": status, "device": device, "node": socket.gethostname()}
+    row = _settings([trial]).hstack(results).hstack(pl.DataFrame(texts))
+    return Rows({"trials": row.with_columns(seconds=outcome.seconds)}, Counter([status]))
+
+
+def _unused(key: str) -> str:
+    return f"Your function's result {key!r} is not stored. Only {', '.join(KEYS)} are."
 
 
 def _settings(trials: Sequence[Trial], hidden: int | None = None) -> pl.DataFrame:

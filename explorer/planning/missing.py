@@ -8,7 +8,8 @@ import polars as pl
 
 from explorer.analysis.copies import Copies
 from explorer.catalog import PROBES
-from explorer.planning.adaptive import RESULT, AdaptiveCurve, StoredResults
+from explorer.planning.adaptive import RESULT, AdaptiveCurve, StoredResults, advanced
+from explorer.planning.contests import contenders_of
 from explorer.planning.pending import PackGroup, PendingTrials, group_for_packing
 from explorer.space import Curve, ProbeRequest, SearchSpace
 from explorer.store import Manifest, Store
@@ -21,8 +22,8 @@ class MissingWork:
     space: SearchSpace
     # The trials that can be trained now.
     groups: list[PackGroup]
-    # The curves that are tuned or refined, which ask for more as their results come in.
-    adaptive_curves: list[AdaptiveCurve]
+    # By their declared ids, the curves that ask for more trials as their results come in.
+    adaptive_curves: dict[str, AdaptiveCurve]
     # How many of the manifest's planned trials have a result.
     stored: int
     # The sweep's manifest. A curve that is already stored under an equivalent id has that id in it.
@@ -32,9 +33,19 @@ class MissingWork:
 
     @property
     def manifest(self) -> Manifest:
-        """The manifest, with the lrs that refinement has added so far."""
-        refined = {it.id: sorted(it.refined) for it in self.adaptive_curves if it.refined}
-        return self.adopted.model_copy(update={"refined": refined})
+        """The manifest, with the lrs that refinement has added so far, and what may follow."""
+        curves = self.adaptive_curves.values()
+        refined = {it.id: sorted(it.refined) for it in curves if it.refined}
+        to_come = sum(it.may_refine + it.may_seed for it in curves)
+        waiting = sum(it.pending.size for it in curves if it.pending and it.pending.round)
+        most_trials = self.planned + to_come - waiting if to_come else 0
+        return self.adopted.model_copy(update={"refined": refined, "most_trials": most_trials})
+
+    @property
+    def planned(self) -> int:
+        """The sweep's trials, with those that have been added so far."""
+        seeds, curves = len(self.space.seeds), self.adaptive_curves.values()
+        return self.adopted.planned + sum(len(it.refined) * seeds + it.seeded for it in curves)
 
 
 def missing_work(space: SearchSpace, manifest: Manifest, store: Store) -> MissingWork:
@@ -49,27 +60,29 @@ def missing_work(space: SearchSpace, manifest: Manifest, store: Store) -> Missin
     begun = dict(zip(*done.filter(~is_whole), strict=True))
     past = StoredResults(
         copies,
-        _stored_results(results, manifest) if space.refine or space.tune else {},
+        _stored_results(results, manifest)
+        if space.refine or space.tune or space.more_seeds
+        else {},
         _failures(copies.rows_for(manifest, store.scan("trials"))) if space.tune else {},
     )
 
-    wanted, adaptive_curves, curves = [], [], {}
-    probes = ProbeRequest(space.probes)
+    wanted, adaptive_curves, curves = [], {}, {}
+    probes, contenders = ProbeRequest(space.probes), contenders_of(space)
     for curve, *_ in space.distinct_curves:
-        key = copies.id_of(curve)
-        if space.refine or curve.study:
+        curves[key := copies.id_of(curve)] = curve
+        if space.refine or space.more_seeds or curve.study:
             targets = [target for target, _ in manifest.targets_of(key)]
-            adaptive_curves.append(adaptive := AdaptiveCurve(curve, targets, space, past))
-            wanted += [adaptive.pending] if adaptive.pending else []
-            curve = adaptive.curve
+            adaptive = AdaptiveCurve(curve, targets, space, past, contenders[curve.id])
+            adaptive_curves[curve.id] = adaptive
         elif key not in finished:
             wanted.append(PendingTrials(curve, space.lrs, space.seeds, probes, begun.get(key)))
-        curves[key] = curve
+    wanted += advanced(adaptive_curves, adaptive_curves)
+    curves |= {it.id: it.curve for it in adaptive_curves.values()}
     stored, notes = int(done["rows"].list.len().sum()), _history_notes(curves, copies)
     notes += _target_notes(manifest, curves, copies)
     work = MissingWork(space, [], adaptive_curves, stored, manifest, notes)
     if space.probes:
-        reported = work.manifest.reported()
+        reported = work.manifest.reported() & pl.col("seed").is_in(space.seeds)
         wanted += _unprobed(results.filter(reported), rows, space, store, curves)
     work.groups.extend(group_for_packing(wanted))
     return work
@@ -103,7 +116,7 @@ def _target_notes(manifest: Manifest, curves: dict[str, Curve], copies: Copies) 
 def _history_notes(curves: dict[str, Curve], copies: Copies) -> list[str]:
     kept: set[tuple[str, int]] = set()
     for key, curve in curves.items():
-        for name in ("eval_every", "log_every"):
+        for name in () if curve.function else ("eval_every", "log_every"):
             values = {it.options[f"training_{name}"] for it in copies.pools.get(key, ())}
             kept |= {(name, value) for value in values - {curve.training.option(name)}}
     if not kept:

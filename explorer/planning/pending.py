@@ -20,8 +20,9 @@ class PendingTrials:
     probe_request: ProbeRequest
     # Stored (lr, seed) pairs. They are skipped or, if only probes are missing, the only ones run.
     listed: pl.Series | None = None
-    # The round of refinement that asks for them.
+    # As in `Trial`.
     round: int | None = None
+    added_by: str = "refine"
 
     @property
     def size(self) -> int:
@@ -31,7 +32,7 @@ class PendingTrials:
     def trials_of(self, seed: int) -> Iterator[Trial]:
         for lr in self.lrs:
             if ((lr, seed) in self._pairs) == self.probe_request.stored:
-                yield Trial(self.curve, lr, seed, self.probe_request, self.round)
+                yield Trial(self.curve, lr, seed, self.probe_request, self.round, self.added_by)
 
     @cached_property
     def _pairs(self) -> set[tuple[float, int]]:

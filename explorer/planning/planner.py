@@ -4,9 +4,10 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from explorer.execution.rows import Rows
+from explorer.planning.adaptive import advanced
 from explorer.planning.missing import MissingWork
 from explorer.planning.pending import PackGroup, group_for_packing, pack_key
 from explorer.space import Trial
@@ -64,12 +65,15 @@ class Planner:
         self._queue_of: dict[Hashable, _Queue] = {}
         self._queues: deque[_Queue] = deque()
         self._seconds = self._seconds_left = self._seconds_done = 0.0
-        # The number of trials handed out or waiting. Tuning and refinement add to it.
+        # The number of trials handed out or waiting. Adaptive curves add to it.
         self.total = 0
         self._add(work.groups)
-        self._adaptive = {it.pending.curve.id: it for it in work.adaptive_curves if it.pending}
+        self._adaptive = work.adaptive_curves
         # This becomes None as soon as any trial has succeeded.
         self._failed_packs: int | None = None if work.stored else 0
+        # A function's pack is one trial, and it may fail only at some lrs.
+        each_lr = sum(len(work.space.lrs) for group in work.groups if group.curve.function)
+        self._patience = GIVE_UP_AFTER_PACKS + each_lr
         self._untried = {it.curve.optimizer for group in work.groups for it in group.members}
 
     def _add(self, groups: Sequence[PackGroup]) -> None:
@@ -78,7 +82,8 @@ class Planner:
             if key not in self._queue_of:
                 per_seed = -(-size // len(group.members[0].seeds))
                 cost = estimate_cost(group.curve, self._files, group.probe_request, per_seed)
-                self._queue_of[key] = _Queue(group, cost, per_seed)
+                most = 1 if group.curve.function else LARGEST_PACK
+                self._queue_of[key] = _Queue(group, cost, per_seed, most_trials=most)
             queue = self._queue_of[key]
             if not queue.left:
                 self._queues.append(queue)
@@ -98,7 +103,7 @@ class Planner:
     @property
     def should_give_up(self) -> bool:
         """Whether work is left, though every group and optimizer has failed and none succeeded."""
-        enough = (self._failed_packs or 0) >= GIVE_UP_AFTER_PACKS and not self._untried
+        enough = (self._failed_packs or 0) >= self._patience and not self._untried
         if not (enough and self.has_work and all(queue.has_failed for queue in self._queues)):
             return False
         rounds = (it.pending.curve.round for it in self._adaptive.values() if it.pending)
@@ -114,7 +119,7 @@ class Planner:
         for too_many in filter(None, (rows.too_many for rows in parts)):
             queue.most_trials = min(queue.most_trials, too_many // 2)
         if self._adaptive:
-            self._advance_adaptive_curves(parts)
+            self._advance_adaptive_curves(pack, parts)
         self._seconds_done += len(pack) * queue.cost.trial_seconds
         if self._failed_packs is None or any(rows.error is None for rows in parts):
             self._failed_packs = None
@@ -126,14 +131,16 @@ class Planner:
             self._queues.remove(queue)
             self._queues.append(queue)
 
-    def _advance_adaptive_curves(self, parts: Sequence[Rows]) -> None:
-        wanted = []
+    def _advance_adaptive_curves(self, pack: Sequence[Trial], parts: Sequence[Rows]) -> None:
+        curves = {trial.curve.id: trial.curve for trial in pack}
+        declared = {key: replace(curve, round=None).id for key, curve in curves.items()}
+        ids = []
         for rows in (part.tables["trials"] for part in parts if "trials" in part.tables):
             for (curve_id,), own in rows.group_by("curve_id", maintain_order=True):
-                if (curve := self._adaptive.get(curve_id)) and (pending := curve.take(own)):
-                    self._adaptive[pending.curve.id] = curve
-                    wanted.append(pending)
-        if wanted:
+                if (key := declared[curve_id]) in self._adaptive:
+                    self._adaptive[key].take(own)
+                    ids.append(key)
+        if wanted := advanced(ids, self._adaptive):
             self._add(group_for_packing(wanted))
 
     @property

@@ -1,7 +1,7 @@
 """Choosing the lrs that a curve tries next. The choice is deterministic, so a sweep can resume."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -27,7 +27,29 @@ def next_lrs(
     """
     x, found = np.log10(lrs), walk(loss, *references)
     steps = [*_outwards(x, loss, found, references[0], rules), *_inwards(x, found, rules)]
+    return _on_lattice(steps, rules)
+
+
+def lrs_between_seeds(lrs: np.ndarray, reached: np.ndarray, rules: Refinement) -> list[float]:
+    """Return lrs that fill in where the seeds' own basins end, for a verdict that averages them.
+
+    `reached` is (lr, seed). Without these, an end is located well only for the median seed.
+    """
+    x, is_mixed = np.log10(lrs), reached.any(1) & ~reached.all(1)
+    gaps = np.flatnonzero(is_mixed[1:] | is_mixed[:-1]).tolist()
+    beyond = [x[end] + way * _loose(rules) for end, way in ((0, -1), (-1, 1)) if is_mixed[end]]
+    steps = [
+        round(it * rules.per_decade) for it in beyond if rules.min_lr <= 10**it <= rules.max_lr
+    ]
+    return _on_lattice([*steps, *_halved(x, dict.fromkeys(gaps, _loose(rules)), rules)], rules)
+
+
+def _on_lattice(steps: Iterable[int], rules: Refinement) -> list[float]:
     return [rounded(10 ** (step / rules.per_decade)) for step in dict.fromkeys(steps)]
+
+
+def _loose(rules: Refinement) -> float:
+    return min(_LOOK_GAP, 3 * rules.resolution)
 
 
 def _outwards(
@@ -50,7 +72,6 @@ def _outwards(
 
 
 def _inwards(x: np.ndarray, found: Walk, rules: Refinement) -> Iterator[int]:
-    """Halve each gap that is too wide. Gap i lies between lrs i and i + 1."""
     gaps = [found.above - 1, found.below] if found.has_basin else []
     gaps += [found.blown - 1]
     gaps += [found.lowest - 1, found.lowest] if found.progressed else []
@@ -61,7 +82,12 @@ def _inwards(x: np.ndarray, found: Walk, rules: Refinement) -> Iterator[int]:
             x[:-1] < centre + _LOOK_WITHIN - _ROUNDING
         )
         for gap in np.flatnonzero(near).tolist():
-            widest.setdefault(gap, min(_LOOK_GAP, 3 * rules.resolution))
+            widest.setdefault(gap, _loose(rules))
+    return _halved(x, widest, rules)
+
+
+def _halved(x: np.ndarray, widest: dict[int, float], rules: Refinement) -> Iterator[int]:
+    """Halve each gap that is too wide. Gap i lies between lrs i and i + 1."""
     for gap, limit in widest.items():
         if 0 <= gap < len(x) - 1 and x[gap + 1] - x[gap] > limit + _ROUNDING:
             step = round((x[gap] + x[gap + 1]) / 2 * rules.per_decade + _ROUNDING)

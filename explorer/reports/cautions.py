@@ -1,5 +1,6 @@
 """Warnings that a reader should see before trusting a report's findings."""
 
+import shlex
 from collections.abc import Iterator
 
 import polars as pl
@@ -17,12 +18,15 @@ def unfinished(tables: Tables) -> list[str]:
     if not sweeps:
         return []
     rows = pl.concat(map(status, tables.stores)).filter(pl.col("sweep_id").is_in(sweeps))
-    furthest = rows.sort("missing").unique("sweep_id", keep="first", maintain_order=True)
+    furthest = rows.sort("missing", "may_add").unique("sweep_id", keep="first", maintain_order=True)
     return [
         f"The sweep {row['name']} has not run {row['missing']:,} of its "
         f"{counted(row['planned'], 'planned trial')}, so these results may change. Run it again to "
         "finish it."
-        for row in furthest.filter(pl.col("missing") > 0).rows(named=True)
+        if row["missing"]
+        else f"The sweep {row['name']} may still add trials, so these results may change. Run it "
+        "again to finish it."
+        for row in furthest.filter(pl.col("missing") + pl.col("may_add") > 0).rows(named=True)
     ]
 
 
@@ -36,11 +40,9 @@ def cautions(tables: Tables, section: Section) -> list[str]:
             f"The measures leave out {counted(failed, 'failed trial')}. `explorer status` shows "
             "the errors, and running the sweep again retries the trials."
         )
-    if any(curve.has_basin and curve.measures["target_loss"] is None for curve in section.curves):
-        found.append(
-            "There is no target, so a basin is the range of lrs within 5% of the curve's own best. "
-            "A method that is poor at every lr can then have a wide basin. Set --target."
-        )
+    for sentence, overrides in tables.advice_on(is_own).items():
+        flags = shlex.join(word for it in overrides for word in ("--set", it))
+        found.append(sentence + f" To test that, sweep again with {flags}" * bool(flags))
     found += [
         f"Each lr shows its best setting of {names}, which is optimistic if the runs are noisy."
         for names in section.distinct("import_best_over")

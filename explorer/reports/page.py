@@ -13,6 +13,7 @@ import vl_convert
 from markupsafe import Markup
 
 from explorer.analysis import Tables
+from explorer.analysis.standings import leader_sentence
 from explorer.reports import formats, provenance
 from explorer.reports.cautions import cautions, unfinished
 from explorer.reports.embedding import VEGA_LITE, compressed, compressed_chart
@@ -21,9 +22,10 @@ from explorer.reports.findings import findings, stricter_ranking
 from explorer.reports.histories import MOST_SEEDS, training_curves
 from explorer.reports.limits import LimitedTask, within_limits
 from explorer.reports.measure_tables import curve_table, landscape_table, ranking_table
-from explorer.reports.phrases import as_html
+from explorer.reports.phrases import as_html, marked
 from explorer.reports.quantities import TOPICS
 from explorer.reports.sections import Section, sections
+from explorer.reports.verdict_tables import matrices, pair_rows
 from explorer.text.words import counted, duration
 
 
@@ -56,6 +58,7 @@ class Report:
             .sum()
             .row(0, named=True),
             omissions=unfinished(tables) + self._omissions,
+            matrices=matrices(tables),
             tasks=[
                 self._task(it, histories.filter(section=index).drop("section"))
                 for index, it in enumerate(self._tasks)
@@ -71,11 +74,14 @@ class Report:
     def _task(self, task: LimitedTask, histories: pl.DataFrame) -> dict[str, Any]:
         whole, drawn = task.whole, task.drawn
         charts = {name: compressed_chart(chart) for name, chart in self._charts[drawn.task].items()}
+        verdicts = self._tables.verdicts.filter(task_label=whole.task)
         return {
             "section": whole,
             "drawn": drawn,
             "facts": filter(None, _facts(whole)),
             "cautions": cautions(self._tables, whole) + task.omissions,
+            "verdict": leader_sentence(verdicts, self._tables.axis, marked),
+            "pairs": (verdicts.height, pair_rows(verdicts)),
             "charts": charts,
             "histories": compressed(histories.write_json().encode()) if histories.height else None,
             "probes": [it for it in TOPICS if any(part.name in charts for part in it.quantities)],

@@ -11,11 +11,18 @@ from explorer.reports.sections import Landscape
 NAMED = 4
 # This character encloses a method's name, so that the page can highlight the name.
 _MARK = "\x1f"
-_CODE = r"`(explorer \w+|refine: true|hidden|parameters|layers|convolution|feed_forward)`"
+_CODE = (
+    r"`(explorer \w+|refine: true|seeds: \{.*?\}|verdicts|target_loss"
+    r"|hidden|parameters|layers|convolution|feed_forward)`"
+)
 
 
 def name(landscape: Landscape) -> str:
-    return _MARK + landscape.method.replace(_MARK, " ") + _MARK
+    return marked(landscape.method)
+
+
+def marked(method: str) -> str:
+    return _MARK + method.replace(_MARK, " ") + _MARK
 
 
 def names(landscapes: list[Landscape]) -> str:

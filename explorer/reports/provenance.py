@@ -14,7 +14,10 @@ from explorer.text.spreadsheets import as_csv
 
 _MOST_ROWS, _MOST_BYTES = 20_000, 4_000_000
 _MOST_SOURCES = 50
-_TABLES = "ranking", "claims", "sensitivity", "scaling", "fits", "tuning", "points", "probe_curves"
+_TABLES = (
+    *("verdicts", "ranking", "claims", "sensitivity", "scaling", "fits", "tuning", "points"),
+    "probe_curves",
+)
 
 
 @dataclass(frozen=True)

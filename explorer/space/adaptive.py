@@ -19,14 +19,14 @@ FIRST_TUNING_SEED = 1_000_000_000
 USUAL_EXTRA_LRS = 50
 
 
-class _Frozen(BaseModel):
+class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-Model = TypeVar("Model", bound=_Frozen)
+Model = TypeVar("Model", bound=Frozen)
 
 
-class Refinement(_Frozen):
+class Refinement(Frozen):
     """Find each curve's basin, edge and best lr, starting from the lrs given."""
 
     resolution: Annotated[Positive, Field(ge=0.001, le=1)] = Field(
@@ -45,7 +45,7 @@ class Refinement(_Frozen):
         return self.max_trials // seeds if self.max_trials else declared + USUAL_EXTRA_LRS
 
 
-class Range(_Frozen):
+class Range(Frozen):
     """The values that one option may take: its `choices`, or else numbers from `min` to `max`."""
 
     min: Real = 0.0
@@ -63,7 +63,7 @@ class Range(_Frozen):
         return dumped.pop("choices") or dumped
 
 
-class Tuning(_Frozen):
+class Tuning(Frozen):
     """Let Optuna choose the optimizer's other settings for each curve."""
 
     objective: Annotated[Literal["best_loss", "basin_width"], Folded] = Field(
@@ -124,7 +124,7 @@ def read_refinement(document: Document, value: Any, lrs: int, seeds: int) -> Ref
                 ("refine",),
                 "Write `refine: true`, or options such as `refine: {resolution: 0.05}`.",
             ) from None
-    rules = _read(document, Refinement, value, ("refine",))
+    rules = read_options(document, Refinement, value, ("refine",))
     if rules.min_lr >= rules.max_lr:
         raise document.error(("refine", "min_lr"), f"It must be below max_lr, {rules.max_lr:g}.")
     if rules.most_lrs(lrs, seeds) <= lrs:
@@ -148,7 +148,7 @@ def read_tuning(
         fold(name): _read_range(document, fold(name), span, optimizers)
         for name, span in given.items()
     }
-    tuning = _read(document, Tuning, options | {"ranges": ranges}, ("tune",))
+    tuning = read_options(document, Tuning, options | {"ranges": ranges}, ("tune",))
     if any(0 <= seed - FIRST_TUNING_SEED < tuning.seeds for seed in seeds):
         raise document.error(
             ("seeds",), f"Tuning uses the seeds from {FIRST_TUNING_SEED:,} up. Report on others."
@@ -190,7 +190,7 @@ def _read_range(
     for end in ("min", "max"):
         if not isinstance(checked(bounds.get(end), (*place, end)), int | float):
             raise document.error((*place, end), "Give a number, or a list in the range's place.")
-    span = _read(document, Range, bounds, place)
+    span = read_options(document, Range, bounds, place)
     if span.min >= span.max:
         raise document.error((*place, "min"), f"It must be below max, {span.max:g}.")
     if span.max > 1 and all(type(checked(end, place)) is int for end in (span.min, span.max)):
@@ -201,7 +201,7 @@ def _read_range(
     return span if "log" in bounds else span.model_copy(update={"log": is_wide})
 
 
-def _read(document: Document, model: type[Model], value: Any, place: Place) -> Model:
+def read_options(document: Document, model: type[Model], value: Any, place: Place) -> Model:
     options = document.mapping(value, place, model.model_fields, str(place[-1]))
     try:
         return model(**options)

@@ -89,7 +89,7 @@ def _grid(document: Document, kind: str, value: Any, place: Place) -> Grid:
     else:
         key = _naming_key(document, kind, value, place)
         called, options = _name_and_options(value, key)
-        if kind in CUSTOM and (callable(called) or _is_reference(called)):
+        if kind in CUSTOM and (callable(called) or is_reference(called)):
             own = LAYERS.get(key, CUSTOM[kind])
             code, parcel, own_axes = read_own(document, own, called, options, place)
             return Grid(own, place, own_axes, code, parcel)
@@ -134,7 +134,7 @@ def _name_and_options(value: Any, naming: str) -> tuple[Any, Any]:
     return name, {key: item for key, item in value.items() if fold(key) != naming}
 
 
-def _is_reference(name: Any) -> bool:
+def is_reference(name: Any) -> bool:
     return isinstance(name, str) and re.fullmatch(r".+:\s*[^\W\d][\w.]*", name) is not None
 
 

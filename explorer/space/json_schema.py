@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from explorer.catalog import EVERYTHING
 from explorer.custom.options import CUSTOM, LAYERS
 from explorer.space.adaptive import Refinement, Tuning
+from explorer.space.seeds import MoreSeeds
 
 Schema = dict[str, Any]
 
@@ -22,9 +23,14 @@ def json_schema() -> Schema:
     keys = {
         "name": {"type": "string", "description": "Names the store and the report."},
         **{kind: _one_or_list(_defined(kind)) for kind in CUSTOM},
+        "train": _one_or_list({"type": "string", "description": "Your function, as file.py:name."}),
+        "config": {"type": "object", "description": "What `train` is given. A list is an axis."},
         "memory": _NUMBERS | {"description": "How far back the task makes the model remember."},
         "lr": {"anyOf": [_NUMBERS, span], "description": "A list, or {min, max, per_decade}."},
-        "seeds": _NUMBERS | {"description": "A count, or a list."},
+        "seeds": {
+            "anyOf": [_NUMBERS, _options(MoreSeeds)],
+            "description": "A count, a list, or {min, max}.",
+        },
         "training": _one_or_list(_defined("training")),
         "probes": _one_or_list(_defined("probe")),
         "refine": {"anyOf": [{"type": "boolean"}, _options(Refinement)]},
@@ -33,7 +39,8 @@ def json_schema() -> Schema:
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "An Explorer search space",
-        **_mapping(keys, ["task", "lr", "architecture", "optimizer"]),
+        **_mapping(keys, ["lr"]),
+        "anyOf": [{"required": list(CUSTOM)}, {"required": ["train"]}],
         "$defs": {"numbers": _one_or_list(_NUMBER)} | {it: _entries(it) for it in EVERYTHING},
     }
 

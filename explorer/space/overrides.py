@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from explorer.catalog.values import fold
+from explorer.custom.options import LAYERS
 from explorer.errors import InputError
 from explorer.space.document import Document, Place, parse_yaml
 
@@ -47,12 +48,14 @@ def apply_override(document: Document, override: str) -> None:
             return assign(node, place, rest)
         if (isinstance(node, str) or callable(node)) and place[:1] in _NAMED and len(place) <= 2:
             node = {"name": node}
-        if place == ("refine",) and not isinstance(node, Mapping):
-            node = None  # `true`, which is all the defaults
+        if place in (("refine",), ("seeds",)) and not isinstance(node, Mapping):
+            node = None  # `true` or a count, whose options all have their defaults
         if node is not None and not isinstance(node, Mapping):
             raise InputError(f"--set {override}: {place[-1]} has no parts. Set it as a whole.")
-        entries = {fold(name): item for name, item in (node or {}).items()}
-        return entries | {rest[0]: assign(entries.get(rest[0]), (*place, rest[0]), rest[1:])}
+        # Keys keep their spelling, since a user's function reads those of `config` as they are.
+        entries, typed = dict(node or {}), key.split(".")[-len(rest)].strip()
+        name = next((it for it in entries if fold(it) == rest[0]), typed)
+        return entries | {name: assign(entries.get(name), (*place, rest[0]), rest[1:])}
 
     def assign_in_list(
         items: list[Any], place: Place, rest: list[str], indexed: bool = True
@@ -77,5 +80,6 @@ def apply_override(document: Document, override: str) -> None:
 
 
 def _is_called(entry: Any, name: str) -> bool:
-    called = entry.get("name") if isinstance(entry, Mapping) else entry
+    keys = ("name", *LAYERS) if isinstance(entry, Mapping) else ()
+    called = next((entry[key] for key in keys if key in entry), None) if keys else entry
     return bool(fold(getattr(called, "__name__", str(called)).rpartition(":")[2]) == name)

@@ -13,9 +13,11 @@ from explorer.catalog import CATALOG, FileTask, SettingError
 from explorer.space.adaptive import Tuning, read_refinement, read_tuning
 from explorer.space.axes import LogRange, read_lrs, read_memories, read_seeds
 from explorer.space.document import Document, Place, open_document
+from explorer.space.functions import declared_functions, function_grids
 from explorer.space.grids import Grid, read_grids
 from explorer.space.overrides import Overrides, apply_override, as_assignments
 from explorer.space.search_space import SearchSpace
+from explorer.space.seeds import check_comparisons, read_more_seeds
 from explorer.space.trial import digest
 
 MAX_TRIALS = 10_000_000
@@ -26,8 +28,8 @@ _REQUIRED = {
     "optimizer": "optimizer: adam",
 }
 _KEYS = (
-    *("name", "task", "memory", "lr", "architecture", "optimizer", "seeds", "training"),
-    *("probes", "refine", "tune"),
+    *("name", "task", "train", "config", "memory", "lr", "architecture", "optimizer", "seeds"),
+    *("training", "probes", "refine", "tune"),
 )
 # A setting, and where it was written.
 Placed = list[tuple[Any, Place]]
@@ -42,15 +44,26 @@ def load_space(
     for override in as_assignments(overrides):
         apply_override(document, override)
     top = document.mapping(document.data, (), _KEYS, "A search space")
+    has_function = top.get("train") is not None
+    if top.get("config") is not None and not has_function:
+        raise document.error(
+            ("config",), 'It is for your own function. Add `train: "my.py:train"`.'
+        )
+    if isinstance(top.get("train"), Mapping):
+        raise document.error(("train",), "It names your own function. Did you mean 'training'?")
     for key, example in _REQUIRED.items():
-        if top.get(key) is None:
+        if top.get(key) is None and not (has_function and key in CATALOG):
             place = (key,) if key in top else ()
             raise document.error(place, f"No {key} is given. Add one, as in `{example}`.")
 
     name = _read_name(document, top.get("name") or document.default_name)
     lrs = read_lrs(document, top["lr"])
-    seeds = read_seeds(document, top.get("seeds", 3))
-    grids = {kind: read_grids(document, kind, top.get(kind)) for kind in CATALOG}
+    more_seeds = read_more_seeds(document, top.get("seeds"))
+    seeds = range(more_seeds.min) if more_seeds else read_seeds(document, top.get("seeds", 3))
+    if has_function:
+        grids = function_grids(document, top)
+    else:
+        grids = {kind: read_grids(document, kind, top.get(kind)) for kind in CATALOG}
     memories: Sequence[float] = ()
     if any(grid.uses_memory for grid in grids["task"]):
         if top.get("memory") is None:
@@ -58,7 +71,7 @@ def load_space(
         memories = read_memories(document, top["memory"])
     sizes = {kind: sum(grid.size for grid in entries) for kind, entries in grids.items()}
     sizes |= {"memory": len(memories) or 1, "lr": len(lrs), "seeds": len(seeds)}
-    _check_size(document, sizes)
+    _check_size(document, sizes | ({"seeds": more_seeds.max} if more_seeds else {}))
 
     files: dict[str, bytes] = {}
     declared = {"name": name, **_declared_axes(memories, lrs, seeds)}
@@ -66,6 +79,8 @@ def load_space(
     found = {}
     for kind, entries in grids.items():
         found[kind], declared[kind] = _expand(document, entries, files)
+    if has_function:
+        declared |= {kind: [] for kind in CATALOG} | declared_functions(grids["architecture"])
     refine = tune = None
     if "refine" in top:
         refine = read_refinement(document, top["refine"], len(lrs), len(seeds))
@@ -77,6 +92,10 @@ def load_space(
         _check_size(document, sizes | {"tune": len(seeds) + tune.rounds * tune.seeds})
     settings = {kind: _distinct(document, placed, tune) for kind, placed in found.items()}
     _check_combinations(document, settings, memories)
+    if more_seeds:
+        sizes |= {kind: len(placed) for kind, placed in settings.items()}
+        check_comparisons(document, more_seeds, [it for it, _ in settings["architecture"]], sizes)
+        declared["seeds"] = more_seeds.declared()
     probes: Placed = []
     if top.get("probes") not in (None, []):
         probes, declared["probes"] = _expand(
@@ -96,6 +115,7 @@ def load_space(
         probes=tuple(sorted({(it.name, stage) for it, _ in probes for stage in it.stages})),
         refine=refine,
         tune=tune,
+        more_seeds=more_seeds,
         declared={key: declared[key] for key in _KEYS if declared.get(key, []) != []},
         files=files,
         folder=document.folder,

@@ -9,6 +9,7 @@ from typing import Any
 
 from explorer.catalog import Architecture, Optimizer, Task, Training
 from explorer.space.adaptive import Refinement, Study, Tuning
+from explorer.space.seeds import MoreSeeds
 from explorer.space.trial import Curve
 from explorer.text.words import counted
 
@@ -28,6 +29,8 @@ class SearchSpace:
     probes: tuple[tuple[str, str], ...]
     refine: Refinement | None
     tune: Tuning | None
+    # If it is given, `seeds` has only the first `min` seeds.
+    more_seeds: MoreSeeds | None
     # The search space as plain data, overrides applied: enough to run it again.
     declared: dict[str, Any]
     # The folder that the search space's paths are relative to.

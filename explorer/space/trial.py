@@ -10,6 +10,7 @@ from typing import Any
 from explorer.catalog import Architecture, Component, Optimizer, Task, Training
 from explorer.catalog.inert import effective_options
 from explorer.catalog.values import TUNED
+from explorer.custom.function import TrainFunction
 from explorer.space.adaptive import Study
 
 
@@ -51,6 +52,11 @@ class Curve:
     @property
     def components(self) -> tuple[Component, ...]:
         return self.task, self.architecture, self.optimizer, self.training
+
+    @property
+    def function(self) -> TrainFunction | None:
+        """The user's function, if that does the training."""
+        return self.architecture if isinstance(self.architecture, TrainFunction) else None
 
     @cached_property
     def landscape_id(self) -> str:
@@ -149,13 +155,14 @@ class Trial:
     lr: float
     seed: int
     probe_request: ProbeRequest = ProbeRequest()
-    # The round of refinement that asked for it.
+    # The round that asked for it, and whether that was one of "refine" or of more "seeds".
     round: int | None = None
+    added_by: str = "refine"
 
     @property
     def role(self) -> str:
         if self.round is not None:
-            return "refine"
+            return self.added_by
         if self.curve.study is None:
             return "grid"
         return "confirm" if self.curve.round is None else "tune"

@@ -41,6 +41,19 @@ def compact_store(store: Store) -> None:
             folder.write("sweeps", name, sealed_json(data))
 
 
+def copy_store(source: Store, target: Store) -> None:
+    """Add a store's files to another, unless that has its sweeps already. Manifests go last."""
+    if {it.sweep_id for it in source.manifests} <= {it.sweep_id for it in target.manifests}:
+        return
+    try:
+        for table in ("history", "probes", "trials", "sweeps"):
+            names = source.folder.files(table)
+            for name, data in zip(names, source.folder.read(table, names), strict=True):
+                target.folder.write(table, name, data)
+    except ExplorerError as error:
+        raise InputError(str(error)) from None
+
+
 def upgrade_store(store: Store) -> None:
     """Rewrite the trials of an earlier format, before new ones are added beside them.
 

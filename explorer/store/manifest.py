@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from explorer import __version__
 from explorer.space import SearchSpace
 from explorer.space.adaptive import Refinement, Tuning
+from explorer.space.seeds import MoreSeeds
 from explorer.space.trial import digest
 from explorer.store.schema import FORMAT
 
@@ -54,6 +55,11 @@ class Manifest(BaseModel):
     refined: dict[str, list[float]] = {}
     tune: Tuning | None = None
     study_ids: list[str] = []
+    # If it is given, `seeds` has only the first seeds. `versus_ids` are the curves it singles out.
+    more_seeds: MoreSeeds | None = None
+    versus_ids: list[str] = []
+    # While refinement or more seeds may add trials, the most that the sweep can come to.
+    most_trials: int = 0
     # The (target, task label) pairs of each curve and study. No entry means the task's default.
     # They are kept here because a trial may be shared between sweeps with different targets.
     targets: dict[str, list[Target]] | None = None
@@ -77,8 +83,11 @@ class Manifest(BaseModel):
                 targets |= {key: list(own.items()) for key in (curve.id, curve.study_id) if key}
         declared = sorted(curve.id for group in space.distinct_curves for curve in group)
         grid = [space.name, declared, space.lrs, space.seeds]
+        grid += [space.declared["refine"]] if space.refine else []
+        grid += [space.declared["seeds"]] if space.more_seeds else []
+        firsts, rules = (group[0] for group in space.distinct_curves), space.more_seeds
         return cls(
-            sweep_id=digest([*grid, space.declared["refine"]] if space.refine else grid),
+            sweep_id=digest(grid),
             name=space.name,
             written_at=datetime.now(UTC),
             versions=installed_versions(),
@@ -91,6 +100,8 @@ class Manifest(BaseModel):
             refine=space.refine,
             tune=space.tune,
             study_ids=study_ids,
+            more_seeds=rules,
+            versus_ids=[it.id for it in firsts if rules and rules.singles_out(it.architecture)],
             targets=targets,
         )
 
@@ -116,6 +127,7 @@ class Manifest(BaseModel):
             update={
                 "curve_ids": listed(self.curve_ids),
                 "study_ids": listed(self.study_ids),
+                "versus_ids": listed(self.versus_ids),
                 "labels": keyed(self.labels),
                 "refined": {key: sorted(lrs) for key, lrs in refined.items()},
                 "targets": self.targets and keyed(self.targets),
@@ -124,14 +136,14 @@ class Manifest(BaseModel):
 
     @property
     def planned(self) -> int:
-        """The number of trials known before the sweep starts, which leaves out refinement's."""
+        """The number of trials known before the sweep starts, which leaves out added ones."""
         rounds = len(self.study_ids) * self.tune.rounds * self.tune.seeds if self.tune else 0
         return (len(self.curve_ids) * len(self.seeds) + rounds) * len(self.lrs)
 
     # These are conditions on a row of `trials`, whichever sweep first ran it.
 
     def in_grid(self) -> pl.Expr:
-        return self._in_curves() & pl.col("lr").is_in(self.lrs)
+        return self._in_curves(self.seeds) & pl.col("lr").is_in(self.lrs)
 
     def in_rounds(self) -> pl.Expr:
         if self.tune is None:
@@ -140,20 +152,21 @@ class Manifest(BaseModel):
         return (is_round & pl.col("study_id").is_in(self.study_ids)).fill_null(False)
 
     def reported(self) -> pl.Expr:
-        """Whether a trial is in the grid, or at an lr that refinement added."""
-        if not self.refined:
-            return self.in_grid()
-        added = [{"curve_id": key, "lr": lr} for key, lrs in self.refined.items() for lr in lrs]
-        is_added = pl.struct("curve_id", "lr").is_in(pl.Series(added).implode())
-        return self.in_grid() | (self._in_curves() & is_added)
+        """Whether a trial is at an lr of the grid or of refinement, with a seed it may use."""
+        is_tried = pl.col("lr").is_in(self.lrs)
+        if self.refined:
+            added = [{"curve_id": key, "lr": lr} for key, lrs in self.refined.items() for lr in lrs]
+            is_tried |= pl.struct("curve_id", "lr").is_in(pl.Series(added).implode())
+        seeds = list(range(self.more_seeds.max)) if self.more_seeds else self.seeds
+        return self._in_curves(seeds) & is_tried
 
     def covers(self) -> pl.Expr:
         if self.kind == "import":
             return pl.col("curve_id").is_in(self.curve_ids)
         return self.reported() | self.in_rounds() | (pl.col("sweep_id") == self.sweep_id)
 
-    def _in_curves(self) -> pl.Expr:
-        return pl.col("curve_id").is_in(self.curve_ids) & pl.col("seed").is_in(self.seeds)
+    def _in_curves(self, seeds: list[int]) -> pl.Expr:
+        return pl.col("curve_id").is_in(self.curve_ids) & pl.col("seed").is_in(seeds)
 
 
 def installed_versions() -> dict[str, str]:

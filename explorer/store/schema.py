@@ -35,7 +35,7 @@ TRIALS = pl.Schema(
         "kernels": pl.String(),
         "node": pl.String(),
         "versions": pl.String(),  # JSON
-        "role": pl.String(),  # grid, refine, tune, confirm or import
+        "role": pl.String(),  # grid, refine, seeds, tune, confirm or import
         "round": pl.Int64(),
         "study_id": pl.String(),  # shared by a tuned curve and its rounds
         "setting": pl.String(),  # JSON: an import's --best-over columns

@@ -10,3 +10,13 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return counted(round(seconds / size), unit)
     return counted(max(round(seconds), 1), "second")
+
+
+def joined(texts: list[str]) -> str:
+    """Return "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(texts[:-1]), texts[-1]]))
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a label cannot break a row or control the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

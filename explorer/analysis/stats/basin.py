@@ -38,24 +38,29 @@ def walk(loss: np.ndarray, initial: np.ndarray, baseline: np.ndarray, target: np
     place, lowest = np.arange(count, dtype=np.int32), loss.argmin(-1)
     best, rising = taken(loss, lowest), place > lowest[..., None]
     with np.errstate(invalid="ignore"):
-        bar = np.where(np.isnan(target), best + NEAR_BEST * np.abs(best), target)
+        highest = bar(best, target)
         wanted = initial - PROGRESS * np.abs(initial)
         # This is 2·max(ℓ0, baseline), written so that it also lies above a negative loss.
         start = np.fmax(initial, baseline)
         limit = start + (BLOW_UP - 1) * np.abs(start)
-    outside = loss > bar[..., None]
+    outside = loss > highest[..., None]
     started_well = np.isfinite(best) & ~(best > limit)
     blown_up = (np.isinf(loss) | (loss > limit[..., None])) & started_well[..., None]
     return Walk(
         lowest=lowest,
         best=best,
         progressed=np.isfinite(best) & ~(best >= wanted),
-        has_basin=np.isfinite(best) & (best <= bar),
+        has_basin=np.isfinite(best) & (best <= highest),
         below=np.where(outside & ~rising, place, -1).max(-1),
         above=np.where(outside & rising, place, count).min(-1),
         blown=np.where(blown_up & rising, place, count).min(-1),
         started_well=started_well,
     )
+
+
+def bar(best: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The highest loss in the basin: the target or, where that is NaN, just over the best."""
+    return np.where(np.isnan(target), best + NEAR_BEST * np.abs(best), target)
 
 
 def excess(loss: np.ndarray, initial: np.ndarray) -> np.ndarray:

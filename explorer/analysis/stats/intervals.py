@@ -54,11 +54,11 @@ class Spread:
         combined = total**2 / (self.variance**2 / self.freedom + variance**2 / freedom)
         return Spread(total, combined, self.grid_variance)
 
-    def half_length(self) -> np.ndarray:
+    def half_length(self, level: float = LEVEL) -> np.ndarray:
         from scipy.special import stdtrit  # slow to import, and many queries have no interval
 
         error, freedom = self._combined()
-        return stdtrit(freedom, 1 - LEVEL / 2) * error
+        return stdtrit(freedom, 1 - level / 2) * error
 
     def p_value(self, estimate: Numbers) -> np.ndarray:
         """The two-sided p-value against zero. It is below 0.05 if the interval excludes zero."""

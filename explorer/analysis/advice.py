@@ -1,0 +1,121 @@
+"""Why nothing was learned: the likely cause of each such curve, and the `--set` that tests it."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from explorer.analysis.cautions import on_curves
+from explorer.analysis.matching import is_whole_model
+from explorer.analysis.points import median
+from explorer.store import Manifest
+
+Row = Mapping[str, Any]
+Diagnosis = tuple[str, list[str]]
+
+# A loss sits on a known plateau if it is within this share of it.
+_NEAR = 0.1
+# A loss is still falling if the second half of training went this share of the remaining way.
+_FALLING = 0.15
+_MORE_STEPS, _MORE_LR = 4, 100
+
+
+def stuck(curves: pl.DataFrame) -> pl.DataFrame:
+    """The curves of a method that learned at no memory, or of a memory that no method learned."""
+    learned = pl.col("learned")
+    is_alone = ~learned.any().over("landscape_id") | ~learned.any().over("task_label", "memory")
+    return curves.filter(is_alone & ~learned)
+
+
+def halfway_losses(trials: pl.LazyFrame, history: pl.LazyFrame) -> pl.DataFrame:
+    """Each curve's median training loss in the fifth before halfway, and in the last fifth."""
+    done, loss = pl.col("step") / pl.col("step").max().over("trial_id"), pl.col("train_loss")
+    return (
+        history.with_columns(done=done)
+        .group_by("trial_id")
+        .agg(
+            halfway=loss.filter(pl.col("done").is_between(0.3, 0.5, "right")).mean(),
+            at_end=loss.filter(pl.col("done") > 0.8).mean(),
+        )
+        .join(trials.select("trial_id", "curve_id"), on="trial_id")
+        .group_by("curve_id")
+        .agg(median(pl.col(name)).alias(name) for name in ("halfway", "at_end"))
+        .collect()
+    )
+
+
+def advice(curves: pl.DataFrame, sweep: Manifest, axis: str) -> dict[str, list[str]]:
+    """Map a sentence on each cause to its overrides.
+
+    `curves` has the `stuck` rows of `sensitivity`, with `lowest_lr` and the `halfway_losses`.
+    """
+    ids, changes = defaultdict(list), defaultdict[str, dict[str, str]](dict)
+    for curve in curves.sort("memory", "lr_max").iter_rows(named=True):
+        if found := _range_of_lrs(curve, sweep) or _training(curve, sweep):
+            ids[found[0]].append(curve["curve_id"])
+            changes[found[0]] |= {it.partition("=")[0]: it for it in found[1]}
+    has_tasks = curves["task_label"].n_unique() > 1
+    return {
+        f"{on_curves(curves.filter(pl.col('curve_id').is_in(ids[cause])), axis, has_tasks)}, "
+        f"nothing was learned{cause}": list(overrides.values())
+        for cause, overrides in changes.items()
+    }
+
+
+def _range_of_lrs(curve: Row, sweep: Manifest) -> Diagnosis | None:
+    def widened(end: str, lr: float) -> list[str]:
+        if isinstance(sweep.source["lr"], Mapping):
+            return [f"lr.{end}={lr:.10g}"]
+        nearer = math.sqrt(lr * {"min": min, "max": max}[end](sweep.lrs))
+        return [f"lr=[{', '.join(f'{it:.10g}' for it in sorted([*sweep.lrs, nearer, lr]))}]"]
+
+    lowest, low, high = curve["lowest_lr"], min(sweep.lrs), max(sweep.lrs)
+    if sweep.refine and math.isfinite(curve["best_loss"]):  # it has widened the range already
+        return None
+    if lowest >= high and curve["best_loss"] <= (curve["initial_loss"] or math.inf) and lowest < 10:
+        cause = ", and the highest lr did best, so the lrs may be too low."
+        return cause, widened("max", high * _MORE_LR)
+    # If the loss did not move at a tiny lr, a lower one has nothing to offer.
+    if lowest <= low and (curve["best_lr"] or low > 1e-3 or math.isinf(curve["best_loss"])):
+        cause = ", and the lowest lr did best, so the lrs may be too high."
+        return cause, widened("min", low / _MORE_LR)
+    return None
+
+
+def _training(curve: Row, sweep: Manifest) -> Diagnosis | None:
+    if curve["halfway"] is None or curve["at_end"] is None:
+        return None
+    best, halfway, target = curve["best_loss"], curve["halfway"], curve["target_loss"]
+    several = isinstance(trainings := sweep.source["training"], list)
+    places = [f"training.{index}" for index in range(len(trainings))] if several else ["training"]
+    longer = [f"{it}.steps={_MORE_STEPS * curve['training_steps']}" for it in places]
+    own, has_options = f"architecture.{curve['architecture']}", not is_whole_model(curve)
+    pairs = curve["task"] == "associative_recall" and curve.get("task_pairs")
+    is_on_plateau = pairs and abs(best - math.log(pairs)) < _NEAR * math.log(pairs)
+    if is_on_plateau and has_options and not curve["architecture_convolution"]:
+        return (
+            ": the loss is stuck at ln(pairs), so the model knows the values but not their keys. "
+            "A convolution lets it see a key and its value together.",
+            [f"{own}.convolution=4"],
+        )
+    if curve["at_end"] <= target:
+        return (
+            " on held-out data, though the training loss reached the target. The model does not "
+            "generalise to those data, so more steps are unlikely to help.",
+            [],
+        )
+    if halfway - curve["at_end"] > _FALLING * (halfway - target):
+        return ", but the loss was still falling, so it may need more steps.", longer
+    if is_on_plateau or best > (1 - _NEAR) * (curve["baseline_loss"] or math.inf):
+        return ": the loss is on a plateau. Plateaus often end suddenly, given more steps.", longer
+    size = "parameters" if curve.get("architecture_parameters") else "hidden"
+    factor = {"parameters": 4, "hidden": 2}[size]
+    return (
+        ": the loss fell and then stopped short of the target, so the model may be too small.",
+        [f"{own}.{size}={json.dumps(factor * curve[f'architecture_{size}'])}"]
+        if has_options
+        else [],
+    )

@@ -1,0 +1,88 @@
+"""The table `verdicts` from one method's side: wider, narrower, equal or open against each."""
+
+from collections.abc import Callable, Iterator
+
+import polars as pl
+
+from explorer.analysis.stats.sequential import A_WIDER, B_WIDER, EQUAL, MARGIN
+from explorer.analysis.verdicts import from_both_sides
+from explorer.text.words import counted, joined
+
+WORDS = {A_WIDER: "wider", B_WIDER: "narrower", EQUAL: "equal"}
+_PHRASES = {
+    "wider": "wider than",
+    "narrower": "narrower than",
+    "equal": f"within {MARGIN} decades of",
+    "open": "not clearly different from",
+}
+_MOST_NAMED = 3
+
+
+def standings(verdicts: pl.DataFrame, sensitivity: pl.DataFrame) -> pl.DataFrame:
+    """A row for each pair, with `a` as the `method` and `b` as its `rival`."""
+    facts = sensitivity.select(
+        "curve_id",
+        lr=pl.when(pl.col("basin_low").is_not_null()).then("best_lr"),
+        accuracy="best_accuracy",
+        loss="best_loss",
+        parameters="parameters",
+        state_size="state_size",
+    )
+    return (
+        verdicts.select(
+            task="task_label",
+            memory="memory",
+            method="method_label_a",
+            rival="method_label_b",
+            verdict=pl.col("verdict").replace_strict(WORDS, default="open"),
+            width="width_a",
+            rival_width="width_b",
+            **{it: it for it in ("difference", "difference_lower", "difference_upper", "seeds")},
+            **{it: it for it in ("seeds_to_settle", "obstacle", "unmatched")},
+            curve_id="curve_id_a",
+            rival_curve_id="curve_id_b",
+        )
+        .join(facts, on="curve_id", maintain_order="left")
+        .join(
+            facts.select(pl.all().name.prefix("rival_")), on="rival_curve_id", maintain_order="left"
+        )
+        .drop("curve_id", "rival_curve_id")
+    )
+
+
+def leader_sentence(verdicts: pl.DataFrame, axis: str, name: Callable[[str], str] = str) -> str:
+    """How the widest method of one task fares at the longest memory at which any method learned."""
+    rows = from_both_sides(verdicts).filter(pl.col("width_a") > 0)
+    if rows.is_empty():
+        return ""
+    for column in dict.fromkeys(["memory", axis]):
+        rows = rows.filter(pl.col(column).eq_missing(pl.col(column).max()))
+    # Comparisons end at different looks, so a method's width is taken from its last one.
+    latest = rows.sort("seeds").unique("curve_id_a", keep="last", maintain_order=True)
+    leader = latest.sort("width_a", "method_label_a", descending=[True, False]).row(0, named=True)
+    own = rows.filter(curve_id_a=leader["curve_id_a"]).sort("difference")
+    words = own["verdict"].replace_strict(WORDS, default="open")
+    parts = []
+    for word, phrase in _PHRASES.items():
+        rivals = [name(it) for it in own["method_label_b"].filter(words == word)]
+        if len(rivals) > _MOST_NAMED:
+            rivals = [f"{'all ' * (len(rivals) == own.height)}{len(rivals)} others"]
+        if rivals:
+            parts.append(f"{phrase} {joined(rivals)}")
+    place = "The" if leader["memory"] is None else f"At memory {leader['memory']:g}, the"
+    return f"{place} basin of {name(leader['method_label_a'])} is {'; '.join(parts)}."
+
+
+def open_cautions(verdicts: pl.DataFrame) -> Iterator[str]:
+    """Say how many comparisons are open, for each reason, and what would settle them."""
+    is_open = ~pl.col("verdict").is_in(list(WORDS)) & pl.col("seeds").is_not_null()
+    for (obstacle,), rows in verdicts.filter(is_open).group_by("obstacle", maintain_order=True):
+        count = f"{rows.height:,} of {counted(verdicts.height, 'comparison')}"
+        start = f"{count} {'is' if rows.height == 1 else 'are'} open"
+        if obstacle:
+            yield f"{start} because {obstacle}, so seeds cannot help. Add lrs, or `refine: true`."
+        else:
+            yield (
+                f"{start} after up to {max(rows['seeds']):,} seeds. The table `verdicts` has the "
+                "seeds that would likely settle each."
+            )

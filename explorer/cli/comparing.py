@@ -1,0 +1,118 @@
+"""`explorer compare`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+import explorer
+from explorer.cli import options as shared
+from explorer.cli.sweeps import interruptible, print_dry_run, print_errors, report_choice
+from explorer.text.words import printable
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def compare(
+    mixer: Annotated[str | None, Option(metavar="FILE:CLASS", help="Your own mixer.")] = None,
+    cell: Annotated[str | None, Option(metavar="FILE:CLASS", help="Your own cell.")] = None,
+    architecture: Annotated[
+        str | None, Option(metavar="NAME", help="A built-in architecture, or your whole model.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="OPTION=VALUE", help="An option of the newcomer, as in heads=2."),
+    ] = None,
+    suite: Annotated[str, Option(help="small for a laptop, or full for a cluster.")] = "small",
+    store: Annotated[
+        str, Option(help="Where trials are kept: a folder or a URI.")
+    ] = "runs/compare",
+    dry_run: shared.DryRun = False,
+    executor: shared.Executor = "ray",
+    address: shared.Address = None,
+    device: shared.Device = "auto",
+    workers: shared.Workers = None,
+    gpus_per_worker: shared.GpusPerWorker = 1.0,
+    pack_timeout: shared.PackTimeout = None,
+    report: shared.Report = None,
+    no_report: shared.NoReport = False,
+) -> None:
+    """Find out whether a layer's basin is wider than those of today's mixers, fairly compared."""
+    options = dict(map(_assignment, settings or ()))
+    running: dict[str, Any] = {
+        "executor": executor.lower(),
+        "device": device.lower(),
+        "workers": workers,
+        "gpus_per_worker": gpus_per_worker,
+    }
+    if dry_run:
+        from explorer.api.comparing import SHIPPED, comparison_space
+        from explorer.store import Store
+
+        space = comparison_space(mixer, cell, architecture, options, suite)
+        is_new = not Store(store).manifests and (SHIPPED / suite.lower()).is_dir()
+        plan = explorer.dry_run(
+            space, store=SHIPPED / suite.lower() if is_new else store, **running
+        )
+        print_dry_run(plan, "the field's store" if is_new else plan.store)
+        return
+    with interruptible():
+        result = explorer.compare(
+            mixer=mixer,
+            cell=cell,
+            architecture=architecture,
+            options=options,
+            suite=suite,
+            store=store,
+            address=address,
+            pack_timeout=pack_timeout,
+            report=report_choice(report, no_report),
+            **running,
+        )
+    if result.verdicts.height:
+        _print_verdicts(result.verdicts)
+    print(f"Store:  {result.store}")
+    if result.report:
+        print(f"Report: {result.report}")
+    print_errors(result.errors)
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    from explorer.space.document import parse_yaml
+
+    key, equals, value = text.partition("=")
+    if not equals or "." in key:
+        raise explorer.InputError(
+            f"--set {text}: Write OPTION=VALUE for the newcomer, as in --set heads=2. The suite "
+            "itself is fixed: to change it, sweep the search space at the end of a report."
+        )
+    return key.strip(), parse_yaml(value, f"--set {text}")[1]
+
+
+def _print_verdicts(verdicts: "pl.DataFrame") -> None:
+    import polars as pl
+
+    from explorer.cli.output import as_table
+
+    task = pl.col("task")
+    if verdicts["memory"].n_unique() > 1:
+        task = pl.format("{} at {}", task, pl.col("memory").cast(pl.Int64))
+    is_void = (pl.col("width") == 0) & (pl.col("rival_width") == 0)
+    marks = pl.when(is_void).then(pl.lit("*")).otherwise(pl.lit(""))
+    rows = verdicts.with_columns(task=task, entry=pl.col("verdict") + marks)
+    matrix = rows.pivot("rival", index="task", values="entry")
+    print(f"The basin of {printable(rows['method'][0])}, against each rival's")
+    print(as_table(matrix, "–"), end="")
+    print("* Neither learned.\n" if rows.filter(is_void).height else "")
+    own = rows.sort("seeds", maintain_order=True).unique("task", keep="last")
+    own = matrix.select("task").join(own, on="task", maintain_order="left")
+    own = own.select(
+        "task",
+        pl.col("width").round(1),
+        *(pl.col(it).round_sig_figs(2) for it in ("lr", "accuracy", "loss")),
+        *("parameters", "state_size"),
+    )
+    print(as_table(own, "–"))
+    unmatched = rows.drop_nulls("unmatched").unique("rival", maintain_order=True)
+    for row in unmatched.iter_rows(named=True):
+        print(f"Not matched with {row['rival']} on {row['task']}: {row['unmatched']}.")

@@ -1,0 +1,80 @@
+"""`seeds: {min, max}`: more seeds where a comparison of two methods is still open."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import Field
+
+from explorer.catalog import Architecture
+from explorer.catalog.values import Count, fold
+from explorer.errors import suggest
+from explorer.space.adaptive import Frozen, read_options
+from explorer.space.document import Document
+
+# Each comparison is judged on its own, in about 0.1 ms for a look.
+MAX_PAIRS = 100_000
+
+
+class MoreSeeds(Frozen):
+    """Add seeds in rounds, until each comparison of basin widths has a verdict."""
+
+    min: Count = Field(5, ge=3, description="The seeds that every lr gets.")
+    max: Count = Field(25, ge=5, le=1000, description="The most seeds of one curve.")
+    versus: str | None = Field(
+        None, description="Make only the comparisons with the architecture of this label or name."
+    )
+    stop_early: bool = Field(True, description="If false, every curve gets all its rounds.")
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The seeds at each look: 3, 5, 7, 11, 17, 25, 37 and so on. Odd counts have a median."""
+        size, between = 3, []
+        while size < self.max:
+            between += [size] * (size > self.min)
+            size = math.floor(1.5 * size) | 1
+        return tuple(dict.fromkeys([self.min, *between, self.max]))
+
+    def declared(self) -> dict[str, Any]:
+        return {"min": self.min, "max": self.max} | self.model_dump(exclude_defaults=True)
+
+    def singles_out(self, architecture: Architecture) -> bool:
+        return fold(self.versus) == fold(architecture.label or architecture.name)
+
+
+def read_more_seeds(document: Document, value: Any) -> MoreSeeds | None:
+    if not isinstance(value, Mapping):
+        return None
+    rules = read_options(document, MoreSeeds, value, ("seeds",))
+    if rules.min > rules.max:
+        raise document.error(("seeds",), f"min is {rules.min}, above max, {rules.max}. Set both.")
+    return rules
+
+
+def check_comparisons(
+    document: Document,
+    rules: MoreSeeds,
+    architectures: Sequence[Architecture],
+    sizes: Mapping[str, int],
+) -> None:
+    """`sizes` has the length of each axis of the search space."""
+    methods = sizes["architecture"] * sizes.get("optimizer", 1) * sizes.get("training", 1)
+    if methods < 2 and rules.stop_early:
+        raise document.error(
+            ("seeds",),
+            "Seeds are added to settle a comparison, and there is only one method here. Add "
+            f"another, or give a count, as in `seeds: {rules.min}`.",
+        )
+    singled_out = sum(map(rules.singles_out, architectures)) * methods // len(architectures)
+    if rules.versus is not None and not singled_out:
+        names = dict.fromkeys(it.label or it.name for it in architectures)
+        raise document.error(
+            ("seeds", "versus"), f"No architecture is called so. {suggest(rules.versus, names)}"
+        )
+    pairs = math.comb(methods, 2) - (math.comb(methods - singled_out, 2) if singled_out else 0)
+    if (count := pairs * sizes.get("task", 1) * sizes["memory"]) > MAX_PAIRS:
+        raise document.error(
+            ("seeds",),
+            f"That makes {count:,} comparisons, over the limit of {MAX_PAIRS:,}. Name one "
+            "architecture as `versus`, or split the search space.",
+        )
