@@ -1,24 +1,38 @@
-# Every architecture under every optimizer, with memory into the thousands. This is for a cluster
-# of GPUs: see docs/clusters.md, and try --dry-run first.
+# The suite `full` of `explorer compare`: today's field in matched blocks, with memory up to 1,024.
+# This is for a cluster of GPUs: see docs/clusters.md, and try --dry-run first.
 name: atlas
-task: [teacher_student, copy, selective_copy, adding, associative_recall]
-memory: [16, 64, 256, 1024, 2048]
-lr: {min: 1e-6, max: 10, per_decade: 2}
+task:
+  - {name: associative_recall, pairs: 16, values: 128}
+  - {name: selective_copy, items: 16, symbols: 16}
+  - parity
+  - permutations
+  - {name: teacher_student, max_angle: 0.3141592654, target: 0.1}
+memory: [64, 256, 1024]
+lr: {min: 1e-5, max: 0.1, per_decade: 2}
+refine: {min_lr: 1e-7, max_lr: 10}
 architecture:
-  - {name: rnn, hidden: 64, layers: 2}
-  - {name: gru, hidden: 64, layers: 2, init: chrono}
-  - {name: lstm, hidden: 64, layers: 2, init: [plain, chrono]}
-  - {name: normalized_lstm, hidden: 64, layers: 2, init: chrono}
-  - {name: linear_rnn, hidden: 64, layers: 2}
-  - {name: block_diagonal, hidden: 64, layers: 2}
-  - {name: complex_diagonal, hidden: 64, layers: 2}
-  - {name: lru, hidden: 64, layers: 2}
-  - {name: s4d, hidden: 64, layers: 2, states: 16, residual: true}
-  - {name: min_gru, hidden: 64, layers: 2, init: chrono}
-  - {name: rg_lru, hidden: 64, layers: 2, residual: true}
-  - {name: mamba, hidden: 64, layers: 2}
-  - {name: attention, hidden: 64, layers: 2}
-  - {name: mlp, hidden: 64, layers: 2}
-optimizer: [sgd, adam, adamw, rmsprop, lion, muon, lars, fromage]
-seeds: 5
-training: {steps: 2000, batch_size: 16, warmup: 100, eval_every: 500, log_every: 50}
+  - &matched
+    name: attention
+    parameters: 100000
+    layers: 2
+    convolution: 4
+    feed_forward: 2
+    residual: true
+    block_norm: rms
+  - {<<: *matched, name: mamba}
+  - {<<: *matched, name: mamba2}
+  - {<<: *matched, name: linear_attention}
+  - {<<: *matched, name: gla}
+  - {<<: *matched, name: deltanet}
+  - {<<: *matched, name: deltanet, negative_eigenvalues: true, label: "deltanet[-1,1]"}
+  - {<<: *matched, name: gated_deltanet}
+  - {<<: *matched, name: mlstm}
+  - {<<: *matched, name: slstm}
+  - {<<: *matched, name: min_gru}
+  - {<<: *matched, name: rg_lru}
+  - {<<: *matched, name: s4d}
+  - {<<: *matched, name: lru}
+  - {<<: *matched, name: lstm}
+optimizer: {name: adamw, clip: 1}
+seeds: {min: 5, max: 25}
+training: {steps: 5000, batch_size: 32, warmup: 250, eval_every: 1000, log_every: 100}

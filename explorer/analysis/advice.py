@@ -31,18 +31,15 @@ def stuck(curves: pl.DataFrame) -> pl.DataFrame:
 
 
 def halfway_losses(trials: pl.LazyFrame, history: pl.LazyFrame) -> pl.DataFrame:
-    """Each curve's median training loss in the fifth before halfway, and in the last fifth."""
-    done, loss = pl.col("step") / pl.col("step").max().over("trial_id"), pl.col("train_loss")
+    """Each curve's median held-out loss halfway through training, and its final training loss."""
+    step, loss = pl.col("step"), pl.col("loss")
+    is_early = loss.is_not_null() & step.is_between(1, step.max() / 2)
     return (
-        history.with_columns(done=done)
-        .group_by("trial_id")
-        .agg(
-            halfway=loss.filter(pl.col("done").is_between(0.3, 0.5, "right")).mean(),
-            at_end=loss.filter(pl.col("done") > 0.8).mean(),
-        )
-        .join(trials.select("trial_id", "curve_id"), on="trial_id")
+        history.group_by("trial_id")
+        .agg(halfway=loss.sort_by(step).filter(is_early.sort_by(step)).last())
+        .join(trials.select("trial_id", "curve_id", "train_loss"), on="trial_id")
         .group_by("curve_id")
-        .agg(median(pl.col(name)).alias(name) for name in ("halfway", "at_end"))
+        .agg(median(pl.col(name)).alias(name) for name in ("halfway", "train_loss"))
         .collect()
     )
 
@@ -86,7 +83,7 @@ def _range_of_lrs(curve: Row, sweep: Manifest) -> Diagnosis | None:
 
 
 def _training(curve: Row, sweep: Manifest) -> Diagnosis | None:
-    if curve["halfway"] is None or curve["at_end"] is None:
+    if curve["train_loss"] is None:  # every lr diverged, or a user's function trained it
         return None
     best, halfway, target = curve["best_loss"], curve["halfway"], curve["target_loss"]
     several = isinstance(trainings := sweep.source["training"], list)
@@ -101,14 +98,19 @@ def _training(curve: Row, sweep: Manifest) -> Diagnosis | None:
             "A convolution lets it see a key and its value together.",
             [f"{own}.convolution=4"],
         )
-    if curve["at_end"] <= target:
+    # Elsewhere the two losses come from the same data, but may score different steps.
+    has_own_data = (curve.get("task_test_factor") or 1) > 1 or curve.get("task_content")
+    if has_own_data and curve["train_loss"] <= target:
         return (
             " on held-out data, though the training loss reached the target. The model does not "
             "generalise to those data, so more steps are unlikely to help.",
             [],
         )
-    if halfway - curve["at_end"] > _FALLING * (halfway - target):
-        return ", but the loss was still falling, so it may need more steps.", longer
+    is_falling = halfway is not None and halfway - best > _FALLING * (halfway - target)
+    # With no evaluation halfway, it may have been falling for all that is known.
+    if (is_falling and not is_on_plateau) or halfway is None:
+        verb = "was" if is_falling else "may have been"
+        return f", but the loss {verb} still falling, so it may need more steps.", longer
     if is_on_plateau or best > (1 - _NEAR) * (curve["baseline_loss"] or math.inf):
         return ": the loss is on a plateau. Plateaus often end suddenly, given more steps.", longer
     size = "parameters" if curve.get("architecture_parameters") else "hidden"

@@ -288,6 +288,7 @@ def test_the_installed_wheel_sweeps_on_ray_and_writes_its_report(tmp_path, reque
     )
     assert result.returncode == 0, result.stderr
     assert "explorer 0.0.1" in (tmp_path / "reports/quickstart.html").read_text("utf-8")
+    assert list(site.glob("explorer/field/small/trials/*.parquet"))
 
 
 def test_the_scratch_cleaner_ends_a_ray_process_that_has_lost_its_parent_and_its_arguments():
