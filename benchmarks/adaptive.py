@@ -16,7 +16,7 @@ from explorer.analysis.claims import TRENDS
 from explorer.space import load_space
 from tests.support.jittered import KINDS, Jittered, missed, misses, stated, with_a_finding
 
-QUICKSTART = load_space("quickstart").declared
+QUICKSTART = load_space("quickstart", {"seeds": 3}).declared
 COARSE = {"lr": {"min": 1e-6, "max": 10, "per_decade": 1}, "refine": {"min_lr": 1e-6, "max_lr": 10}}
 ENDS = ["basin_low", "basin_high", "edge_lr"]
 _LINEAR = ["linear_rnn", "block_diagonal", "complex_diagonal", "lru"]

@@ -86,7 +86,11 @@ def basins() -> None:
     for kernels in ("auto", "reference"):
         with tempfile.TemporaryDirectory() as store:
             options = {"device": "cpu", "kernels": kernels, "report": False, "progress": False}
-            tables.append(explorer.sweep("quickstart", store=store, **options).sensitivity)
+            tables.append(
+                explorer.sweep(
+                    "quickstart", overrides="seeds=3", store=store, **options
+                ).sensitivity
+            )
     both = tables[0].join(tables[1], on="curve_id", suffix="_reference")
     for name in ends:
         differing = both.filter(pl.col(name).ne_missing(pl.col(f"{name}_reference")))

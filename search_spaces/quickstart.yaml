@@ -9,5 +9,5 @@ architecture:
   - {name: complex_diagonal, hidden: 16}
   - {name: lru, hidden: 16}
 optimizer: [sgd, adam]
-seeds: 3
+seeds: {min: 3, max: 7}  # more seeds only where a comparison is still open
 training: {steps: 300, batch_size: 8, schedule: cosine}

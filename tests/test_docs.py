@@ -29,6 +29,7 @@ def folder(tmp_path_factory):
     """With a brief quickstart in runs/."""
     folder = tmp_path_factory.mktemp("manual")
     brief = {
+        "seeds": 3,
         "memory": [2, 3, 4],
         "lr": [1e-4, 3e-3, 0.03, 10],
         "training": {"steps": 100, "batch_size": 8},

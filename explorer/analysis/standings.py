@@ -20,20 +20,22 @@ _MOST_NAMED = 3
 
 def standings(verdicts: pl.DataFrame, sensitivity: pl.DataFrame) -> pl.DataFrame:
     """A row for each pair, with `a` as the `method` and `b` as its `rival`."""
-    facts = sensitivity.select(
+    compared = pl.concat([verdicts["curve_id_a"], verdicts["curve_id_b"]]).implode()
+    is_alike = pl.struct("optimizer_label", "training_label").n_unique() == 1
+    facts = sensitivity.filter(pl.col("curve_id").is_in(compared)).select(
         "curve_id",
+        label=pl.when(is_alike).then("architecture_label").otherwise("method_label"),
         lr=pl.when(pl.col("basin_low").is_not_null()).then("best_lr"),
         accuracy="best_accuracy",
         loss="best_loss",
         parameters="parameters",
         state_size="state_size",
     )
+    leading = ["task", "memory", "method", "rival"]
     return (
         verdicts.select(
             task="task_label",
             memory="memory",
-            method="method_label_a",
-            rival="method_label_b",
             verdict=pl.col("verdict").replace_strict(WORDS, default="open"),
             width="width_a",
             rival_width="width_b",
@@ -47,6 +49,8 @@ def standings(verdicts: pl.DataFrame, sensitivity: pl.DataFrame) -> pl.DataFrame
             facts.select(pl.all().name.prefix("rival_")), on="rival_curve_id", maintain_order="left"
         )
         .drop("curve_id", "rival_curve_id")
+        .rename({"label": "method", "rival_label": "rival"})
+        .select(*leading, pl.exclude(leading))
     )
 
 

@@ -79,7 +79,8 @@ def _facts(row: Row, prefix: str) -> Iterator[str]:
         row[prefix + name] for name in ("lr", "accuracy", "loss", "parameters", "state_size")
     )
     score = f"loss {formats.number(loss, 2)}" if accuracy is None else f"accuracy {accuracy:.0%}"
-    yield f"{'no lr works' if lr is None else f'lr {formats.lr(lr)}'} · {score}"
+    missed = "most seeds miss" if row[f"{prefix}width"] else "no lr works"
+    yield f"{missed if lr is None else f'lr {formats.lr(lr)}'} · {score}"
     if parameters is not None:
         size = "unknown" if state is None else f"{state:,}"
         yield f"{counted(parameters, 'parameter')} · state {size}"

@@ -59,7 +59,16 @@ class SearchSpace:
 
     def notes(self) -> list[str]:
         """Return warnings about trials that are valid but will not show what the user expects."""
-        return [*self._unsolvable(), *self._repeated()]
+        return [*self._unsolvable(), *self._repeated(), *self._unopposed()]
+
+    def _unopposed(self) -> list[str]:
+        methods = len(self.architectures) * len(self.optimizers) * len(self.trainings)
+        if not (self.more_seeds and self.more_seeds.stop_early and methods == 1):
+            return []
+        return [
+            "Seeds are added to settle a comparison, and there is only one method here, so it gets "
+            f"{self.more_seeds.min} seeds."
+        ]
 
     def _repeated(self) -> list[str]:
         count, names = 0, set[str]()

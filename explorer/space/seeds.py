@@ -59,12 +59,6 @@ def check_comparisons(
 ) -> None:
     """`sizes` has the length of each axis of the search space."""
     methods = sizes["architecture"] * sizes.get("optimizer", 1) * sizes.get("training", 1)
-    if methods < 2 and rules.stop_early:
-        raise document.error(
-            ("seeds",),
-            "Seeds are added to settle a comparison, and there is only one method here. Add "
-            f"another, or give a count, as in `seeds: {rules.min}`.",
-        )
     singled_out = sum(map(rules.singles_out, architectures)) * methods // len(architectures)
     if rules.versus is not None and not singled_out:
         names = dict.fromkeys(it.label or it.name for it in architectures)

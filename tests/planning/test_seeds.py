@@ -125,6 +125,11 @@ def test_equal_and_open_are_told_apart(tmp_path):
     assert not any("Add seeds" in it for it in warnings)
 
 
+def test_a_method_with_no_rival_keeps_its_first_seeds(tmp_path, caplog):
+    ran = sweep_planted(CONTEST | {"architecture": "gru"}, tmp_path, jittered)
+    assert max(trial.seed for trial in ran) == 4 and "only one method" in caplog.text
+
+
 def test_versus_leaves_the_other_pairs_alone(tmp_path):
     ran = sweep_planted(CONTEST | {"seeds": {"versus": "RNN"}}, tmp_path, jittered)
     assert set(verdicts(tmp_path)) == {("rnn", "gru"), ("rnn", "lstm")}
@@ -165,7 +170,6 @@ def test_a_tuned_curve_gets_more_seeds_at_its_winning_setting(tmp_path):
         ({"seeds": {"min": 2}}, "greater than or equal to 3"),
         ({"seeds": {"most": 9}}, "Choose from: min, max"),
         ({"seeds": {"versus": "lsmt"}}, "Did you mean 'lstm'"),
-        ({"architecture": "gru"}, "only one method"),
         ({"architecture": {"name": "gru", "hidden": list(range(1, 500))}}, "124,251 comparisons"),
     ],
 )
