@@ -52,6 +52,8 @@ class Architecture(Component):
     network: ClassVar[str] = "explorer.models.network:Network"
     # Whether the compiled kernels apply to it.
     uses_kernels: ClassVar[bool] = True
+    # Whether it can be built at another width, which shows the role of each of its matrices.
+    has_roles: ClassVar[bool] = True
     # Whether its layer is a linear map, so that a stack needs activations between the layers.
     linear_layer: ClassVar[bool] = False
     # Whether its authors apply weight decay to the recurrence's own parameters.
@@ -76,6 +78,12 @@ class Architecture(Component):
     dropout: Fraction = Field(0.0, description="The dropout probability on each layer's state.")
     init_scale: NonNegative = Field(
         1.0, description="Multiplies the initial weights; 0 is allowed."
+    )
+    parametrization: Annotated[Literal["standard", "mup"], Folded] = Field(
+        "standard", description="With mup, one lr is meant to suit every width."
+    )
+    base_hidden: Count = Field(
+        32, le=MAX_HIDDEN, description="The width at which mup equals the standard parametrization."
     )
 
     @model_validator(mode="before")
@@ -102,6 +110,19 @@ class Architecture(Component):
         """What `hidden` must be a multiple of."""
         return 1
 
+    @property
+    def width_step(self) -> int:
+        """The same, but for an architecture whose heads multiply with its width."""
+        return self.hidden_step
+
+    @property
+    def is_mup(self) -> bool:
+        return self.parametrization == "mup"
+
+    def built_at(self, hidden: int) -> Self:
+        """The options that its layers are built with at this width."""
+        return self.with_options({"hidden": hidden})
+
     def at(self, memory: float, task: Task) -> Self:
         """Return these options with `auto` replaced by its value for this memory and task."""
         return self
@@ -109,13 +130,16 @@ class Architecture(Component):
     def check(self) -> None:
         if (self.hidden == AUTO) != (self.parameters is not None):
             raise SettingError("hidden", "Give either a number as hidden, or parameters: not both.")
-        step = self.hidden_step
-        if self.hidden != AUTO and self.hidden % step:
-            raise SettingError(
-                "hidden",
-                f"With these options, {self.name} needs hidden to be a multiple of {step}, which "
-                f"{self.hidden} is not. Try {-(-self.hidden // step) * step}.",
-            )
+        widths = {"base_hidden": (self.base_hidden, self.hidden_step)} if self.is_mup else {}
+        for option, (width, step) in (
+            widths | {"hidden": (self.hidden, self.width_step or 1)}
+        ).items():
+            if width != AUTO and width % step:
+                raise SettingError(
+                    option,
+                    f"With these options, {self.name} needs {option} to be a multiple of {step}, "
+                    f"which {width} is not. Try {-(-width // step) * step}.",
+                )
 
     def check_training(self, training: Training) -> None:
         if self.uses_batch_norm and training.batch_size < 2:

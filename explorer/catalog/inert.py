@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from explorer.catalog import CATALOG
+from explorer.catalog import CATALOG, Architecture
+from explorer.catalog.optimizers import ROLE_LR_FACTORS
 from explorer.catalog.task import PI
 from explorer.catalog.values import AUTO, TUNED
 
@@ -27,7 +28,12 @@ def with_defaults(names: Sequence[str], options: Options) -> dict[str, Any]:
 
     Here and below, `names` are those of the task, the architecture and the optimizer.
     """
-    return _defaults(*_built_in(names, options).items()) | dict(options)
+    defaults = _defaults(*_built_in(names, options).items())
+    if "optimizer_code" in options:
+        defaults = defaults | {f"optimizer_{name}": 1.0 for name in ROLE_LR_FACTORS}
+    if "architecture_code_role" in options and not is_function(options):
+        defaults = defaults | _defaults(("architecture", Architecture))
+    return defaults | dict(options)
 
 
 def inert_options(names: Sequence[str], options: Options) -> set[str]:
@@ -45,6 +51,13 @@ def inert_options(names: Sequence[str], options: Options) -> set[str]:
     # The first step after the warm-up has the full lr under every schedule.
     if options["training_warmup"] >= options["training_steps"] - 1:
         inert.add("training_schedule")
+    if "optimizer" in entries and options.get("optimizer_decay_lr") is False:
+        inert.add("training_schedule")
+    if options["training_schedule"] != "wsd" or "training_schedule" in inert:
+        inert |= {"training_cooldown", "training_cooldown_shape"}
+    is_stacked = "architecture" in entries or "architecture_code_role" in options
+    if is_stacked and options["architecture_parametrization"] != "mup":
+        inert.add("architecture_base_hidden")
     if options.get("optimizer_noise") == 0:
         inert.add("optimizer_noise_decay")
     if "optimizer" in entries:

@@ -1,5 +1,7 @@
 """The architectures whose state is a matrix for each head, and their own options."""
 
+from typing import Self
+
 from explorer.catalog.architecture import (
     Architecture,
     BlockNorm,
@@ -23,6 +25,15 @@ class MatrixState(Architecture):
     @property
     def hidden_step(self) -> int:
         return self.heads
+
+    @property
+    def width_step(self) -> int:
+        return self.base_hidden // self.heads if self.is_mup else self.hidden_step
+
+    def built_at(self, hidden: int) -> Self:
+        """Under muP the heads keep their size, and `heads` is their number at `base_hidden`."""
+        heads = hidden // self.width_step if self.is_mup else self.heads
+        return self.with_options({"hidden": hidden, "heads": heads})
 
     @property
     def head_shape(self) -> tuple[int, int]:

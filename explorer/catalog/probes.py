@@ -15,6 +15,8 @@ class Probe(Component):
     derived = frozenset({"label"})
     # Whether it depends on the lr and the optimizer even before training.
     sees_optimizer: ClassVar[bool] = False
+    # It also sees the weights after this many steps at the trial's full lr, taken on a copy.
+    trial_steps: ClassVar[int] = 0
     # About how many compiled training steps it costs.
     cost_in_steps: ClassVar[int] = 50
 
@@ -65,6 +67,19 @@ class Updates(Probe):
     sees_optimizer = True
 
 
+class Coordinates(Probe):
+    """muP's coordinate check: the size of each block's activations after three steps."""
+
+    name = "coordinates"
+    code = "explorer.training.probes.coordinates:measure"
+    sees_optimizer, trial_steps = True, 3
+
+    stage: Annotated[Literal["start"], Folded] = Field(
+        "start", description="It is measured only from the initial weights."
+    )
+
+
 PROBES: dict[str, type[Probe]] = {
-    probe.name: probe for probe in (Moments, GradientScale, EffectiveDepth, Sharpness, Updates)
+    probe.name: probe
+    for probe in (Moments, GradientScale, EffectiveDepth, Sharpness, Updates, Coordinates)
 }

@@ -60,7 +60,7 @@ class StackedModule(ModuleLayer):
 
     def _remembered(self, find: Callable[[], Any], *question: Any) -> Any:
         """What was found out about this module, which every pack of its seed builds alike."""
-        curve, _, device, seed, _ = self.context.info
+        curve, _, device, seed, *_ = self.context.info
         key = self.options, curve.memory, self.input_size, seed, device, question
         _findings[key] = _findings.pop(key) if key in _findings else find()
         if len(_findings) > _KEPT_FINDINGS:

@@ -53,6 +53,8 @@ class TorchLearner(Learner):
                 run.optimizer.zero_grad()
             loss = loss_of({} if self._network.holds_weights else self._stacked())
             loss.backward(torch.ones_like(loss))
+            for run in self._runs:
+                run.apply_multipliers()
             return loss.detach()
 
         with seeded(stream(self._runs[0].seed, "backward", number), self.alive.device):
@@ -69,14 +71,14 @@ class TorchLearner(Learner):
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        with restored([run for run in self._runs if hasattr(run.optimizer, "eval")]):
+        with restored([run for run in self._runs if run.averages]):
             self.finish()
             yield
 
     def finish(self) -> None:
         """A schedule-free optimizer then puts its averaged weights in the parameters."""
         for run in self._runs:
-            if hasattr(run.optimizer, "eval") and run.has_stepped:
+            if run.averages and run.has_stepped:
                 run.optimizer.eval()
 
     def next_update(self, rows: Tensor, gradient: Tensor, step: Tensor) -> Tensor:
@@ -111,9 +113,19 @@ class _Run:
         with seeded(stream(self.seed, "optimizer"), self._device):
             build = BuiltInOptimizer if self._options.is_batched else self._options.implementation()
             self.optimizer = build(self._options, self.parameters, network.layout, trial.lr, files)
+        described = ((it, self._layout.parameters[name]) for name, it in self.parameters.items())
+        self._multiplied = [(it, p.multiplier) for it, p in described if p.multiplier != 1]
         self.has_stepped = False
+        is_built_in = isinstance(self.optimizer, BuiltInOptimizer)
+        self.averages = self.optimizer.averages if is_built_in else hasattr(self.optimizer, "eval")
         closure = inspect.signature(self.optimizer.step).parameters.get("closure")
         self.needs_closure = closure is not None and closure.default is closure.empty
+
+    def apply_multipliers(self) -> None:
+        """As in `Learner._as_seen`."""
+        for parameter, multiplier in self._multiplied:
+            if parameter.grad is not None:
+                parameter.grad.mul_(multiplier)
 
     def gradient_norm(self) -> Tensor:
         grads = [it.grad for it in self.parameters.values() if it.grad is not None]
@@ -149,6 +161,7 @@ class _Run:
             for name, values in self._layout.unpack(gradient[None]).items():
                 parameter = self.parameters[name]
                 parameter.grad = shaped_like(parameter, values)[0].to(parameter, copy=True)
+            self.apply_multipliers()
             self.update(1.0, step, None, _no_closure)
             return before - flattened(self.parameters.values())
 

@@ -1,6 +1,6 @@
 """The network around a user's modules: a whole model, or a mixer or a cell in each block."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import cast
 
@@ -14,12 +14,14 @@ from explorer.custom.module import Context, ModuleLayer
 from explorer.custom.options import CustomArchitecture
 from explorer.custom.seeding import seeded
 from explorer.custom.state import restored
+from explorer.custom.tracebacks import showing_user_errors
 from explorer.errors import InputError, NotPackable
 from explorer.kernels import Kernels
+from explorer.models import mup
 from explorer.models.call import Call
 from explorer.models.layer import Weights
 from explorer.models.module import Trained
-from explorer.models.network import Footprint, Network, PackInfo, path_of, sized
+from explorer.models.network import Footprint, Network, PackInfo, Widths, path_of, sized
 from explorer.models.parameters import as_reals, shaped_like
 from explorer.models.stacking import Block, stack
 from explorer.tasks import Task
@@ -29,6 +31,7 @@ from explorer.tasks.streams import stream
 _WIDTHS_TRIED = 128
 
 _sized: dict[object, Architecture] = {}
+_widths: dict[object, Widths] = {}
 
 
 class ModuleNetwork(Network):
@@ -45,12 +48,19 @@ class ModuleNetwork(Network):
             info, task.length, is_packed, lambda: is_packed or not profile(info).obstacle
         )
         kind, ends = options.implementation(), (task.input_size, task.output_size)
-        with seeded(stream(info.seed, "weights"), info.device):
-            if kind.maps_to_output:
-                blocks = [Block("model", {"": kind(options, *ends, context)})]
-            else:
-                blocks = stack(options, *ends, task.symbolic, context)
-        super().__init__(options, blocks)
+
+        def blocks_at(hidden: int, seed: int) -> list[Block]:
+            with seeded(stream(seed, "weights"), info.device):
+                if kind.maps_to_output:
+                    return [Block("model", {"": kind(options, *ends, context)})]
+                return stack(options.built_at(hidden), *ends, task.symbolic, context)
+
+        blocks, widths = blocks_at(options.hidden, info.seed), None
+        if options.has_roles and (options.is_mup or info.needs_roles):
+            widths = _widths_of(
+                options, (task.input_size, task.output_size, info.curve.memory), blocks_at
+            )
+        super().__init__(options, blocks, widths)
         self.own = {name: it for name, it in self.layers.items() if isinstance(it, ModuleLayer)}
         self.modules = nn.ModuleList(it.module for it in self.own.values())
         if not self.layout.size:
@@ -64,6 +74,9 @@ class ModuleNetwork(Network):
             for prefix, layer in self.own.items()
             for name, it in layer.trained.items()
         }
+        for name, parameter in self._trained.items():
+            if (factor := self.initial_factors.pop(name, 1)) != 1:
+                parameter.detach().mul_(factor)
         if not self._is_whole:
             row = torch.from_numpy(self.initialize(info.seed)[0]).float().to(info.device)
             self._trained = super().trial_parameters(row) | self._trained
@@ -180,16 +193,31 @@ def _as_probes_need() -> Iterator[None]:
         torch.set_default_dtype(usual)
 
 
+def _widths_of(
+    options: Architecture, problem: object, blocks_at: Callable[[int, int], list[Block]]
+) -> Widths:
+    if (key := (options, problem)) not in _widths:
+        narrow = options.base_hidden if options.is_mup else options.hidden
+        with showing_user_errors(
+            f"muP and the lr factors need to know which axes of {options.name} grow, but it cannot "
+            f"be built alike at hidden {narrow} and {mup.WIDER * narrow}"
+        ):
+            _widths[key] = Widths.of(options, blocks_at, mup.WIDER)
+    return _widths[key]
+
+
 def _with_hidden(task: Task, info: PackInfo) -> Architecture:
     """The architecture, with `parameters` replaced by a width that the class can run at."""
     curve = info.curve
-    on_cpu = PackInfo(curve, info.files)
+    on_cpu, plain = PackInfo(curve, info.files), {"parametrization": "standard"}
 
     def measure(options: Architecture) -> tuple[int, int]:
         errors = []
         for hidden in range(options.hidden, options.hidden + _WIDTHS_TRIED):
             try:
-                network = ModuleNetwork(task, on_cpu, options.with_options({"hidden": hidden}))
+                network = ModuleNetwork(
+                    task, on_cpu, options.with_options(plain | {"hidden": hidden})
+                )
                 with torch.no_grad():
                     network({}, torch.zeros(1, task.length, 2, task.input_size), Call(Kernels(), 1))
                 return hidden, network.layout.size

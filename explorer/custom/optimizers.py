@@ -27,8 +27,8 @@ def build_optimizer(
     groups: dict[tuple[tuple[str, float], ...], list[nn.Parameter]] = {(): []}
     for name, parameter in parameters.items():
         it, own = layout.parameters[name], {}
-        if it.lr is not None or (it.is_recurrent and options.recurrent_lr_factor != 1):
-            own["lr"] = lr * options.recurrent_lr_factor if it.lr is None else it.lr
+        if (factor := options.lr_factor(it.role, it.is_recurrent)) != 1 or it.lr is not None:
+            own["lr"] = lr * factor if it.lr is None else it.lr
         if not it.decays or (decays and it.is_recurrent and not options.decay_recurrent):
             own["weight_decay"] = 0.0
         groups.setdefault(tuple(own.items()), []).append(parameter)
@@ -66,6 +66,14 @@ class BuiltInOptimizer:
         self._steps, weights = [0] * len(parameters), _widened(flattened(parameters))
         self._rule: Optimizer = options.implementation()([options], weights, layout)
         self._rule.set_own_lrs(weights.new_tensor([[lr]]))
+        self.averages = self._rule.averages
+
+    @torch.no_grad()
+    def eval(self) -> None:
+        """Put the averaged weights in the parameters."""
+        averaged = self._layout.unpack(self._rule.averaged(_widened(flattened(self._parameters))))
+        for parameter, values in zip(self._parameters, averaged.values(), strict=True):
+            parameter.copy_(shaped_like(parameter, values)[0])
 
     def zero_grad(self) -> None:
         for parameter in self._parameters:

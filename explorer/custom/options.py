@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from explorer.catalog.architecture import Architecture, BlockNorm, Residual
 from explorer.catalog.component import Component
-from explorer.catalog.optimizers import Optimizer
+from explorer.catalog.optimizers import ROLE_LR_FACTORS, Optimizer
 from explorer.catalog.task import Task
 from explorer.catalog.values import rounded
 
@@ -145,14 +145,14 @@ class CustomArchitecture(Custom, Architecture):
     network, code = "explorer.custom.network:ModuleNetwork", "explorer.custom.module:ModuleLayer"
     shared: ClassVar[tuple[str, ...]] = ()
     leading, supplied = 2, ("memory",)
-    signature, uses_kernels = "(input_size, output_size, ...)", False
+    signature, uses_kernels, has_roles = "(input_size, output_size, ...)", False, False
 
 
 class CustomLayer(CustomArchitecture):
     """A layer in Explorer's blocks, with every option that all architectures take."""
 
     shared = tuple(name for name in Architecture.option_names() if name != "label")
-    uses_kernels = True
+    uses_kernels = has_roles = True
 
     def columns(self) -> dict[str, Any]:
         return super().columns() | {"architecture_code_role": self.key}
@@ -176,7 +176,11 @@ class CustomCell(CustomLayer):
 
 class CustomOptimizer(Custom, Optimizer):
     code, is_batched = "explorer.custom.optimizers:build_optimizer", False
-    shared = ("clip", "noise", "noise_decay", "recurrent_lr_factor", "decay_recurrent")
+    has_mup_rule = False
+    shared = (
+        *("clip", "noise", "noise_decay", "recurrent_lr_factor", "decay_recurrent"),
+        *ROLE_LR_FACTORS,
+    )
     leading, supplied, signature = 1, ("lr",), "(params, lr, ...)"
 
     @property

@@ -56,8 +56,14 @@ class Attention(Layer):
         query, key, value = (it.transpose(1, 2) for it in (query, key, value))
         # Torch's fused attention has no second derivative, which the reference must have.
         plain = call.kernels.chosen == "reference"
+        # Trained queries and keys are correlated, so under muP their product is divided by d.
+        options, scale = self.options, None
+        if options.is_mup and options.hidden != options.base_hidden:
+            scale = (key.shape[-1] * options.hidden / options.base_hidden) ** -0.5
         with sdpa_kernel(SDPBackend.MATH) if plain else nullcontext():
-            mixed = scaled_dot_product_attention(query, key, value, is_causal=is_causal)
+            mixed = scaled_dot_product_attention(
+                query, key, value, is_causal=is_causal, scale=scale
+            )
         mixed = call.last(mixed.transpose(1, 2)).unflatten(2, (batch, -1)).flatten(-2)
         return call.kernels.linear(call.read(mixed), weights["output"])
 

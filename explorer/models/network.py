@@ -4,9 +4,9 @@ import bisect
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
-from functools import cache
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from explorer.catalog import Architecture
 from explorer.catalog.architecture import MAX_HIDDEN
 from explorer.errors import InputError
+from explorer.models import mup
 from explorer.models.call import Call
-from explorer.models.layer import Weights
+from explorer.models.layer import Arrays, Weights
 from explorer.models.module import Trained
 from explorer.models.parameters import Layout, Parameter
 from explorer.models.stacking import Block, stack
@@ -36,6 +37,8 @@ class PackInfo(NamedTuple):
     device: torch.device = torch.device("cpu")
     seed: int = 0
     trials: int = 1
+    # Whether the optimizer needs each matrix's role, for which a user's layer is built twice.
+    needs_roles: bool = False
 
 
 class Footprint(NamedTuple):
@@ -53,6 +56,43 @@ class Footprint(NamedTuple):
     kept_on_gpu: int = 0
 
 
+@dataclass(frozen=True)
+class Widths:
+    """What an architecture's tensors are at other widths."""
+
+    narrow: Mapping[str, Parameter]
+    wide: Mapping[str, Parameter]
+    # Under muP, `narrow` is at `base_hidden`, and these are `mup.spread_exponents`.
+    exponents: Mapping[str, float] | None = None
+
+    @classmethod
+    def of(
+        cls, options: Architecture, blocks_at: Callable[[int, int], Sequence[Block]], factor: int
+    ) -> "Widths":
+        """`blocks_at(hidden, seed)` builds it, and the wide one is `factor` times the narrow."""
+        narrow, exponents = options.base_hidden if options.is_mup else options.hidden, None
+        both = [_parameters(blocks_at(width, 0)) for width in (narrow, factor * narrow)]
+        ranks = [
+            {name: len(it.shape) for name, it in each.items() if it.is_trained} for each in both
+        ]
+        if ranks[0] != ranks[1]:
+            raise ValueError(
+                f"its parameters at hidden {narrow} are not those at {factor * narrow}"
+            )
+        if options.is_mup:
+            exponents = mup.spread_exponents(
+                lambda h, seed: _drawn(blocks_at(h, seed), seed), narrow
+            )
+        return cls(both[0], both[1], exponents)
+
+    def filled_in(self, name: str, parameter: Parameter) -> Parameter:
+        if not parameter.is_trained:
+            return parameter
+        narrow, wide = self.narrow[name].shape, self.wide[name].shape
+        axes = tuple(axis for axis, (a, b) in enumerate(zip(narrow, wide, strict=True)) if a != b)
+        return replace(parameter, width_axes=axes, base_shape=narrow if self.exponents else None)
+
+
 class Network:
     """A built-in model. The network of a user's module overrides these methods."""
 
@@ -60,13 +100,19 @@ class Network:
     holds_weights = False
 
     def __init__(
-        self, options: Architecture, blocks: Sequence[Block], wider: Sequence[Block] = ()
+        self, options: Architecture, blocks: Sequence[Block], widths: Widths | None = None
     ) -> None:
-        """`wider` are the same blocks with a larger `hidden`, which shows the axes that grow."""
+        """Without `widths`, it is not known which axes grow."""
         self.options, self.blocks = options, blocks
         self.layers = {name: it for block in blocks for name, it in block.layers.items()}
-        grown = _parameters(wider or blocks)
-        described = [(n, it.compared_with(grown[n])) for n, it in _parameters(blocks).items()]
+        named = _parameters(blocks).items()
+        described = [(name, widths.filled_in(name, it) if widths else it) for name, it in named]
+        # What muP multiplies the initial values by.
+        self.initial_factors: dict[str, float] = {}
+        if widths and widths.exponents:
+            trained = {name: it for name, it in described if it.is_trained}
+            ratio = options.hidden / options.base_hidden
+            self.initial_factors = mup.initial_factors(trained, widths.exponents, ratio)
         self.layout = Layout({name: it for name, it in described if it.is_trained})
         self.frozen = Layout({name: it for name, it in described if not it.is_trained})
         self.dropouts = {
@@ -85,13 +131,10 @@ class Network:
 
     def initialize(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Return one trial's row of parameters, and its row of frozen values."""
-        arrays: dict[str, np.ndarray] = {}
-        with_weights = (item for item in self.layers.items() if item[1].parameters)
-        for index, (prefix, layer) in enumerate(with_weights):
-            drawn = layer.initialize(stream(seed, "weights", index))
-            for name, it in layer.parameters.items():
-                scale = self.options.init_scale if it.is_scaled else 1
-                arrays[path_of(prefix, name)] = drawn[name] * scale
+        arrays = _drawn(self.blocks, seed)
+        for name, it in _parameters(self.blocks).items():
+            scale = self.options.init_scale if it.is_scaled else 1
+            arrays[name] = arrays[name] * (scale * self.initial_factors.get(name, 1))
         return self.layout.pack(arrays), self.frozen.pack(arrays)
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
@@ -167,13 +210,21 @@ def build_network(task: Task, info: PackInfo) -> Network:
 def stacked_network(options: Architecture, task: Task) -> Network:
     """Build a built-in architecture whose options hold no `auto`, except perhaps `hidden`."""
     ends = task.input_size, task.output_size, task.symbolic
-    options = sized(options, lambda it: (it.hidden, Network(it, stack(it, *ends)).layout.size))
-    # Much wider, because Mamba's rank grows only with every 16 units.
-    wider = stack(options.with_options({"hidden": 32 * options.hidden}), *ends)
-    network = Network(options, stack(options, *ends), wider)
+    options = sized(
+        options,
+        lambda it: (it.hidden, Network(it, stack(it.built_at(it.hidden), *ends)).layout.size),
+    )
+    blocks = stack(options.built_at(options.hidden), *ends)
+    network = Network(options, blocks, _widths(options, *ends))
     if not any(layer.state_width for layer in network.layers.values()):
         raise TypeError("An architecture's layer must set `state_width`, the width of its output.")
     return network
+
+
+@lru_cache(256)
+def _widths(options: Architecture, *ends: Any) -> Widths:
+    # Much wider, because Mamba's rank grows only with every 16 units.
+    return Widths.of(options, lambda hidden, _: stack(options.built_at(hidden), *ends), 32)
 
 
 def path_of(layer: str, name: str) -> str:
@@ -188,6 +239,16 @@ def _parameters(blocks: Sequence[Block]) -> dict[str, Parameter]:
         for prefix, layer in block.layers.items()
         for name, parameter in layer.parameters.items()
     }
+
+
+def _drawn(blocks: Sequence[Block], seed: int) -> Arrays:
+    """The initial values as the layers draw them."""
+    layers = (item for block in blocks for item in block.layers.items() if item[1].parameters)
+    arrays = {}
+    for index, (prefix, layer) in enumerate(layers):
+        drawn = layer.initialize(stream(seed, "weights", index))
+        arrays |= {path_of(prefix, name): drawn[name] for name in layer.parameters}
+    return arrays
 
 
 def sized(
@@ -205,11 +266,11 @@ def sized(
 
     measured = cache(lambda hidden: measure(at(hidden)))
 
-    widths = range(options.hidden_step, MAX_HIDDEN + 1, options.hidden_step)
+    widths = range(options.width_step, MAX_HIDDEN + 1, options.width_step)
     if not widths:
         raise InputError(
             f"architecture.parameters: with these options, {options.name} needs hidden to be a "
-            f"multiple of {options.hidden_step:,}, and it is at most {MAX_HIDDEN:,}. Lower heads."
+            f"multiple of {options.width_step:,}, and it is at most {MAX_HIDDEN:,}. Lower heads."
         )
     # From below, so that no user's module is built much larger than the one that is wanted.
     end = 1

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -27,6 +27,8 @@ class Parameter:
     lr: float | None = None
     # The axes that grow with `hidden`. The network finds them, so a layer does not set this.
     width_axes: tuple[int, ...] = ()
+    # Under muP, its shape at `base_hidden`. The network sets this too.
+    base_shape: tuple[int, ...] | None = None
 
     @property
     def is_matrix(self) -> bool:
@@ -45,10 +47,17 @@ class Parameter:
             return "input"
         return "hidden" if len(self.width_axes) > 1 else "readout"
 
-    def compared_with(self, wider: "Parameter") -> "Parameter":
-        """Fill in `width_axes`, given the same tensor of a wider model."""
-        pairs = enumerate(zip(self.shape, wider.shape, strict=True))
-        return replace(self, width_axes=tuple(axis for axis, (a, b) in pairs if a != b))
+    @property
+    def growth(self) -> tuple[float, float]:
+        """Under muP, its fan-out and its fan-in over those at `base_hidden`. Otherwise 1 and 1."""
+        base = self.base_shape or self.shape
+        fan_in = self.shape[-1] / base[-1] if self.is_matrix else 1.0
+        return math.prod(self.shape) / math.prod(base) / fan_in, fan_in
+
+    @property
+    def multiplier(self) -> float:
+        """Under muP a readout is stored as 1/m times the tensor that the optimizer is to see."""
+        return 1 / self.growth[1] if self.role == "readout" else 1.0
 
 
 def matrix(*shape: int, recurrent: bool = False) -> Parameter:
@@ -76,6 +85,11 @@ class Layout:
         pieces = rows.split_with_sizes(self.sizes, 1) if self.sizes else ()
         named = zip(self.parameters.items(), pieces, strict=True)
         return {name: piece.view(-1, *it.shape) for (name, it), piece in named}
+
+    def spread(self, values: Iterable[float], like: Tensor) -> Tensor | None:
+        """Repeat a factor of each tensor over its parameters, (1, parameter); None if all are 1."""
+        factors = np.repeat(list(values), self.sizes)
+        return None if (factors == 1).all() else torch.from_numpy(factors)[None].to(like)
 
     def norms(self, rows: Tensor) -> Tensor:
         """The norm of each tensor, (trial, tensor). In float64, so that no square underflows."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from explorer import catalog
 from explorer.models import Layout
+from explorer.models.parameters import Parameter
 
 
 class Optimizer(ABC):
@@ -22,6 +23,8 @@ class Optimizer(ABC):
 
     buffers: ClassVar[tuple[str, ...]] = ()
     decoupled_decay: ClassVar[bool] = False
+    # Whether the weights to evaluate are `averaged` ones, and not those that train.
+    averages: ClassVar[bool] = False
 
     def __init__(
         self, options: Sequence[catalog.Optimizer], parameters: Tensor, layout: Layout
@@ -33,7 +36,6 @@ class Optimizer(ABC):
             if name != "label"
         }
         self._used = {name for name, column in values.items() if any(column)}
-        self._one_lr = set(values["recurrent_lr_factor"]) == {1}
         # In float64, because float32 holds 1 − 0.999 to only four digits.
         self._settings = {
             name: torch.tensor(
@@ -48,7 +50,23 @@ class Optimizer(ABC):
         flags = [(it.is_recurrent, it.decays) for it in layout.parameters.values()]
         self._recurrent, self._decays = torch.tensor(flags)[tensor_of].T.to(device)
         self._tensor_of = tensor_of.to(device)
+        described = layout.parameters.values()
+        factors = [[it.lr_factor(p.role, p.is_recurrent) for p in described] for it in options]
+        if any(factor != 1 for row in factors for factor in row):
+            self._settings["lr_factor"] = self.spread(parameters.new_tensor(factors))
+        self._width_factors = layout.spread(map(self.width_factor, described), parameters)
+        self._decay_factors = layout.spread(map(self.decay_factor, described), parameters)
         self.state = {name: torch.zeros_like(parameters) for name in self.buffers}
+
+    def width_factor(self, parameter: Parameter) -> float:
+        """Under muP, what a tensor's step is multiplied by. This is the rule for steps that have
+        the size of the lr, as Adam's do: 1/m on a hidden matrix, and the multiplier on a readout.
+        """
+        return 1 / parameter.growth[1]
+
+    def decay_factor(self, parameter: Parameter) -> float:
+        """Likewise for its weight decay, so that the weights shrink at one rate at every width."""
+        return 1 / self.width_factor(parameter)
 
     def set_own_lrs(self, full_lr: Tensor) -> None:
         """Give the tensors that have an lr of their own its ratio to each trial's, (trial, 1)."""
@@ -76,14 +94,28 @@ class Optimizer(ABC):
         if noise is not None:
             variance = self.exact("noise") / step ** self.exact("noise_decay")
             gradient = gradient.addcmul(noise, variance.sqrt().to(self._dtype))
-        lr = self.rates(lr)
+        lr = self.rates(self.scheduled(lr))
         if not self.uses("weight_decay"):
             return self.change(gradient, parameters, lr, step)
         decaying = torch.where(self._recurrent, self.setting("decay_recurrent"), 1.0) * self._decays
-        pull = parameters * decaying * self.setting("weight_decay")
+        decay = decaying * self.setting("weight_decay")
+        decay = decay if self._decay_factors is None else decay * self._decay_factors
+        return self.decayed_change(gradient, parameters, lr, step, decay)
+
+    def scheduled(self, lr: Tensor) -> Tensor:
+        """The lr of this step, given the one that the schedule asks for."""
+        return lr
+
+    def decayed_change(
+        self, gradient: Tensor, parameters: Tensor, lr: Tensor, step: Tensor, decay: Tensor
+    ) -> Tensor:
+        """`change`, with each parameter's weight decay."""
         if self.decoupled_decay:
-            return self.change(gradient, parameters, lr, step).addcmul_(pull, lr)
-        return self.change(gradient + pull, parameters, lr, step)
+            return self.change(gradient, parameters, lr, step).addcmul_(parameters * decay, lr)
+        return self.change(gradient + parameters * decay, parameters, lr, step)
+
+    def averaged(self, parameters: Tensor) -> Tensor:
+        return parameters
 
     @abstractmethod
     def change(self, gradient: Tensor, parameters: Tensor, lr: Tensor, step: Tensor) -> Tensor:
@@ -94,12 +126,11 @@ class Optimizer(ABC):
         return None
 
     def rates(self, lr: Tensor) -> Tensor:
-        rates = lr
-        if not self._one_lr:
-            rates = torch.where(self._recurrent, lr * self.setting("recurrent_lr_factor"), lr)
+        factor = self._settings.get("lr_factor")
+        rates = lr if factor is None else lr * factor
         if (own := self._settings.get("own_lr_factor")) is not None:
             rates = torch.where(own.isnan(), rates, lr * own)
-        return rates
+        return rates if self._width_factors is None else rates * self._width_factors
 
     def uses(self, name: str) -> bool:
         """Whether any trial has this option set, and not to zero."""

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from explorer.optim.optimizer import Optimizer
 from explorer.optim.sgd import Sgd
 
 
@@ -9,6 +10,7 @@ class RmsProp(Sgd):
     """s ← α·s + (1−α)·g², and then SGD with momentum on g/(√s + ε), as torch.optim.RMSprop."""
 
     buffers = ("velocity", "square")
+    width_factor = Optimizer.width_factor
 
     def change(self, gradient: Tensor, parameters: Tensor, lr: Tensor, step: Tensor) -> Tensor:
         rate = (1 - self.exact("alpha")).to(gradient.dtype)

@@ -10,6 +10,7 @@ from typing import Any
 from unicodedata import normalize
 
 from explorer.catalog import CATALOG, FileTask, SettingError
+from explorer.catalog.optimizers import MATRIX_LR_FACTORS, OPTIMIZERS
 from explorer.space.adaptive import Tuning, read_refinement, read_tuning
 from explorer.space.axes import LogRange, read_lrs, read_memories, read_seeds
 from explorer.space.document import Document, Place, open_document
@@ -92,6 +93,7 @@ def load_space(
         _check_size(document, sizes | {"tune": len(seeds) + tune.rounds * tune.seeds})
     settings = {kind: _distinct(document, placed, tune) for kind, placed in found.items()}
     _check_combinations(document, settings, memories)
+    _check_optimizers(document, settings, tune)
     if more_seeds:
         sizes |= {kind: len(placed) for kind, placed in settings.items()}
         check_comparisons(document, more_seeds, [it for it, _ in settings["architecture"]], sizes)
@@ -210,6 +212,27 @@ def _check_combinations(
     ):
         with _refusing(document, place):
             architecture.check_training(training)
+
+
+def _check_optimizers(document: Document, settings: dict[str, Placed], tune: Tuning | None) -> None:
+    for (model, place), (optimizer, its_place) in itertools.product(
+        settings["architecture"], settings["optimizer"]
+    ):
+        if model.is_mup and not optimizer.has_mup_rule:
+            known = ", ".join(it.name for it in OPTIMIZERS if it.has_mup_rule)
+            raise document.error(
+                (*place, "parametrization"),
+                f"No muP rule is known for {optimizer.name}. Use one of {known}, or sweep that "
+                "optimizer apart, under the standard parametrization.",
+            )
+        is_tuned = tune is not None and not tune.ranges.keys().isdisjoint(MATRIX_LR_FACTORS)
+        if not model.has_roles and (optimizer.needs_roles or is_tuned):
+            raise document.error(
+                ("tune",) if is_tuned else its_place,
+                f"The matrices of {model.name} have no roles, since Explorer does not set a whole "
+                "model's width. Name its layer as a `mixer` or a `cell`, or remove the input, "
+                "hidden and readout lr factors.",
+            )
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Estimating a pack's time and memory without training it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -77,6 +78,13 @@ def estimate_cost(
     pack_step = _SECONDS_PER_STEP_AND_TENSOR * max(len(network.layout.parameters), 6)
     pack_step += plain_operations * _SECONDS_PER_PLAIN_OPERATION
     trial_step = 0 if curve.optimizer.is_batched else _SECONDS_PER_TORCH_UPDATE
+    shapes = [it.shape for it in network.layout.parameters.values() if it.is_matrix]
+    sides = [
+        (side, math.prod(it)) for it in shapes for side in it if curve.optimizer.is_preconditioned
+    ]
+    # Three products with each basis at every step, and now and then a decomposition.
+    trial_step += _SECONDS_PER_MULTIPLICATION * sum(side * (3 * n + side**2) for side, n in sides)
+    pack_step += 6 * _SECONDS_PER_PLAIN_OPERATION * len(sides)
     if runs_alone:
         pack_step, trial_step = 3 * _SECONDS_PER_STEP_AND_TENSOR, trial_step + pack_step
     tested = task.tested
@@ -101,7 +109,7 @@ def estimate_cost(
     # The compiled kernels may pad a batch to whole vectors, of up to 16 lanes.
     padding = -training.batch_size % 16 * tested.length * curve.architecture.uses_kernels
     floats = padding * 2 * tested_activations + tokens * (2 * tested_activations + ends)
-    floats += 10 * size + 2 * frozen + 4 * training.steps
+    floats += 10 * size + 2 * frozen + 4 * training.steps + 6 * sum(side**2 for side, _ in sides)
     data_bytes = 3 * BLOCK * training.batch_size * task.sequence_bytes
     data_bytes += 2 * curve.task.eval_size * tested.sequence_bytes
     return Cost(

@@ -1,8 +1,8 @@
 """A pack's weights and the optimizer that updates them."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -32,6 +32,8 @@ class Learner:
         options = [trial.curve.optimizer.at(trial.curve.architecture) for trial in trials]
         self.optimizer: Optimizer = options[0].implementation()(options, parameters, network.layout)
         self.optimizer.set_own_lrs(self._lr)
+        multipliers = (it.multiplier for it in network.layout.parameters.values())
+        self._multipliers = network.layout.spread(multipliers, parameters)
 
     @property
     def parameters(self) -> Tensor:
@@ -51,7 +53,7 @@ class Learner:
         loss = loss_of(weights)
         gradients = network.gradients(loss, leaves)
         with torch.no_grad():
-            gradient = torch.cat([piece.flatten(1) for piece in gradients], 1)
+            gradient = self._as_seen(torch.cat([piece.flatten(1) for piece in gradients], 1))
             # In float32 the norm could overflow for a finite gradient that clipping would tame.
             norm = torch.linalg.vector_norm(gradient, dim=1, keepdim=True, dtype=torch.float64)
             figures = torch.cat([loss[:, None].double(), norm], 1)
@@ -62,15 +64,23 @@ class Learner:
             network.constrain(weights)
         return figures
 
-    def evaluating(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
         """Hold the weights to evaluate, which for some optimizers are not the ones that train."""
-        return nullcontext()
+        training = self._parameters
+        self.finish()
+        try:
+            yield
+        finally:
+            self._parameters = training
 
     def finish(self) -> None:
         """Hold the weights to evaluate from now on."""
+        self._parameters = self.optimizer.averaged(self._parameters)
 
     def next_update(self, rows: Tensor, gradient: Tensor, step: Tensor) -> Tensor:
         """What a step on this gradient would subtract, at the full lr and with no noise."""
+        gradient = self._as_seen(gradient)
         norm, spare = gradient.double().norm(dim=1, keepdim=True), self.optimizer.select(rows)
         return spare.update(gradient, norm, self._parameters[rows], self._lr[rows], step)
 
@@ -82,3 +92,7 @@ class Learner:
         self._parameters, self.frozen = self._parameters[rows], self.frozen[rows]
         self._lr, self.alive = self._lr[rows], self.alive[rows]
         self.optimizer = self.optimizer.select(rows)
+
+    def _as_seen(self, gradient: Tensor) -> Tensor:
+        """Turn the gradient of the stored weights into that of the weights before multipliers."""
+        return gradient if self._multipliers is None else gradient * self._multipliers

@@ -36,7 +36,9 @@ class Pack:
         self.task = feed.tasks[trials[0].seed]
         if len(feed.tasks) > 1 and not self.task.shares_objective:
             raise NotPackable("its task's loss may depend on the seed")
-        info = PackInfo(curve, files, device, trials[0].seed, len(trials))
+        needs_roles = any(trial.curve.optimizer.needs_roles for trial in trials)
+        info = PackInfo(curve, files, device, trials[0].seed, len(trials), needs_roles)
+        self._first_trials, self._files = trials, files
         self.network = network = build_network(self.task, info)
         self.call = Call(kernels, self.task.scored)
         places = {seed: place for place, seed in enumerate(feed.tasks)}
@@ -69,6 +71,16 @@ class Pack:
 
         noise = batch["noise"].index_select(0, self.seed_of) if "noise" in batch else None
         return self.learner.step(loss_of, batch["lr_factor"], batch["step"], noise)
+
+    def after_steps(self, steps: int) -> Tensor:
+        """Each trial's parameters after so many steps at its full lr. This pack stays as it is."""
+        changes = {"steps": steps, "warmup": 0, "schedule": "constant"}
+        brief = self._first_trials[0].curve.training.with_options(changes)
+        trials = [replace(it, curve=replace(it.curve, training=brief)) for it in self._first_trials]
+        twin = Pack(trials, self._files, self.call.kernels, self.seed_of.device)
+        for batch in twin.feed.block(0):
+            twin.step(batch)
+        return torch.where(twin.learner.alive, twin.learner.parameters, math.nan)
 
     @torch.no_grad()
     def evaluate(self, rows: Tensor | slice = slice(None)) -> Tensor:

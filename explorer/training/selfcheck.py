@@ -74,7 +74,7 @@ def find_fault(curve: Curve, files: Mapping[str, bytes], device: torch.device) -
     # Adam would blow a rounding error in a tiny gradient up to a whole step, so kernels are
     # compared under SGD. The real optimizer is compared with and without the graph.
     plain = replace(curve, optimizer=Sgd(clip=1.0, momentum=0.9))
-    has_graph = curve.task.is_recordable and curve.architecture.is_recordable
+    has_graph = all(it.is_recordable for it in curve.components)
     # The trials of one seed share their inputs. A user's layer has its packs checked elsewhere.
     packs = [(0,)] if curve.architecture.needs_preflight else [(0, 0), (0, 1)]
     try:

@@ -41,6 +41,8 @@ class ProbeInput:
     seeds: Sequence[int]
     frozen: Mapping[str, Tensor] = field(default_factory=dict)
     next_step: NextStep | None = None
+    # The parameters after the probe's `trial_steps`, if it has any.
+    stepped: Tensor | None = None
 
     def run(self, parameters: Tensor, inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the outputs at every step, and the network's inner values, with no dropout."""

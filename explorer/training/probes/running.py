@@ -29,16 +29,18 @@ def run_probe(pack: Pack, probe: type[Probe], steps_taken: int) -> list[Measurem
         raise MemoryError(f"one trial needs over {needed / 1e9:,.0f} GB. Lower memory or hidden")
     slices = rows.split(max(1, _SLICE_BYTES // (_BYTES_PER_ACTIVATION * each)))
     measure = probe().implementation()
+    stepped = pack.after_steps(probe.trial_steps) if probe.trial_steps else None
     # cuDNN's recurrent layers have no gradient in evaluation mode, and no second one in any.
     with torch.backends.cudnn.flags(enabled=False):
-        readings = [list(measure(_probe_input(pack, part, steps_taken))) for part in slices]
+        inputs = (_probe_input(pack, part, steps_taken, stepped) for part in slices)
+        readings = [list(measure(given)) for given in inputs]
     return [
         parts[0]._replace(values=torch.cat([part.values for part in parts]).cpu().numpy()[copies])
         for parts in zip(*readings, strict=True)
     ]
 
 
-def _probe_input(pack: Pack, rows: Tensor, steps_taken: int) -> ProbeInput:
+def _probe_input(pack: Pack, rows: Tensor, steps_taken: int, stepped: Tensor | None) -> ProbeInput:
     seed_of = pack.seed_of[rows]
     inputs, targets = pack.examples(pack.feed.sample("probe", SEQUENCES), seed_of)
     seeds = list(pack.feed.tasks)
@@ -52,6 +54,7 @@ def _probe_input(pack: Pack, rows: Tensor, steps_taken: int) -> ProbeInput:
         targets=targets,
         objective=pack.task.objective,
         seeds=[seeds[place] for place in seed_of.tolist()],
+        stepped=None if stepped is None else stepped[rows].double(),
         next_step=NextStep(
             lambda gradient: pack.learner.next_update(rows, gradient, step),
             lambda: pack.learner.effective_lr(rows, step),
