@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from explorer.analysis.fits import SLOPES, Line, lines
+from explorer.analysis.labels import grows_harder
 from explorer.analysis.measures import Measures
 from explorer.analysis.stats.intervals import LEVEL, Spread, deviations
 
@@ -20,7 +21,9 @@ _SCHEMA = {
 }
 
 
-def claims(curves: pl.DataFrame, measures: Measures, ranking: pl.DataFrame) -> pl.DataFrame:
+def claims(
+    curves: pl.DataFrame, measures: Measures, ranking: pl.DataFrame, axis: str
+) -> pl.DataFrame:
     """A row for each trend that has an interval, and for each lead of first place over second.
 
     `curves` is as in `fits.lines`. A lead counts once, though the leader was picked from many: to
@@ -28,7 +31,7 @@ def claims(curves: pl.DataFrame, measures: Measures, ranking: pl.DataFrame) -> p
     """
     trends = [
         (key, trend, line.slope()[0], trend_p_value(line))
-        for trend in TRENDS
+        for trend in (*TRENDS, *["best_lr_exponent"] * (not grows_harder(axis)))
         for key, line in lines(curves, measures, SLOPES[trend]).items()
         if len(line.resamples)
     ]

@@ -104,7 +104,14 @@ def _distinct_labels(stems: dict[tuple[Any, ...], str], names: list[str]) -> dic
     return labels
 
 
+def grows_harder(axis: str) -> bool:
+    """Whether a larger value is a harder problem. Otherwise it is a choice, with a best value."""
+    return axis in ("memory", "architecture_layers")
+
+
 def axis_name(rows: list[dict[str, Any]], axis: str) -> str:
     """The axis's display name: an import's own column name, or an option without its prefix."""
     names = {row.get("import_memory") for row in rows} if axis == "memory" else set()
-    return (len(names) == 1 and names.pop()) or re.sub("^(architecture|config)_", "", axis)
+    return (len(names) == 1 and names.pop()) or re.sub(
+        "^(architecture|optimizer|training|config)_", "", axis
+    )

@@ -18,6 +18,7 @@ from explorer.catalog import TASKS
 
 _ESTIMATES = (*SLOPES, "horizon", "transfer_regret")
 COLUMNS = (*_ESTIMATES, "horizon_open", "transfer_lr", "curves", "curves_learned")
+_OPTIMUM = ("optimum_at", "optimum_lr", "optimum_loss", "optimum_at_end")
 BOUNDS = tuple(name for name in with_bounds(*_ESTIMATES) if name not in _ESTIMATES)
 
 
@@ -36,7 +37,27 @@ def scaling(
         found = found.join(_frame(rows, with_bounds(slope)), on="landscape_id", how="left")
     bounds = _regret_bounds(curves.join(found, on="landscape_id"), measures)
     found = found.join(bounds, on="landscape_id", how="left")
-    return found.select("landscape_id", *COLUMNS, *BOUNDS, "interval_note")
+    found = found.join(_optima(curves), on="landscape_id", how="left")
+    return found.select("landscape_id", *COLUMNS, *BOUNDS, "interval_note", *_OPTIMUM)
+
+
+def _optima(curves: pl.DataFrame) -> pl.DataFrame:
+    """Where the loss is lowest, over both the lr and the axis. Nothing lies beyond a zero."""
+    at, every = pl.col("at"), "landscape_id"
+    low, high = at.min().over(every), at.max().over(every)
+    return (
+        curves.with_columns(optimum_at_end=((at == low) | (at == high)) & (at != 0) & (low < high))
+        .drop_nulls("best_lr")
+        .sort("best_loss", "at")
+        .unique(every, keep="first")
+        .select(
+            every,
+            "optimum_at_end",
+            optimum_at=at,
+            optimum_lr="best_lr",
+            optimum_loss=pl.col("best_loss") * pl.col("sign"),
+        )
+    )
 
 
 def _frame(rows: Sequence[tuple[object, ...]], names: list[str]) -> pl.DataFrame:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import polars as pl
 
+from explorer.analysis.labels import axis_name
 from explorer.analysis.stats.sequential import A_WIDER, B_WIDER, EQUAL, MARGIN
 from explorer.analysis.verdicts import from_both_sides
 from explorer.text.words import counted, joined
@@ -73,7 +74,9 @@ def leader_sentence(verdicts: pl.DataFrame, axis: str, name: Callable[[str], str
             rivals = [f"{'all ' * (len(rivals) == own.height)}{len(rivals)} others"]
         if rivals:
             parts.append(f"{phrase} {joined(rivals)}")
-    place = "The" if leader["memory"] is None else f"At memory {leader['memory']:g}, the"
+    axes = [it for it in dict.fromkeys(["memory", axis]) if leader[it] is not None]
+    at = " and ".join(f"{axis_name([], it)} {leader[it]:g}" for it in axes)
+    place = f"At {at}, the" if at else "The"
     return f"{place} basin of {name(leader['method_label_a'])} is {'; '.join(parts)}."
 
 

@@ -101,7 +101,7 @@ class Tables(Selection):
     @cached_property
     def claims(self) -> pl.DataFrame:
         """One row for each trend and lead that a report's findings test."""
-        values = claims(self._reported.frame, self._reported.measures, self.ranking)
+        values = claims(self._reported.frame, self._reported.measures, self.ranking, self.axis)
         # An import may have a column of its own by one of these names.
         keys = self._landscapes.drop(values.columns[1:], strict=False)
         return _keyed(keys, values, "landscape_id")
@@ -117,8 +117,7 @@ class Tables(Selection):
     @cached_property
     def verdicts(self) -> pl.DataFrame:
         """One row for each pair of methods that a sweep with `seeds: {min, max}` compared."""
-        keys = self.curves.select("curve_id", *self._shared, "method_label")
-        found = verdicts(keys, self._reported.results, self.manifests, self._shared)
+        found = verdicts(self.curves, self._reported.results, self.manifests, self._shared)
         return self._with_unmatched(found)
 
     @property
@@ -240,7 +239,9 @@ class Tables(Selection):
     @cached_property
     def probe_curves(self) -> pl.DataFrame:
         """Each probe's median over seeds, at the lr where the curve's loss is lowest."""
-        medians = probes.at_lowest_loss(self.probes, self._reported.points.lazy()).collect()
+        places = self._reported.frame.select("curve_id", "landscape_id", "at")
+        points = self._reported.points.join(places, on="curve_id", maintain_order="left")
+        medians = probes.at_lowest_loss(self.probes, points.lazy()).collect()
         edges = self.sensitivity.select("curve_id", "edge_lr")
         return _keyed(
             self.curves, medians.join(edges, on="curve_id", maintain_order="left"), "curve_id"

@@ -21,21 +21,22 @@ _SCHEMA = {
 
 
 def verdicts(
-    keys: pl.DataFrame, results: pl.DataFrame, manifests: Sequence[Manifest], shared: list[str]
+    curves: pl.DataFrame, results: pl.DataFrame, manifests: Sequence[Manifest], shared: list[str]
 ) -> pl.DataFrame:
     """A row for each pair that a sweep compared. If several did, the latest of them counts.
 
-    `keys` has each curve's `method_label` and `shared` columns, and `results` is `points.results`.
+    `curves` is `Selection.curves`, and `results` is `points.results`. The two curves of a pair
+    agree in the `shared` columns.
     """
-    rows = {}
+    rows, keys = {}, curves.select("curve_id", *shared, "method_label")
     for manifest in (it for it in manifests if it.more_seeds):
         looks = _looks(results, manifest)
         order = pl.DataFrame({"curve_id": manifest.curve_ids}).filter(
             pl.col("curve_id").is_in(looks)
         )
-        own = order.join(keys, on="curve_id", maintain_order="left")
+        own = order.join(curves, on="curve_id", maintain_order="left")
         chosen = set(manifest.versus_ids or looks)
-        for contest in own.partition_by(shared):
+        for contest in own.partition_by(list({*shared, manifest.source.get("against", "memory")})):
             ids = sorted(contest["curve_id"], key=lambda it: it not in chosen)
             for a, b in (it for it in itertools.combinations(ids, 2) if it[0] in chosen):
                 found = verdict(looks[a], looks[b])

@@ -41,7 +41,7 @@ class SweepResult:
     errors: dict[str, int]
     # Weaknesses of the results, each with the change that would remove it.
     warnings: list[str]
-    # The axis that the landscapes are measured against: memory, or depth if no task has a memory.
+    # The axis of the landscapes: `against`, or else memory, or depth if no task has a memory.
     against: str
     sensitivity: pl.DataFrame = field(repr=False)
     scaling: pl.DataFrame = field(repr=False)
@@ -133,7 +133,7 @@ def sweep(
     retried = sum((it.retried for it in plan.work.adaptive_curves.values()), Counter[str]())
 
     def conclude(stores: list[Store]) -> SweepResult:
-        tables = Tables(stores, sweep=manifest)
+        tables = Tables(stores, sweep=manifest, against=plan.work.space.against)
         # If the tuning of every curve failed, there are errors to return but nothing to draw.
         written = page if tables.sensitivity.height else None
         if written:

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from explorer.analysis.labels import LABELS, axis_name
+from explorer.analysis.labels import LABELS, axis_name, grows_harder
 from explorer.analysis.standings import leader_sentence
 from explorer.cli.output import as_table, table_text
 from explorer.text.words import printable
@@ -19,6 +19,15 @@ def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame, axis: str) ->
         if landscapes[name].n_unique() > 1
         or (name in ("architecture_label", "optimizer_label") and any(landscapes[name]))
     ]
+    has_memories = axis != "memory" and landscapes["memory"].n_unique() > 1
+    landscapes = (
+        landscapes.with_columns(
+            memory_label=pl.col("memory").cast(pl.String).str.strip_suffix(".0").fill_null("")
+        )
+        if has_memories
+        else landscapes
+    )
+    labels += ["memory_label"] * has_memories
     memories = curves[axis].unique().sort().to_list()
     by_landscape = curves.partition_by("landscape_id", as_dict=True)
     rows = []
@@ -27,21 +36,14 @@ def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame, axis: str) ->
             curve[axis]: curve
             for curve in by_landscape[landscape["landscape_id"],].rows(named=True)
         }
-        exponent, horizon = landscape["edge_exponent"], landscape["horizon"]
-        at_least = "≥" if landscape["horizon_open"] else ""
-        rows.append(
-            [
-                *(landscape[name] for name in labels),
-                *(_width(own[memory]) if memory in own else "" for memory in memories),
-                "–" if exponent is None else f"{exponent + 0:+.2f}",
-                "–" if horizon is None else f"{at_least}{horizon:g}",
-            ]
-        )
+        widths = (_width(own[memory]) if memory in own else "" for memory in memories)
+        rows.append([*(landscape[name] for name in labels), *widths, *_trend(landscape, axis)])
     name = axis_name([], axis)
     print(f"Basin width in decades of lr, at each {name} (≥: the basin runs past the lrs tried)")
     names = [name.removesuffix("_label") for name in labels]
     columns = ["–" if memory is None else f"{memory:g}" for memory in memories]
-    header = [*names, *columns, "edge exponent", "horizon"]
+    trend = ["edge exponent", "horizon"] if grows_harder(axis) else ["lr exponent", "best at", "lr"]
+    header = [*names, *columns, *trend]
     print(table_text(header, rows, numeric=range(len(names), len(header))), end="")
     if landscapes.height > MAX_ROWS:
         print(f"… and {landscapes.height - MAX_ROWS:,} more, in the table `scaling`.")
@@ -65,6 +67,18 @@ def print_verdicts(verdicts: pl.DataFrame, axis: str) -> None:
     for (task,), rows in list(tasks.items())[:MAX_ROWS]:
         if sentence := leader_sentence(rows, axis):
             print(printable(f"Verdict{f' on {task}' * (len(tasks) > 1)}: {sentence}"))
+
+
+def _trend(landscape: dict[str, Any], axis: str) -> list[str]:
+    def shown(name: str, form: str) -> str:
+        return "–" if landscape[name] is None else f"{landscape[name] + 0:{form}}"
+
+    if grows_harder(axis):
+        return [
+            shown("edge_exponent", "+.2f"),
+            "≥" * bool(landscape["horizon_open"]) + shown("horizon", "g"),
+        ]
+    return [shown("best_lr_exponent", "+.2f"), shown("optimum_at", "g"), shown("optimum_lr", ".2g")]
 
 
 def _width(curve: dict[str, Any]) -> str:

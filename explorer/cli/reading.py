@@ -36,7 +36,9 @@ def query(
 
 def predict(
     store: StoreArgument,
-    memory: Annotated[float, Option(help="The memory, or value of --against, to predict for.")],
+    memory: Annotated[
+        float, Option("--memory", "--at", help="The memory, or value of --against, to predict for.")
+    ],
     form: Format = None,
     output: Output = None,
     where: Where = None,

@@ -54,6 +54,7 @@ def sweep(
     architecture: _Axis = None,
     optimizer: _Axis = None,
     memory: _Axis = None,
+    against: shared.Against = None,
 ) -> None:
     """Train the trials of a search space that the store lacks, and write its report."""
     page = report_choice(report, no_report)
@@ -61,7 +62,7 @@ def sweep(
     source, changes = space_from_flags(space, axes)
     options: dict[str, Any] = {
         "store": store,
-        "overrides": [*changes, *(overrides or ())],
+        "overrides": [*changes, *[f"against={against}"] * bool(against), *(overrides or ())],
         "executor": executor.lower(),
         "device": device.lower(),
         "kernels": kernels.lower(),

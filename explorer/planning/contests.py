@@ -50,7 +50,7 @@ class Contender:
 
 
 def contenders_of(space: SearchSpace) -> dict[str, list[Contender]]:
-    """Each curve's contenders. Rivals share a task, a memory and a target."""
+    """Each curve's contenders. Rivals share a task, a target, a memory and any `against`."""
     found: dict[str, list[Contender]] = defaultdict(list)
     if (rules := space.more_seeds) is None:
         return found
@@ -60,7 +60,9 @@ def contenders_of(space: SearchSpace) -> dict[str, list[Contender]]:
         is_chosen = rules.versus is None or rules.singles_out(first.architecture)
         for task in {it.task.target: it.task for it in group}.values():
             found[first.id].append(contender := Contender(first.id, task.target, rules))
-            contests[task, first.memory].append((contender, is_chosen))
+            contests[task, first.memory, first.options().get(space.against or "")].append(
+                (contender, is_chosen)
+            )
     for members in contests.values():
         for (a, is_a_chosen), (b, is_b_chosen) in itertools.combinations(members, 2):
             if is_a_chosen or is_b_chosen:

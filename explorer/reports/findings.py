@@ -20,6 +20,7 @@ _UNIT = " decades of lr"
 _TRENDS = {
     "width_slope": ("The basin", "narrows", "widens", "The change in decades per tenfold {axis}"),
     "edge_exponent": ("The highest stable lr", "falls", "rises", "Its power-law exponent"),
+    "best_lr_exponent": ("The best lr", "falls", "rises", "Its power-law exponent"),
 }
 
 
@@ -30,11 +31,15 @@ def findings(section: Section) -> dict[str, list[str]]:
     topics = {
         "Widest basin": _widest(section),
         f"As {section.axis} grows": _narrowing(section),
-        "Where learning stops": _stopping(section),
+        "Where learning stops" if section.grows_harder else "Where it learns": _stopping(section),
         "Highest stable lr": _trends(section, "edge_exponent"),
         f"Best {section.noun}": _best_loss(section),
         "Which lr to use": _advice(section),
     }
+    if not section.grows_harder:
+        del topics[f"Best {section.noun}"]
+        moving = _trends(section, "best_lr_exponent")
+        topics = {f"Best {section.axis}": _optima(section), "Best lr": moving} | topics
     return {topic: text for topic, sentences in topics.items() if (text := list(sentences))}
 
 
@@ -155,7 +160,8 @@ def _where_learned(landscape: Landscape, axis: str) -> str:
     )
     if not missed:
         return f"at every {axis} that has a result"
-    if learned[-1] == landscape.measures["horizon"] and not landscape.measures["horizon_open"]:
+    reaches_horizon = learned[-1] == landscape.measures["horizon"] and landscape.grows_harder
+    if reaches_horizon and not landscape.measures["horizon_open"]:
         return f"up to {axis_values(axis, learned[-1:])}"
     return f"at {axis_values(axis, learned)}, but not at {axis_values(axis, missed)}"
 
@@ -176,8 +182,21 @@ def _best_loss(section: Section) -> Iterator[str]:
             return
 
 
+def _optima(section: Section) -> Iterator[str]:
+    """Give each method's joint optimum of the lr and the axis, the best first."""
+    found = [(it, curve) for it in section.ranked if (curve := it.optimum)]
+    found.sort(key=lambda pair: section.sign * pair[1].measures["best_loss"])
+    for it, curve in found[:NAMED]:
+        value, lr = estimate(curve.measures, "best_loss", formats.number), curve.measures["best_lr"]
+        end = " That is an end of the values tried." * bool(it.measures["optimum_at_end"])
+        place = f"{_at(curve.at, section)} with lr {formats.lr(lr)}"
+        yield f"{name(it)} is best{place}, where it reaches {value}.{end}"
+    if found[NAMED:]:
+        yield "The ranking has those of the other methods."
+
+
 def _advice(section: Section) -> Iterator[str]:
-    """Give each method's best lr at the longest memory that it learned, in ranking order."""
+    """Give each method's best lr at the longest memory that it learned, or at its optimum."""
     usable = [(it, curve) for it in section.ranked if (curve := _longest_learned(it))]
     if not usable:
         return
@@ -202,6 +221,8 @@ def _advice(section: Section) -> Iterator[str]:
 
 def _longest_learned(landscape: Landscape) -> Curve | None:
     usable = [it for it in landscape.curves if it.has_basin and it.measures["best_lr"] is not None]
+    if not landscape.grows_harder:
+        return landscape.optimum if landscape.optimum in usable else None
     return usable[-1] if usable else None
 
 

@@ -60,10 +60,11 @@ def ranking_table(section: Section) -> Table:
         ranked("rank", "rank", setting),
         width("basin width", "mean_basin_width", "basin_open"),
         Column("horizon", lambda it: MISSING if section.is_flat else it.horizon_text),
+        Column(f"best {section.axis}", lambda it: it.optimum.name if it.optimum else MISSING),
         at_longest(f"best {section.noun}", "best_loss", number),
-        Column("accuracy", lambda it: fixed(it.ranking["best_accuracy"], 3)),
+        Column("accuracy", lambda it: fixed(it.ranked_curve.measures["best_accuracy"], 3)),
         Column("best lr", lambda it: _best_lr(it.ranked_curve)),
-        ranked("parameters", "parameters", _count),
+        at_longest("parameters", "parameters", _count),
         Column("state size", _state_size),
         *map(block, differing),
         at_longest("steps", "training_steps", _count),
@@ -146,9 +147,9 @@ def _count(value: float | None) -> str:
 
 def _state_size(landscape: Landscape) -> str:
     """An import's column of this name is a setting, which the method's name already shows."""
-    size = landscape.ranking["state_size"]
-    is_measured = size is not None and landscape.ranking["parameters"] is not None
-    return _count(float(size)) if is_measured else MISSING
+    size, parameters = map(landscape.ranked_curve.measures.get, ("state_size", "parameters"))
+    is_measured = size is not None and parameters is not None
+    return _count(float(size or 0)) if is_measured else MISSING
 
 
 def _learned(landscape: Landscape) -> str:

@@ -72,4 +72,14 @@ TOPICS = [
             Quantity("effective_lr", "Adam’s effective lr", "part"),
         ],
     ),
+    Topic(
+        "Coordinate check",
+        "The mean size of each block’s output and of each state after three steps, and of its "
+        "change in those steps. A method keeps the best lr of its first curve throughout. Against "
+        "width, muP should keep every line from growing; a line that starts large may fall.",
+        [
+            Quantity("coordinates", "mean |x| after 3 steps", "part"),
+            Quantity("coordinates_change", "mean |Δx| over 3 steps", "part"),
+        ],
+    ),
 ]

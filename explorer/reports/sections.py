@@ -12,7 +12,7 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 from explorer.analysis import Tables
-from explorer.analysis.labels import axis_name
+from explorer.analysis.labels import axis_name, grows_harder
 from explorer.reports import formats
 
 Row = dict[str, Any]
@@ -70,16 +70,26 @@ class Landscape:
     fits: list[Row] = field(default_factory=list)
     # For each trend or lead in the table `claims`, whether it is statistically clear.
     is_clear: dict[str, bool] = field(default_factory=dict)
+    grows_harder: bool = True
 
     @property
     def horizon_text(self) -> str:
+        if not self.grows_harder:
+            return formats.MISSING
         horizon = formats.setting(self.measures["horizon"])
         return formats.at_least(horizon, self.measures["horizon_open"])
 
     @property
+    def optimum(self) -> Curve | None:
+        """The curve with the best loss, on an axis whose value is the user's to choose."""
+        if self.grows_harder or self.measures["optimum_lr"] is None:
+            return None
+        return next(curve for curve in self.curves if curve.at == self.measures["optimum_at"])
+
+    @property
     def ranked_curve(self) -> Curve:
-        """The curve at the longest memory that the ranking covers."""
-        return next(curve for curve in self.curves if curve.at == self.ranking["ranked_to"])
+        """The optimum, or else the curve at the longest memory that the ranking covers."""
+        return self.optimum or next(it for it in self.curves if it.at == self.ranking["ranked_to"])
 
 
 @dataclass(frozen=True)
@@ -136,6 +146,10 @@ class Section:
     def is_flat(self) -> bool:
         """Whether all curves have the same memory, so that there is no scaling to show."""
         return len({curve.at for curve in self.curves}) == 1
+
+    @property
+    def grows_harder(self) -> bool:
+        return self.landscapes[0].grows_harder
 
     @cached_property
     def sign(self) -> int:
@@ -209,7 +223,14 @@ def sections(tables: Tables) -> list[Section]:
             members = [curve_of(curve, method, colour_index) for curve in curves[key]]
             is_clear = {it["claim"]: it["is_clear"] for it in claims[key]}
             landscapes[method] = Landscape(
-                method, colour_index, members, row, ranking.get(key, {}), fits[key], is_clear
+                method,
+                colour_index,
+                members,
+                row,
+                ranking.get(key, {}),
+                fits[key],
+                is_clear,
+                grows_harder(axis),
             )
         found.append(Section(task, axis_name(rows, axis), list(landscapes.values())))
     return found

@@ -35,6 +35,7 @@ def json_schema() -> Schema:
         "probes": _one_or_list(_defined("probe")),
         "refine": {"anyOf": [{"type": "boolean"}, _options(Refinement)]},
         "tune": _options(Tuning),
+        "against": {"type": "string", "description": "An option to take memory's place."},
     }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,8 @@ from unicodedata import normalize
 
 from explorer.catalog import CATALOG, FileTask, SettingError
 from explorer.catalog.optimizers import MATRIX_LR_FACTORS, OPTIMIZERS
+from explorer.catalog.values import fold
+from explorer.errors import suggest
 from explorer.space.adaptive import Tuning, read_refinement, read_tuning
 from explorer.space.axes import LogRange, read_lrs, read_memories, read_seeds
 from explorer.space.document import Document, Place, open_document
@@ -30,7 +33,7 @@ _REQUIRED = {
 }
 _KEYS = (
     *("name", "task", "train", "config", "memory", "lr", "architecture", "optimizer", "seeds"),
-    *("training", "probes", "refine", "tune"),
+    *("training", "probes", "refine", "tune", "against"),
 )
 # A setting, and where it was written.
 Placed = list[tuple[Any, Place]]
@@ -103,6 +106,8 @@ def load_space(
         probes, declared["probes"] = _expand(
             document, read_grids(document, "probe", top["probes"]), files
         )
+    if (against := top.get("against")) is not None:
+        declared["against"] = against = _read_axis(document, against, settings)
     return SearchSpace(
         name=name,
         tasks=tuple(it for it, _ in settings["task"]),
@@ -118,6 +123,7 @@ def load_space(
         refine=refine,
         tune=tune,
         more_seeds=more_seeds,
+        against=against,
         declared={key: declared[key] for key in _KEYS if declared.get(key, []) != []},
         files=files,
         folder=document.folder,
@@ -133,6 +139,24 @@ def _read_name(document: Document, name: Any) -> str:
             "and `_.+-`, starting with a letter or digit.",
         )
     return name
+
+
+def _read_axis(document: Document, name: Any, settings: dict[str, Placed]) -> str:
+    """The column of a numeric option, such as `architecture_hidden`, or `memory`."""
+    columns: dict[str, list[Any]] = defaultdict(list)
+    for setting, _ in itertools.chain(*settings.values()):
+        for column, value in setting.columns().items():
+            columns[column].append(value)
+    numeric = {
+        fold(column): column
+        for column, values in columns.items()
+        if {type(it) for it in values} - {type(None)} in ({int}, {float}, {int, float})
+    } | {"memory": "memory"}
+    if (wanted := fold(str(name)).replace(".", "_")) not in numeric:
+        varied = [it for it in numeric.values() if len(set(columns[it])) > 1]
+        hint = suggest(wanted, [*varied, "memory"])
+        raise document.error(("against",), f"{name!r} is no option that is set to numbers. {hint}")
+    return numeric[wanted]
 
 
 def _check_size(document: Document, sizes: dict[str, int]) -> None:

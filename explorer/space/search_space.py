@@ -31,6 +31,8 @@ class SearchSpace:
     tune: Tuning | None
     # If it is given, `seeds` has only the first `min` seeds.
     more_seeds: MoreSeeds | None
+    # The column that the sweep's own results and report run along, in memory's place.
+    against: str | None
     # The search space as plain data, overrides applied: enough to run it again.
     declared: dict[str, Any]
     # The folder that the search space's paths are relative to.

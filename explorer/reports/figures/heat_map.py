@@ -17,12 +17,14 @@ BASIN = "basin"
 OPEN_LOW = "basin open below"
 OPEN_HIGH = "basin open above"
 BEST = "best lr"
+OPTIMUM = "best of all"
 EDGE = "edge"
 SEED_DIVERGED = "a seed diverged"
 
 _SHAPES = {
     BASIN: "M-1.6,-0.9H1.6V0.9H-1.6Z",
     BEST: "circle",
+    OPTIMUM: "M0,-2L.5,-.7L1.9,-.6L.8,.3L1.2,1.6L0,.9L-1.2,1.6L-.8,.3L-1.9,-.6L-.5,-.7Z",
     EDGE: "diamond",
     SEED_DIVERGED: CROSS,
     OPEN_LOW: "triangle-left",
@@ -59,13 +61,13 @@ class _Grid:
         for at, place in self.positions.items():
             y, y2 = self._row_edges[place]
             if curve := curves.get(at):
-                for row in self._curve_rows(curve):
+                for row in self._curve_rows(curve, OPTIMUM if curve is landscape.optimum else BEST):
                     is_box = "x2" in row
                     yield row | ({"y": y, "y2": y2} if is_box else {"y": place})
             else:
                 yield _not_run(self._names[at], self.lr.low, self.lr.high) | {"y": y, "y2": y2}
 
-    def _curve_rows(self, curve: Curve) -> Iterator[Row]:
+    def _curve_rows(self, curve: Curve, best_mark: str) -> Iterator[Row]:
         points = {point["lr"]: point for point in curve.points}
         # An lr that only other curves were run at gets an empty cell, so that the gap is visible.
         # For the same reason, the cell of a binned lr does not stretch over an empty bin.
@@ -96,7 +98,7 @@ class _Grid:
                 yield {"layer": "mark", "mark": OPEN_HIGH, "x": high}
             yield {"layer": "basin", "x": low, "x2": high}
         if measures["best_lr"] is not None:
-            yield {"layer": "mark", "mark": BEST, "x": measures["best_lr"]}
+            yield {"layer": "mark", "mark": best_mark, "x": measures["best_lr"]}
         if measures["edge_lr"] is not None:
             yield {"layer": "mark", "mark": EDGE, "x": measures["edge_lr"]}
         # A row with a null edge is kept, because it breaks the line there.
@@ -105,6 +107,9 @@ class _Grid:
 
 
 def _caption(landscape: Landscape) -> str:
+    if not landscape.grows_harder:
+        exponent = landscape.measures["best_lr_exponent"]
+        return "" if exponent is None else f"best lr exponent {formats.fixed(exponent)}"
     exponent, horizon = map(landscape.measures.get, ("edge_exponent", "horizon"))
     parts = [
         "" if exponent is None else f"edge exponent {formats.fixed(exponent)}",
@@ -166,13 +171,13 @@ def _layers(section: Section, grid: _Grid) -> list[alt.Chart]:
 
 def _marks(section: Section) -> alt.Chart:
     """Draw the point marks, with a legend that also explains the outline and the crosses."""
-    marks = [BASIN, BEST, EDGE, SEED_DIVERGED]
+    marks = [BASIN, BEST, *[OPTIMUM] * (not section.grows_harder), EDGE, SEED_DIVERGED]
     for mark, flag in (OPEN_LOW, "basin_low_open"), (OPEN_HIGH, "basin_high_open"):
         if True in section.distinct(flag):
             marks.append(mark)
     legend = top_legend(symbolSize=80, columnPadding=16, labelOffset=6)
     shapes = scale_of({mark: _SHAPES[mark] for mark in marks})
-    fills = scale_of({mark: INK if mark == EDGE else "white" for mark in marks})
+    fills = scale_of({mark: {EDGE: INK, OPTIMUM: "#f0e442"}.get(mark, "white") for mark in marks})
     return (
         layer("mark")
         .mark_point(aria=False, filled=True, stroke=INK, strokeWidth=1.2, size=55, opacity=1)

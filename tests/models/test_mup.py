@@ -1,0 +1,188 @@
+"""muP, against its authors' package and by the coordinate check."""
+
+import mup
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+from torch import nn
+
+from explorer import InputError
+from explorer.catalog import CATALOG
+from explorer.kernels import Kernels
+from explorer.space import ProbeRequest, Trial
+from explorer.training import train_pack
+from explorer.training.pack import Pack
+from tests.support import cells
+from tests.support.building import network_of, space_of, train, trials_of
+
+OWN = [{"mixer": cells.GatedDeltaNet}, {"cell": nn.GRUCell}]
+EVERY = [{"name": name} for name in CATALOG["architecture"]]
+TASK = {"task": {"name": "selective_copy", "items": 2, "eval_size": 8}, "memory": 4}
+MUP = {"parametrization": "mup", "base_hidden": 16}
+
+
+def name_of(entry):
+    first = next(iter(entry.values()))
+    return getattr(first, "__name__", first)
+
+
+@pytest.mark.parametrize("entry", EVERY + OWN, ids=name_of)
+def test_at_the_base_width_it_is_the_standard_parametrization(entry):
+    setting = TASK | {"optimizer": "muon", "lr": [0.01], "training": {"steps": 3}}
+    standard, same = (
+        train(kernels="reference", architecture=entry | {"hidden": 16} | it, **setting)
+        for it in ({}, MUP)
+    )
+    np.testing.assert_array_equal(standard.train_loss, same.train_loss)
+
+
+def perceptron(width):
+    layers = nn.Linear(32, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
+    return nn.Sequential(*layers, mup.MuReadout(width, 10))
+
+
+def theirs_for(width):
+    return mup.set_base_shapes(perceptron(width), perceptron(16), delta=perceptron(32))
+
+
+@pytest.mark.parametrize("width", [8, 128])
+@pytest.mark.parametrize(
+    ("build", "options", "lr"),
+    [
+        (mup.MuSGD, {"name": "sgd", "momentum": 0.9}, 0.1),
+        (mup.MuAdam, {"name": "adam", "eps": 1e-4}, 0.01),
+        (mup.MuAdamW, {"name": "adamw"}, 0.01),
+    ],
+    ids=["sgd", "adam", "adamw"],
+)
+def test_a_perceptron_follows_the_mup_package(width, build, options, lr):
+    decay = {"weight_decay": 0.05}
+    space = space_of(
+        task="static",
+        architecture={"name": "mlp", "layers": 2, "hidden": width, **MUP},
+        optimizer=options | decay | {"clip": 0.5},
+        lr=lr,
+        training={"steps": 48, "schedule": "constant"},
+    )
+    pack, model = Pack(trials_of(space), {}, Kernels(), torch.device("cpu")), theirs_for(width)
+    stored = pack.network.layout.unpack(pack.learner.parameters)
+    with torch.no_grad():
+        for parameter, values in zip(model.parameters(), stored.values(), strict=True):
+            parameter.copy_(values[0])
+        model[-1].weight.mul_(width / 16)
+    arguments = {key: it for key, it in options.items() if key != "name"}
+    optimizer = build(model.parameters(), lr=lr, **arguments, **decay)
+    for batch in (it for index in range(3) for it in pack.feed.block(index)):
+        loss = nn.functional.cross_entropy(model(batch["inputs"][0, 0]), batch["targets"][0, 0])
+        optimizer.zero_grad()
+        loss.backward()
+        norm = nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+        optimizer.step()
+        assert pack.step(batch)[0].tolist() == approx([loss.item(), norm.item()], rel=2e-3)
+
+
+def test_a_perceptron_starts_as_in_the_mup_package():
+    entry = {"name": "mlp", "layers": 2, "hidden": 256, "init": "torch", **MUP}
+    network, rows = network_of(entry, 32, 10, seeds=range(20))
+    models = [theirs_for(256) for _ in range(20)]
+    for index, (name, values) in enumerate(network.layout.unpack(rows).items()):
+        expected = torch.stack([list(it.parameters())[index] for it in models]).std().item()
+        assert values.std() * (16 if name == "readout.weight" else 1) == approx(expected, rel=0.15)
+
+
+def slopes(entry, optimizer, lr, widths=(32, 256)):
+    """For each block, the power of the width that its activations' change follows."""
+    found = []
+    for hidden in widths:
+        space = space_of(architecture=entry | {"hidden": hidden}, optimizer=optimizer, **TASK)
+        probe = ProbeRequest((("coordinates", "start"),), stored=True)
+        trials = [Trial(next(space.curves()), lr, seed, probe) for seed in range(3)]
+        records = [train_pack([it], space.files, kernels="reference") for it in trials]
+        assert not records[0].notes
+        rows = [it.readings["coordinates", 0] for it in records]
+        changes = [
+            {m.part: m.values[0] for m in it if m.quantity.endswith("change")} for it in rows
+        ]
+        found.append({part: np.mean([it[part] for it in changes]) for part in changes[0]})
+    span = np.log(widths[1] / widths[0])
+    return {part: np.log(found[1][part] / found[0][part]) / span for part in found[0]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("optimizer", "lr"), [("adam", 3e-3), ("sgd", 0.03), ("muon", 3e-3)])
+@pytest.mark.parametrize("entry", EVERY + OWN, ids=name_of)
+def test_the_coordinate_check_is_flat_under_mup(entry, optimizer, lr):
+    entry = entry | {"layers": 2, "residual": True, "block_norm": "rms", "feed_forward": 1}
+    found = slopes(entry | MUP, optimizer, lr)
+    assert max(found.values()) < 0.25, found
+    assert found["readout"] > -0.25, found
+
+
+@pytest.mark.parametrize("entry", [{"name": "mlp"}, {"name": "lru"}, OWN[1]], ids=name_of)
+def test_the_coordinate_check_grows_without_mup(entry):
+    entry = entry | {"layers": 2, "residual": True}
+    assert max(slopes(entry, "adam", 1e-3).values()) > 0.6
+    assert max(slopes(entry | MUP, "adam", 1e-3).values()) < 0.25
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon", "schedule_free"])
+def test_a_users_layer_trains_alike_alone_and_packed(optimizer):
+    setting = TASK | {
+        "architecture": OWN[0] | MUP | {"hidden": 48},
+        "optimizer": {"name": optimizer, "clip": 0.3, "weight_decay": 0.1},
+        "training": {"steps": 6},
+    }
+    packed, alone = (train(kernels="reference", lr=it, **setting) for it in ([0.01, 0.1], [0.01]))
+    np.testing.assert_allclose(packed.train_loss[:, :1], alone.train_loss, rtol=1e-4)
+    assert packed.final_loss[0] == approx(alone.final_loss[0], rel=1e-4)
+
+
+class FixedSpread(nn.Module):
+    """Drawn as GPT-2 is, with one spread at every width."""
+
+    def __init__(self, hidden):
+        super().__init__()
+        self.matrix = nn.Parameter(0.02 * torch.randn(hidden, hidden))
+        self.gate = nn.Parameter(0.02 * torch.randn(8, hidden))
+        self.rates = nn.Parameter(torch.arange(1.0, hidden + 1))
+
+    def forward(self, x):
+        return x @ self.matrix.T * (x @ self.gate.T).mean(-1, keepdim=True) / self.rates
+
+
+class Narrow(nn.Linear):
+    def __init__(self, hidden):
+        assert hidden < 40
+        super().__init__(hidden, hidden)
+
+
+def test_a_users_own_initialisation_is_carried_from_the_base_width():
+    space = space_of(architecture={"mixer": FixedSpread, "hidden": 256, **MUP}, **TASK)
+    pack = Pack(trials_of(space), space.files, Kernels(), torch.device("cpu"))
+    weights = pack.network.layout.unpack(pack.learner.parameters)
+    assert weights["layer1.mixer.matrix"].std() == approx(0.02 / 4, rel=0.05)
+    assert weights["layer1.mixer.gate"].std() == approx(0.02 / 16, rel=0.05)
+    assert weights["layer1.mixer.rates"][0].tolist() == list(range(1, 257))
+
+
+def test_heads_keep_their_size():
+    entry = {"name": "gated_deltanet", "heads": 2, "hidden": 64, **MUP}
+    layer = network_of(entry, 3, 3)[0].layers["layer1"]
+    assert (layer.key_size, layer.options.heads) == (8, 8)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"optimizer": "lars"}, "No muP rule is known for lars"),
+        ({"optimizer": "soap"}, "No muP rule is known for soap"),
+        ({"optimizer": "torch.optim:NAdam"}, "No muP rule is known for NAdam"),
+        ({"architecture": {"name": "gla", "hidden": 24, **MUP}}, "multiple of 16"),
+        ({"architecture": {"name": "gla", "heads": 3, "hidden": 48, **MUP}}, "needs base_hidden"),
+        ({"architecture": {"mixer": Narrow, **MUP}}, "cannot be built alike at hidden 16 and 64"),
+    ],
+)
+def test_refusals(change, words):
+    with pytest.raises(InputError, match=words):
+        train(**{"architecture": {"name": "lru", **MUP}} | change)
