@@ -179,6 +179,9 @@ class ComplexDiagonal(Architecture):
     linear_layer = True
 
     normalize: Normalize = False
+    init: Annotated[Literal["plain", "published"], Folded] = Field(
+        "plain", description="With published, B, C and D start as in Zucchet & Orvieto's code."
+    )
     min_modulus: Annotated[Fraction, OrAuto] = Field(
         AUTO, description="The smallest initial |λ|; auto is 1 − 1/memory."
     )

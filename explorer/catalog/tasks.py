@@ -25,6 +25,9 @@ class TeacherStudent(GeneratedTask):
         1, le=MAX_MEMORY, description="Held-out sequences are this many times as long."
     )
     states: Count = Field(10, le=1024, description="The teacher's state size.")
+    teacher: Annotated[Literal["drawn", "published"], Folded] = Field(
+        "drawn", description="Each seed draws its own, or all use that of Zucchet & Orvieto."
+    )
     max_angle: Angle = Field(PI, description="The teacher's highest frequency, in radians.")
     length: Annotated[Count, Field(ge=2, le=MAX_LENGTH), OrAuto] = Field(
         AUTO, description="Steps in a sequence; auto is max(32, 3·memory)."
@@ -48,6 +51,10 @@ class TeacherStudent(GeneratedTask):
 
     def at(self, memory: float) -> Self:
         return self._filled(length=max(32, round(3 * memory)))
+
+    def check(self) -> None:
+        super().check()
+        self._require("states", "teacher", "drawn")
 
     def check_memory(self, memory: float) -> None:
         super().check_memory(memory)

@@ -15,6 +15,7 @@ from explorer.cli import options as shared
 from explorer.cli.space_flags import space_from_flags
 from explorer.execution.executor import choose_executor
 from explorer.execution.resources import Resources
+from explorer.text.uris import without_credentials
 from explorer.text.words import counted, duration, printable
 
 if TYPE_CHECKING:
@@ -114,7 +115,7 @@ def _command(context: typer.Context, overrides: list[str]) -> str:
         if value not in (parameter.default, None):
             for item in value if isinstance(value, list | tuple) else [value]:
                 words += flag if item is True else [*flag, str(item)]
-    return shlex.join(words)
+    return shlex.join(without_credentials(it) if "://" in it else it for it in words)
 
 
 def print_dry_run(plan: "DryRun", store: str) -> None:

@@ -1,5 +1,6 @@
 """Complex diagonal recurrences (Orvieto et al. 2023; Zucchet & Orvieto 2024, arXiv:2405.21064)."""
 
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from explorer.catalog import architectures
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights
 from explorer.models.parameters import matrix, vector
+from explorer.models.responses import by_response
 
 # The LRU takes logarithms of −ln|λ| and of the angle, so neither may be zero.
 _MARGIN = 1e-9
@@ -52,9 +54,16 @@ class ComplexDiagonal(Layer):
             "C": rng.normal(0, options.hidden**-0.5, shapes["C"]),
             "D": np.zeros(shapes["D"]),
         }
+        if options.init == "published":  # each has variance 1/outputs
+            rows = {"B": options.hidden, "C": shapes["C"][0], "D": shapes["D"][0]}
+            weights |= {name: rng.normal(0, it**-0.5, shapes[name]) for name, it in rows.items()}
         return {name: weights[name] for name in shapes}
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        work = 4 * self.state_width
+        return by_response(partial(self._recur, weights), inputs, call, self.shapes["D"], work)
+
+    def _recur(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         driving = weights["B"]
         if self.options.normalize:
             driving = driving * self._gamma(weights["gamma"]).repeat(1, 2)[..., None]

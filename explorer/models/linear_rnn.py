@@ -1,5 +1,7 @@
 """Real linear recurrences: the simplest models of Zucchet & Orvieto 2024 (arXiv:2405.21064)."""
 
+from functools import partial
+
 import numpy as np
 from torch import Tensor
 
@@ -8,6 +10,7 @@ from explorer.kernels import Cell
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, block_diagonal
 from explorer.models.parameters import matrix
+from explorer.models.responses import by_response
 from explorer.tasks.teacher_student import shape_spectrum
 
 
@@ -38,6 +41,10 @@ class LinearRnn(Layer):
         return weights | {"A": shape_spectrum(weights["A"], 0, np.pi)}
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        work = weights["A"][0].numel()
+        return by_response(partial(self._recur, weights), inputs, call, self.shapes["D"], work)
+
+    def _recur(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         no_bias = inputs.new_zeros(weights["B"].shape[:2])
         transition = block_diagonal(weights["A"])
         states = call.kernels.dense(

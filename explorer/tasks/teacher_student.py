@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from itertools import accumulate
+from pathlib import Path
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from explorer.catalog import tasks
 from explorer.tasks.objectives import SquaredError
 from explorer.tasks.streams import stream
 from explorer.tasks.task import Examples, Generated
+
+_PUBLISHED = Path(__file__).with_name("published_teacher.txt")
 
 
 def shape_spectrum(matrix: np.ndarray, min_modulus: float, max_angle: float) -> np.ndarray:
@@ -60,13 +63,15 @@ class TeacherStudent(Generated):
     @cached_property
     def _unscaled_response(self) -> np.ndarray:
         rng, states = stream(self.seed, "teacher"), self.options.states
-        draw = rng.normal(0, states**-0.5, (states, states))
+        is_drawn = self.options.teacher == "drawn"
+        normals = rng.normal(size=(states + 1) ** 2) if is_drawn else np.loadtxt(_PUBLISHED)
+        *rows, state, reading = normals[:-1].reshape(states + 2, states)
+        draw, reading = np.array(rows) * states**-0.5, reading * states**-0.5
         transition = shape_spectrum(draw, 1 - 1 / self.memory, self.options.max_angle)
-        state, reading = rng.normal(size=states), rng.normal(0, states**-0.5, states)
         response = np.empty(self.length)
         for lag in range(self.length):
             response[lag], state = reading @ state, transition @ state
-        response[0] += rng.normal()
+        response[0] += normals[-1]
         return response
 
     def sample(self, rng: np.random.Generator, count: int) -> Examples:

@@ -114,7 +114,7 @@ def swept(request):
 def test_the_user_sees_progress_findings_and_the_reports_path(swept):
     assert swept.result.returncode == 0, swept.result.stderr
     said = swept.result.stderr.splitlines()
-    expected = "Warning: On ", "Warning: The architectures differ in size"
+    expected = "Warning: On ", "Warning: The architectures differ in size", "Advice: ", "  explorer"
     assert all("/32 trials" in line or line.startswith(expected) for line in said), said
     assert "32/32 trials" in swept.result.stderr
     lines = swept.result.stdout.splitlines()

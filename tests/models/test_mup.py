@@ -95,7 +95,10 @@ def slopes(entry, optimizer, lr, widths=(32, 256)):
     """For each block, the power of the width that its activations' change follows."""
     found = []
     for hidden in widths:
-        space = space_of(architecture=entry | {"hidden": hidden}, optimizer=optimizer, **TASK)
+        # The sums' mean gives the gradient a part that no width cancels. On balanced classes, the
+        # first gradient follows the initial outputs, which muP lets shrink as 1/√m.
+        task = {"task": {"name": "adding", "eval_size": 8}, "memory": 6}
+        space = space_of(architecture=entry | {"hidden": hidden}, optimizer=optimizer, **task)
         probe = ProbeRequest((("coordinates", "start"),), stored=True)
         trials = [Trial(next(space.curves()), lr, seed, probe) for seed in range(3)]
         records = [train_pack([it], space.files, kernels="reference") for it in trials]
@@ -106,17 +109,17 @@ def slopes(entry, optimizer, lr, widths=(32, 256)):
         ]
         found.append({part: np.mean([it[part] for it in changes]) for part in changes[0]})
     span = np.log(widths[1] / widths[0])
-    return {part: np.log(found[1][part] / found[0][part]) / span for part in found[0]}
+    trained = [part for part in found[0] if part != "rotation"]
+    return {part: np.log(found[1][part] / found[0][part]) / span for part in trained}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("optimizer", "lr"), [("adam", 3e-3), ("sgd", 0.03), ("muon", 3e-3)])
+@pytest.mark.parametrize(("optimizer", "lr"), [("adam", 3e-3), ("sgd", 3e-3), ("muon", 3e-3)])
 @pytest.mark.parametrize("entry", EVERY + OWN, ids=name_of)
 def test_the_coordinate_check_is_flat_under_mup(entry, optimizer, lr):
     entry = entry | {"layers": 2, "residual": True, "block_norm": "rms", "feed_forward": 1}
     found = slopes(entry | MUP, optimizer, lr)
-    assert max(found.values()) < 0.25, found
-    assert found["readout"] > -0.25, found
+    assert max(map(abs, found.values())) < 0.25, found
 
 
 @pytest.mark.parametrize("entry", [{"name": "mlp"}, {"name": "lru"}, OWN[1]], ids=name_of)

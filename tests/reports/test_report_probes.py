@@ -50,7 +50,7 @@ def test_a_real_sweep_has_its_values_in_a_chart_for_each_quantity(tmp_path):
         "architecture": {"name": "lru", "hidden": 2, "layers": 2, "residual": True},
         "optimizer": "adam",
         "training": {"steps": 2},
-        "probes": ["moments", "gsc", "effective_depth", "sharpness", "updates"],
+        "probes": ["moments", "gsc", "effective_depth", "sharpness", "updates", "coordinates"],
     }
     sweep_locally(space, tmp_path)
     found = tables(tmp_path)

@@ -81,7 +81,9 @@ def traced(monkeypatch):
     monkeypatch.setattr(graph, "warm_up", lambda work: work())
 
 
-@pytest.mark.parametrize("optimizer", CATALOG["optimizer"])
+@pytest.mark.parametrize(
+    "optimizer", [name for name, it in CATALOG["optimizer"].items() if it.is_recordable]
+)
 def test_a_replayed_step_trains_as_the_plain_one_does(traced, monkeypatch, optimizer):
     setting = {
         "task": {"name": "teacher_student", "length": 4},
