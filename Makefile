@@ -27,9 +27,11 @@ $(VENV)/.runnable: pyproject.toml constraints.txt | $(BIN)/pip
 	touch $@
 
 # The same, with the tools that test and lint it. The tests use no part of mup or fla-core that
-# needs their dependencies, which could replace torch.
+# needs their dependencies, which could replace torch. Hydra's parser has no wheel, which `resolve`
+# would refuse.
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP_INSTALL) --editable '.[test,lint]'
+	$(PIP_INSTALL) hydra-core
 	$(PIP_INSTALL) --no-deps mup fla-core
 	touch $(VENV)/.runnable $@
 

@@ -7,10 +7,11 @@ import polars as pl
 from explorer.analysis.labels import axis_name
 from explorer.analysis.measures import IS_OPEN
 from explorer.analysis.settings import NAMES
+from explorer.analysis.stats.intervals import BINNED, TOO_FEW_SEEDS
 from explorer.analysis.stats.resampling import MIN_SEEDS
 from explorer.catalog import CATALOG
 from explorer.custom.options import CUSTOM
-from explorer.text.words import counted
+from explorer.text.words import counted, listed
 
 _EXAMPLES = 2
 
@@ -52,7 +53,12 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
             more,
         ),
         (
-            pl.col("interval_note").is_not_null(),
+            pl.col("interval_note") == BINNED,
+            "the lrs are binned, so the best lr is a bin's middle, and there are no intervals",
+            "For intervals, repeat a grid of lrs with several seeds",
+        ),
+        (
+            pl.col("interval_note") == TOO_FEW_SEEDS,
             "there are too few seeds for intervals",
             f"Use {MIN_SEEDS} seeds or more",
         ),
@@ -73,9 +79,8 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
 
 def on_curves(curves: pl.DataFrame, axis: str, with_task: bool) -> str:
     """Return "On 3 curves (lstm at memory 8; lstm at memory 32; …)"."""
-    names = [_name(row, axis, with_task) for row in curves.head(_EXAMPLES).rows(named=True)]
-    listed = "; ".join([*names, "…"] if curves.height > _EXAMPLES else names)
-    return f"On {counted(curves.height, 'curve')} ({listed})"
+    names = [_name(row, axis, with_task) for row in curves.head(_EXAMPLES + 1).rows(named=True)]
+    return f"On {counted(curves.height, 'curve')} ({listed(names, _EXAMPLES)})"
 
 
 def outdated(curves: pl.DataFrame) -> list[str]:

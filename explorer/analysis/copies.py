@@ -152,7 +152,9 @@ class Copies:
         return rows.sort(pl.col("status") == "failed", "written_at", "trial_id").filter(IS_FIRST)
 
 
-IS_FIRST = pl.struct("curve_id", "lr", "seed", "setting").is_first_distinct()
+# An imported random search may have drawn one lr twice.
+_IMPORTED_ID = pl.when(pl.col("role") == "import").then("trial_id")
+IS_FIRST = pl.struct("curve_id", "lr", "seed", _IMPORTED_ID).is_first_distinct()
 # A row's new target is share·baseline + constant. If both are null, the row keeps its target.
 RETARGETING = {"target_share": pl.Float64, "target_constant": pl.Float64}
 NEW_TARGET = pl.coalesce(

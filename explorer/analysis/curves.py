@@ -7,6 +7,7 @@ import polars as pl
 from explorer.analysis import measures, points
 from explorer.analysis.measures import Measures
 from explorer.analysis.selection import Selection
+from explorer.analysis.stats.intervals import BINNED
 from explorer.analysis.stats.resampling import blocks
 
 _COUNTS = ("completed", "diverged", "failed")
@@ -20,7 +21,12 @@ class Curves:
         trials = (
             selection.trials.filter(chosen)
             .with_columns(state_size=measured.cast(pl.Int64))
-            .select(*points.NEEDED, "setting", declared=selection.is_declared())
+            .select(
+                *points.NEEDED,
+                "setting",
+                declared=selection.is_declared(),
+                is_imported=pl.col("role") == "import",
+            )
         )
         self.results = points.results(trials, selection.conventions)
         self._references = points.references(self.results)
@@ -36,7 +42,7 @@ class Curves:
     @cached_property
     def frame(self) -> pl.DataFrame:
         """A row for each curve that has a trial, with its measures and its axis value as `at`."""
-        selection = self._selection
+        selection, is_binned = self._selection, pl.col("bins").is_not_null()
         counts = self.points.group_by("curve_id").agg(
             pl.len().cast(pl.Int64).alias("lrs"), pl.col(*_COUNTS).sum()
         )
@@ -48,13 +54,18 @@ class Curves:
         )
         return (
             keys.join(counts, on="curve_id", maintain_order="left")
-            .join(selection.conventions.drop("bins"), on="curve_id", maintain_order="left")
+            .join(selection.conventions, on="curve_id", maintain_order="left")
             .join(self._references, on="curve_id", how="left", maintain_order="left")
             .join(self.measures.frame, on="curve_id", how="left", maintain_order="left")
             .join(at_best, on=["curve_id", "lowest_lr"], how="left", maintain_order="left")
             .join(self._limits(), on="curve_id", maintain_order="left")
             .with_columns(most_excess=pl.col("initial_loss") - pl.col("least_loss"))
             .with_columns(
+                pl.when(is_binned)
+                .then(pl.lit(BINNED))
+                .otherwise("interval_note")
+                .alias("interval_note"),
+                pl.col("seeds_disagree") & ~is_binned,
                 pl.col("best_loss_lower", "best_loss_upper").clip("least_loss", "most_loss"),
                 pl.col("sensitivity_upper").clip(
                     upper_bound=pl.max_horizontal("most_excess", "sensitivity")

@@ -7,6 +7,8 @@ import math
 
 import polars as pl
 
+from explorer.analysis.spellings import spellings
+
 REFERENCES = ("initial_loss", "baseline_loss", "target_loss")
 SIZES = ("parameters", "state_size")
 NEEDED = ("curve_id", "lr", "seed", "status", "loss", "accuracy", *SIZES, *REFERENCES)
@@ -48,11 +50,25 @@ def results(trials: pl.LazyFrame, conventions: pl.DataFrame) -> pl.DataFrame:
         enough = pl.coalesce("first_seeds", pl.col("tried").max().over("curve_id"))
         rows = rows.with_columns(tried=seeds).filter(is_declared | (pl.col("tried") >= enough))
         rows = rows.drop("tried")
-    if rows["bins"].count():
-        rows = _binned(rows)
-    if rows["setting"].count():
-        rows = _best_settings(rows)
-    return rows.drop("sign", "bins", "first_seeds", "looks")
+    if rows["is_imported"].any():
+        rows = _imported(rows)
+    return rows.drop("sign", "first_seeds", "looks", "is_imported")
+
+
+def _imported(rows: pl.DataFrame) -> pl.DataFrame:
+    """Gather the runs of each point, and keep those of its best setting."""
+    lr, point = pl.col("lr"), ("curve_id", "lr")
+    rows = _binned(rows) if rows["bins"].count() else rows
+    rows = rows.with_columns(written=lr, same=spellings(rows, ["curve_id"]))
+    if (rows["same"] == rows["lr"]).all():
+        return _best_settings(rows).drop("written", "same")
+    # Two runs that differ in nothing but their lrs were meant to.
+    rows = rows.with_columns(spelled=lr.n_unique().over("curve_id", "same", "seed", "setting"))
+    is_one = pl.col("is_imported") & pl.col("bins").is_null()
+    is_one &= pl.col("spelled").max().over("curve_id", "same") == 1
+    rows = _best_settings(rows.with_columns(lr=pl.when(is_one).then("same").otherwise(lr)))
+    commonest = pl.col("written").mode().min().over(point)
+    return rows.with_columns(lr=commonest).drop("written", "same", "spelled")
 
 
 def _binned(rows: pl.DataFrame) -> pl.DataFrame:
@@ -65,6 +81,8 @@ def _binned(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _best_settings(rows: pl.DataFrame) -> pl.DataFrame:
     """At each lr, keep the trials of the setting whose median is lowest."""
+    if not rows["setting"].count():
+        return rows
     keys = ["curve_id", "lr", "setting"]
     winners = (
         rows.group_by(keys)

@@ -132,7 +132,19 @@ class Selection:
     def described(self, resolved: bool) -> pl.DataFrame:
         """Each curve's ids, labels and options. `resolved` is as in `Settings.typed`."""
         names = self._keys.select(*IDS, *NAMES, "memory", *LABELS)
-        return names.join(self._settings.typed(resolved), on="curve_id", maintain_order="left")
+        curves = names.join(self._settings.typed(resolved), on="curve_id", maintain_order="left")
+        if "import_bins" not in curves.columns and not any(self._bins.values()):
+            return curves
+        bins = pl.col("curve_id").replace_strict(
+            self._bins,
+            default=curves.get_column("import_bins", default=None),
+            return_dtype=pl.Float64,
+        )
+        return curves.with_columns(import_bins=pl.when(bins > 0).then(bins))
+
+    @cached_property
+    def _bins(self) -> dict[str, float]:
+        return {key: bins for it in self._manifests for key, bins in (it.bins or {}).items()}
 
     @cached_property
     def conventions(self) -> pl.DataFrame:
@@ -228,6 +240,9 @@ class Selection:
         if self.axis != "memory":
             self._check_axis(keys)
         keys = keys.drop(self._settings.inert - {self.axis})
+        if "import_bins" in keys.columns:  # a later import has replaced the bins in these ids
+            is_replaced = pl.col("curve_id").is_in(list(self._bins)).any().over("landscape_id")
+            keys = keys.with_columns(import_bins=pl.when(~is_replaced).then("import_bins"))
         if self._views.changes_ids:
             # The curves of a pooled landscape may spell one setting in several ways.
             own = pl.exclude(*IDS, "memory")

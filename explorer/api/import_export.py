@@ -2,22 +2,25 @@
 
 import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from difflib import get_close_matches
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from explorer import __version__
 from explorer.api.reading import Stores, check_output, read_tables, write_output
 from explorer.errors import InputError
-from explorer.imports.binning import USUAL_BINS, looks_random
+from explorer.imports.binning import USUAL_BINS, is_random
 from explorer.imports.runs import Roles, read_runs
 from explorer.imports.sources import read_source
 from explorer.imports.table import Table
+from explorer.imports.trackers.run import Wanted
 from explorer.imports.trials import column_name, trial_rows
 from explorer.space.trial import digest
 from explorer.store import Manifest, Store, read_stores, stamped
@@ -54,18 +57,20 @@ def import_results(
     step: str | None = None,
     initial_loss: float | str | None = None,
     empty_diverged: bool = False,
+    failed_diverged: bool = False,
     name: str | None = None,
     task: str | None = None,
     bins: float | None = None,
     study: str | None = None,
+    sheet: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
 ) -> ImportResult:
     """Add another tool's results to a store. docs/importing.md has the rules.
 
     Args:
-        source: a CSV, TSV, Parquet, JSON or JSON Lines file, a Ray Tune folder, or an Optuna
-            storage.
+        source: a CSV, TSV, xlsx, Parquet, JSON or JSON Lines file, a folder of runs, MLflow's
+            database, or an Optuna storage.
         lr, loss, memory, seed: the columns that hold these values. Optuna needs no `loss`.
         maximize: whether `loss` is a score, where higher is better.
         by: columns that tell curves apart.
@@ -73,10 +78,12 @@ def import_results(
         step: the column of the training step. Only each run's last row is kept.
         initial_loss: the loss before training: a number, or a column.
         empty_diverged: whether an empty loss stands for NaN, as pandas saves it.
+        failed_diverged: whether runs that failed did so by diverging.
         name: imports with the same name share their curves; by default the file's name.
         task: a column that holds the task, or a name for it; by default `name`.
-        bins: bins in a decade of lr, or 0 for none; by default 2 if the lrs look random.
+        bins: bins in a decade of lr, or 0 for none; by default 2 on a random search's curves.
         study: which study of an Optuna storage.
+        sheet: which sheet of a workbook.
         decimal: "." or ",", for a file that leaves it open.
         encoding: the encoding of a text file, if it is not UTF-8.
 
@@ -89,7 +96,7 @@ def import_results(
         )
     opened = Store(store)
     _ = opened.manifests  # refuses a store of a newer format
-    table = read_source(source, lr, study, encoding, keep_short=step is not None)
+    table = read_source(source, Wanted(lr, loss, step is not None), study, sheet, encoding)
     if (loss := loss or next(iter(table.objectives), None)) is None:
         raise InputError(f"Give --loss, from the columns: {', '.join(table.names)}.")
     loss, memory = table.spelled(loss, "--loss"), memory and table.spelled(memory, "--memory")
@@ -105,32 +112,35 @@ def import_results(
         by=list(dict.fromkeys([*task_column, *_columns(by, table, "--by")])),
         best_over=_columns(best_over, table, "--best-over"),
     )  # fmt: skip
-    runs = read_runs(table, roles, decimal, empty_diverged)
+    runs = read_runs(table, roles, decimal, empty_diverged, failed_diverged)
     frame = runs.frame if start is None else runs.frame.with_columns(initial_loss=start)
-    if bins is None:  # reuse the earlier binning, so that a file that has grown keeps its curves
-        earlier = (
-            it for it in reversed(opened.manifests) if (it.kind, it.name) == ("import", name)
-        )
-        bins = next((it.source["flags"]["bins"] for it in earlier), None)
-    if bins is None:
-        bins = USUAL_BINS if looks_random(frame["lr"].unique().to_numpy()) else 0
+    earlier = [it for it in reversed(opened.manifests) if (it.kind, it.name) == ("import", name)]
     readings: dict[str, Any] = {
         "task_metric": loss,
         "task_metric_direction": "maximize" if maximize else "minimize",
         "import_name": name,
         "import_memory": memory,
-        "import_bins": float(bins) or None,
         "import_best_over": ", ".join(sorted(roles.best_over)) or None,
         "import_initial_loss": roles.initial_loss if start is None else str(start),
     }
     options = {key: value for key, value in readings.items() if value is not None}
-    rows = trial_rows(frame, roles, None if task_column else task or name, options)
-    new = read_stores([opened], lambda stores: _not_stored(rows, stores[0], name))
+    rows = _under_stored_ids(
+        lambda extra: trial_rows(
+            frame, roles, None if task_column else task or name, options | extra
+        ),
+        earlier,
+    )
+    stored = read_stores([opened], lambda stores: _stored(stores[0], rows))
+    new = _not_stored(rows, stored, opened, name)
+    bins = _chosen_before(earlier) if bins is None else bins
+    binning = _binning(
+        pl.concat([stored.select("curve_id", "lr"), new.select("curve_id", "lr")]), bins
+    )
 
-    notes = runs.notes + _notes(roles, bins)
+    notes = runs.notes + _notes(roles, binning)
     curve_ids = rows["curve_id"].unique().sort().to_list()
     flags = vars(roles) | {"maximize": maximize, "initial_loss": initial_loss, "name": name}
-    flags |= {"empty_diverged": empty_diverged}
+    flags |= {"empty_diverged": empty_diverged, "failed_diverged": failed_diverged, "sheet": sheet}
     flags |= {"task": task, "bins": bins, "study": study, "decimal": decimal, "encoding": encoding}
     manifest = Manifest(
         sweep_id=digest([table.origin, curve_ids]),
@@ -141,10 +151,14 @@ def import_results(
         versions={"explorer": __version__},
         source={"source": table.origin, "flags": flags, "skipped": runs.skipped, "notes": notes},
         curve_ids=curve_ids,
+        bins=binning,
     )
-    if new.height:
+    known = {key: it for old in reversed(earlier) for key, it in (old.bins or {}).items()}
+    is_rebinned = any(known.get(key) != it for key, it in binning.items())
+    if new.height or is_rebinned or bins != _chosen_before(earlier):
         upgrade_store(opened)
         opened.write_manifest(manifest)
+    if new.height:
         opened.append([stamped({"trials": new}, manifest.sweep_id)])
     return ImportResult(
         store=opened.folder.name,
@@ -202,8 +216,39 @@ def _as_number(value: float | str | None, table: Table) -> float | None:
         return None  # so it is reported as a missing column
 
 
-def _not_stored(rows: pl.DataFrame, store: Store, name: str) -> pl.DataFrame:
-    stored = store.trials().filter(role="import").select("trial_id", stored="loss").collect()
+def _under_stored_ids(
+    make: Callable[[dict[str, Any]], pl.DataFrame], earlier: list[Manifest]
+) -> pl.DataFrame:
+    """Early imports had their bins in their ids. Such curves keep those ids, so none is doubled."""
+    rows, known = make({}), {key for it in earlier for key in it.curve_ids}
+    old = (it.source["flags"]["bins"] for it in earlier if it.bins is None)
+    others = (make({"import_bins": float(bins)}) for bins in dict.fromkeys(old) if bins)
+    return next((it for it in chain([rows], others) if not known.isdisjoint(it["curve_id"])), rows)
+
+
+def _chosen_before(earlier: list[Manifest]) -> float | None:
+    """The --bins that was last given. Early imports also recorded the default, as 2."""
+    if not earlier:
+        return None
+    bins: float | None = earlier[0].source["flags"]["bins"]
+    return None if earlier[0].bins is None and bins == USUAL_BINS else bins
+
+
+def _binning(trials: pl.DataFrame, bins: float | None) -> dict[str, float]:
+    """The bins in a decade for each curve, which is 0 where its lrs stay as they are."""
+    curves = trials.group_by("curve_id").agg(pl.col("lr").unique()).sort("curve_id")
+    return {
+        key: USUAL_BINS * is_random(np.array(lrs)) if bins is None else float(bins)
+        for key, lrs in curves.iter_rows()
+    }
+
+
+def _stored(store: Store, rows: pl.DataFrame) -> pl.DataFrame:
+    trials = store.trials().join(rows.lazy().select("curve_id"), on="curve_id", how="semi")
+    return trials.select("trial_id", "curve_id", "lr", stored="loss").collect()
+
+
+def _not_stored(rows: pl.DataFrame, stored: pl.DataFrame, store: Store, name: str) -> pl.DataFrame:
     same = pl.col("loss").is_close(pl.col("stored"), rel_tol=1e-6) | pl.col("loss").eq_missing(
         pl.col("stored")
     )
@@ -217,7 +262,7 @@ def _not_stored(rows: pl.DataFrame, store: Store, name: str) -> pl.DataFrame:
     return rows.join(stored, on="trial_id", how="anti", maintain_order="left")
 
 
-def _notes(roles: Roles, bins: float) -> list[str]:
+def _notes(roles: Roles, binning: dict[str, float]) -> list[str]:
     renamed = [
         f"The column {name!r} is called {column_name(name)!r} here, since its own name is taken."
         for name in (
@@ -226,8 +271,11 @@ def _notes(roles: Roles, bins: float) -> list[str]:
         )
         if column_name(name) != name
     ]
-    binned = (
-        f"The lrs are binned, {bins:g} to a decade: a point is the median of its runs, at the "
-        "geometric mean of their lrs. --bins changes that."
-    )
-    return renamed + [binned] * bool(bins)
+    if not (bins := [it for it in binning.values() if it]):
+        return renamed
+    return [
+        *renamed,
+        f"On {len(bins):,} of {counted(len(binning), 'curve')} the lrs are binned, {bins[0]:g} to a "
+        "decade. A point there is the median of a bin's runs, at the geometric mean of their lrs, "
+        "so a best lr is a bin and has no interval. --bins 0 keeps each lr as it is.",
+    ]

@@ -17,10 +17,12 @@ def _column(text: str, metavar: str = "COL") -> Any:
 def import_results(
     context: Context,
     source: Annotated[
-        str, Argument(help="CSV, TSV, Parquet, JSON(L), a Ray Tune folder or an Optuna storage.")
+        str, Argument(help="A table, a folder of runs, MLflow's database or an Optuna storage.")
     ],
-    store: Annotated[str, Option(help="The store to add to, or to make.")],
-    lr: Annotated[str, _column("The learning rate. Nested fields by path: config.lr.")],
+    store: Annotated[str | None, Option(help="The store to add to, or to make.")] = None,
+    lr: Annotated[
+        str | None, _column("The learning rate. Nested fields by path: config.lr.")
+    ] = None,
     loss: Annotated[str | None, _column("The final loss or score. Optuna needs none.")] = None,
     maximize: Annotated[bool, Option("--maximize", help="Higher is better.")] = False,
     memory: Annotated[str | None, _column("The column to use as memory, such as width.")] = None,
@@ -34,6 +36,9 @@ def import_results(
     empty_diverged: Annotated[
         bool, Option("--empty-diverged", help="An empty loss is NaN, as pandas saves it.")
     ] = False,
+    failed_diverged: Annotated[
+        bool, Option("--failed-diverged", help="A failed run diverged, as Optuna stores NaN.")
+    ] = False,
     name: Annotated[
         str | None,
         Option(help="Imports with the same name share curves.", show_default="the file's name"),
@@ -43,12 +48,27 @@ def import_results(
         float | None, Option(help="Bins in a decade of lr; 0 for none.", show_default="2 if random")
     ] = None,
     study: Annotated[str | None, Option(help="Which study of an Optuna storage.")] = None,
+    sheet: Annotated[str | None, Option(help="Which sheet of a workbook.")] = None,
     decimal: Annotated[str | None, Option(help="The decimal mark, if it is ambiguous.")] = None,
     encoding: Annotated[
         str | None, Option(help="The file's encoding.", show_default="UTF-8")
     ] = None,
 ) -> None:
-    """Add another tool's results to a store, to query and plot them like a sweep's."""
+    """Add another tool's results to a store, to query and plot them like a sweep's.
+
+    With no flags, it shows what the source holds and suggests a command.
+    """
+    if store is None or lr is None:
+        from explorer.cli.survey import show_source
+
+        show_source(source, store, lr, study=study, sheet=sheet, decimal=decimal, encoding=encoding)
+        given = {name for name, it in context.params.items() if it not in (None, False, (), [])}
+        if given - {"source", "study", "sheet", "decimal", "encoding"} or bins is not None:
+            missing = " and ".join(
+                flag for flag, it in (("--store", store), ("--lr", lr)) if not it
+            )
+            raise explorer.InputError(f"Nothing was imported. Give {missing}.")
+        return
     # The flags have the same names as the function's arguments.
     options: dict[str, Any] = context.params | {"by": by or (), "best_over": best_over or ()}
     result = explorer.import_results(**options)

@@ -1,28 +1,46 @@
-"""Decides whether lrs were sampled at random, in which case they are binned by default."""
+"""Decides whether a curve's lrs were plainly sampled at random, in which case they are binned."""
 
 import numpy as np
 
 USUAL_BINS = 2.0
-_DENSEST_GRID = 20
+# The leading digits of lrs that people type.
+_TYPED = np.log10([1, 1.2, 1.25, *np.arange(1.5, 10, 0.5), 10])
 
 
-def looks_random(lrs: np.ndarray) -> bool:
-    """Whether most of these distinct lrs are neither round nor evenly spaced."""
-    lrs = np.sort(lrs)
-    if len(lrs) < 3:
+def is_random(lrs: np.ndarray) -> bool:
+    """Whether these lrs are too many, too uneven and too far from round to be anyone's grid."""
+    lrs = np.unique(lrs)
+    if len(lrs) < 8:
+        return False
+    digits = np.array([len(f"{lr:.9e}".partition("e")[0].rstrip("0")) - 1 for lr in lrs])
+    printed = max(int(np.quantile(digits, 0.75)), 2)
+    # Nobody types seven digits, so fewer such lrs are needed as evidence.
+    if len(lrs) < (8 if printed >= 7 else 20):
         return False
     decades = np.log10(lrs)
-    is_sparse = len(lrs) <= _DENSEST_GRID * max(decades[-1] - decades[0], 1)
-    is_round = _is_whole(lrs / 10 ** (np.floor(decades) - 1), 1e-4) & is_sparse
-    is_power = _is_whole(decades * 240, 1e-3) | _is_whole(np.log2(lrs) * 4, 1e-5)
-    return bool((is_round | is_power | _is_even(decades) | _is_even(lrs)).mean() < 0.5)
+    return _is_uneven(decades) and _is_uneven(lrs) and not _is_typed(decades, printed)
 
 
-def _is_whole(values: np.ndarray, tolerance: float) -> np.ndarray:
-    return np.abs(values - values.round()) < tolerance
+def _is_uneven(values: np.ndarray) -> bool:
+    """In a sample, half of all neighbouring gaps differ threefold, and some gap is tiny.
 
-
-def _is_even(values: np.ndarray) -> np.ndarray:
-    """Whether each value is one of three in a row with equal gaps."""
+    A grid's gaps repeat, even where some of its points are missing or its ends were refined.
+    """
     gaps = np.diff(values)
-    return np.convolve(np.isclose(gaps[1:], gaps[:-1], rtol=0.01, atol=0), np.ones(3)) > 0
+    ratios = np.minimum(gaps[1:], gaps[:-1]) / np.maximum(gaps[1:], gaps[:-1])
+    repeats = np.isclose(gaps[:, None][:200], gaps[:200], rtol=1e-5, atol=0).sum(1) > 1
+    is_lattice = repeats.mean() > 0.9
+    return bool((ratios < 0.45).mean() >= 0.2 and gaps.min() < gaps.mean() / 4 and not is_lattice)
+
+
+def _is_typed(decades: np.ndarray, digits: int) -> bool:
+    """Whether nearly all lrs are round numbers times one common factor, up to their rounding."""
+    errors = np.log10(1 + 0.5 * 10.0 ** (1 - digits) / 10 ** (decades % 1))
+    anchor = errors.argmin()
+
+    def fitting(offset: float, tolerance: np.ndarray | float) -> float:
+        distances = np.abs((decades[:, None] - offset) % 1 - _TYPED).min(1)
+        return float((distances <= tolerance + 1e-9).mean())
+
+    scaled = (fitting(decades[anchor] - it, errors + errors[anchor]) for it in _TYPED)
+    return fitting(0, 0) >= 0.7 or max(scaled) == 1

@@ -9,14 +9,15 @@ from collections.abc import Iterator
 import polars as pl
 
 from explorer.errors import InputError
-from explorer.imports.table import Table, column_hint, normalized, text_frame
+from explorer.imports.names import is_lr
+from explorer.imports.table import Table, column_hint, text_frame
 
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 200
+HEADER_WITHIN = 200
 _CHUNK = 50_000
 
 
-def read_delimited(text: str, origin: str, lr: str) -> Table:
+def read_delimited(text: str, origin: str, lr: str | None) -> Table:
     limit = csv.field_size_limit(len(text) + 1)
     try:
         return _read(text, origin, lr)
@@ -24,11 +25,18 @@ def read_delimited(text: str, origin: str, lr: str) -> Table:
         csv.field_size_limit(limit)
 
 
-def _read(text: str, origin: str, lr: str) -> Table:
+def _read(text: str, origin: str, lr: str | None) -> Table:
     lines = io.StringIO(text, newline="")
-    before, separator = _find_header(list(itertools.islice(lines, _HEADER_WITHIN)), origin, lr)
+    before, separator = _find_header(list(itertools.islice(lines, HEADER_WITHIN)), origin, lr)
     lines.seek(0)
     rows = _rows(itertools.islice(lines, before, None), separator, origin, before)
+    return from_rows(rows, origin, "line", separator)
+
+
+def from_rows(
+    rows: Iterator[tuple[int, list[str]]], origin: str, unit: str, separator: str = ""
+) -> Table:
+    """Make a table from numbered rows, of which the first is the header."""
     header = next(rows)[1]
     skipped: Counter[str] = Counter()
 
@@ -52,9 +60,7 @@ def _read(text: str, origin: str, lr: str) -> Table:
         parts.append(text_frame(zip(*values, strict=True)))
         row_ids += numbers
     names = [name.strip() or f"column {number}" for number, name in enumerate(header, 1)]
-    return Table(
-        origin, names, pl.concat(parts), "line", pl.Series(row_ids, dtype=pl.Int64), skipped
-    )
+    return Table(origin, names, pl.concat(parts), unit, pl.Series(row_ids, dtype=pl.Int64), skipped)
 
 
 def _rows(
@@ -84,7 +90,7 @@ def _is_well_quoted(lines: list[str], separator: str) -> bool:
         return False
 
 
-def _find_header(lines: list[str], origin: str, lr: str) -> tuple[int, str]:
+def _find_header(lines: list[str], origin: str, lr: str | None) -> tuple[int, str]:
     """Return the number of lines above the header, and the separator."""
     filled: dict[tuple[int, str], list[str]] = {}
     for (number, line), separator in itertools.product(enumerate(lines), _SEPARATORS):
@@ -92,13 +98,15 @@ def _find_header(lines: list[str], origin: str, lr: str) -> tuple[int, str]:
         filled[number, separator] = [cell.strip() for cell in cells if cell.strip()]
     if not any(filled.values()):
         raise InputError(f"{origin} is empty.")
-    named = [key for key, cells in filled.items() if normalized(lr) in map(normalized, cells)]
+    named = [key for key, cells in filled.items() if any(is_lr(it, lr) for it in cells)]
     if named:
         first = min(named, key=lambda key: (len(filled[key]) < 2, key[0]))[0]
         return max((key for key in named if key[0] == first), key=lambda key: len(filled[key]))
     # An unnamed index column leaves a header one cell short of its rows.
     widest = max(map(len, filled.values()))
     header = next(
-        cells for cells in filled.values() if len(cells) >= max(widest - 1, min(widest, 2))
+        key for key, cells in filled.items() if len(cells) >= max(widest - 1, min(widest, 2))
     )
-    raise InputError(f"--lr: {origin} has no column {lr!r}. {column_hint(lr, header)}")
+    if lr is None:
+        return header
+    raise InputError(f"--lr: {origin} has no column {lr!r}. {column_hint(lr, filled[header])}")

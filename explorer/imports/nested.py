@@ -13,18 +13,19 @@ from typing import Any
 import polars as pl
 
 from explorer.errors import InputError
-from explorer.imports.table import Table, normalized, text_frame
+from explorer.imports.names import is_lr, normalized
+from explorer.imports.table import Table, text_frame
 
 _MAX_COLUMNS = 10_000
 _NOT_TEXT = pl.Binary, pl.Duration, pl.Object
 _SPACE = re.compile(r"\s*")
 
 
-def read_json(text: str, origin: str, lr: str) -> Table:
+def read_json(text: str, origin: str, lr: str | None) -> Table:
     values = json_values(text, origin)
     leading = list(itertools.islice(values, 2))
     records = _records_in(leading[0], lr) if len(leading) == 1 else itertools.chain(leading, values)
-    if "." in lr:
+    if lr and "." in lr:
         records = (run for record in records for run in _split_into_runs(record, normalized(lr)))
     return from_records(origin, "record", enumerate(records, 1))
 
@@ -54,16 +55,16 @@ def json_values(text: str, origin: str) -> Iterator[Any]:
         yield value
 
 
-def _records_in(document: Any, lr: str) -> Iterable[Any]:
+def _records_in(document: Any, lr: str | None) -> Iterable[Any]:
     """Find the runs of one JSON document, in the layouts that scripts and pandas write."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else []
 
     def has_lr(record: Any) -> bool:
-        return isinstance(record, dict) and normalized(lr) in map(normalized, flattened(record))
+        return isinstance(record, dict) and any(is_lr(it, lr) for it in flattened(record))
 
     nested = {key: it for key, it in document.items() if isinstance(it, list | dict) and it}
-    if normalized(lr) in map(normalized, nested):  # the document is stored by column
+    if any(is_lr(it, lr) for it in nested):  # the document is stored by column
         columns = {
             k: it if isinstance(it, dict) else dict(enumerate(it)) for k, it in nested.items()
         }
@@ -85,15 +86,20 @@ def _records_in(document: Any, lr: str) -> Iterable[Any]:
     )
 
 
-def flattened(record: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+def flattened(record: Mapping[str, Any], prefix: str = "", null: str = "") -> dict[str, str]:
+    """Name nested values by dotted paths. A null is left out, unless `null` spells it."""
     flat: dict[str, str] = {}
     for key, value in record.items():
         if type(value) is list and value and type(value[-1]) is dict:
             value = value[-1]
         if type(value) is dict:
-            flat |= flattened(value, f"{prefix}{key}.")
+            flat |= flattened(value, f"{prefix}{key}.", null)
         elif value is not None:
-            flat[f"{prefix}{key}"] = json.dumps(value) if type(value) is list else str(value)
+            flat[f"{prefix}{key}"] = (
+                json.dumps(value, default=str) if type(value) is list else str(value)
+            )
+        elif null:
+            flat[f"{prefix}{key}"] = null
     return flat
 
 

@@ -1,6 +1,6 @@
 """Reads an Optuna study without writing to its storage."""
 
-import shutil
+import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +13,7 @@ from optuna.storages.journal import JournalFileBackend
 from sqlalchemy.exc import SQLAlchemyError
 
 from explorer.errors import InputError, suggest
+from explorer.imports.databases import copy_database
 from explorer.imports.nested import from_records
 from explorer.imports.table import Table
 from explorer.text.uris import scrubbed, without_credentials
@@ -50,9 +51,7 @@ def read_optuna(source: Path | str, study: str | None, is_journal: bool = False)
         if isinstance(source, str):
             return _read(RDBStorage(source, skip_table_creation=True), source, study)
         # A copy is read, because Optuna writes to the files it opens, and upgrades old ones.
-        for ending in ("", "-wal"):
-            if Path(f"{source}{ending}").is_file():
-                shutil.copyfile(f"{source}{ending}", f"{scratch}/copy{ending}")
+        copy_database(source, scratch)
         if is_journal:
             return _read(JournalStorage(JournalFileBackend(f"{scratch}/copy")), str(source), study)
         storage = RDBStorage(f"sqlite:///{scratch}/copy", skip_compatibility_check=True)
@@ -74,7 +73,13 @@ def _read(storage: BaseStorage, source: str, name: str | None) -> Table:
 
     def run(trial: optuna.trial.FrozenTrial) -> dict[str, Any]:
         values = dict(zip([*objectives, *aliases], (trial.values or []) * 2, strict=False))
-        known = {"number": trial.number, "state": trial.state.name, "user_attrs": trial.user_attrs}
+        # Optuna fails a trial that returns NaN, and prunes one that reports it.
+        reports = trial.intermediate_values
+        is_nan = reports and not math.isfinite(reports[max(reports)])
+        state = (
+            "diverged" if is_nan and trial.state.name in ("FAIL", "PRUNED") else trial.state.name
+        )
+        known = {"number": trial.number, "state": state, "user_attrs": trial.user_attrs}
         renamed = {f"params.{n}" if n in known | values else n: v for n, v in trial.params.items()}
         return renamed | known | values
 

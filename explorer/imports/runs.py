@@ -9,11 +9,14 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from explorer.errors import InputError
+from explorer.imports.logs import ITERATION, refuse_schedule, steps_of, stopped_early
+from explorer.imports.names import is_lr
 from explorer.imports.numbers import Numbers
+from explorer.imports.repeats import without_copies
 from explorer.imports.table import Table
-from explorer.text.words import counted
+from explorer.text.words import counted, listed
 
-_STATE_COLUMN = re.compile(r"(.*[._/ ])?(state|status)", re.IGNORECASE)
+STATE_COLUMN = re.compile(r"(.*[._/ ])?(state|status)", re.IGNORECASE)
 _UNFINISHED = {
     "pruned": ("pruned", "early_stopped"),
     "crashed": (
@@ -22,8 +25,11 @@ _UNFINISHED = {
         *("abandoned", "out_of_memory"),
     ),
     "unfinished": ("running", "waiting", "pending", "paused", "queued", "scheduled"),
+    "damaged": ("damaged",),
+    "deleted": ("deleted",),
 }
-_NAMED_COLUMNS = 12
+# The crashes that a NaN may have caused. A run that was killed or preempted did not diverge.
+_FAILED = ("crashed", "fail", "failed", "error", "errored")
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class Roles:
 class Runs:
     """The runs, with the columns `row`, one for each role, and `by_0`, `over_0` and so on.
 
-    A loss of NaN means that the run diverged.
+    A loss of NaN means that the run diverged. `repeat` numbers the runs that agree in all roles.
     """
 
     frame: pl.DataFrame
@@ -57,7 +63,13 @@ class Runs:
         self.frame = kept
 
 
-def read_runs(table: Table, roles: Roles, decimal: str | None, empty_diverged: bool) -> Runs:
+def read_runs(
+    table: Table,
+    roles: Roles,
+    decimal: str | None,
+    empty_diverged: bool = False,
+    failed_diverged: bool = False,
+) -> Runs:
     indices = _column_indices(table, roles)
     numeric = {
         role: indices[role]
@@ -96,13 +108,20 @@ def read_runs(table: Table, roles: Roles, decimal: str | None, empty_diverged: b
         frame = frame.with_columns(
             pl.col("state").sort_by("step", nulls_last=True).last().over(run)
         )
-    if empty_diverged:
-        frame = frame.with_columns(pl.col("loss").fill_null(float("nan")))
     runs = Runs(frame, Counter(table.skipped), list(table.notes))
+    same_run = [
+        role for role in run if role != "lr" and indices.get(role, -1) != indices.get("step")
+    ]
+    given = table.names[indices["step"]] if "step" in indices else None
+    refuse_schedule(table, frame.drop_nulls("lr"), same_run, given)
+    _mark_endings(runs, table, given is not None, empty_diverged, failed_diverged)
     _skip_unusable(runs, indices)
-    _refuse_repeats(runs, table, key, indices)
-    if "step" in indices:
+    kept = without_copies(runs.frame, table, key, indices)
+    runs.skipped += Counter({"exact copy of another": runs.frame.height - kept.height})
+    runs.frame = kept
+    if given:
         _keep_last_steps(runs, run, table)
+    _note_doubts(runs, table, run, indices)
     if runs.frame.is_empty():
         causes = ", ".join(f"{cause} ({count:,})" for cause, count in runs.skipped.items())
         raise InputError(f"Every row of {table.origin} was left out: {causes}.")
@@ -146,11 +165,44 @@ def _states(table: Table) -> pl.Expr:
     columns = [
         pl.lit(table.text(index).str.to_lowercase().str.extract(r"^(?:\w+\.)?(\w+)"))
         for index, name in enumerate(table.names)
-        if _STATE_COLUMN.fullmatch(name)
+        if STATE_COLUMN.fullmatch(name)
     ]
     return pl.coalesce(
         *(pl.when(it.is_in(known)).then(it) for it in columns), pl.lit(None, pl.String)
     )
+
+
+def _mark_endings(
+    runs: Runs, table: Table, keep_short: bool, empty_diverged: bool, failed_diverged: bool
+) -> None:
+    """Set the states that the source only implies."""
+    state, loss = pl.col("state"), pl.col("loss")
+    is_short = pl.lit(stopped_early(table))
+    # Tune's CSV leaves NaN empty. A trial that made every report did not crash.
+    is_complete = (
+        pl.lit(steps_of(table, ITERATION).is_not_null()) & ~is_short
+        if ITERATION in table.names
+        else False
+    )
+    is_nan = loss.is_null() & state.is_null() & (is_complete | pl.lit(empty_diverged))
+    is_pruned = is_short & state.is_null() & loss.is_finite() & (not keep_short)
+    marked = (
+        pl.when(is_nan | (state.is_in(_FAILED) & failed_diverged))
+        .then(pl.lit("diverged"))
+        .when(is_pruned)
+        .then(pl.lit("pruned"))
+    )
+    if runs.frame.select(is_pruned.any()).item():
+        runs.notes.append(
+            f"Trials that ended before iteration {steps_of(table, ITERATION).max():.0f} are "
+            f"treated as pruned. To keep them, give --step {ITERATION}."
+        )
+    runs.frame = runs.frame.with_columns(state=pl.coalesce(marked, state))
+    if failed := runs.frame.filter(state.is_in(_FAILED)).height:
+        runs.notes.append(
+            f"{counted(failed, 'row')} failed, and the source does not say why. Optuna, for one, "
+            "stores a NaN as a failed trial. If they diverged, import again with --failed-diverged."
+        )
 
 
 def _skip_unusable(runs: Runs, indices: dict[str, int]) -> None:
@@ -173,56 +225,47 @@ def _skip_unusable(runs: Runs, indices: dict[str, int]) -> None:
         runs.skip(~pl.col(role).is_finite().fill_null(False), f"no {role}")
 
 
-def _refuse_repeats(runs: Runs, table: Table, key: list[str], indices: dict[str, int]) -> None:
-    repeated = runs.frame.filter(pl.struct(key).is_duplicated())
-    if repeated.is_empty():
-        return
-    # Each row is compared with the first row that has the same key.
-    rows = repeated["row"]
-    firsts = repeated.select(pl.col("row").first().over(key))["row"]
-    differing = {
-        index: differs
-        for index, column in enumerate(table.cells)
-        if index not in (indices[role] for role in key if role in indices)
-        and (differs := column.gather(rows).ne_missing(column.gather(firsts))).any()
-    }
-    if not differing:
-        runs.skip(~pl.struct(key).is_first_distinct(), "exact copy of another")
-        return
-    example = int(next(iter(differing.values())).arg_true()[0])
-    # Columns with few distinct values are named first, since they are the likeliest settings.
-    others = sorted(
-        differing.keys() - {indices["loss"]}, key=lambda i: table.cells[:, i].n_unique()
-    )
-    names = ", ".join(table.names[index] for index in others[:_NAMED_COLUMNS])
-    names += ", …" * (len(others) > _NAMED_COLUMNS)
-    advice = (
-        f"They differ in: {names}. Name such a column with --by or --best-over if it is a setting, "
-        "with --seed if it numbers repeats, or with --step if it is the step of a log"
-        if others
-        else "They differ in the loss alone. Add a column that numbers them, and give it to --seed"
-    )
-    raise InputError(
-        f"{table.origin}: {counted(repeated.height, 'row')} repeat an lr within a curve, such as "
-        f"{table.unit}s {table.row_ids[firsts[example]]} and {table.row_ids[rows[example]]}. "
-        f"{advice}."
-    )
-
-
 def _keep_last_steps(runs: Runs, run: list[str], table: Table) -> None:
     step, rows = pl.col("step"), runs.frame.height
     runs.skip(step < step.max().over(run), "earlier step of a run")
     curve = [role for role in run if role == "memory" or role.startswith("by_")]
     short = runs.frame.filter(step < step.max().over(curve), pl.col("loss").is_not_nan()).height
-    # Ray Tune's reader has kept the last rows already.
-    if table.unit != "trial" and 2 * runs.frame.height > rows and 2 * short > runs.frame.height:
+    is_log = not table.is_of_runs and ITERATION not in table.names
+    if is_log and 2 * runs.frame.height > rows and 2 * short > runs.frame.height:
         raise InputError(
             f"--step: Most lrs of {table.origin} appear at only one step. If the lr follows a "
             "schedule, give --lr the column of the peak lr. If each row is a whole run, leave "
             "out --step."
         )
-    if short:
+
+
+def _note_doubts(runs: Runs, table: Table, run: list[str], indices: dict[str, int]) -> None:
+    frame = runs.frame
+    if "step" not in indices and table.is_of_runs and "step" in table.names:
+        frame = frame.with_columns(step=steps_of(table, "step").gather(frame["row"]))
+    if "step" in frame.columns:
+        alike = [role for role in run if role not in ("lr", "seed")]
+        step = pl.col("step")
+        short = frame.filter(step < step.max().over(alike), pl.col("loss").is_not_nan())["row"]
+        if short.len():
+            names = listed([f"{table.unit} {it}" for it in table.row_ids.gather(short[:4])])
+            runs.notes.append(
+                f"{counted(short.len(), 'run')} ended at an earlier step than others of the same "
+                f"curve ({names}). The last logged loss is used, so remove any that was cut off."
+            )
+    if (lr := table.names[indices["lr"]]) in table.scheduled:
+        exact = [name for name in table.names if name not in table.scheduled and is_lr(name, None)]
         runs.notes.append(
-            f"{counted(short, 'run')} ended at an earlier step than others of the same curve. The "
-            "last logged loss is used."
+            f"{lr!r} follows a schedule, so each run has the highest value that it logged. That "
+            "is below its peak lr if the peak fell between two logs."
+            + "".join(f" For the lr that was set, try --lr {name}." for name in exact[:1])
         )
+    if runs.skipped["unfinished"] and table.is_of_runs and "step" in table.names:
+        runs.notes.append("To keep runs whose logs stop before their end, give --step step.")
+    for index in (indices[role] for role in run if role.startswith("by_")):
+        values = table.text(index).drop_nulls().unique().sort()
+        if (twins := values.filter(values.str.to_lowercase().is_duplicated())).len():
+            runs.notes.append(
+                f"{table.names[index]!r} has values that differ only in case, and each is a curve "
+                f"of its own: {listed(twins.to_list(), 4)}."
+            )

@@ -4,18 +4,20 @@ from pathlib import Path
 
 from explorer.catalog.values import user_path
 from explorer.errors import InputError
+from explorer.imports.databases import opened_copy
 from explorer.imports.delimited import read_delimited
 from explorer.imports.nested import read_json, read_parquet
-from explorer.imports.ray_tune import read_tune
-from explorer.imports.table import Table
+from explorer.imports.table import MAX_BYTES, Table
+from explorer.imports.trackers import mlflow
+from explorer.imports.trackers.folders import read_folder, table_of
+from explorer.imports.trackers.run import Wanted
+from explorer.imports.workbook import read_workbook
 from explorer.text.uris import without_credentials
 
-MAX_BYTES = 1_000_000_000
 _JSON = (".json", ".jsonl", ".ndjson")
 _DATABASES = ("postgresql", "mysql", "mariadb")
 _UNSUPPORTED = {
-    b"PK\x03\x04": "a workbook or a zip file. Save its sheet as CSV, or unpack it",
-    b"\xd0\xcf\x11\xe0": "a workbook. Save its sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "an old or encrypted workbook. Save it as .xlsx, with no password",
     b"\x1f\x8b": "compressed. Unpack it",
     b"\x80\x04": "a pickle, which could run code. Save it as CSV or Parquet",
     b"\x80\x05": "a pickle, which could run code. Save it as CSV or Parquet",
@@ -23,7 +25,7 @@ _UNSUPPORTED = {
 
 
 def read_source(
-    source: str | Path, lr: str, study: str | None, encoding: str | None, keep_short: bool
+    source: str | Path, wanted: Wanted, study: str | None, sheet: str | None, encoding: str | None
 ) -> Table:
     location = str(source).removeprefix("sqlite:///")
     if location.startswith(_DATABASES) and "://" in location:
@@ -32,16 +34,21 @@ def read_source(
         raise InputError(f"Cannot import from {without_credentials(location)}. Download it first.")
     path = user_path(location)
     try:
-        return (
-            read_tune(path, keep_short) if path.is_dir() else _read_file(path, lr, study, encoding)
-        )
+        if not path.is_dir():
+            return _read_file(path, wanted, study, sheet, encoding)
+        # Beside its database, MLflow keeps only artifacts.
+        if (path / "mlflow.db").is_file():
+            return _read_file(path / "mlflow.db", wanted, study, sheet, encoding)
+        return read_folder(path, wanted)
     except UnicodeEncodeError as error:
         raise InputError(f"{path} has a broken character in {error.object[:60]!r}.") from None
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
 
 
-def _read_file(file: Path, lr: str, study: str | None, encoding: str | None) -> Table:
+def _read_file(
+    file: Path, wanted: Wanted, study: str | None, sheet: str | None, encoding: str | None
+) -> Table:
     if file.stat().st_size > MAX_BYTES:
         raise InputError(
             f"{file} is over the limit of {MAX_BYTES:,} bytes. Keep each run's last row, or "
@@ -49,6 +56,14 @@ def _read_file(file: Path, lr: str, study: str | None, encoding: str | None) -> 
         )
     with file.open("rb") as opened:
         start = opened.read(16)
+    if start.startswith(b"SQLite format 3"):
+        with opened_copy(file) as database:
+            if mlflow.is_database(database):
+                return table_of(mlflow.read_database(database, wanted), str(file))
+    if start.startswith(b"PK\x03\x04"):
+        return read_workbook(file, wanted.lr, sheet)
+    if ".tfevents." in file.name or file.suffix == ".wandb":
+        raise InputError(f"{file} is one run's log. Give the folder that holds all the runs.")
     if start.startswith((b"SQLite format 3", b'{"op_code"')):
         return _read_optuna(file, study, is_journal=start.startswith(b"{"))
     if start.startswith(b"PAR1"):
@@ -67,7 +82,7 @@ def _read_file(file: Path, lr: str, study: str | None, encoding: str | None) -> 
     except LookupError:
         raise InputError(f"There is no --encoding {encoding!r}. Try cp1252 or utf-16.") from None
     reader = read_json if file.suffix.lower() in _JSON or text.startswith('{"') else read_delimited
-    return reader(text, str(file), lr)
+    return reader(text, str(file), wanted.lr)
 
 
 def _read_optuna(source: Path | str, study: str | None, is_journal: bool = False) -> Table:

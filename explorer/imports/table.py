@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from unicodedata import normalize
 
 import polars as pl
 
 from explorer.errors import InputError, suggest
+from explorer.imports.names import INVISIBLE, normalized
 
+MAX_BYTES = 1_000_000_000
 _LISTED = 200
 # What tools write for a missing value. NaN is not among these, because it means divergence.
 _BLANKS = ("", "na", "n/a", "#n/a", "<na>", "null", "-", "–", "—")
@@ -29,6 +30,13 @@ class Table:
     # An Optuna study also gives its name, its objectives, and whether each is maximised.
     objectives: dict[str, bool] = field(default_factory=dict)
     title: str | None = None
+    # The logged lrs that followed a schedule, and of which the table holds the peak.
+    scheduled: set[str] = field(default_factory=set)
+
+    @property
+    def is_of_runs(self) -> bool:
+        """Whether a tracker says that each row is a whole run. A file's rows may be a log."""
+        return self.unit in ("run", "trial")
 
     def find(self, name: str) -> list[int]:
         exact = [i for i, own in enumerate(self.names) if own == name]
@@ -52,17 +60,14 @@ class Table:
         return self.names[self.index(name, flag)]
 
     def text(self, index: int) -> pl.Series:
-        """A column without stray spaces, and with null for a blank."""
-        value = pl.nth(index).str.strip_chars()
+        """A column with plain, single spaces between its words, and with null for a blank."""
+        value = pl.nth(index).str.replace_all(INVISIBLE, "").str.replace_all(r"\s+", " ")
+        value = value.str.strip_chars()
         is_blank = value.str.to_lowercase().is_in(_BLANKS)
         return self.cells.select(pl.when(~is_blank).then(value)).to_series()
 
     def at(self, row: int) -> str:
         return f"{self.origin}, {self.unit} {self.row_ids[row]}"
-
-
-def normalized(name: str) -> str:
-    return " ".join(normalize("NFKC", name).casefold().split())
 
 
 def column_hint(name: str, names: Sequence[str]) -> str:

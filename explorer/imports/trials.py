@@ -11,8 +11,8 @@ from explorer.analysis import measures, ranking, scaling
 from explorer.analysis.labels import LABELS
 from explorer.analysis.settings import COSMETIC, NAMES
 from explorer.errors import InputError
+from explorer.imports.names import normalized
 from explorer.imports.runs import Roles
-from explorer.imports.table import normalized
 from explorer.space.trial import digest
 from explorer.store.schema import SCHEMAS
 
@@ -67,8 +67,10 @@ def trial_rows(
         maintain_order="left",
     ).with_columns(setting=_settings(runs, roles.best_over))
     # Ids use Python's spelling of a float, because polars' spelling could change between versions.
-    keys = rows.select("curve_id", "lr", "seed", "setting").iter_rows()
-    ids = [hashlib.sha256(repr(key).encode()).hexdigest()[:20] for key in keys]
+    keys = rows.select("curve_id", "lr", "seed", "setting", "repeat").iter_rows()
+    ids = [
+        hashlib.sha256(repr(key if key[-1] else key[:-1]).encode()).hexdigest()[:20] for key in keys
+    ]
     loss = pl.col("loss")
     return rows.select(
         *text,

@@ -63,6 +63,9 @@ class Manifest(BaseModel):
     # The (target, task label) pairs of each curve and study. No entry means the task's default.
     # They are kept here because a trial may be shared between sweeps with different targets.
     targets: dict[str, list[Target]] | None = None
+    # An import's lr bins in a decade, by curve, with 0 for none. A later import's entry wins.
+    # Where it is missing, the bins are among the curve's options.
+    bins: dict[str, float] | None = None
 
     @classmethod
     def of(cls, space: SearchSpace) -> "Manifest":

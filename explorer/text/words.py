@@ -20,3 +20,8 @@ def joined(texts: list[str]) -> str:
 def printable(text: str) -> str:
     """Escape control characters, so that a label cannot break a row or control the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def listed(texts: list[str], most: int = 3, separator: str = "; ") -> str:
+    """Return the first few, as in "a; b; c; …"."""
+    return separator.join([*texts[:most], *["…"] * (len(texts) > most)])

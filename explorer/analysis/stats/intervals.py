@@ -17,6 +17,7 @@ from explorer.analysis.stats.resampling import MIN_SEEDS
 # The share of intervals that may miss the truth.
 LEVEL = 0.05
 TOO_FEW_SEEDS = f"Intervals need {MIN_SEEDS} seeds."
+BINNED = "Each lr is a bin, whose runs are not seeds."
 
 Numbers = np.ndarray | float
 

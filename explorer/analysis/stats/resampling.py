@@ -82,7 +82,7 @@ def blocks(results: pl.DataFrame, references: pl.DataFrame) -> Iterator[Block]:
     shapes = rows.group_by("curve_id", maintain_order=True).agg(
         lrs=pl.col("place").max() + 1,
         seeds=pl.col("replicate").max() + 1,
-        is_resampled=pl.col("repeats").median() >= MIN_SEEDS,
+        is_resampled=(pl.col("repeats").median() >= MIN_SEEDS) & pl.col("bins").first().is_null(),
         size=pl.len(),
     )
     shapes = shapes.with_columns(start=pl.col("size").cum_sum() - pl.col("size")).join(

@@ -1,0 +1,27 @@
+"""What a column's name says about it."""
+
+import re
+from functools import cache
+from unicodedata import normalize
+
+INVISIBLE = "[\u00ad\u200b\u2060\ufeff]"
+# The names of a log's axis, in the order in which they are preferred.
+STEPS = ("step", "global_step", "_step", "training_iteration", "iteration", "iter", "epoch")
+_LR = re.compile(r"(^|[^a-z])(lr|learning[ _-]?rate|step[ _]size)($|[-/]\w+$| ?\(|_(init|max|0)$)")
+
+
+@cache
+def normalized(name: str) -> str:
+    return " ".join(re.sub(INVISIBLE, "", normalize("NFKC", name)).casefold().split())
+
+
+def last_part(name: str) -> str:
+    """A nested field's own name, such as `lr` for `config.opt.lr` or `config/lr`."""
+    return re.split("[./]", normalized(name))[-1]
+
+
+def is_lr(name: str, given: str | None) -> bool:
+    """Whether this is the column given as --lr or, if none was given, is named like an lr."""
+    if given is None:
+        return bool(_LR.search(normalized(name)))
+    return normalized(name) == normalized(given)

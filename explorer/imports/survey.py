@@ -1,0 +1,125 @@
+"""Describes a source, and guesses from its columns how to import it. Nothing is written."""
+
+import re
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from explorer.analysis.spellings import spellings
+from explorer.errors import InputError
+from explorer.imports.logs import ITERATION
+from explorer.imports.names import STEPS, is_lr, last_part
+from explorer.imports.numbers import Numbers
+from explorer.imports.runs import STATE_COLUMN, Roles, read_runs
+from explorer.imports.table import Table
+
+_LOSS = re.compile(r"loss|ppl|perplexity|error|mse|nll|bp[bc]")
+_SCORE = re.compile(r"acc|score|return|reward|f1|auc|bleu")
+_HELD_OUT = re.compile(r"val|test|dev")
+_SEED = re.compile(r"(.*[_ ])?seed|run_?id|repeat|rep|replicate|fold")
+_MEMORY = re.compile(r"memory|(seq(uence)?|context)_?len(gth)?|width|(n_|num_)?tokens")
+_METHOD = re.compile(r"opt|alg|method|model|arch|name|task|env|data")
+_BOOKKEEPING = re.compile(r"time|date|pid|host|node|done|runtime|iterations?_|checkpoint|_per_sec")
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """The roles that the columns seem to have, and why they would be refused, if they would."""
+
+    roles: Roles
+    maximize: bool
+    refusal: str | None
+
+
+def columns_of(table: Table) -> pl.DataFrame:
+    """Each column's name, how many rows fill it, how many values it has, and the first few."""
+    texts = (table.text(index).drop_nulls() for index in range(len(table.names)))
+    rows = [
+        (
+            name,
+            it.len(),
+            it.n_unique(),
+            ", ".join(it.unique(maintain_order=True).head(3).str.head(20)),
+        )
+        for name, it in zip(table.names, texts, strict=True)
+    ]
+    return pl.DataFrame(rows, ["column", "filled", "values", "examples"], orient="row")
+
+
+def suggested(table: Table, decimal: str | None, lr: str | None = None) -> Suggestion | None:
+    """Return None if no column is named like an lr, or none like a loss or a score."""
+    texts = {name: table.text(i) for i, name in enumerate(table.names) if table.text(i).count()}
+    counts = {name: text.drop_nulls().n_unique() for name, text in texts.items()}
+    numeric = [name for name, text in texts.items() if _is_numeric(text)]
+    lrs = [name for name in numeric if is_lr(name, lr)]
+    # A setting is exact, where a folder's name may be rounded and a logged lr may miss its peak.
+    lr = min(
+        lrs,
+        key=lambda it: (counts[it] < 2, it in table.scheduled, it.startswith("path.")),
+        default=None,
+    )
+    results = [it for it in numeric if _LOSS.search(it.lower()) or _SCORE.search(it.lower())]
+    loss = next(iter(table.objectives), None) or min(
+        results,
+        key=lambda it: (
+            counts[it] < 2,
+            not _LOSS.search(it.lower()),
+            not _HELD_OUT.search(it.lower()),
+            len(it),
+        ),
+        default=None,
+    )
+    if lr is None or loss is None:
+        return None
+    varying = [it for it in texts if counts[it] > 1 and it not in (lr, loss, *results)]
+    seed = next((it for it in varying if _SEED.fullmatch(last_part(it))), None)
+    memory = next(
+        (it for it in varying if it in numeric and _MEMORY.fullmatch(last_part(it))), None
+    )
+    steps = [it for it in varying if last_part(it) in STEPS and it in numeric]
+    settings = [
+        it
+        for it in varying
+        if it not in (seed, memory, *steps)
+        and 2 * counts[it] <= table.cells.height + (it not in numeric)
+        and not (STATE_COLUMN.fullmatch(it) or _BOOKKEEPING.search(it.lower()))
+    ]
+    settings.sort(
+        key=lambda it: (it.startswith("path"), not _METHOD.search(it.lower()), counts[it])
+    )
+    key = pl.DataFrame({"lr": _lrs(table, lr, decimal)})
+    key = key.with_columns(texts[it].alias(f"key {it}") for it in (seed, memory) if it)
+    by, best_over = [], []
+    for name in settings:
+        wider = key.with_columns(texts[name].alias(f"key {name}"))
+        # In a random search every lr is new, and a method's name still tells curves apart.
+        is_method = name not in numeric and _METHOD.search(name.lower()) and not by
+        if wider.n_unique() > key.n_unique() or (is_method and counts[name] <= 10):
+            key = wider
+            (best_over if name in numeric and not _METHOD.search(name.lower()) else by).append(name)
+    roles = Roles(lr, loss, memory, seed, by=by, best_over=best_over)
+    if key.is_duplicated().any():
+        if steps and (not table.is_of_runs or ITERATION in steps):
+            roles = replace(roles, step=min(steps, key=lambda it: STEPS.index(last_part(it))))
+        elif seed is None and "path" in texts:
+            roles = replace(roles, seed="path")
+    maximize = table.objectives.get(loss, not _LOSS.search(loss.lower()))
+    try:
+        read_runs(table, roles, decimal)
+    except InputError as error:
+        return Suggestion(roles, maximize, str(error))
+    return Suggestion(roles, maximize, None)
+
+
+def _is_numeric(text: pl.Series) -> bool:
+    """Whether most values are numbers, or lists of them."""
+    pattern = r"(?i)^(\[.*, ?|\[)?[+−-]?(nan|inf\w*|null|[\d.,\s]*\d(e[+−-]?\d+)?%?)\]?$"
+    return 2 * text.str.contains(pattern).sum() > text.count()
+
+
+def _lrs(table: Table, name: str, decimal: str | None) -> pl.Series:
+    index = table.names.index(name)
+    lrs = Numbers(table, [index], index, decimal).typed(index)
+    if not lrs.dtype.is_numeric():
+        return lrs
+    return spellings(lrs.cast(pl.Float64).to_frame("lr"), [])

@@ -1,0 +1,69 @@
+"""A W&B run's local folder. An offline run has its settings and metrics in the .wandb file alone.
+
+The messages are W&B's own, but its Python package has no reader for the file around them.
+"""
+
+import json
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from wandb.proto.wandb_internal_pb2 import Record
+
+from explorer.imports.nested import flattened
+from explorer.imports.trackers.run import Damaged, Logged, Run
+
+_BLOCK = 32768
+_HEADER = struct.Struct("<IHB")
+_WHOLE, _LAST = 1, 4
+
+
+def read_records(file: Path, run: Run) -> None:
+    history, summary = [], {}
+    run.state = None if run.wanted.keep_short else "unfinished"
+    for record in _records(file):
+        match record.WhichOneof("record_type"):
+            case "run":
+                run.settings |= _values(record.run.config.update)
+            case "config":
+                run.settings |= _values(record.config.update)
+            case "history":
+                row = _values(record.history.item)
+                history.append((row.get("_step", record.history.step.num), row))
+            case "summary":
+                summary |= _values(record.summary.update)
+            case "exit":
+                run.state = "crashed" if record.exit.exit_code else None
+    run.log_rows(history)
+    run.metrics = {name: Logged(it, None) for name, it in summary.items()} | run.metrics
+
+
+def _values(items: Any) -> dict[str, str]:
+    values = {it.key or ".".join(it.nested_key): json.loads(it.value_json) for it in items}
+    return flattened({name: it for name, it in values.items() if not name.startswith("_wandb")})
+
+
+def _records(file: Path) -> Iterator[Any]:
+    """The file is a LevelDB log: blocks of checksummed pieces, which join up into records."""
+    pieces: list[bytes] = []
+    with file.open("rb") as opened:
+        if not opened.read(_HEADER.size).startswith(b":W&B"):
+            raise Damaged("it does not start as W&B's files do")
+        while True:
+            if (left := -opened.tell() % _BLOCK) < _HEADER.size:
+                opened.read(left)
+            if not (header := opened.read(_HEADER.size)) and not pieces:
+                return
+            stored, length, kind = _HEADER.unpack(header.ljust(_HEADER.size, b"\xff"))
+            pieces.append(opened.read(length))
+            if zlib.crc32(bytes([kind]) + pieces[-1]) != stored:
+                raise Damaged("a record is cut short, or fails its checksum")
+            if kind in (_WHOLE, _LAST):
+                try:
+                    yield Record.FromString(b"".join(pieces))
+                except DecodeError as error:
+                    raise Damaged(str(error)) from None
+                pieces = []

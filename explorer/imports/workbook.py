@@ -1,0 +1,67 @@
+"""Reads a sheet of an Excel workbook. Its header is the first row that names the lr."""
+
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+
+from explorer.errors import InputError, suggest
+from explorer.imports.delimited import HEADER_WITHIN, from_rows
+from explorer.imports.names import is_lr
+from explorer.imports.table import MAX_BYTES, Table, column_hint
+
+
+def read_workbook(file: Path, lr: str | None, sheet: str | None) -> Table:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            size = sum(it.file_size for it in archive.infolist())
+        if size > MAX_BYTES:
+            raise InputError(f"{file} unpacks to over the limit of {MAX_BYTES:,} bytes.")
+        with file.open("rb") as opened:
+            book = CalamineWorkbook.from_filelike(opened)
+        if sheet is not None and sheet not in book.sheet_names:
+            raise InputError(
+                f"--sheet: {file} has no {sheet!r}. {suggest(sheet, book.sheet_names)}"
+            )
+        names = book.sheet_names if sheet is None else [sheet]
+        sheets = {name: _rows(book.get_sheet_by_name(name)) for name in names}
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"Cannot read {file} as a workbook: {error}. If it is a zip file, unpack it."
+        ) from None
+    headers = {name: at for name, rows in sheets.items() if (at := _header(rows, lr)) is not None}
+    if len(headers) > 1:
+        raise InputError(f"--sheet: Several sheets of {file} have an lr. {suggest('', headers)}")
+    if not headers:
+        starts = [row for rows in sheets.values() for row in rows[:HEADER_WITHIN]]
+        widest = max((list(filter(None, row)) for row in starts), key=len, default=[])
+        raise InputError(
+            f"--lr: {file} has no column {lr or 'lr'!r}. {column_hint(lr or '', widest)}"
+        )
+    [(name, first)] = headers.items()
+    return from_rows(iter(list(enumerate(sheets[name], 1))[first:]), str(file), "row")
+
+
+def _rows(sheet: CalamineSheet) -> list[list[str]]:
+    rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    # A cell that is merged downwards holds its value in the top row alone.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            if left < len(row):
+                row[left] = rows[top][left]
+    return rows
+
+
+def _text(cell: Any) -> str:
+    if not isinstance(cell, float):
+        return str(cell)
+    # The workbook knows that 2.512 is no number of thousands, and a fourth decimal says so.
+    text = repr(cell).removesuffix(".0")
+    return text + "0" * bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))
+
+
+def _header(rows: list[list[str]], lr: str | None) -> int | None:
+    named = [i for i, row in enumerate(rows[:HEADER_WITHIN]) if any(is_lr(it, lr) for it in row)]
+    return min(named, key=lambda i: (sum(map(bool, rows[i])) < 2, i), default=None)
