@@ -1,4 +1,4 @@
-"""Importing a million rows, and the report of a million trials in a real browser.
+"""Importing a million rows and 10,000 folders, and the report of a million trials in a real browser.
 
 python -m benchmarks.exchange
 """
@@ -35,6 +35,20 @@ def importing(folder: Path) -> None:
         )
 
 
+def importing_folders(folder: Path) -> None:
+    """Lightning's logs of 200 rows, of which one is cut short."""
+    log = "".join(f"{row // 20},{row * 50},2.{row:06},3.{row:06}\n" for row in range(200))
+    for index in range(10_000):
+        (run := folder / f"logs/version_{index}").mkdir(parents=True)
+        settings = {"lr": 10 ** (index % 20 / 4 - 5), "seed": index // 20 % 5, "width": 8}
+        settings |= {"method": index // 100} | {f"option_{it}": it for it in range(20)}
+        (run / "hparams.yaml").write_text("".join(f"{k}: {it}\n" for k, it in settings.items()))
+        (run / "metrics.csv").write_text(
+            "epoch,step,train_loss,loss\n" + log[: None if index else -3]
+        )
+    print(f"import, folders: {timed(folder, 'import', 'logs', '--store=store', *FLAGS)}")
+
+
 def reporting(folder: Path) -> None:
     write_store(folder, ROWS)
     store, rng = Store(folder / "store"), np.random.default_rng(0)
@@ -57,6 +71,6 @@ def reporting(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    for part in importing, reporting:
+    for part in importing, importing_folders, reporting:
         with tempfile.TemporaryDirectory() as scratch:
             part(Path(scratch))

@@ -42,9 +42,8 @@ def steps() -> None:
             space["task"]["eval_size"] = 1
             trials = [Trial(next(load_space(space).curves()), 1e-4, 0)] * 8
             least[optimizer] = min(least[optimizer], train_pack(trials).seconds)
-        print(
-            f"| `{name}` | {' | '.join(f'{it / least[OPTIMIZERS[0]]:.2f}' for it in least.values())} |"
-        )
+        ratios = (f"{it / least['adam']:.2f}" for it in least.values())
+        print(f"| `{name}` | {' | '.join(ratios)} |")
 
 
 if __name__ == "__main__":

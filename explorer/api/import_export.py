@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from explorer import __version__
+from explorer.analysis.spellings import spellings
 from explorer.api.reading import Stores, check_output, read_tables, write_output
 from explorer.errors import InputError
 from explorer.imports.binning import USUAL_BINS, is_random
@@ -236,6 +237,7 @@ def _chosen_before(earlier: list[Manifest]) -> float | None:
 
 def _binning(trials: pl.DataFrame, bins: float | None) -> dict[str, float]:
     """The bins in a decade for each curve, which is 0 where its lrs stay as they are."""
+    trials = trials.with_columns(lr=spellings(trials, ["curve_id"]))
     curves = trials.group_by("curve_id").agg(pl.col("lr").unique()).sort("curve_id")
     return {
         key: USUAL_BINS * is_random(np.array(lrs)) if bins is None else float(bins)
@@ -275,7 +277,7 @@ def _notes(roles: Roles, binning: dict[str, float]) -> list[str]:
         return renamed
     return [
         *renamed,
-        f"On {len(bins):,} of {counted(len(binning), 'curve')} the lrs are binned, {bins[0]:g} to a "
-        "decade. A point there is the median of a bin's runs, at the geometric mean of their lrs, "
-        "so a best lr is a bin and has no interval. --bins 0 keeps each lr as it is.",
+        f"On {len(bins):,} of {counted(len(binning), 'curve')} the lrs are binned, {bins[0]:g} to "
+        "a decade. A point there is the median of a bin's runs, at the geometric mean of their "
+        "lrs, so a best lr is a bin and has no interval. --bins 0 keeps each lr as it is.",
     ]

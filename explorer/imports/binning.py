@@ -18,7 +18,7 @@ def is_random(lrs: np.ndarray) -> bool:
     if len(lrs) < (8 if printed >= 7 else 20):
         return False
     decades = np.log10(lrs)
-    return _is_uneven(decades) and _is_uneven(lrs) and not _is_typed(decades, printed)
+    return _is_uneven(decades) and not _is_typed(decades, printed)
 
 
 def _is_uneven(values: np.ndarray) -> bool:
@@ -43,4 +43,4 @@ def _is_typed(decades: np.ndarray, digits: int) -> bool:
         return float((distances <= tolerance + 1e-9).mean())
 
     scaled = (fitting(decades[anchor] - it, errors + errors[anchor]) for it in _TYPED)
-    return fitting(0, 0) >= 0.7 or max(scaled) == 1
+    return fitting(0, 0) >= 0.7 or max(scaled) >= 0.92

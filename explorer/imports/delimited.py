@@ -4,17 +4,17 @@ import csv
 import io
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+import clevercsv
 import polars as pl
 
 from explorer.errors import InputError
 from explorer.imports.names import is_lr
 from explorer.imports.table import Table, column_hint, text_frame
 
-_SEPARATORS = ",;\t|"
 HEADER_WITHIN = 200
-_CHUNK = 50_000
+_SAMPLE, _CHUNK = 30_000, 50_000
 
 
 def read_delimited(text: str, origin: str, lr: str | None) -> Table:
@@ -27,7 +27,10 @@ def read_delimited(text: str, origin: str, lr: str | None) -> Table:
 
 def _read(text: str, origin: str, lr: str | None) -> Table:
     lines = io.StringIO(text, newline="")
-    before, separator = _find_header(list(itertools.islice(lines, HEADER_WITHIN)), origin, lr)
+    first = list(itertools.islice(lines, HEADER_WITHIN))
+    separator = _separator(first)
+    cells = (next(csv.reader([it], delimiter=separator, skipinitialspace=True), []) for it in first)
+    before = header_of(cells, origin, lr)
     lines.seek(0)
     rows = _rows(itertools.islice(lines, before, None), separator, origin, before)
     return from_rows(rows, origin, "line", separator)
@@ -90,23 +93,22 @@ def _is_well_quoted(lines: list[str], separator: str) -> bool:
         return False
 
 
-def _find_header(lines: list[str], origin: str, lr: str | None) -> tuple[int, str]:
-    """Return the number of lines above the header, and the separator."""
-    filled: dict[tuple[int, str], list[str]] = {}
-    for (number, line), separator in itertools.product(enumerate(lines), _SEPARATORS):
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        filled[number, separator] = [cell.strip() for cell in cells if cell.strip()]
-    if not any(filled.values()):
+def _separator(lines: list[str]) -> str:
+    sample = "".join(lines).replace("\0", "")[:_SAMPLE]
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t|"))
+    return (dialect and dialect.delimiter) or ","
+
+
+def header_of(rows: Iterable[Sequence[str]], origin: str, lr: str | None) -> int:
+    """The index of the first row that names the lr. A title may name it too, but in one cell."""
+    filled = [[cell.strip() for cell in row if cell.strip()] for row in rows]
+    if not any(filled):
         raise InputError(f"{origin} is empty.")
-    named = [key for key, cells in filled.items() if any(is_lr(it, lr) for it in cells)]
-    if named:
-        first = min(named, key=lambda key: (len(filled[key]) < 2, key[0]))[0]
-        return max((key for key in named if key[0] == first), key=lambda key: len(filled[key]))
+    if named := [i for i, cells in enumerate(filled) if any(is_lr(it, lr) for it in cells)]:
+        return min(named, key=lambda index: len(filled[index]) < 2)
     # An unnamed index column leaves a header one cell short of its rows.
-    widest = max(map(len, filled.values()))
-    header = next(
-        key for key, cells in filled.items() if len(cells) >= max(widest - 1, min(widest, 2))
-    )
+    widest = max(map(len, filled))
+    header = next(cells for cells in filled if len(cells) >= max(widest - 1, min(widest, 2)))
     if lr is None:
-        return header
-    raise InputError(f"--lr: {origin} has no column {lr!r}. {column_hint(lr, filled[header])}")
+        return filled.index(header)
+    raise InputError(f"--lr: {origin} has no column {lr!r}. {column_hint(lr, header)}")

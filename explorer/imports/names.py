@@ -4,7 +4,7 @@ import re
 from functools import cache
 from unicodedata import normalize
 
-INVISIBLE = "[\u00ad\u200b\u2060\ufeff]"
+INVISIBLE = "[\x00\u00ad\u200b\u2060\ufeff]"
 # The names of a log's axis, in the order in which they are preferred.
 STEPS = ("step", "global_step", "_step", "training_iteration", "iteration", "iter", "epoch")
 _LR = re.compile(r"(^|[^a-z])(lr|learning[ _-]?rate|step[ _]size)($|[-/]\w+$| ?\(|_(init|max|0)$)")

@@ -30,7 +30,7 @@ def without_copies(
             "step" not in key
             and own.select(~pl.struct(key).is_first_distinct()).mean().item() < 0.4
         )
-        if is_drawn and is_random(own["lr"].to_numpy()):
+        if is_drawn and is_random(own["same"].to_numpy()):
             parts.append(own.with_columns(repeat=pl.int_range(pl.len(), dtype=pl.Int32).over(key)))
         # One pair of close lrs may be meant, but a grid that is there twice lacks a column.
         elif own.filter(is_repeat).height or own.filter(is_near)["same"].n_unique() > 1:

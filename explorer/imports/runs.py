@@ -1,6 +1,7 @@
 """Reduces a table to one row for each run, and counts every row that is left out."""
 
 import hashlib
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from explorer.imports.table import Table
 from explorer.text.words import counted, listed
 
 STATE_COLUMN = re.compile(r"(.*[._/ ])?(state|status)", re.IGNORECASE)
+_TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
 _UNFINISHED = {
     "pruned": ("pruned", "early_stopped"),
     "crashed": (
@@ -24,7 +26,7 @@ _UNFINISHED = {
         *("cancelled", "canceled", "aborted", "interrupted", "timeout", "oom"),
         *("abandoned", "out_of_memory"),
     ),
-    "unfinished": ("running", "waiting", "pending", "paused", "queued", "scheduled"),
+    "unfinished": ("unfinished", "running", "waiting", "pending", "paused", "queued", "scheduled"),
     "damaged": ("damaged",),
     "deleted": ("deleted",),
 }
@@ -115,6 +117,7 @@ def read_runs(
     given = table.names[indices["step"]] if "step" in indices else None
     refuse_schedule(table, frame.drop_nulls("lr"), same_run, given)
     _mark_endings(runs, table, given is not None, empty_diverged, failed_diverged)
+    _skip_totals(runs, table)
     _skip_unusable(runs, indices)
     kept = without_copies(runs.frame, table, key, indices)
     runs.skipped += Counter({"exact copy of another": runs.frame.height - kept.height})
@@ -172,6 +175,23 @@ def _states(table: Table) -> pl.Expr:
     )
 
 
+def _skip_totals(runs: Runs, table: Table) -> None:
+    """A spreadsheet may end with a row of sums, or with a row of means that says so."""
+    if table.is_of_runs or runs.frame.height < 3:
+        return
+    ends = enumerate(table.cells.row(-1))
+    labels = (table.text(index) for index, it in ends if _TOTAL.fullmatch((it or "").strip()))
+    above, last = (
+        runs.frame[:-1].select("lr", "loss").fill_nan(None),
+        runs.frame.row(-1, named=True),
+    )
+    is_sum = all(
+        math.isclose(last[it.name] or 0, it.sum() or math.inf, rel_tol=1e-3) for it in above
+    )
+    if (is_sum and above.height > 3) or any((it == it[-1]).sum() == 1 for it in labels):
+        runs.skip(pl.col("row") == last["row"], "a row of totals")
+
+
 def _mark_endings(
     runs: Runs, table: Table, keep_short: bool, empty_diverged: bool, failed_diverged: bool
 ) -> None:
@@ -194,8 +214,8 @@ def _mark_endings(
     )
     if runs.frame.select(is_pruned.any()).item():
         runs.notes.append(
-            f"Trials that ended before iteration {steps_of(table, ITERATION).max():.0f} are "
-            f"treated as pruned. To keep them, give --step {ITERATION}."
+            "Trials that ended before the longest are treated as pruned. To keep them, give "
+            f"--step {ITERATION}."
         )
     runs.frame = runs.frame.with_columns(state=pl.coalesce(marked, state))
     if failed := runs.frame.filter(state.is_in(_FAILED)).height:
@@ -246,7 +266,9 @@ def _note_doubts(runs: Runs, table: Table, run: list[str], indices: dict[str, in
     if "step" in frame.columns:
         alike = [role for role in run if role not in ("lr", "seed")]
         step = pl.col("step")
-        short = frame.filter(step < step.max().over(alike), pl.col("loss").is_not_nan())["row"]
+        short = frame.filter(pl.col("loss").is_not_nan()).filter(step < step.max().over(alike))[
+            "row"
+        ]
         if short.len():
             names = listed([f"{table.unit} {it}" for it in table.row_ids.gather(short[:4])])
             runs.notes.append(

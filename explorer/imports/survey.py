@@ -89,7 +89,8 @@ def suggested(table: Table, decimal: str | None, lr: str | None = None) -> Sugge
     )
     key = pl.DataFrame({"lr": _lrs(table, lr, decimal)})
     key = key.with_columns(texts[it].alias(f"key {it}") for it in (seed, memory) if it)
-    by, best_over = [], []
+    by: list[str] = []
+    best_over: list[str] = []
     for name in settings:
         wider = key.with_columns(texts[name].alias(f"key {name}"))
         # In a random search every lr is new, and a method's name still tells curves apart.

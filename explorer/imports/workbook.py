@@ -2,15 +2,16 @@
 
 import re
 import zipfile
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from explorer.errors import InputError, suggest
-from explorer.imports.delimited import HEADER_WITHIN, from_rows
+from explorer.imports.delimited import HEADER_WITHIN, from_rows, header_of
 from explorer.imports.names import is_lr
-from explorer.imports.table import MAX_BYTES, Table, column_hint
+from explorer.imports.table import MAX_BYTES, Table
 
 
 def read_workbook(file: Path, lr: str | None, sheet: str | None) -> Table:
@@ -31,17 +32,13 @@ def read_workbook(file: Path, lr: str | None, sheet: str | None) -> Table:
         raise InputError(
             f"Cannot read {file} as a workbook: {error}. If it is a zip file, unpack it."
         ) from None
-    headers = {name: at for name, rows in sheets.items() if (at := _header(rows, lr)) is not None}
-    if len(headers) > 1:
-        raise InputError(f"--sheet: Several sheets of {file} have an lr. {suggest('', headers)}")
-    if not headers:
-        starts = [row for rows in sheets.values() for row in rows[:HEADER_WITHIN]]
-        widest = max((list(filter(None, row)) for row in starts), key=len, default=[])
-        raise InputError(
-            f"--lr: {file} has no column {lr or 'lr'!r}. {column_hint(lr or '', widest)}"
-        )
-    [(name, first)] = headers.items()
-    return from_rows(iter(list(enumerate(sheets[name], 1))[first:]), str(file), "row")
+    cells = {name: chain(*rows[:HEADER_WITHIN]) for name, rows in sheets.items()}
+    having = [name for name, own in cells.items() if any(is_lr(it, lr) for it in own)]
+    if len(having) > 1:
+        raise InputError(f"--sheet: Several sheets of {file} have an lr. {suggest('', having)}")
+    rows = sheets[having[0]] if having else max(sheets.values(), key=len)
+    first = header_of(rows[:HEADER_WITHIN], str(file), lr)
+    return from_rows(enumerate(rows[first:], first + 1), str(file), "row")
 
 
 def _rows(sheet: CalamineSheet) -> list[list[str]]:
@@ -60,8 +57,3 @@ def _text(cell: Any) -> str:
     # The workbook knows that 2.512 is no number of thousands, and a fourth decimal says so.
     text = repr(cell).removesuffix(".0")
     return text + "0" * bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))
-
-
-def _header(rows: list[list[str]], lr: str | None) -> int | None:
-    named = [i for i, row in enumerate(rows[:HEADER_WITHIN]) if any(is_lr(it, lr) for it in row)]
-    return min(named, key=lambda i: (sum(map(bool, rows[i])) < 2, i), default=None)

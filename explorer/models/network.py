@@ -244,7 +244,7 @@ def _parameters(blocks: Sequence[Block]) -> dict[str, Parameter]:
 def _drawn(blocks: Sequence[Block], seed: int) -> Arrays:
     """The initial values as the layers draw them."""
     layers = (item for block in blocks for item in block.layers.items() if item[1].parameters)
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for index, (prefix, layer) in enumerate(layers):
         drawn = layer.initialize(stream(seed, "weights", index))
         arrays |= {path_of(prefix, name): drawn[name] for name in layer.parameters}

@@ -35,7 +35,7 @@ def lrs_between_seeds(lrs: np.ndarray, reached: np.ndarray, rules: Refinement) -
 
     `reached` is (lr, seed). Without these, an end is located well only for the median seed.
     """
-    x, is_mixed = np.log10(lrs), reached.any(1) & ~reached.all(1)
+    x, is_mixed = np.log10(lrs), np.asarray(reached.any(1) & ~reached.all(1))
     gaps = np.flatnonzero(is_mixed[1:] | is_mixed[:-1]).tolist()
     beyond = [x[end] + way * _loose(rules) for end, way in ((0, -1), (-1, 1)) if is_mixed[end]]
     steps = [

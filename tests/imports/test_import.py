@@ -7,6 +7,7 @@ import random
 import optuna
 import polars as pl
 import pytest
+import xlsxwriter
 
 import explorer
 from tests.support.commands import run
@@ -20,21 +21,6 @@ RUNS = [
 ]
 FLAGS = {"lr": "lr", "loss": "loss", "seed": "seed", "memory": "width", "by": "opt", "name": "runs"}
 CLEAN = pl.DataFrame(RUNS).write_csv()
-
-
-@pytest.fixture
-def bring(tmp_path):
-    def bring(content, file="runs.csv", **flags):
-        (tmp_path / file).write_bytes(content.encode() if isinstance(content, str) else content)
-        flags = {"lr": "lr", "loss": "loss"} | flags
-        return explorer.import_results(tmp_path / file, store=tmp_path / "store", **flags)
-
-    return bring
-
-
-@pytest.fixture
-def ask(tmp_path):
-    return lambda sql, **options: explorer.query(tmp_path / "store", sql, **options).rows()
 
 
 def lines(change):
@@ -262,3 +248,38 @@ def test_a_file_that_has_grown_adds_only_its_new_rows(bring):
 def test_empty_losses_can_be_divergences(bring):
     assert "--empty-diverged" in bring("lr,loss\n1,1\n2,").notes[0]
     assert bring("lr,loss\n1,1\n2,", empty_diverged=True).diverged == 1
+
+
+def test_names_that_look_the_same_are_one_curve(bring):
+    rows = "plain adam,1,1\nplain\u00a0adam,2,1\nplain  adam\u200b,3,1"
+    assert bring(f"method,lr,loss\n{rows}", by="method").curves == 1
+    assert "only in case" in bring("m,lr,loss\nAdam,1,1\nadam,2,1", by="m", name="b").notes[0]
+
+
+def test_a_workbook_with_a_title_merged_cells_and_other_sheets(bring, ask, tmp_path):
+    def book(*names):
+        with xlsxwriter.Workbook(tmp_path / "made.xlsx") as made:
+            made.add_worksheet("Notes").write("A1", "Nothing here")
+            for sheet in map(made.add_worksheet, names):
+                sheet.write("B1", "Our sweep")
+                sheet.write_row("B3", ["opt", "LR", "loss"])
+                sheet.merge_range("B4:B6", "adam")
+                sheet.write_column("C4", [3.162277e-10, "0,01", 0.1])
+                sheet.write_column(
+                    "D4", [2.512, 0.25, "NaN"], made.add_format({"num_format": "0%"})
+                )
+        return (tmp_path / "made.xlsx").read_bytes()
+
+    with pytest.raises(explorer.InputError, match=r"--sheet.*March, April"):
+        bring(book("March", "April"), "runs.xlsx")
+    assert bring(book("March"), "runs.xlsx", by="opt").diverged == 1
+    assert bring(book("March", "April"), "runs.xlsx", by="opt", sheet="April").added == 0
+    assert ask("SELECT opt, lr, loss FROM trials ORDER BY lr") == [
+        ("adam", *it) for it in ((3.162277e-10, 2.512), (0.01, 0.25), (0.1, None))
+    ]
+
+
+@pytest.mark.parametrize("last", ["Total,10,8", ",10,8", "Mean,2.5,2"])
+def test_a_row_of_totals_is_no_run(bring, last):
+    result = bring(f"opt,lr,loss\na,1,2\na,2,2\na,3,2\na,4,2\n{last}", by="opt")
+    assert (result.trials, result.skipped) == (4, {"a row of totals": 1})

@@ -8,8 +8,8 @@ import pytest
 
 import explorer
 
-DATA = Path(os.environ.get("EXPLORER_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
-pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="EXPLORER_TEST_DATA is not set")
+DATA = Path(os.environ.get("EXPLORER_TEST_DATA", Path(__file__).parents[3] / "shared/data"))
+pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason=f"{DATA} does not exist")
 PPO = {"lr": "actor_lr", "loss": "percentile_normalized_return", "by": "alg_type,env_name"}
 
 

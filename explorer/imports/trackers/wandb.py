@@ -22,7 +22,8 @@ _WHOLE, _LAST = 1, 4
 
 
 def read_records(file: Path, run: Run) -> None:
-    history, summary = [], {}
+    history = []
+    summary: dict[str, str] = {}
     run.state = None if run.wanted.keep_short else "unfinished"
     for record in _records(file):
         match record.WhichOneof("record_type"):
