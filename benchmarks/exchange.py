@@ -1,4 +1,4 @@
-"""Importing a million rows and 10,000 folders, and the report of a million trials in a real browser.
+"""Importing a million rows and 10,000 folders, and the report of a million trials in a browser.
 
 python -m benchmarks.exchange
 """

@@ -4,11 +4,12 @@ Each 95% interval is wrong one time in twenty, so a dozen of them often include 
 Holm's method (1979) keeps the chance of any false finding to 5%, however many are tested.
 """
 
+from collections.abc import Container
+
 import numpy as np
 import polars as pl
 
 from explorer.analysis.fits import SLOPES, Line, lines
-from explorer.analysis.labels import grows_harder
 from explorer.analysis.measures import Measures
 from explorer.analysis.stats.intervals import LEVEL, Spread, deviations
 
@@ -22,18 +23,19 @@ _SCHEMA = {
 
 
 def claims(
-    curves: pl.DataFrame, measures: Measures, ranking: pl.DataFrame, axis: str
+    curves: pl.DataFrame, measures: Measures, ranking: pl.DataFrame, chosen: Container[str]
 ) -> pl.DataFrame:
     """A row for each trend that has an interval, and for each lead of first place over second.
 
-    `curves` is as in `fits.lines`. A lead counts once, though the leader was picked from many: to
+    `curves` is as in `fits.lines`. The best lr's trend is tested on the `chosen` landscapes, whose
+    axis is the user's choice. A lead counts once, though the leader was picked from many: to
     test the first against the runner-up is to test it against all (Hung & Fithian 2019).
     """
     trends = [
         (key, trend, line.slope()[0], trend_p_value(line))
-        for trend in (*TRENDS, *["best_lr_exponent"] * (not grows_harder(axis)))
+        for trend in (*TRENDS, "best_lr_exponent")
         for key, line in lines(curves, measures, SLOPES[trend]).items()
-        if len(line.resamples)
+        if len(line.resamples) and (trend in TRENDS or key in chosen)
     ]
     rank, width = pl.col("rank"), pl.col("mean_basin_width")
     leads = (

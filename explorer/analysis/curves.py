@@ -6,6 +6,7 @@ import polars as pl
 
 from explorer.analysis import measures, points
 from explorer.analysis.measures import Measures
+from explorer.analysis.overview import relative_sensitivity
 from explorer.analysis.selection import Selection
 from explorer.analysis.stats.intervals import BINNED
 from explorer.analysis.stats.resampling import blocks
@@ -52,12 +53,20 @@ class Curves:
         keys = selection.curves.select(
             "curve_id", "landscape_id", "task", at=pl.col(selection.axis).cast(pl.Float64)
         )
+        problem = pl.struct(list(dict.fromkeys(["task_label", "memory", selection.axis])))
+        contests = selection.curves.select("curve_id", contest=problem.rank("dense"))
         return (
             keys.join(counts, on="curve_id", maintain_order="left")
             .join(selection.conventions, on="curve_id", maintain_order="left")
             .join(self._references, on="curve_id", how="left", maintain_order="left")
             .join(self.measures.frame, on="curve_id", how="left", maintain_order="left")
             .join(at_best, on=["curve_id", "lowest_lr"], how="left", maintain_order="left")
+            .join(
+                relative_sensitivity(self.points, contests),
+                on="curve_id",
+                how="left",
+                maintain_order="left",
+            )
             .join(self._limits(), on="curve_id", maintain_order="left")
             .with_columns(most_excess=pl.col("initial_loss") - pl.col("least_loss"))
             .with_columns(
@@ -88,7 +97,7 @@ class Curves:
             *points.REFERENCES,
             *(*points.SIZES, "seeds", "lrs", *_COUNTS),
             *measures.BOUNDS,
-            *("interval_note", "best_setting", "sign"),
+            *("interval_note", "best_setting", "relative_sensitivity", "sign"),
         )
         bounds = "best_loss_lower", "best_loss_upper"
         return points.with_original_signs(shown, bounds, also=("best_loss", *points.REFERENCES))

@@ -12,6 +12,7 @@ from explorer.catalog.inert import FUNCTION
 from explorer.store import Manifest
 
 LABELS = (*(f"{kind}_label" for kind in CATALOG), "method_label")
+_LENGTH = re.compile("memory|len(gth)?$|context|delay|horizon|depth|layers", re.IGNORECASE)
 _PREFIXES = tuple(f"{kind}_" for kind in CATALOG)
 _NOT_OPTIONS = frozenset({"curve_id", "landscape_id", *NAMES, "memory", *LABELS, *COSMETIC})
 
@@ -104,8 +105,13 @@ def _distinct_labels(stems: dict[tuple[Any, ...], str], names: list[str]) -> dic
     return labels
 
 
-def grows_harder(axis: str) -> bool:
-    """Whether a larger value is a harder problem. Otherwise it is a choice, with a best value."""
+def grows_harder(axis: str, imported_as: str | None = None) -> bool:
+    """Whether a larger value is a harder problem. Otherwise it is a choice, with a best value.
+
+    `imported_as` is the column that an import put in memory's place, such as tokens.
+    """
+    if axis == "memory" and imported_as:
+        return bool(_LENGTH.search(imported_as))
     return axis in ("memory", "architecture_layers")
 
 

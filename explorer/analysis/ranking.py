@@ -30,13 +30,17 @@ def ranking(curves: pl.DataFrame, scaling: pl.DataFrame, measures: Measures) -> 
         .with_columns(is_shared=is_shared)
         .filter(pl.col("is_shared") | ~pl.col("is_shared").any().over(contest))
     )
+    # With no target, many basins are equally wide, and none has a horizon.
+    calm = pl.when(pl.col("target_loss").is_null()).then("relative_sensitivity")
+    calm = calm.round(6).fill_null(np.inf)
     found = (
         used.join(_strict_widths(used, measures), on="curve_id", how="left")
         .sort("at")
         .group_by(contest, "landscape_id")
         .agg(
             pl.col(*_AT_LONGEST, "sign").last(),
-            pl.col("strict_basin_width").mean(),
+            pl.col("strict_basin_width", "relative_sensitivity").mean(),
+            pl.col("target_loss").max(),
             pl.col("strict_basin_open", "is_shared").any(),
             "column",
             pl.col("replicates").min(),
@@ -49,7 +53,9 @@ def ranking(curves: pl.DataFrame, scaling: pl.DataFrame, measures: Measures) -> 
         )
         .join(scaling.select("landscape_id", "horizon", "horizon_open"), on="landscape_id")
         .with_columns(
-            rank=_rank("mean_basin_width", -pl.col("horizon").fill_null(-np.inf)).over(contest),
+            rank=_rank("mean_basin_width", -pl.col("horizon").fill_null(-np.inf), calm).over(
+                contest
+            ),
             strict_rank=pl.when(pl.col("strict_basin_width").is_not_null()).then(
                 _rank("strict_basin_width").over(contest)
             ),
@@ -59,7 +65,7 @@ def ranking(curves: pl.DataFrame, scaling: pl.DataFrame, measures: Measures) -> 
     return (
         _with_intervals(found, measures)
         .with_columns(pl.col("best_loss") * pl.col("sign"))
-        .select("landscape_id", *COLUMNS)
+        .select("landscape_id", *COLUMNS, "relative_sensitivity")
     )
 
 

@@ -11,8 +11,9 @@ from explorer.analysis.claims import claims
 from explorer.analysis.comparison import comparison
 from explorer.analysis.curves import Curves
 from explorer.analysis.importance import importance
-from explorer.analysis.labels import LABELS
+from explorer.analysis.labels import LABELS, grows_harder
 from explorer.analysis.matching import matching_cautions, unmatched
+from explorer.analysis.overview import overview
 from explorer.analysis.prediction import prediction
 from explorer.analysis.ranking import ranking
 from explorer.analysis.scaling import scaling
@@ -24,6 +25,7 @@ from explorer.analysis.verdicts import verdicts, with_verdicts
 TABLES = (
     *("trials", "history", "points", "sensitivity", "scaling", "fits", "comparison"),
     *("verdicts", "ranking", "claims", "tuning", "importance", "probes", "probe_curves"),
+    "overview",
 )
 
 
@@ -99,9 +101,19 @@ class Tables(Selection):
         return order.join(keyed, on="landscape_id", maintain_order="left")
 
     @cached_property
+    def overview(self) -> pl.DataFrame:
+        """One row for each method, over all tasks."""
+        return overview(self.ranking, self.axis)
+
+    @cached_property
     def claims(self) -> pl.DataFrame:
         """One row for each trend and lead that a report's findings test."""
-        values = claims(self._reported.frame, self._reported.measures, self.ranking, self.axis)
+        chosen = {
+            row["landscape_id"]
+            for row in self._landscapes.select("^(landscape_id|import_memory)$").rows(named=True)
+            if not grows_harder(self.axis, row.get("import_memory"))
+        }
+        values = claims(self._reported.frame, self._reported.measures, self.ranking, chosen)
         # An import may have a column of its own by one of these names.
         keys = self._landscapes.drop(values.columns[1:], strict=False)
         return _keyed(keys, values, "landscape_id")
@@ -109,7 +121,11 @@ class Tables(Selection):
     @cached_property
     def comparison(self) -> pl.DataFrame:
         """One row for each pair of methods on one task and memory."""
+        return self.comparison_of(self.curves["curve_id"].to_list())
+
+    def comparison_of(self, curve_ids: list[str]) -> pl.DataFrame:
         keys = self.curves.select("curve_id", *self._shared, "method_label")
+        keys = keys.filter(pl.col("curve_id").is_in(curve_ids))
         curves = keys.join(self._reported.frame.drop("task"), on="curve_id", maintain_order="left")
         pairs = comparison(curves, self._reported.measures, self._shared)
         return self._with_unmatched(with_verdicts(pairs, self.verdicts))

@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,14 +15,60 @@ from explorer.space import SearchSpace, Trial, load_space
 from explorer.store import Store, read_stores
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
+
+    from explorer.training.feed import Batch
+    from explorer.training.pack import Pack
 
 
-class Replay(NamedTuple):
-    # The trained model, in evaluation mode. It maps (batch, time, input) to (batch, time, output).
+class Examples(NamedTuple):
+    """Sequences with the batch first. Targets and outputs cover the last steps, which are scored."""
+
+    # (batch, time, input) floats. Symbols are one-hot.
+    inputs: "Tensor"
+    # (batch, scored) classes, where −1 is not scored, or (batch, scored, output) floats.
+    targets: "Tensor"
+    # (batch, scored, output): the trained model's logits or predictions.
+    outputs: "Tensor"
+
+
+class _Pair(NamedTuple):
     model: "nn.Module"
-    # The columns of the table `history`.
     history: pl.DataFrame
+
+
+class Replay(_Pair):
+    """A trained trial, which unpacks as `model, history`.
+
+    `model` is in evaluation mode, and maps (batch, time, input) to (batch, time, output). `history`
+    has the columns of that table.
+    """
+
+    _pack: "Pack"
+
+    def held_out(self) -> Examples:
+        """Return the `inputs` and `targets` behind the trial's loss, with the model's `outputs`."""
+        return self._answered(self._pack.feed.held_out())
+
+    def batch(self, step: int) -> Examples:
+        """Return the same for a training step, counted from 1. The outputs are the final model's."""
+        from explorer.training.feed import BLOCK
+
+        if not 1 <= step <= (steps := self._pack.feed.steps):
+            raise InputError(f"There is no step {step}. Give one from 1 to {steps:,}.")
+        block, index = divmod(step - 1, BLOCK)
+        return self._answered([self._pack.feed.block(block)[index]])
+
+    def _answered(self, batches: "Iterable[Batch]") -> Examples:
+        import torch
+
+        parts = []
+        for batch in batches:
+            given = self._pack.examples(batch, self._pack.seed_of)
+            inputs, targets = (it[0].transpose(0, 1) for it in given)
+            with torch.no_grad():
+                parts.append((inputs, targets, self.model(inputs)[:, -targets.shape[1] :]))
+        return Examples(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
 
 def replay(
@@ -61,7 +107,9 @@ def replay(
         )
     history = rows_of([trial], record).tables["history"]
     model = pack.as_module()
-    return Replay(model, history.select("trial_id", pl.exclude("trial_id")))
+    replayed = Replay(model, history.select("trial_id", pl.exclude("trial_id")))
+    replayed._pack = pack
+    return replayed
 
 
 def stored_trial(

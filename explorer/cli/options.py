@@ -8,7 +8,11 @@ from typer import Argument, Option
 StoreArgument = Annotated[str, Argument(help="A folder such as runs/quickstart, or a URI.")]
 Format = Annotated[
     str | None,
-    Option("--format", help="table, csv, json or parquet.", show_default="by -o, else table"),
+    Option(
+        "--format",
+        help="table, csv, json, parquet, latex or markdown.",
+        show_default="by -o, else table",
+    ),
 ]
 Output = Annotated[Path | None, Option("--output", "-o", help="Write to this file.")]
 Where = Annotated[

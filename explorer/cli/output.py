@@ -11,10 +11,12 @@ from rich.cells import cell_len
 
 from explorer.api.reading import check_output, write_output
 from explorer.errors import InputError, suggest
+from explorer.text.papers import as_latex, as_markdown
 from explorer.text.spreadsheets import as_csv
 from explorer.text.words import printable
 
-FORMATS = ("table", "csv", "json", "parquet")
+FORMATS = ("table", "csv", "json", "parquet", "latex", "markdown")
+_ENDINGS = {"tex": "latex", "md": "markdown"}
 MAX_TABLE_ROWS = 1000
 
 
@@ -23,6 +25,7 @@ class Destination:
 
     def __init__(self, form: str | None, output: Path | None) -> None:
         ending = output.suffix[1:].lower() if output else ""
+        ending = _ENDINGS.get(ending, ending)
         self.form = form.lower() if form else ending if ending in FORMATS else "table"
         if self.form not in FORMATS:
             raise InputError(f"There is no --format {self.form!r}. {suggest(self.form, FORMATS)}")
@@ -58,6 +61,8 @@ def table_text(
 def encode(frame: pl.DataFrame, form: str) -> bytes:
     if form == "table":
         return as_table(frame).encode()
+    if form in _ENDINGS.values():
+        return (as_latex if form == "latex" else as_markdown)(frame).encode()
     buffer = io.BytesIO()
     try:
         if form == "csv":

@@ -64,7 +64,7 @@ def predict(
         all_revisions=all_revisions,
         check=check,
     )
-    if destination.form == "table":
+    if destination.form in ("table", "latex", "markdown"):
         # The axis is the column just before `lr`. If it is not memory, each memory has its own row.
         axis = advice.columns[advice.columns.index("lr") - 1]
         places = ["memory"] if axis != "memory" and advice["memory"].count() else []

@@ -41,7 +41,7 @@ class LinearRnn(Layer):
         return weights | {"A": shape_spectrum(weights["A"], 0, np.pi)}
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        work = weights["A"][0].numel()
+        work = self.state_width**2
         return by_response(partial(self._recur, weights), inputs, call, self.shapes["D"], work)
 
     def _recur(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:

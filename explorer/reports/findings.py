@@ -6,20 +6,20 @@ marks it as clear, which corrects for the number of tests on the whole page.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 
 from explorer.analysis.matching import NOUNS, Model, differences
 from explorer.reports import formats
 from explorer.reports.formats import estimate
-from explorer.reports.phrases import NAMED, axis_values, listed, name, names
+from explorer.reports.phrases import NAMED, at_text, axis_values, listed, name, names
 from explorer.reports.sections import Curve, Landscape, Section, grouped
 
 _UNIT = " decades of lr"
 # For each fitted slope: what changes, the verbs for a fall and a rise, and what the number means.
 _TRENDS = {
     "width_slope": ("The basin", "narrows", "widens", "The change in decades per tenfold {axis}"),
-    "edge_exponent": ("The highest stable lr", "falls", "rises", "Its power-law exponent"),
+    "edge_exponent": ("The edge", "falls", "rises", "Its power-law exponent"),
     "best_lr_exponent": ("The best lr", "falls", "rises", "Its power-law exponent"),
 }
 
@@ -30,15 +30,17 @@ def findings(section: Section) -> dict[str, list[str]]:
         return {"No result": ["Every trial failed."]}
     topics = {
         "Widest basin": _widest(section),
-        f"As {section.axis} grows": _narrowing(section),
+        f"As {section.axis} grows": itertools.chain(
+            closing(section), trends(section, "width_slope")
+        ),
         "Where learning stops" if section.grows_harder else "Where it learns": _stopping(section),
-        "Highest stable lr": _trends(section, "edge_exponent"),
+        "The edge": trends(section, "edge_exponent"),
         f"Best {section.noun}": _best_loss(section),
         "Which lr to use": _advice(section),
     }
-    if not section.grows_harder:
+    if not section.grows_harder and not section.is_flat:
         del topics[f"Best {section.noun}"]
-        moving = _trends(section, "best_lr_exponent")
+        moving = trends(section, "best_lr_exponent")
         topics = {f"Best {section.axis}": _optima(section), "Best lr": moving} | topics
     return {topic: text for topic, sentences in topics.items() if (text := list(sentences))}
 
@@ -89,9 +91,10 @@ def _lead(ahead: list[Landscape], behind: list[Landscape]) -> str:
     if is_clear is None:
         return ""
     verdict = "clearly behind" if is_clear else "not clearly behind"
+    is_mean = ahead[0].ranking["ranked_from"] != ahead[0].ranking["ranked_to"]
     if ahead[1:] or behind[1:]:
         return f"; {name(behind[0])} is {verdict} {name(ahead[-1])}"
-    return f", which is {verdict}"
+    return f", which is {verdict}" + " on that average" * is_mean
 
 
 def _unmatched(a: Landscape, b: Landscape) -> Iterator[str]:
@@ -99,32 +102,30 @@ def _unmatched(a: Landscape, b: Landscape) -> Iterator[str]:
         yield f"{name(a)} and {name(b)} differ in {listed([NOUNS[it] for it in options])}."
 
 
-def _narrowing(section: Section) -> Iterator[str]:
-    closed = [
-        it
-        for it in section.ranked
-        if it.measures["curves_learned"] and it.curves[-1].measures["learned"] is False
-    ]
-    yield from _trends(section, "width_slope", closed)
-    if closed:
-        largest = f"the largest {section.axis} tried"
-        yield f"The basin closes for {names(closed)}: no lr reaches the target at {largest}."
+def closing(section: Section) -> Iterator[str]:
+    if closed := [it for it in section.ranked if it.has_closed]:
+        largest = axis_values(section.axis, [max(it.curves[-1].at or 0 for it in closed)])
+        yield f"The basin collapses for {names(closed)}: by {largest}, no lr reaches the target."
 
 
-def _trends(section: Section, slope: str, changed: Sequence[Landscape] = ()) -> Iterator[str]:
-    """Describe a fitted slope. The landscapes in `changed` are never said to stay the same."""
+def trends(section: Section, slope: str) -> Iterator[str]:
+    """Describe a fitted slope. A landscape whose basin collapses is never said to stay the same."""
 
     def trend(landscape: Landscape) -> str:
         if slope not in landscape.is_clear:
             return "untested"
         if not landscape.is_clear[slope]:
-            return "" if landscape in changed else "level"
+            return "" if landscape.has_closed else "level"
         return "falling" if landscape.measures[slope] < 0 else "rising"
 
     fitted = (it for it in section.ranked if it.measures[slope] is not None)
     groups = grouped(sorted(fitted, key=lambda it: -abs(it.measures[slope])), trend)
     subject, falls, rises, measure = _TRENDS[slope]
-    verbs = {"falling": falls, "rising": rises, "untested": "has a trend that cannot be tested"}
+    verbs = {
+        "falling": falls,
+        "rising": rises,
+        "untested": "moves, with too few seeds to test that,",
+    }
     for kind, verb in verbs.items():
         slopes = [
             f"{estimate(it.measures, slope, formats.fixed)} for {name(it)}" for it in groups[kind]
@@ -168,7 +169,9 @@ def _where_learned(landscape: Landscape, axis: str) -> str:
 
 def _best_loss(section: Section) -> Iterator[str]:
     """Give the best loss at the longest ranked memory at which any method improved."""
-    for at in reversed(section.shared or list(section.is_shared)):
+    if not section.shared:
+        return  # the longest memory would belong to whichever method alone was run there
+    for at in reversed(section.shared):
         results = [
             (it, curve.measures)
             for it in section.ranked
@@ -178,7 +181,7 @@ def _best_loss(section: Section) -> Iterator[str]:
         if results:
             best, measures = min(results, key=lambda pair: section.sign * pair[1]["best_loss"])
             value = estimate(measures, "best_loss", formats.number)
-            yield f"{name(best)} reaches {value}{_at(at, section)}."
+            yield f"{name(best)} reaches {value}{at_text(at, section)}."
             return
 
 
@@ -189,7 +192,7 @@ def _optima(section: Section) -> Iterator[str]:
     for it, curve in found[:NAMED]:
         value, lr = estimate(curve.measures, "best_loss", formats.number), curve.measures["best_lr"]
         end = " That is an end of the values tried." * bool(it.measures["optimum_at_end"])
-        place = f"{_at(curve.at, section)} with lr {formats.lr(lr)}"
+        place = f"{at_text(curve.at, section)} with lr {formats.lr(lr)}"
         yield f"{name(it)} is best{place}, where it reaches {value}.{end}"
     if found[NAMED:]:
         yield "The ranking has those of the other methods."
@@ -207,7 +210,7 @@ def _advice(section: Section) -> Iterator[str]:
     for (at, lr), own in list(sharing.items())[:NAMED]:
         by_place[at].append(f"{lr} for {names(own)}")
     for at, lrs in by_place.items():
-        yield f"The best lr{_at(at, section)} is {'; '.join(lrs)}."
+        yield f"The best lr{at_text(at, section)} is {'; '.join(lrs)}."
     if len(sharing) > NAMED:
         yield "The table “Measures of each curve” has the best lrs of the other methods."
     leader, measures = usable[0][0], usable[0][0].measures
@@ -237,9 +240,5 @@ def _mean_width(tied: list[Landscape], unit: str = " decades") -> str:
 def _ranked_over(landscape: Landscape, section: Section) -> str:
     low, high = landscape.ranking["ranked_from"], landscape.ranking["ranked_to"]
     if low == high:
-        return _at(high, section)
+        return at_text(high, section)
     return f" on average over {section.axis} {formats.setting(low)} to {formats.setting(high)}"
-
-
-def _at(at: float | None, section: Section) -> str:
-    return "" if at is None else f" at {axis_values(section.axis, [at])}"

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from explorer.text.numbers import column_format, scientific
 from explorer.text.words import counted
 
 MISSING = "–"
@@ -24,6 +25,16 @@ def number(value: float | None, digits: int = 3) -> str:
 def lr(value: float | None, digits: int = 2) -> str:
     """Write every lr below 1 with an exponent, so that a column of lrs is easy to compare."""
     return _scientific(value, digits) if value is not None and value < 1 else number(value, digits)
+
+
+def even_lr(value: float | None) -> str:
+    """An lr in a table, where every row has the same digits: 1.0e-1."""
+    return MISSING if value is None else scientific(value, 2)
+
+
+def for_column(values: Iterable[float | None]) -> Format:
+    form = column_format(values)
+    return lambda it: _signed(form(it)) if it is not None and math.isfinite(it) else number(it)
 
 
 def setting(value: float | None) -> str:

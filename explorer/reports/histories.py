@@ -26,7 +26,7 @@ def training_curves(tables: Tables, sections: list[Section]) -> pl.DataFrame:
     trials = (
         tables.trials.filter(pl.col("status") != "failed", pl.col("role") != "import")
         .select(
-            *("trial_id", "written_at", "curve_id", "lr", "seed", "status"),
+            *("trial_id", "written_at", "curve_id", "lr", "seed", "status", "diverged_step"),
             final=_rounded("loss"),
             target=_rounded("target_loss"),
         )
@@ -46,9 +46,13 @@ def training_curves(tables: Tables, sections: list[Section]) -> pl.DataFrame:
     )
     return (
         trials.lazy()
-        .join(logged, on="trial_id")
+        .join(logged, on="trial_id", how="left")
+        .filter(pl.col("step").is_not_null() | pl.col("diverged_step").is_not_null())
+        .with_columns(pl.col("step", "loss").fill_null([]))
         .sort("cell", "seed")
-        .select("section", "cell", "seed", "status", "final", "target", "step", "loss")
+        .select(
+            "section", "cell", "seed", "status", "diverged_step", "final", "target", "step", "loss"
+        )
         .collect()
     )
 

@@ -12,12 +12,16 @@ _LONGEST_NAME = 120
 _OPTIONS = {"png": {"scale": 2}}
 
 
+def file_stem(name: str) -> str:
+    stem = re.sub(r"[^\w.=]+", "-", name.lower()).strip("-.")
+    return stem.encode()[-_LONGEST_NAME:].decode(errors="ignore")
+
+
 def images(charts: Mapping[str, alt.TopLevelMixin], form: str) -> Iterator[tuple[str, bytes]]:
     """Yield a file name and its content for each chart. `form` is svg, pdf or png."""
     taken: set[str] = set()
     for name, chart in charts.items():
-        stem = re.sub(r"[^\w.=]+", "-", name.lower()).strip("-.")
-        stem = stem.encode()[-_LONGEST_NAME:].decode(errors="ignore")
+        stem = file_stem(name)
         if stem in taken:
             stem += f"-{len(taken)}"
         taken.add(stem)

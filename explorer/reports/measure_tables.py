@@ -1,13 +1,22 @@
 """The tables of measures, as text for the page. A column with nothing in it is left out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from explorer.analysis.matching import BLOCKS, Model
 from explorer.analysis.settings import as_text
 from explorer.reports.figures.style import method_colour
-from explorer.reports.formats import MISSING, Format, at_least, bounds, fixed, lr, number, setting
+from explorer.reports.formats import (
+    MISSING,
+    Format,
+    at_least,
+    bounds,
+    even_lr,
+    fixed,
+    for_column,
+    setting,
+)
 from explorer.reports.sections import Curve, Landscape, Row, Section
 
 Subject = TypeVar("Subject", Curve, Landscape)
@@ -35,6 +44,8 @@ class Group:
 class Table:
     headings: list[str]
     groups: list[Group]
+    # The heading of the first column.
+    subject: str
 
 
 def ranking_table(section: Section) -> Table:
@@ -59,9 +70,13 @@ def ranking_table(section: Section) -> Table:
     columns: list[Column[Landscape]] = [
         ranked("rank", "rank", setting),
         width("basin width", "mean_basin_width", "basin_open"),
+        *[ranked("relative sensitivity", "relative_sensitivity", fixed)]
+        * (not section.has_targets),
         Column("horizon", lambda it: MISSING if section.is_flat else it.horizon_text),
         Column(f"best {section.axis}", lambda it: it.optimum.name if it.optimum else MISSING),
-        at_longest(f"best {section.noun}", "best_loss", number),
+        at_longest(
+            f"best {section.noun}", "best_loss", _losses(it.ranked_curve for it in section.ranked)
+        ),
         Column("accuracy", lambda it: fixed(it.ranked_curve.measures["best_accuracy"], 3)),
         Column("best lr", lambda it: _best_lr(it.ranked_curve)),
         at_longest("parameters", "parameters", _count),
@@ -71,7 +86,7 @@ def ranking_table(section: Section) -> Table:
         width("stricter width", "strict_basin_width", "strict_basin_open"),
         ranked("stricter rank", "strict_rank", setting),
     ]
-    return _table(section.ranked[:MOST_RANKED], columns, lambda landscape: [landscape])
+    return _table(section, section.ranked[:MOST_RANKED], columns, lambda landscape: [landscape])
 
 
 def landscape_table(section: Section) -> Table:
@@ -82,10 +97,10 @@ def landscape_table(section: Section) -> Table:
         _measure("edge exponent", "edge_exponent", fixed),
         _measure("basin high exponent", "basin_high_exponent", fixed),
         _measure("best lr exponent", "best_lr_exponent", fixed),
-        _measure("transfer lr", "transfer_lr", lr),
-        Column("transfer regret", lambda it: number(it.measures["transfer_regret"])),
+        _measure("transfer lr", "transfer_lr", even_lr),
+        _plain("transfer regret", "transfer_regret", section.landscapes),
     ]
-    return _table(section.landscapes, columns, lambda landscape: [landscape])
+    return _table(section, section.landscapes, columns, lambda landscape: [landscape])
 
 
 def curve_table(section: Section) -> Table:
@@ -98,14 +113,14 @@ def curve_table(section: Section) -> Table:
         ),
         Column("basin", _basin),
         Column("best lr", _best_lr),
-        Column("edge", lambda it: lr(it.measures["edge_lr"])),
-        _measure(f"best {section.noun}", "best_loss", number),
+        Column("edge", lambda it: even_lr(it.measures["edge_lr"]), _between),
+        _measure(f"best {section.noun}", "best_loss", _losses(section.curves)),
         Column("accuracy", lambda it: fixed(it.measures["best_accuracy"], 3)),
     ]
     if len(section.distinct("target_loss")) > 1:
-        columns.append(_measure("target", "target_loss", number))
+        columns.append(_plain("target", "target_loss", section.curves))
     columns += [
-        Column("sensitivity", lambda it: number(it.measures["sensitivity"])),
+        _plain("sensitivity", "sensitivity", section.curves),
         Column("over lrs", lambda it: _range(it.measures["lr_min"], it.measures["lr_max"])),
     ]
     # A count that is the same for every curve is shown in the task's heading instead.
@@ -116,7 +131,7 @@ def curve_table(section: Section) -> Table:
         _measure(it, it, _count) for it in ("diverged", "failed") if any(section.distinct(it))
     ]
     columns.append(Column("tuned to", _tuned))
-    return _table(section.landscapes, columns, lambda landscape: landscape.curves)
+    return _table(section, section.landscapes, columns, lambda landscape: landscape.curves)
 
 
 def _measure(
@@ -127,7 +142,21 @@ def _measure(
     )
 
 
+def _plain(heading: str, name: str, subjects: list[Subject]) -> Column[Subject]:
+    form = for_column(it.measures[name] for it in subjects)
+    return Column(heading, lambda it: form(it.measures[name]))
+
+
+def _losses(curves: Iterable[Curve]) -> Format:
+    return for_column(curve.measures["best_loss"] for curve in curves)
+
+
+def _between(curve: Curve) -> str:
+    return "between " * bool(curve.around_edge) + " and ".join(map(even_lr, curve.around_edge))
+
+
 def _table(
+    section: Section,
     landscapes: list[Landscape],
     columns: list[Column[Subject]],
     subjects: Callable[[Landscape], list[Subject]],
@@ -138,7 +167,7 @@ def _table(
     for landscape in landscapes:
         rows = [[(it.text(row), it.interval(row)) for it in used] for row in subjects(landscape)]
         groups.append(Group(landscape.method, method_colour(landscape.colour_index), rows))
-    return Table([column.heading for column in used], groups)
+    return Table([section.in_own_words(it.heading) for it in used], groups, section.method_heading)
 
 
 def _count(value: float | None) -> str:
@@ -161,17 +190,19 @@ def _basin(curve: Curve) -> str:
     measures = curve.measures
     if not curve.has_basin:
         return MISSING if measures["learned"] is None else "not learned"
-    low = ("≤ " if measures["basin_low_open"] else "") + lr(measures["basin_low"])
-    high = ("≥ " if measures["basin_high_open"] else "") + lr(measures["basin_high"])
+    low = ("≤ " if measures["basin_low_open"] else "") + even_lr(measures["basin_low"])
+    high = ("≥ " if measures["basin_high_open"] else "") + even_lr(measures["basin_high"])
     return f"{low} to {high}"
 
 
 def _best_lr(curve: Curve) -> str:
-    return lr(curve.measures["best_lr"]) + (" †" if curve.measures["best_at_end"] else "")
+    return even_lr(curve.advised_lr) + " †" * bool(
+        curve.advised_lr and curve.measures["best_at_end"]
+    )
 
 
 def _range(low: float | None, high: float | None) -> str:
-    return lr(low) if low == high else f"{lr(low)} to {lr(high)}"
+    return even_lr(low) if low == high else f"{even_lr(low)} to {even_lr(high)}"
 
 
 def _tuned(curve: Curve) -> str:

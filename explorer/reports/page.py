@@ -1,5 +1,6 @@
 """The report as one HTML file that needs no network."""
 
+import inspect
 import json
 import logging
 from collections.abc import Iterator
@@ -13,16 +14,19 @@ import vl_convert
 from markupsafe import Markup
 
 from explorer.analysis import Tables
-from explorer.analysis.standings import leader_sentence
+from explorer.catalog import CATALOG
 from explorer.reports import formats, provenance
+from explorer.reports.answer import answer, overview
 from explorer.reports.cautions import cautions, unfinished
 from explorer.reports.embedding import VEGA_LITE, compressed, compressed_chart
-from explorer.reports.figures import figures, training
+from explorer.reports.figures import MOST_PANELS, basins, figures, training
 from explorer.reports.findings import findings, stricter_ranking
 from explorer.reports.histories import MOST_SEEDS, training_curves
+from explorer.reports.images import file_stem
 from explorer.reports.limits import LimitedTask, within_limits
 from explorer.reports.measure_tables import curve_table, landscape_table, ranking_table
-from explorer.reports.phrases import as_html, marked
+from explorer.reports.pairs import pair_choices
+from explorer.reports.phrases import as_html
 from explorer.reports.quantities import TOPICS
 from explorer.reports.sections import Section, sections
 from explorer.reports.verdict_tables import matrices, pair_rows
@@ -59,6 +63,9 @@ class Report:
             .row(0, named=True),
             omissions=unfinished(tables) + self._omissions,
             matrices=matrices(tables),
+            overview=overview(tables, [it.whole for it in self._tasks]),
+            most_basins=basins.MOST_METHODS,
+            most_panels=MOST_PANELS,
             tasks=[
                 self._task(it, histories.filter(section=index).drop("section"))
                 for index, it in enumerate(self._tasks)
@@ -80,12 +87,23 @@ class Report:
             "drawn": drawn,
             "facts": filter(None, _facts(whole)),
             "cautions": cautions(self._tables, whole) + task.omissions,
-            "verdict": leader_sentence(verdicts, self._tables.axis, marked),
+            "answer": answer(whole, verdicts, self._tables.axis),
+            "meaning": _meaning(whole),
+            "choices": pair_choices(self._tables, drawn, len(self._tasks)),
             "pairs": (verdicts.height, pair_rows(verdicts)),
             "charts": charts,
             "histories": compressed(histories.write_json().encode()) if histories.height else None,
             "probes": [it for it in TOPICS if any(part.name in charts for part in it.quantities)],
         }
+
+
+def _meaning(section: Section) -> str:
+    """What the task is, and what its memory stands for."""
+    row = section.curves[0].measures
+    if row.get("import_name") or row.get("task_code") or row["task"] not in CATALOG["task"]:
+        is_own = not row.get("import_name") and row["memory"] is not None
+        return "Memory is the number of that name that your own code is given." * is_own
+    return f"The task: {inspect.getdoc(CATALOG['task'][row['task']])}"
 
 
 def _facts(section: Section) -> Iterator[str]:
@@ -114,6 +132,7 @@ def _template() -> jinja2.Template:
         "fromjson": json.loads,
         "sentence": as_html,
         "counted": counted,
+        "file_stem": file_stem,
         "duration": duration,
         "setting": formats.setting,
         "compressed": lambda text: compressed(text.encode()),

@@ -5,12 +5,10 @@ import re
 from markupsafe import Markup, escape
 
 from explorer.reports import formats
-from explorer.reports.sections import Landscape
+from explorer.reports.sections import MARK, Landscape, Section
 
 # A long list names this many items, and counts the rest.
 NAMED = 4
-# This character encloses a method's name, so that the page can highlight the name.
-_MARK = "\x1f"
 _CODE = (
     r"`(explorer \w+|refine: true|seeds: \{.*?\}|verdicts|target_loss"
     r"|hidden|parameters|layers|convolution|feed_forward)`"
@@ -22,7 +20,7 @@ def name(landscape: Landscape) -> str:
 
 
 def marked(method: str) -> str:
-    return _MARK + method.replace(_MARK, " ") + _MARK
+    return MARK + method.replace(MARK, " ") + MARK
 
 
 def names(landscapes: list[Landscape]) -> str:
@@ -32,6 +30,10 @@ def names(landscapes: list[Landscape]) -> str:
 def axis_values(axis: str, values: list[float | None]) -> str:
     """Return "memory 2, 8 and 32"."""
     return f"{axis} {listed([formats.setting(value) for value in values])}"
+
+
+def at_text(at: float | None, section: Section) -> str:
+    return "" if at is None else f" at {axis_values(section.axis, [at])}"
 
 
 def listed(texts: list[str]) -> str:
@@ -44,7 +46,7 @@ def listed(texts: list[str]) -> str:
 def as_html(sentence: str) -> Markup:
     return Markup().join(
         Markup('<span class="method">{}</span>').format(part) if index % 2 else _words(part)
-        for index, part in enumerate(sentence.split(_MARK))
+        for index, part in enumerate(sentence.split(MARK))
     )
 
 

@@ -16,7 +16,7 @@ _MOST_ROWS, _MOST_BYTES = 20_000, 4_000_000
 _MOST_SOURCES = 50
 _TABLES = (
     *("verdicts", "ranking", "claims", "sensitivity", "scaling", "fits", "tuning", "points"),
-    "probe_curves",
+    *("probe_curves", "overview"),
 )
 
 

@@ -4,6 +4,8 @@ A section is one task. It has a landscape for each method, and a landscape has a
 curve for each memory.
 """
 
+import re
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
@@ -17,10 +19,12 @@ from explorer.reports import formats
 
 Row = dict[str, Any]
 Item = TypeVar("Item")
+# In a sentence, this character encloses a method's name, so that the page can highlight the name.
+MARK = "\x1f"
 
 _POINT_COLUMNS = (
     *("curve_id", "lr", "loss", "lowest_loss", "highest_loss"),
-    *("completed", "diverged", "failed", "declared"),
+    *("completed", "diverged", "failed", "declared", "accuracy"),
 )
 _PROBE_COLUMNS = (
     *("curve_id", "quantity", "stage", "part", "position", "value", "lr", "seeds", "edge_lr"),
@@ -50,6 +54,26 @@ class Curve:
     def is_open(self) -> bool:
         return bool(self.measures["basin_low_open"] or self.measures["basin_high_open"])
 
+    @property
+    def width(self) -> float:
+        """The basin's width without rounding errors, and −1 for none, to order curves by."""
+        return round(self.measures["basin_width"], 6) if self.has_basin else -1
+
+    @property
+    def advised_lr(self) -> float | None:
+        """The best lr is worth offering only where something was learned."""
+        return self.measures["best_lr"] if self.has_basin else None
+
+    @property
+    def around_edge(self) -> list[float]:
+        """The two lrs that were run on either side of the edge."""
+        edge, lrs = (
+            self.measures["edge_lr"],
+            [it["lr"] for it in self.points if it["loss"] is not None],
+        )
+        after = bisect(lrs, edge or 0)
+        return lrs[after - 1 : after + 1] if edge and after else []
+
     def width_text(self, decimals: int) -> str:
         return formats.at_least(formats.fixed(self.measures["basin_width"], decimals), self.is_open)
 
@@ -73,6 +97,14 @@ class Landscape:
     grows_harder: bool = True
 
     @property
+    def has_closed(self) -> bool:
+        """Whether it learned at some memory, but not at the longest."""
+        return (
+            bool(self.measures.get("curves_learned"))
+            and self.curves[-1].measures["learned"] is False
+        )
+
+    @property
     def horizon_text(self) -> str:
         if not self.grows_harder:
             return formats.MISSING
@@ -84,7 +116,8 @@ class Landscape:
         """The curve with the best loss, on an axis whose value is the user's to choose."""
         if self.grows_harder or self.measures["optimum_lr"] is None:
             return None
-        return next(curve for curve in self.curves if curve.at == self.measures["optimum_at"])
+        best = next(curve for curve in self.curves if curve.at == self.measures["optimum_at"])
+        return best if best.has_basin else None
 
     @property
     def ranked_curve(self) -> Curve:
@@ -100,6 +133,23 @@ class Section:
     axis: str
     landscapes: list[Landscape]
     is_transposed: bool = False
+    # What an import's source calls the lr, and the columns that tell its methods apart.
+    lr_name: str = "lr"
+    method_heading: str = "method"
+
+    def in_own_words(self, sentence: str) -> str:
+        """Use an import's names for the lr and a method. Methods' own names stay as they are."""
+        own = {"lr": self.lr_name, "method": self.method_heading}
+        parts = sentence.split(MARK)
+        parts[::2] = (
+            re.sub(r"(?<![\w./-])(lr|method)(?![\w/])", lambda it: own[it[0]], part)
+            for part in parts[::2]
+        )
+        return MARK.join(parts)
+
+    @property
+    def has_targets(self) -> bool:
+        return bool(self.distinct("target_loss"))
 
     @cached_property
     def curves(self) -> list[Curve]:
@@ -143,6 +193,15 @@ class Section:
         return [at for at, is_shared in self.is_shared.items() if is_shared]
 
     @cached_property
+    def contenders(self) -> list[tuple[Landscape, Curve]]:
+        """Each method at the longest shared memory at which any has a basin, the widest first."""
+        for at in reversed(self.shared):
+            pairs = [(it, curve) for it in self.ranked for curve in it.curves if curve.at == at]
+            if any(curve.has_basin for _, curve in pairs):
+                return sorted(pairs, key=lambda it: -it[1].width)
+        return []
+
+    @cached_property
     def is_flat(self) -> bool:
         """Whether all curves have the same memory, so that there is no scaling to show."""
         return len({curve.at for curve in self.curves}) == 1
@@ -183,7 +242,7 @@ class Section:
             Landscape("" if at is None else f"{self.axis} {formats.setting(at)}", 0, panels[at])
             for at in ascending(panels)
         ]
-        return Section(self.task, "method", landscapes, is_transposed=True)
+        return replace(self, axis=self.method_heading, landscapes=landscapes, is_transposed=True)
 
 
 def sections(tables: Tables) -> list[Section]:
@@ -222,6 +281,10 @@ def sections(tables: Tables) -> list[Section]:
             colour_index = colour_indices.setdefault(method, len(colour_indices))
             members = [curve_of(curve, method, colour_index) for curve in curves[key]]
             is_clear = {it["claim"]: it["is_clear"] for it in claims[key]}
+            if row["curves_learned"] == 0:  # the least bad of the lrs that all fail is no finding
+                row = row | {name: None for name in row if name.startswith("best_lr_exponent")}
+                fits[key] = [it for it in fits[key] if it["measure"] != "best_lr"]
+            is_harder = grows_harder(axis, row.get("import_memory"))
             landscapes[method] = Landscape(
                 method,
                 colour_index,
@@ -230,16 +293,33 @@ def sections(tables: Tables) -> list[Section]:
                 ranking.get(key, {}),
                 fits[key],
                 is_clear,
-                grows_harder(axis),
+                is_harder,
             )
-        found.append(Section(task, axis_name(rows, axis), list(landscapes.values())))
+        section = Section(task, axis_name(rows, axis), list(landscapes.values()))
+        found.append(_with_imported_names(section, tables))
     return found
+
+
+def _with_imported_names(section: Section, tables: Tables) -> Section:
+    if not all(it.measures.get("import_name") for it in section.landscapes):
+        return section
+    names = section.distinct("import_name")
+    flags = [
+        it.source["flags"] for it in tables.manifests if it.kind == "import" and it.name in names
+    ]
+    lrs = {it["lr"] for it in flags}
+    columns = {", ".join(name for name in it["by"] if name != it["task"]) for it in flags}
+    return replace(
+        section,
+        lr_name=lrs.pop() if len(lrs) == 1 else "lr",
+        method_heading=(len(columns) == len(names) == 1 and columns.pop()) or "method",
+    )
 
 
 def _method(row: Row, axis: str) -> str:
     parts = [row["method_label"]]
     if axis != "memory" and row["memory"] is not None:
-        parts.append(f"memory={formats.setting(row['memory'])}")
+        parts.append(f"{axis_name([row], 'memory')}={formats.setting(row['memory'])}")
     return " · ".join(filter(None, parts))
 
 

@@ -53,7 +53,7 @@ class Feed:
     ) -> None:
         self._build_task = partial(build_task, curve.task, curve.memory, files=files)
         self.tasks = {seed: self._build_task(seed) for seed in seeds}
-        self._curve, self._device = curve, device
+        self._curve, self._device, self.steps = curve, device, curve.training.steps
         self._factors = torch.from_numpy(lr_factors(curve.training)).float()
         # How to draw a block of each random input other than the data, such as a dropout mask.
         self._extras: dict[str, Callable[[np.random.Generator], np.ndarray]] = {}

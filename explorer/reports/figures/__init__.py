@@ -7,16 +7,18 @@ import altair as alt
 from explorer.analysis import Tables
 from explorer.reports.figures import (
     basin_width,
+    basins,
     heat_map,
     importance,
     loss_curves,
     probes,
     scaling,
+    sizes,
 )
 from explorer.reports.limits import evenly_spaced
 from explorer.reports.sections import Landscape, Section, grouped
 
-_MOST_PANELS, _MOST_LINES = 6, 8
+MOST_PANELS, _MOST_LINES = 18, 8
 
 
 def figures(section: Section, tables: Tables) -> dict[str, alt.TopLevelMixin]:
@@ -28,17 +30,23 @@ def figures(section: Section, tables: Tables) -> dict[str, alt.TopLevelMixin]:
             "loss_curves": loss_curves.draw(section),
             "basin_width": basin_width.draw(section),
         }
+        if section.distinct("best_accuracy"):
+            drawn["accuracy"] = basin_width.draw_accuracy(section)
     for memory, ranked_together in section.by_memory.items():
         for name, group in _groups(ranked_together).items():
             panels = replace(section, landscapes=group).transposed()
-            panels = replace(panels, landscapes=evenly_spaced(panels.landscapes, _MOST_PANELS))
+            panels = replace(panels, landscapes=evenly_spaced(panels.landscapes, MOST_PANELS))
             title = f"{name} at {memory}" if memory else name
             drawn[f"side_by_side/{title}"] = loss_curves.draw(panels)
     if any(landscape.fits for landscape in section.landscapes):
         drawn["scaling"] = scaling.draw(section)
     if rows := importance.rows_of(section, tables):
         drawn["importance"] = importance.draw(section, rows)
-    return drawn | probes.draw_all(section)
+    if any(curve.has_basin for curve in section.curves):
+        drawn["basins"] = basins.draw(
+            section, [it for it, _ in section.contenders] or section.ranked
+        )
+    return drawn | sizes.draw_all(section) | probes.draw_all(section)
 
 
 def _groups(section: Section) -> dict[str, list[Landscape]]:

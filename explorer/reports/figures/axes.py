@@ -79,7 +79,8 @@ def lr_axis(section: Section) -> LogAxis:
     ticks = round_ticks(low, high)
     if len(lrs) <= 3 or len(ticks) < 2:
         ticks = list(edges)
-    return LogAxis("learning rate", low, high, {tick: formats.lr(tick, 3) for tick in ticks})
+    title = "learning rate" if section.lr_name == "lr" else section.lr_name
+    return LogAxis(title, low, high, {tick: formats.lr(tick, 3) for tick in ticks})
 
 
 def positions(section: Section) -> dict[float | None, float]:

@@ -1,8 +1,9 @@
-"""The heat map's colours: blue if a loss could be in its curve's basin, and warm if not."""
+"""The heat map's colours: blue for a good loss, and warm for a poor one."""
 
 import math
 
-from explorer.analysis.stats.basin import BLOW_UP, NEAR_BEST
+from explorer.analysis.overview import WORST_SHARE
+from explorer.analysis.stats.basin import BLOW_UP
 from explorer.reports import formats
 from explorer.reports.sections import Curve, Section
 
@@ -10,6 +11,7 @@ ABOVE_TARGET = "misses target"
 ABOVE_BASELINE = "above baseline"
 BLOWN_UP = "blown up"
 DIVERGED = "diverged"
+WORSE = "worse"
 FAILED = "failed"
 NOT_RUN = "not run"
 
@@ -32,7 +34,7 @@ class Bands:
             curve.measures["target_loss"] is not None or curve.measures["best_loss"] is None
             for curve in section.curves
         )
-        return _ByTarget(section) if has_targets else _ByBest(section)
+        return _ByTarget(section) if has_targets else _ByTask(section)
 
     def of(self, curve: Curve, loss: float | None) -> str:
         if loss is None:
@@ -90,22 +92,26 @@ class _ByTarget(Bands):
         return loss / target if target > 0 else 1.0
 
 
-class _ByBest(Bands):
-    """With no target, a loss is measured against its own curve's best."""
+class _ByTask(Bands):
+    """With no target, a loss is placed between the task's best and a poor one."""
 
     def __init__(self, section: Section) -> None:
-        shares = 0.01, 0.02, NEAR_BEST, 0.1, 0.5
-        self._cuts = {f"within {share:.0%}": share for share in shares} | {"further": math.inf}
-        self.title = "from the curve’s best"
-        self.colours = dict(zip(self._cuts, _BLUES[1:] + _WARM, strict=True)) | _NO_LOSS
+        self._sign, losses = section.sign, (point["loss"] for point in section.points)
+        costs = sorted(
+            self._sign * it for it in losses if it is not None and math.isfinite(it)
+        ) or [0]
+        best, poor = costs[0], costs[math.ceil(WORST_SHARE * (len(costs) - 1))]
+        cuts = [best + share * (poor - best) for share in (0.03, 0.08, 0.18, 0.35, 0.55, 0.8)]
+        digits = 3 + max(round(math.log10((abs(best) or 1) / (poor - best or 1))), 0)
+        within = "≤" if self._sign > 0 else "≥"
+        self._cuts = {f"{within} {formats.number(self._sign * it, digits)}": it for it in cuts}
+        self.title = f"median {section.noun}"
+        self.colours = (
+            dict(zip(self._cuts, _BLUES + _WARM, strict=False)) | {WORSE: _WARM[-1]} | _NO_LOSS
+        )
 
     def _of_finite(self, curve: Curve, loss: float) -> str:
-        best = curve.measures["best_loss"]
-        return next(
-            name
-            for name, share in self._cuts.items()
-            if share == math.inf or abs(loss - best) <= share * abs(best)
-        )
+        return next((name for name, cut in self._cuts.items() if self._sign * loss <= cut), WORSE)
 
 
 def _cuts(lowest: float, top: float) -> list[float]:

@@ -1,4 +1,4 @@
-"""The headline measure: basin width against memory, with a line for each method."""
+"""Basin width, or accuracy, against memory, with a line for each method."""
 
 from collections.abc import Iterator
 
@@ -25,11 +25,21 @@ def draw(section: Section) -> alt.TopLevelMixin:
     widest = max(section.distinct("basin_width"), default=0)
     # With few seeds an interval can be very long, and must not flatten the lines.
     widest = min(max([widest, *section.distinct("basin_width_upper")]), widest + _MOST_ABOVE)
+    return _draw(
+        section, "basin_width", "Basin width", "basin width (decades of lr)", max(1, 1.08 * widest)
+    )
+
+
+def draw_accuracy(section: Section) -> alt.TopLevelMixin:
+    return _draw(section, "best_accuracy", "Accuracy at the best lr", "accuracy", 1.02)
+
+
+def _draw(section: Section, measure: str, title: str, unit: str, top: float) -> alt.TopLevelMixin:
     x = axes.memory_axis(section).x("x")
     y = alt.Y(
-        "basin_width:Q",
-        scale=alt.Scale(domain=[0, max(1, 1.08 * widest)], nice=False),
-        axis=alt.Axis(title="basin width (decades of lr)", tickCount=5),
+        f"{measure}:Q",
+        scale=alt.Scale(domain=[0, top], nice=False),
+        axis=alt.Axis(title=unit, tickCount=5),
     )
     legend = style.method_legend()
     colours = style.scale_of(
@@ -50,17 +60,17 @@ def draw(section: Section) -> alt.TopLevelMixin:
     tooltip = [
         alt.Tooltip("method:N"),
         alt.Tooltip("at:N", title=section.axis),
-        alt.Tooltip("text:N", title="basin width"),
+        alt.Tooltip("text:N", title=unit),
     ]
     size = alt.condition(alt.datum.mark == CLOSED, alt.value(55), alt.value(130))
     points = base.mark_point(filled=True, opacity=1).encode(shape=shape, size=size, tooltip=tooltip)
-    title = f"Basin width after {section.steps_text}" if section.steps_text else "Basin width"
+    title = f"{title} after {section.steps_text}" if section.steps_text else title
     bars = base.mark_rule(aria=False, opacity=0.45, clip=True).encode(y="lower:Q", y2="upper:Q")
     layers = [lines, bars, points]
     if not section.distinct("basin_width"):
         layers.append(style.all_failed(alt.Chart().transform_aggregate(curves="count()")))
     return style.styled(
-        alt.layer(*layers, data=style.inline(list(_rows(section))))
+        alt.layer(*layers, data=style.inline(list(_rows(section, measure))))
         .properties(
             width=_WIDTH,
             height=_HEIGHT,
@@ -70,22 +80,21 @@ def draw(section: Section) -> alt.TopLevelMixin:
     )
 
 
-def _rows(section: Section) -> Iterator[Row]:
+def _rows(section: Section, measure: str) -> Iterator[Row]:
     positions, axis = axes.positions(section), axes.memory_axis(section)
     count = len(section.landscapes)
     pixel = (axis.high / axis.low) ** (1 / _WIDTH)
     for i, landscape in enumerate(section.landscapes):
         shift = pixel ** ((i - (count - 1) / 2) * min(_DODGE, _MOST_DODGE / count))
         for curve in landscape.curves:
+            is_open, row = curve.is_open and measure == "basin_width", curve.measures
             yield {
                 "method": landscape.method,
                 "at": curve.name,
                 "x": positions[curve.at] * shift,
-                "basin_width": curve.measures["basin_width"],
-                "text": formats.at_least(
-                    formats.estimate(curve.measures, "basin_width", formats.fixed), curve.is_open
-                ),
-                "lower": curve.measures["basin_width_lower"],
-                "upper": curve.measures["basin_width_upper"] or curve.measures["basin_width"],
-                "mark": OPEN if curve.is_open else CLOSED if curve.has_basin else NOT_LEARNED,
+                measure: row[measure],
+                "text": formats.at_least(formats.estimate(row, measure, formats.fixed), is_open),
+                "lower": row[f"{measure}_lower"],
+                "upper": row[f"{measure}_upper"] or row[measure],
+                "mark": OPEN if is_open else CLOSED if curve.has_basin else NOT_LEARNED,
             }

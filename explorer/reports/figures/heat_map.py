@@ -10,15 +10,14 @@ from explorer.reports import formats
 from explorer.reports.figures import axes, panels
 from explorer.reports.figures.bands import NOT_RUN, Bands
 from explorer.reports.figures.style import CROSS, INK, MUTED, layer, scale_of, top_legend
-from explorer.reports.limits import MOST_LRS
-from explorer.reports.sections import Curve, Landscape, Row, Section
+from explorer.reports.sections import Curve, Landscape, Row, Section, ascending
 
 BASIN = "basin"
 OPEN_LOW = "basin open below"
 OPEN_HIGH = "basin open above"
 BEST = "best lr"
 OPTIMUM = "best of all"
-EDGE = "edge"
+EDGE = "edge, between two lrs"
 SEED_DIVERGED = "a seed diverged"
 
 _SHAPES = {
@@ -36,7 +35,7 @@ _ROW_HEIGHT, _THINNEST_ROW, _TALL_PANEL = 40, 14, 280
 
 def draw(section: Section) -> alt.TopLevelMixin:
     grid = _Grid(section)
-    count = len(grid.positions)
+    count = grid.most_rows
     height = max(min(_ROW_HEIGHT * count, _TALL_PANEL), _THINNEST_ROW * count)
     return panels.small_multiples(section, _layers(section, grid), grid.rows, height)
 
@@ -47,34 +46,39 @@ class _Grid:
     def __init__(self, section: Section) -> None:
         self.bands = Bands.for_section(section)
         self.lr = axes.lr_axis(section)
-        self.positions = axes.positions(section)
-        self._row_edges = axes.cell_edges(self.positions.values())
-        self._names = {curve.at: curve.name for curve in section.curves}
+        self._positions = axes.positions(section)
+        self.most_rows = max(len(it.curves) for it in section.landscapes)
+        # Where the panels were run at different memories, each has only its own rows.
+        self.is_ragged = self.most_rows < len(self._positions) or any(
+            len(it.curves) < self.most_rows for it in section.landscapes
+        )
+        self.memory = axes.LogAxis(None, 1, 2, {}) if self.is_ragged else axes.memory_axis(section)
         self._joins_edges = not section.is_transposed
-        declared = {point["lr"] for point in section.points if point["declared"]}
-        is_grid = len(declared) <= MOST_LRS and not section.distinct("import_bins")
-        self._declared = declared if is_grid else set()
+        self._fullest = max(map(_declared, section.curves), key=len)
 
     def rows(self, landscape: Landscape) -> Iterator[Row]:
         yield {"layer": "caption", "text": _caption(landscape)}
-        curves = {curve.at: curve for curve in landscape.curves}
-        for at, place in self.positions.items():
-            y, y2 = self._row_edges[place]
-            if curve := curves.get(at):
-                for row in self._curve_rows(curve, OPTIMUM if curve is landscape.optimum else BEST):
-                    is_box = "x2" in row
-                    yield row | ({"y": y, "y2": y2} if is_box else {"y": place})
-            else:
-                yield _not_run(self._names[at], self.lr.low, self.lr.high) | {"y": y, "y2": y2}
+        curves, places = landscape.curves, self._positions
+        if self.is_ragged:
+            ordered = ascending(it.at for it in curves)
+            places = {at: 2 ** ((i + 0.5) / len(curves)) for i, at in enumerate(ordered)}
+        edges = axes.cell_edges(places.values())
+        for curve in sorted(curves, key=lambda it: places[it.at]):
+            place = places[curve.at]
+            y, y2 = edges[place]
+            yield from [{"layer": "row", "y": place, "text": curve.name}] * self.is_ragged
+            for row in self._curve_rows(curve, OPTIMUM if curve is landscape.optimum else BEST):
+                yield row | ({"y": y, "y2": y2} if "x2" in row else {"y": place})
 
     def _curve_rows(self, curve: Curve, best_mark: str) -> Iterator[Row]:
         points = {point["lr"]: point for point in curve.points}
-        # An lr that only other curves were run at gets an empty cell, so that the gap is visible.
-        # For the same reason, the cell of a binned lr does not stretch over an empty bin.
+        shared = self._fullest if set() < _declared(curve) <= self._fullest else set()
+        # On a shared grid, an lr that only other curves were run at gets an empty cell.
+        # Likewise, the cell of a binned lr does not stretch over an empty bin.
         reach = 10 ** (0.75 / bins) if (bins := curve.measures.get("import_bins")) else math.inf
         edges = {
             lr: (max(x, self.lr.low, lr / reach), min(x2, self.lr.high, lr * reach))
-            for lr, (x, x2) in axes.cell_edges(self._declared | set(points)).items()
+            for lr, (x, x2) in axes.cell_edges(shared | set(points)).items()
         }
         for lr, (x, x2) in edges.items():
             if (point := points.get(lr)) is None:
@@ -97,8 +101,8 @@ class _Grid:
                 high = edges[high][1]
                 yield {"layer": "mark", "mark": OPEN_HIGH, "x": high}
             yield {"layer": "basin", "x": low, "x2": high}
-        if measures["best_lr"] is not None:
-            yield {"layer": "mark", "mark": best_mark, "x": measures["best_lr"]}
+        if curve.advised_lr:
+            yield {"layer": "mark", "mark": best_mark, "x": curve.advised_lr}
         if measures["edge_lr"] is not None:
             yield {"layer": "mark", "mark": EDGE, "x": measures["edge_lr"]}
         # A row with a null edge is kept, because it breaks the line there.
@@ -106,11 +110,21 @@ class _Grid:
         yield {"layer": "width", "text": curve.width_text(decimals=1)}
 
 
+def _declared(curve: Curve) -> set[float]:
+    lrs = {point["lr"] for point in curve.points if point["declared"]}
+    return set() if curve.measures.get("import_bins") else lrs
+
+
 def _caption(landscape: Landscape) -> str:
     if not landscape.grows_harder:
         exponent = landscape.measures["best_lr_exponent"]
         return "" if exponent is None else f"best lr exponent {formats.fixed(exponent)}"
     exponent, horizon = map(landscape.measures.get, ("edge_exponent", "horizon"))
+    if landscape.has_closed:
+        return f"basin collapses by {landscape.curves[-1].name}" + (
+            f" · edge exponent {formats.fixed(exponent)}"
+            * bool(landscape.is_clear.get("edge_exponent"))
+        )
     parts = [
         "" if exponent is None else f"edge exponent {formats.fixed(exponent)}",
         "" if horizon is None else f"horizon {landscape.horizon_text}",
@@ -124,7 +138,7 @@ def _not_run(at: str, x: float, x2: float) -> Row:
 
 
 def _layers(section: Section, grid: _Grid) -> list[alt.Chart]:
-    x, y = grid.lr.x("x"), axes.memory_axis(section).y("y")
+    x, y = grid.lr.x("x"), grid.memory.y("y")
     fill = alt.Fill(
         "band:N",
         scale=scale_of(grid.bands.colours),
@@ -161,10 +175,22 @@ def _layers(section: Section, grid: _Grid) -> list[alt.Chart]:
         .encode(x, y, x2="x2:Q", y2="y2:Q"),
         layer("edge").mark_line(aria=False, color=INK, strokeWidth=1.5).encode(x, y, order="y:Q"),
         _marks(section).encode(x, y),
+        *[
+            layer("row")
+            .mark_text(align="right", dx=-5, color=INK)
+            .encode(y, x=alt.value(0), text="text:N")
+        ]
+        * grid.is_ragged,
         layer("width")
         .mark_text(align="left", dx=8, fontSize=12, fontWeight=600, color=INK)
         .encode(y, x=beside, text="text:N"),
         layer("caption").mark_text(**caption).encode(x=alt.value(0), y=above, text="text:N"),
+        *[
+            layer("caption")
+            .mark_text(align="right", baseline="bottom", color=MUTED, dx=-5, text=section.axis)
+            .encode(x=alt.value(0), y=above)
+        ]
+        * grid.is_ragged,
         layer("caption").mark_text(**caption, dx=8, text="width").encode(x=beside, y=above),
     ]
 

@@ -61,16 +61,18 @@ def point_facts(curve: Curve, point: Row) -> Row:
     loss = formats.number(point["loss"])
     if point["lowest_loss"] != point["highest_loss"]:
         low, high = (formats.number(point[end]) for end in ("lowest_loss", "highest_loss"))
-        loss += f" (seeds: {low} to {high})"
-    return {"at": curve.name, "lr": point["lr"], "loss": loss, "seeds": ", ".join(outcomes)}
+        loss += f" (from {low} to {high})"
+    facts = {"at": curve.name, "lr": point["lr"], "loss": loss, "seeds": ", ".join(outcomes)}
+    return facts if point["accuracy"] is None else facts | {"accuracy": f"{point['accuracy']:.1%}"}
 
 
 def point_tooltip(section: Section) -> list[alt.Tooltip]:
     return [
         alt.Tooltip("at:N", title=section.axis),
-        alt.Tooltip("lr:Q", format=".3~g"),
+        alt.Tooltip("lr:Q", title=section.lr_name, format=".3~g"),
         alt.Tooltip("loss:N", title=f"median {section.metric}"),
-        alt.Tooltip("seeds:N"),
+        *[alt.Tooltip("accuracy:N")] * bool(section.distinct("best_accuracy")),
+        alt.Tooltip("seeds:N", title="runs" if section.distinct("import_name") else "seeds"),
     ]
 
 

@@ -44,6 +44,7 @@ def draw(section: Section) -> alt.TopLevelMixin:
         "measure:N",
         alt.Tooltip("text:N", title="lr"),
     ]
+    has_closed = any(it.has_closed for it in section.landscapes)
     layers = [
         style.layer("fit")
         .mark_area(aria=False, opacity=0.14, clip=True)
@@ -58,19 +59,22 @@ def draw(section: Section) -> alt.TopLevelMixin:
         .mark_text(
             align="left", baseline="top", color=style.MUTED, lineBreak="\n", lineHeight=_LINE
         )
-        .encode(x=alt.value(0), y=alt.value(-4 - _LINE * len(_MEASURES)), text="text:N"),
+        .encode(
+            x=alt.value(0), y=alt.value(-4 - _LINE * (len(_MEASURES) + has_closed)), text="text:N"
+        ),
     ]
     return panels.small_multiples(section, layers, lambda it: rows[it.method], _HEIGHT)
 
 
 def _rows(landscape: Landscape, positions: dict[float | None, float]) -> Iterator[Row]:
-    lines = []
+    lines = [f"the basin collapses by {landscape.curves[-1].name}"] * landscape.has_closed
     for column, (name, exponent, flag) in _MEASURES.items():
         shared = {"measure": name, "colour": style.method_colour(landscape.colour_index)}
         lines.append(
             f"{name} exponent {formats.estimate(landscape.measures, exponent, formats.fixed)}"
         )
-        for curve in landscape.curves:
+        is_offered = column != "best_lr" or landscape.measures["curves_learned"] != 0
+        for curve in landscape.curves if is_offered else ():
             if curve.measures[column] is not None and not (flag and curve.measures[flag]):
                 text = formats.estimate(curve.measures, column, formats.lr)
                 place = {"x": positions[curve.at], "y": curve.measures[column]}

@@ -13,10 +13,10 @@ FONT = "system-ui, 'Segoe UI', Helvetica, Arial, 'Liberation Sans', sans-serif"
 CROSS = "M-1,-1L1,1M-1,1L1,-1"
 ON_SCALE, ABOVE, BELOW = "on the scale", "above the scale", "below the scale"
 
-# The colour-blind-safe set of Okabe and Ito, without its faint yellow, and five by Paul Tol.
+# Six of the colour-blind-safe set of Okabe and Ito, and six that lie far from those and each other.
 _COLOURS = (
-    *("#0072b2", "#56b4e9", "#d55e00", "#e69f00", "#009e73", "#222222", "#cc79a7"),
-    *("#882255", "#999933", "#332288", "#44aa99", "#888888"),
+    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#222222", "#d55e00"),
+    *("#882255", "#999933", "#9340ff", "#888888", "#00d0d0", "#6b4200"),
 )
 _DASHES = [1, 0], [7, 3], [2, 2], [8, 3, 2, 3], [14, 4]
 _LEGEND_CHARACTERS = 70
@@ -68,12 +68,12 @@ def top_legend(title: str | None = None, **options: Any) -> alt.Legend:
     return alt.Legend(title=title, orient="top", direction="horizontal", **options)
 
 
-def method_legend() -> alt.Legend:
+def method_legend(symbol: str = "stroke") -> alt.Legend:
     """Return a legend of methods. The chart must also add the parameter `legend_lines`."""
     return alt.Legend(
         title=None,
-        symbolType="stroke",
-        symbolSize=500,
+        symbolType=symbol,
+        symbolSize=500 if symbol == "stroke" else 60,
         symbolOpacity=1,
         symbolStrokeWidth=2.5,
         labelExpr="legend_lines[indexof(domain('color'), datum.value)]",

@@ -15,7 +15,7 @@ SCALES: tuple[Scale, ...] = "log", "linear"
 
 def draw(scale: Scale) -> alt.TopLevelMixin:
     def y(field: str) -> alt.Y:
-        axis = alt.Axis(title="training loss", format=".3~g", tickCount=5)
+        axis = alt.Axis(title="loss", format=".3~g", tickCount=5)
         return alt.Y(
             f"{field}:Q",
             scale=alt.Scale(type=scale, domain=alt.ExprRef("losses"), nice=False),
@@ -24,16 +24,21 @@ def draw(scale: Scale) -> alt.TopLevelMixin:
 
     def x(field: str) -> alt.X:
         steps = alt.Scale(domain=alt.ExprRef("steps"))
-        return alt.X(f"{field}:Q", scale=steps, axis=alt.Axis(title="step", tickCount=5))
+        return alt.X(
+            f"{field}:Q",
+            scale=steps,
+            axis=alt.Axis(title="step", tickCount=5, tickMinStep=1, format="d"),
+        )
 
     legend = style.top_legend("seed", titleOrient="left", symbolType="stroke", symbolStrokeWidth=3)
     seed = alt.Color("seed:O", scale=alt.Scale(scheme="viridis"), legend=legend)
-    ends = alt.Chart().transform_calculate(end="peek(datum.step)", last="peek(datum.loss)")
+    ends = alt.Chart().transform_calculate(end="peek(datum.step)")
+    diverged = alt.Chart().transform_filter(alt.datum.status == "diverged")
     layers = [
         alt.Chart().mark_rule(color=style.INK, strokeDash=[6, 3]).encode(y("target")),
         alt.Chart()
         .transform_flatten(["step", "loss"])
-        .mark_line(strokeWidth=1.5)
+        .mark_line(strokeWidth=1.5, strokeCap="round")
         .encode(x("step"), y("loss"), color=seed, tooltip=["seed:O", "step:Q", "loss:Q"]),
         ends.transform_filter(alt.datum.status == "completed")
         .mark_point(filled=True, size=50, opacity=1)
@@ -43,8 +48,12 @@ def draw(scale: Scale) -> alt.TopLevelMixin:
             color=seed,
             tooltip=["seed:O", alt.Tooltip("final:Q", title="held-out loss")],
         ),
-        ends.transform_filter(alt.datum.status == "diverged")
-        .mark_point(shape=style.CROSS, size=70, opacity=1)
-        .encode(x("end"), y("last"), color=seed, tooltip=["seed:O", "status:N"]),
+        diverged.mark_rule(aria=False, strokeDash=[2, 2]).encode(x("diverged_step"), color=seed),
+        diverged.mark_point(shape=style.CROSS, size=70, opacity=1).encode(
+            x("diverged_step"),
+            y=alt.value(0),
+            color=seed,
+            tooltip=["seed:O", alt.Tooltip("diverged_step:Q", title="diverged at step")],
+        ),
     ]
     return style.styled(alt.layer(*layers, data=style.inline([])).properties(width=360, height=200))

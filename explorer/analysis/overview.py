@@ -1,0 +1,55 @@
+"""Measures that compare across tasks, whose losses have different units."""
+
+import polars as pl
+
+from explorer.analysis.points import median
+
+# A task's scale ends at this quantile of its losses, so that one blown-up run does not set it.
+WORST_SHARE = 0.9
+
+
+def relative_sensitivity(points: pl.DataFrame, contests: pl.DataFrame) -> pl.DataFrame:
+    """The mean of (min(ℓ, w) − ℓ*)/(w − b) over each curve's declared lrs, from 0 to 1.
+
+    `contests` gives each curve the `contest` of its task and memory. There, b is the best ℓ of any
+    method, and w is a poor one: it needs no ℓ0. Adkins, Bowling & White 2024 (arXiv:2412.07165)
+    likewise scale each environment's returns by percentiles.
+    """
+    loss, worst, best = pl.col("loss"), pl.col("worst"), pl.col("best")
+    finite = pl.when(loss.is_finite()).then(loss)
+    poor = finite.quantile(WORST_SHARE, "higher").over("contest")
+    return (
+        points.lazy()
+        .drop_nulls("loss")
+        .join(contests.lazy(), on="curve_id")
+        .with_columns(own=finite.min().over("curve_id"), best=finite.min().over("contest"))
+        .with_columns(worst=pl.max_horizontal(poor, pl.col("own").max().over("contest")))
+        .filter("declared", pl.col("own").is_not_null(), worst > best)
+        .group_by("curve_id")
+        .agg(
+            relative_sensitivity=(
+                (loss.clip(upper_bound=worst) - pl.col("own")) / (worst - best)
+            ).mean()
+        )
+        .collect()
+    )
+
+
+def overview(ranking: pl.DataFrame, axis: str) -> pl.DataFrame:
+    """A row for each method, over the tasks that every method was run on, the easiest first.
+
+    Without targets, a basin says little, so the methods are ordered by their sensitivity.
+    """
+    method = ["method_label", *["memory"] * (axis != "memory")]
+    everyone = ranking.select(method).n_unique() if ranking.height else 0
+    shared = ranking.filter(pl.len().over("task_label") == everyone)
+    found = shared.group_by(method, maintain_order=True).agg(
+        pl.col("mean_basin_width", "relative_sensitivity").mean(),
+        pl.col("basin_open").any(),
+        tasks=pl.len().cast(pl.Int64),
+        tasks_with_basin=(pl.col("mean_basin_width") > 0).sum().cast(pl.Int64),
+        median_rank=median(pl.col("rank")),
+    )
+    has_targets = shared["strict_rank"].count() > 0
+    order = -pl.col("mean_basin_width") if has_targets else pl.col("relative_sensitivity")
+    return found.sort(order.round(6), nulls_last=True, maintain_order=True)

@@ -1,0 +1,53 @@
+"""The data behind "Compare two methods": each pair's rows of the table `comparison`, as text."""
+
+from typing import Any
+
+from explorer.analysis import Tables
+from explorer.analysis.stats.sequential import EQUAL
+from explorer.reports import formats
+from explorer.reports.sections import Row, Section
+
+_PAGE_ROWS = 20_000
+
+
+def pair_choices(tables: Tables, section: Section, tasks: int) -> dict[str, Any] | None:
+    """Return the `methods`, best first, and the `rows` of each pair under the key "i j", i < j."""
+    places = max(len({curve.at for curve in section.curves}), 1)
+    methods = section.ranked[: max(int((2 * _PAGE_ROWS / tasks / places) ** 0.5), 2)]
+    if len(methods) < 2:
+        return None
+    curves = {
+        curve.measures["curve_id"]: (index, curve)
+        for index, it in enumerate(methods)
+        for curve in it.curves
+    }
+    loss = formats.for_column(curve.measures["best_loss"] for _, curve in curves.values())
+    rows: dict[str, list[list[Any]]] = {}
+    for row in tables.comparison_of(list(curves)).iter_rows(named=True):
+        sides = curves[row["curve_id_a"]], curves[row["curve_id_b"]]
+        (i, a), (j, b) = sorted(sides, key=lambda side: side[0])
+        own = [
+            [it.width_text(2), formats.even_lr(it.advised_lr), loss(it.measures["best_loss"])]
+            for it in (a, b)
+        ]
+        names = [curve.method for _, curve in sides]
+        verdicts = (
+            _verdict(row, "basin_width", names, formats.fixed),
+            _verdict(row, "best_loss", names, loss),
+        )
+        rows.setdefault(f"{i} {j}", []).append([a.name, *own, *verdicts, row["unmatched"]])
+    return {"methods": [it.method for it in methods], "rows": rows}
+
+
+def _verdict(row: Row, measure: str, names: list[str], form: formats.Format) -> str:
+    """Name the method that is ahead, so that the text holds whichever is shown first."""
+    name, verdict = f"{measure}_difference", row[f"{measure}_verdict"]
+    if row[name] is None or not row[name] or verdict == EQUAL:
+        return str(verdict)
+    is_a = row[name] > 0
+    ends = row[f"{name}_lower"], row[f"{name}_upper"]
+    lower, upper = ends if is_a else (None if it is None else -it for it in reversed(ends))
+    gap = formats.estimate({"x": abs(row[name]), "x_lower": lower, "x_upper": upper}, "x", form)
+    if verdict[1:].startswith(" is "):
+        return f"{names[verdict[0] == 'b']}{verdict[1:]}, by {gap}"
+    return f"{verdict}: the gap is {gap}"

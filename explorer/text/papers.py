@@ -1,0 +1,102 @@
+"""Tables for a paper, as LaTeX or Markdown. An estimate shares a cell with its interval."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import polars as pl
+
+from explorer.text.numbers import column_format
+from explorer.text.words import printable
+
+_MISSING = "–"
+# The columns that say when a measure is only a lower bound.
+_OPEN = {
+    "basin_width": ("basin_low_open", "basin_high_open"),
+    "mean_basin_width": ("basin_open",),
+    "horizon": ("horizon_open",),
+}
+
+
+def as_latex(frame: pl.DataFrame) -> str:
+    """A `tabular` that needs no package."""
+    from pylatexenc.latexencode import UnicodeToLatexEncoder
+
+    encoder = UnicodeToLatexEncoder(
+        replacement_latex_protection="braces-all",
+        unknown_char_policy="unihex",
+        unknown_char_warning=False,
+    )
+
+    def text(words: str) -> str:
+        escaped = encoder.unicode_to_latex(words).replace("|", r"{\textbar}")
+        # Two hyphens would become a dash, and a bracket or a star would join the row before.
+        return re.sub(r"^(?=[\[*])|(?<=-)(?=-)|(?<=[!?])(?=`)", "{}", escaped)
+
+    def number(digits: str) -> str:
+        written = re.sub(r"e(-?\d+)", r"{\\times}10^{\1}", digits)
+        return "$" + written.replace("∞", r"\infty").replace("≥ ", r"\geq ") + "$"
+
+    aligned, (header, *body) = _cells(frame, text, number)
+    lines = [" & ".join(row) + r" \\" for row in (header, *body)]
+    start = rf"\begin{{tabular}}{{{aligned}}}"
+    return "\n".join(
+        [start, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}", ""]
+    )
+
+
+def as_markdown(frame: pl.DataFrame) -> str:
+    def text(words: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", words)
+
+    aligned, (header, *body) = _cells(frame, text, lambda it: re.sub("^-", "−", it))
+    rule = ["--:" if side == "r" else "---" for side in aligned]
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *body))
+
+
+def _cells(
+    frame: pl.DataFrame, text: Callable[[str], str], number: Callable[[str], str]
+) -> tuple[str, list[list[str]]]:
+    """Return l or r for each column, and the rows, of which the first is the header."""
+    numeric = [name for name, dtype in frame.schema.items() if dtype.is_numeric()]
+    bounded = [it for it in numeric if {f"{it}_lower", f"{it}_upper"} <= set(numeric)]
+    merged = {f"{name}_{end}" for name in bounded for end in ("lower", "upper")}
+    merged |= {flag for name in numeric for flag in _OPEN.get(name, ())}
+    names = [name for name in frame.columns if name not in merged]
+
+    def column(name: str) -> list[str]:
+        if name not in numeric:
+            return [text(_words(value)) for value in frame[name]]
+        form = _format(frame[name], is_estimate=name in bounded)
+        flags = [it for it in _OPEN.get(name, ()) if it in frame.columns]
+        cells = []
+        for row in frame.iter_rows(named=True):
+            if (value := row[name]) is None or math.isnan(value):
+                cells.append(text(_MISSING))
+                continue
+            cell = number("≥ " * any(row[it] for it in flags) + form(value))
+            ends = [row[f"{name}_{end}"] for end in ("lower", "upper") if name in bounded]
+            known = [number(form(end)) for end in ends if end is not None]
+            if len(known) == 1:
+                known = [f"{known[0]} or {'more' if ends[1] is None else 'less'}"]
+            cells.append(cell + f" ({' to '.join(known)})" * bool(known))
+        return cells
+
+    rows = [list(row) for row in zip(*map(column, names), strict=True)]
+    aligned = "".join("r" if name in numeric else "l" for name in names)
+    return aligned, [[text(printable(name.replace("_", " "))) for name in names], *rows]
+
+
+def _format(values: pl.Series, is_estimate: bool) -> Callable[[float], str]:
+    known = [float(it) for it in values.drop_nulls() if math.isfinite(it)]
+    is_whole = not is_estimate and all(it.is_integer() and abs(it) < 1e15 for it in known)
+    form = "{:.0f}".format if is_whole else column_format(known)
+    return lambda value: form(value) if math.isfinite(value) else "-∞" if value < 0 else "∞"
+
+
+def _words(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    value = value.to_list() if isinstance(value, pl.Series) else value
+    return _MISSING if value is None else printable(str(value))
