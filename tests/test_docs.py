@@ -8,7 +8,7 @@ import pytest
 import explorer
 from explorer.catalog import EVERYTHING
 from explorer.space import load_space
-from tests import pinning
+from tests import api_reference, pinning
 from tests.support.commands import python
 from tests.support.sweeps import sweep_locally
 
@@ -119,3 +119,8 @@ def test_every_component_has_a_docstring_and_every_option_a_description(kind):
         assert (entry.__doc__ or "").strip(), f"Give the {kind} {name} a docstring."
         for option in entry.option_names():
             assert entry.model_fields[option].description, f"Give {name}.{option} a description."
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    stored = api_reference.FILE.read_text("utf-8")
+    assert stored == api_reference.page(), "Run `python -m tests.api_reference`."

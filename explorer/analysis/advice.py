@@ -86,9 +86,7 @@ def _training(curve: Row, sweep: Manifest) -> Diagnosis | None:
     if curve["train_loss"] is None:  # every lr diverged, or a user's function trained it
         return None
     best, halfway, target = curve["best_loss"], curve["halfway"], curve["target_loss"]
-    several = isinstance(trainings := sweep.source["training"], list)
-    places = [f"training.{index}" for index in range(len(trainings))] if several else ["training"]
-    longer = [f"{it}.steps={_MORE_STEPS * curve['training_steps']}" for it in places]
+    longer = _scaled(sweep, "training", "steps", _MORE_STEPS, curve)
     own, has_options = f"architecture.{curve['architecture']}", not is_whole_model(curve)
     pairs = curve["task"] == "associative_recall" and curve.get("task_pairs")
     is_on_plateau = pairs and abs(best - math.log(pairs)) < _NEAR * math.log(pairs)
@@ -117,7 +115,24 @@ def _training(curve: Row, sweep: Manifest) -> Diagnosis | None:
     factor = {"parameters": 4, "hidden": 2}[size]
     return (
         ": the loss fell and then stopped short of the target, so the model may be too small.",
-        [f"{own}.{size}={json.dumps(factor * curve[f'architecture_{size}'])}"]
-        if has_options
-        else [],
+        _scaled(sweep, "architecture", size, factor, curve) if has_options else [],
     )
+
+
+def _scaled(sweep: Manifest, kind: str, option: str, factor: int, curve: Row) -> list[str]:
+    """Multiply an option in each entry for this curve's component. An axis stays an axis."""
+    given = sweep.source[kind]
+    entries = [
+        it if isinstance(it, Mapping) else {"name": it}
+        for it in (given if isinstance(given, list) else [given])
+    ]
+    name = curve.get(kind)
+    own = [i for i, it in enumerate(entries) if name in (None, it.get("name"))]
+    overrides = []
+    for index in own or [0]:
+        value = entries[index].get(option) if own else None
+        value = curve[f"{kind}_{option}"] if value is None else value
+        scaled = [factor * it for it in value] if isinstance(value, list) else factor * value
+        place = [str(index)] if own[1:] else [name] * bool(name)
+        overrides.append(f"{'.'.join([kind, *place, option])}={json.dumps(scaled)}")
+    return overrides

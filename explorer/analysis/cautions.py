@@ -69,7 +69,9 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
         if (chosen := curves.filter(condition)).height:
             found.append(f"{on_curves(chosen, axis, has_tasks)}, {problem}. {change}.")
     if curves.filter(pl.col("basin_low").is_not_null(), pl.col("target_loss").is_null()).height:
-        fix = "Set --target" + ", or return `target_loss`" * ("architecture_code" in curves.columns)
+        fix = "Give --target to `explorer report`" + ", or return `target_loss`" * (
+            "architecture_code" in curves.columns
+        )
         found.append(
             "There is no target, so a basin is the range of lrs within 5% of the curve's own best. "
             f"A method that is poor at every lr can then have a wide basin. {fix}."
@@ -128,6 +130,8 @@ def tuning_cautions(rounds: pl.DataFrame, ended: list[str], by_width: list[str])
 
 def _name(curve: dict[str, Any], axis: str, with_task: bool) -> str:
     place = "" if curve[axis] is None else f" at {axis_name([curve], axis)} {curve[axis]:g}"
+    if axis != "memory" and curve[axis] is None:
+        place = f" with no {axis_name([curve], axis)}"
     if axis != "memory" and curve["memory"] is not None:
         place += f" and memory {curve['memory']:g}"
     return f"{curve['task_label']}: " * with_task + curve["method_label"] + place

@@ -97,7 +97,13 @@ def import_results(
         )
     opened = Store(store)
     _ = opened.manifests  # refuses a store of a newer format
-    table = read_source(source, Wanted(lr, loss, step is not None), study, sheet, encoding)
+    named = (
+        it
+        for given in (seed, task, by, best_over)
+        for it in ([given] if isinstance(given, str) else given or ())
+    )
+    keys = frozenset(name.strip() for text in named for name in text.split(","))
+    table = read_source(source, Wanted(lr, loss, step is not None, keys), study, sheet, encoding)
     if (loss := loss or next(iter(table.objectives), None)) is None:
         raise InputError(f"Give --loss, from the columns: {', '.join(table.names)}.")
     loss, memory = table.spelled(loss, "--loss"), memory and table.spelled(memory, "--memory")
@@ -139,6 +145,19 @@ def import_results(
     )
 
     notes = runs.notes + _notes(roles, binning)
+    sweeps = [it.sweep_id for it in earlier if it.source["source"] == table.origin]
+    is_stale = pl.col("sweep_id").is_in(sweeps) & ~pl.col("trial_id").is_in(
+        rows["trial_id"].implode()
+    )
+    if sweeps and (
+        stale := read_stores(
+            [opened], lambda it: it[0].trials().filter(is_stale).select(pl.len()).collect().item()
+        )
+    ):
+        notes.append(
+            f"The store keeps {counted(stale, 'trial')} from an earlier import of this source that "
+            "this one leaves out or files elsewhere. To be rid of them, use a new --store."
+        )
     curve_ids = rows["curve_id"].unique().sort().to_list()
     flags = vars(roles) | {"maximize": maximize, "initial_loss": initial_loss, "name": name}
     flags |= {"empty_diverged": empty_diverged, "failed_diverged": failed_diverged, "sheet": sheet}

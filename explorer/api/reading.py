@@ -119,14 +119,19 @@ def predict(
         InputError: if no landscape has three usable memories.
     """
     if not 0 < memory < math.inf:
-        raise InputError(f"--memory is {memory:g}. Give a number above 0.")
+        raise InputError(
+            f"{'--at' if against else '--memory'} is {memory:g}. Give a number above 0."
+        )
 
     def read(tables: Tables) -> pl.DataFrame:
         found = tables.prediction(memory)
         if not found["fitted_curves"].count():
+            swept = {it.source.get("against") for it in tables.manifests} - {None, tables.axis}
             raise InputError(
                 f"There is too little to predict from: no landscape has three values of "
-                f"{tables.axis} whose best lr lies inside the lrs tried. Add some, or widen lr."
+                f"{tables.axis} above 0 whose best lr lies inside the lrs tried. Add some, or "
+                "widen lr."
+                + "".join(f" For the sweep's own axis, give --against {it}." for it in swept)
             )
         if not check:
             return found

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Examples(NamedTuple):
-    """Sequences with the batch first. Targets and outputs cover the last steps, which are scored."""
+    """Sequences with the batch first. Targets and outputs cover the scored steps."""
 
     # (batch, time, input) floats. Symbols are one-hot.
     inputs: "Tensor"
@@ -51,7 +51,7 @@ class Replay(_Pair):
         return self._answered(self._pack.feed.held_out())
 
     def batch(self, step: int) -> Examples:
-        """Return the same for a training step, counted from 1. The outputs are the final model's."""
+        """Return the same for a training step, counted from 1, with the final model's outputs."""
         from explorer.training.feed import BLOCK
 
         if not 1 <= step <= (steps := self._pack.feed.steps):

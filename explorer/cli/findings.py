@@ -41,7 +41,10 @@ def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame, axis: str) ->
     name = axis_name([], axis)
     print(f"Basin width in decades of lr, at each {name} (≥: the basin runs past the lrs tried)")
     names = [name.removesuffix("_label") for name in labels]
-    columns = ["–" if memory is None else f"{memory:g}" for memory in memories]
+    columns = [
+        ("–" if axis == "memory" else "none") if memory is None else f"{memory:g}"
+        for memory in memories
+    ]
     trend = ["edge exponent", "horizon"] if grows_harder(axis) else ["lr exponent", "best at", "lr"]
     header = [*names, *columns, *trend]
     print(table_text(header, rows, numeric=range(len(names), len(header))), end="")
@@ -49,13 +52,13 @@ def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame, axis: str) ->
         print(f"… and {landscapes.height - MAX_ROWS:,} more, in the table `scaling`.")
 
 
-def print_best_lrs(curves: pl.DataFrame) -> None:
+def print_best_lrs(curves: pl.DataFrame, axis: str) -> None:
     """One row for each curve. An lr is offered only where the target was reached."""
     labels = ["task_label"] * (curves["task_label"].n_unique() > 1) + ["method_label"]
     lrs = pl.col("best_lr", "basin_low", "basin_high").round_sig_figs(2)
     shown = curves.select(
         *labels,
-        *("memory", "learned"),
+        *dict.fromkeys(["memory", axis, "learned"]),
         pl.when(pl.col("basin_low").is_not_null()).then(lrs),
         pl.col("best_loss", "target_loss").round_sig_figs(3),
     )
@@ -71,14 +74,23 @@ def print_verdicts(verdicts: pl.DataFrame, axis: str) -> None:
 
 def _trend(landscape: dict[str, Any], axis: str) -> list[str]:
     def shown(name: str, form: str) -> str:
-        return "–" if landscape[name] is None else f"{landscape[name] + 0:{form}}"
+        return (
+            "–"
+            if landscape[name] is None
+            else f"{round(landscape[name], 2 if form == '+.2f' else 99) + 0:{form}}"
+        )
 
     if grows_harder(axis):
         return [
             shown("edge_exponent", "+.2f"),
             "≥" * bool(landscape["horizon_open"]) + shown("horizon", "g"),
         ]
-    return [shown("best_lr_exponent", "+.2f"), shown("optimum_at", "g"), shown("optimum_lr", ".2g")]
+    is_unset = landscape["optimum_at"] is None and landscape["optimum_lr"] is not None
+    return [
+        shown("best_lr_exponent", "+.2f"),
+        "none" if is_unset else shown("optimum_at", "g"),
+        shown("optimum_lr", ".2g"),
+    ]
 
 
 def _width(curve: dict[str, Any]) -> str:

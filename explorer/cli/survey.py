@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 
 from explorer.cli.output import Destination
+from explorer.imports.names import is_lr
 from explorer.imports.runs import Roles
 from explorer.imports.sources import read_source
 from explorer.imports.survey import columns_of, suggested
@@ -25,6 +26,12 @@ def show_source(source: str, store: str | None, lr: str | None, **reading: str |
     if constant.height > 8 and constant.height < columns.height:
         columns = columns.filter(columns["values"] > 1)
         table.notes.append(f"These never vary: {listed(constant['column'].to_list(), 40, ', ')}")
+    empty = (
+        it for i, it in enumerate(table.names) if is_lr(it, None) and not table.text(i).count()
+    )
+    table.notes += [
+        f"{it!r} is empty. A logged lr is no substitute if it followed a schedule." for it in empty
+    ]
     Destination("table", None).write(columns)
     for note in table.notes:
         print(printable(note))

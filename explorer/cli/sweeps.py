@@ -141,7 +141,7 @@ def _print_result(result: "SweepResult", with_lrs: bool) -> None:
     if not result.ran:
         print(f"All {result.planned:,} trials are already in {result.store}.", file=sys.stderr)
     if with_lrs:
-        print_best_lrs(result.sensitivity)
+        print_best_lrs(result.sensitivity, result.against)
     else:
         print_findings(result.sensitivity, result.scaling, result.against)
     print_verdicts(result.verdicts, result.against)

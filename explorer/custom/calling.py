@@ -101,7 +101,7 @@ def _number(key: str, value: Any) -> float:
             return float(plain)
     except (TypeError, ValueError, RuntimeError, OverflowError):
         pass
-    kind = "None" if value is None else f"a {type(value).__name__}"
+    kind = "None" if value is None else f"a value of type {type(value).__name__}"
     raise _WrongResult(
         f"{kind} as its {key}. Return a number, or a dict such as {{'loss': 0.3, 'accuracy': 0.9}}."
     )

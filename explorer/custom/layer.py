@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from explorer.custom.contractions import fan_in_axes
 from explorer.custom.module import Context, ModuleLayer
 from explorer.custom.seeding import seeded
 from explorer.custom.state import restored
@@ -34,6 +35,11 @@ class StackedModule(ModuleLayer):
             self.parameters[name] = self._marked(name, self.parameters[name], name in recurrent)
             if self.parameters[name].is_matrix and options.init_scale != 1:
                 tensor.detach().mul_(options.init_scale)
+        if options.is_mup or context.info.needs_roles:
+            with self._inspecting():
+                axes = fan_in_axes(self.trained, lambda: self.module(self._example(2, 3)))
+            for name in (it for it in axes if self.parameters[it].is_matrix):
+                self.parameters[name] = replace(self.parameters[name], fan_in_axis=axes[name])
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         return call.read(super().__call__(weights, inputs, call))

@@ -12,13 +12,16 @@ def is_random(lrs: np.ndarray) -> bool:
     lrs = np.unique(lrs)
     if len(lrs) < 8:
         return False
+    # Single precision turns a typed 0.001 into 0.001000000047.
+    single = lrs.astype(np.float32).astype(str).astype(float)
+    lrs = single if np.allclose(lrs, lrs.astype(np.float32), rtol=2e-9, atol=0) else lrs
     digits = np.array([len(f"{lr:.9e}".partition("e")[0].rstrip("0")) - 1 for lr in lrs])
     printed = max(int(np.quantile(digits, 0.75)), 2)
     # Nobody types seven digits, so fewer such lrs are needed as evidence.
     if len(lrs) < (8 if printed >= 7 else 20):
         return False
     decades = np.log10(lrs)
-    return _is_uneven(decades) and not _is_typed(decades, printed)
+    return _is_uneven(decades) and not (_is_typed(decades, printed) or _is_stepped(lrs, printed))
 
 
 def _is_uneven(values: np.ndarray) -> bool:
@@ -28,9 +31,18 @@ def _is_uneven(values: np.ndarray) -> bool:
     """
     gaps = np.diff(values)
     ratios = np.minimum(gaps[1:], gaps[:-1]) / np.maximum(gaps[1:], gaps[:-1])
-    repeats = np.isclose(gaps[:, None][:200], gaps[:200], rtol=1e-5, atol=0).sum(1) > 1
-    is_lattice = repeats.mean() > 0.9
-    return bool((ratios < 0.45).mean() >= 0.2 and gaps.min() < gaps.mean() / 4 and not is_lattice)
+    return bool((ratios < 0.45).mean() >= 0.2 and gaps.min() < gaps.mean() / 4)
+
+
+def _is_stepped(lrs: np.ndarray, digits: int) -> bool:
+    """Whether many lrs lie midway between two others, as when a fine grid joins a coarse one."""
+    tolerance = max(10.0 ** (1 - digits), 1e-7)
+    # Among many lrs with few digits, some pair always fits by chance.
+    if len(lrs) > 300 or len(lrs) ** 2 * tolerance > 0.1 * np.log(lrs[-1] / lrs[0]):
+        return False
+    low, high = (lrs[it] for it in np.triu_indices(len(lrs), 2))
+    middles = np.concatenate([np.sqrt(low * high), (low + high) / 2])
+    return bool(np.mean([np.abs(middles / lr - 1).min() < tolerance for lr in lrs]) >= 0.4)
 
 
 def _is_typed(decades: np.ndarray, digits: int) -> bool:

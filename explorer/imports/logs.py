@@ -1,12 +1,17 @@
-"""Tells a table of whole runs from a log, and finished runs from those that stopped early."""
+"""Tells a table of whole runs from a training log."""
+
+import re
 
 import polars as pl
 
 from explorer.errors import InputError
-from explorer.imports.names import STEPS, last_part
+from explorer.imports.names import last_part
 from explorer.imports.table import Table
 
 ITERATION = "training_iteration"
+_COUNTER = re.compile(
+    r"(.*[_ ])?(step|iter|iteration|update|epoch|token|sample|batch)s?(_num|_idx|_seen)?"
+)
 
 
 def steps_of(table: Table, name: str) -> pl.Series:
@@ -18,21 +23,12 @@ def refuse_schedule(table: Table, runs: pl.DataFrame, curve: list[str], given: s
 
     `curve` names the columns of `runs` that stay the same throughout a run, but for the lr.
     """
-    names = [name for name in table.names if name == given or last_part(name) in STEPS]
-    for name in [] if table.is_of_runs else names:
+    names = [name for name in table.names if name == given or _COUNTER.fullmatch(last_part(name))]
+    for name in [] if table.is_of_runs else sorted(names, key=lambda it: "step" not in it.lower()):
         rows = runs.with_columns(at=steps_of(table, name).gather(runs["row"])).drop_nulls("at")
         gap, change = (pl.col(it).diff().over(curve or pl.lit(0)) for it in ("at", "lr"))
-        moves = rows.select(gap=gap.round_sig_figs(2), change=change.sign()).drop_nulls()
-        if moves.height < 2:
-            continue
-        usual = moves["gap"].mode().max()
-        steady = moves.filter(pl.col("gap") == usual, pl.col("gap") != 0)
-        signs = steady["change"].filter(steady["change"] != 0)
-        # A random search may number its runs as steps, but its lrs jump up and down.
-        is_smooth = 4 * (signs.diff() != 0).sum() <= steady.height
-        is_one_run = not rows.select(*curve, "at").is_duplicated().any()
-        changes = signs.len() >= (1 if is_one_run else steady.height / 2)
-        if steady.height >= 0.7 * moves.height and changes and is_smooth:
+        moves = rows.sort(*curve, "row").select(gap=gap.round_sig_figs(2), change=change.sign())
+        if _is_schedule(moves, is_step=last_part(name).endswith(("step", "epoch"))):
             raise InputError(
                 f"{table.origin} is a training log: its lr changes as {name!r} advances, so it "
                 "follows a schedule and its rows are not runs. Import the folder that holds every "
@@ -41,9 +37,20 @@ def refuse_schedule(table: Table, runs: pl.DataFrame, curve: list[str], given: s
             )
 
 
-def stopped_early(table: Table) -> pl.Series:
-    """Tune marks a trial that its scheduler stopped as TERMINATED, just like a finished trial."""
-    if ITERATION not in table.names:
-        return pl.repeat(False, table.cells.height, eager=True)
-    iterations = steps_of(table, ITERATION)
-    return (iterations < (iterations.max() or 0)).fill_null(False)
+def _is_schedule(moves: pl.DataFrame, is_step: bool) -> bool:
+    """`moves` has each row's `gap` on the axis and the sign of its lr's `change`, or else nulls."""
+    gap, change = pl.col("gap"), pl.col("change")
+    starts = moves.filter(gap.is_null() | (gap < 0)).height
+    onward, rising = moves.filter(gap >= 0), moves["gap"].filter(moves["gap"] > 0)
+    signs = onward.filter(change != 0)["change"]
+    if rising.len() < 2 or not signs.len() or onward.height < 2 * starts:
+        return False
+    is_even = (rising == rising.mode().max()).sum() >= 0.7 * onward.height
+    # A few runs may be numbered from 1, or may happen to stop at later and later epochs.
+    is_counter = not is_step and rising.max() == 1
+    if onward.height < (20 if is_counter else 2 if is_even and is_step else 11) * starts:
+        return False
+    # A random search's lrs jump up and down, and a grid's do with each new setting.
+    turns = (signs.diff() != 0).sum()
+    is_smooth = turns <= 2 * starts or (is_even and 4 * turns <= onward.height)
+    return bool(is_smooth and signs.len() >= starts - 1 and (rising.len() > 2 or is_even))

@@ -6,7 +6,21 @@ from unicodedata import normalize
 
 INVISIBLE = "[\x00\u00ad\u200b\u2060\ufeff]"
 # The names of a log's axis, in the order in which they are preferred.
-STEPS = ("step", "global_step", "_step", "training_iteration", "iteration", "iter", "epoch")
+STEPS = (
+    "step",
+    "global_step",
+    "_step",
+    "training_iteration",
+    "iteration",
+    "iter",
+    "iter_num",
+    "current_steps",
+    "num_updates",
+    "epoch",
+)
+LOSS = re.compile(r"loss|ppl|perplexity|error|mse|nll|bp[bc]")
+SCORE = re.compile(r"acc(?!um|el)|score|return|reward|f1|auc|bleu|recall|precision_")
+SEED = re.compile(r"(.*[_ ])?seed|run_?id|repeat|rep|replicate|fold")
 _LR = re.compile(r"(^|[^a-z])(lr|learning[ _-]?rate|step[ _]size)($|[-/]\w+$| ?\(|_(init|max|0)$)")
 
 
@@ -24,4 +38,11 @@ def is_lr(name: str, given: str | None) -> bool:
     """Whether this is the column given as --lr or, if none was given, is named like an lr."""
     if given is None:
         return bool(_LR.search(normalized(name)))
+    return normalized(name) == normalized(given)
+
+
+def is_result(name: str, given: str | None) -> bool:
+    """Likewise for --loss."""
+    if given is None:
+        return bool(LOSS.search(name.lower()) or SCORE.search(name.lower()))
     return normalized(name) == normalized(given)

@@ -86,7 +86,9 @@ def _records_in(document: Any, lr: str | None) -> Iterable[Any]:
     )
 
 
-def flattened(record: Mapping[str, Any], prefix: str = "", null: str = "") -> dict[str, str]:
+def flattened(
+    record: Mapping[str, Any], prefix: str = "", null: str | None = None
+) -> dict[str, str]:
     """Name nested values by dotted paths. A null is left out, unless `null` spells it."""
     flat: dict[str, str] = {}
     for key, value in record.items():
@@ -98,7 +100,7 @@ def flattened(record: Mapping[str, Any], prefix: str = "", null: str = "") -> di
             flat[f"{prefix}{key}"] = (
                 json.dumps(value, default=str) if type(value) is list else str(value)
             )
-        elif null:
+        elif null is not None:
             flat[f"{prefix}{key}"] = null
     return flat
 

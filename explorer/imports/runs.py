@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from explorer.errors import InputError
-from explorer.imports.logs import ITERATION, refuse_schedule, steps_of, stopped_early
+from explorer.imports.logs import ITERATION, refuse_schedule, steps_of
 from explorer.imports.names import is_lr
 from explorer.imports.numbers import Numbers
 from explorer.imports.repeats import without_copies
@@ -165,6 +165,7 @@ def _seeds(values: pl.Series) -> pl.Series:
 
 def _states(table: Table) -> pl.Expr:
     known = ["diverged", *(state for states in _UNFINISHED.values() for state in states)]
+    known = [it for it in known if table.is_of_runs or it not in ("damaged", "deleted")]
     columns = [
         pl.lit(table.text(index).str.to_lowercase().str.extract(r"^(?:\w+\.)?(\w+)"))
         for index, name in enumerate(table.names)
@@ -179,16 +180,20 @@ def _skip_totals(runs: Runs, table: Table) -> None:
     """A spreadsheet may end with a row of sums, or with a row of means that says so."""
     if table.is_of_runs or runs.frame.height < 3:
         return
-    ends = enumerate(table.cells.row(-1))
-    labels = (table.text(index) for index, it in ends if _TOTAL.fullmatch((it or "").strip()))
     above, last = (
         runs.frame[:-1].select("lr", "loss").fill_nan(None),
         runs.frame.row(-1, named=True),
     )
-    is_sum = all(
-        math.isclose(last[it.name] or 0, it.sum() or math.inf, rel_tol=1e-3) for it in above
-    )
-    if (is_sum and above.height > 3) or any((it == it[-1]).sum() == 1 for it in labels):
+
+    def matches(summary: pl.DataFrame) -> bool:
+        return all(
+            math.isclose(last[it.name] or 0, it[0] or math.inf, rel_tol=1e-2) for it in summary
+        )
+
+    is_labelled = any(_TOTAL.fullmatch((it or "").strip()) for it in table.cells.row(-1))
+    if (matches(above.sum()) and (is_labelled or above.height > 3)) or (
+        is_labelled and matches(above.mean())
+    ):
         runs.skip(pl.col("row") == last["row"], "a row of totals")
 
 
@@ -197,13 +202,13 @@ def _mark_endings(
 ) -> None:
     """Set the states that the source only implies."""
     state, loss = pl.col("state"), pl.col("loss")
-    is_short = pl.lit(stopped_early(table))
+    # Tune marks a trial that its scheduler stopped as TERMINATED, just like a finished trial. Each
+    # memory may have a budget of its own, but a whole method may have been stopped.
+    reports = steps_of(table, ITERATION) if ITERATION in table.names else pl.lit(None, pl.Float64)
+    runs.frame = runs.frame.with_columns(reports=reports)
+    is_short = (pl.col("reports") < pl.col("reports").max().over("memory")).fill_null(False)
     # Tune's CSV leaves NaN empty. A trial that made every report did not crash.
-    is_complete = (
-        pl.lit(steps_of(table, ITERATION).is_not_null()) & ~is_short
-        if ITERATION in table.names
-        else False
-    )
+    is_complete = pl.col("reports").is_not_null() & ~is_short
     is_nan = loss.is_null() & state.is_null() & (is_complete | pl.lit(empty_diverged))
     is_pruned = is_short & state.is_null() & loss.is_finite() & (not keep_short)
     marked = (
@@ -217,7 +222,7 @@ def _mark_endings(
             "Trials that ended before the longest are treated as pruned. To keep them, give "
             f"--step {ITERATION}."
         )
-    runs.frame = runs.frame.with_columns(state=pl.coalesce(marked, state))
+    runs.frame = runs.frame.with_columns(state=pl.coalesce(marked, state)).drop("reports")
     if failed := runs.frame.filter(state.is_in(_FAILED)).height:
         runs.notes.append(
             f"{counted(failed, 'row')} failed, and the source does not say why. Optuna, for one, "
@@ -275,6 +280,20 @@ def _note_doubts(runs: Runs, table: Table, run: list[str], indices: dict[str, in
                 f"{counted(short.len(), 'run')} ended at an earlier step than others of the same "
                 f"curve ({names}). The last logged loss is used, so remove any that was cut off."
             )
+    if frame.height > 2 and (frame["loss"] == 0).all():
+        runs.notes.append(
+            "Every loss is 0. If they are a workbook's formulas, open and save it first."
+        )
+    lrs = frame["lr"]
+    is_smooth = (lrs.diff().sign().diff() != 0).sum() <= 1 and not table.is_of_runs
+    if (
+        lrs.n_unique() == lrs.len() >= 20
+        and is_smooth
+        and lrs.sort()[-1] < 3 * lrs.sort()[lrs.len() // 2]
+    ):
+        runs.notes.append(
+            "These lrs change as a schedule does. If this is one run's log, its rows are no runs."
+        )
     if (lr := table.names[indices["lr"]]) in table.scheduled:
         exact = [name for name in table.names if name not in table.scheduled and is_lr(name, None)]
         runs.notes.append(

@@ -8,15 +8,12 @@ import polars as pl
 from explorer.analysis.spellings import spellings
 from explorer.errors import InputError
 from explorer.imports.logs import ITERATION
-from explorer.imports.names import STEPS, is_lr, last_part
+from explorer.imports.names import LOSS, SEED, STEPS, is_lr, is_result, last_part
 from explorer.imports.numbers import Numbers
 from explorer.imports.runs import STATE_COLUMN, Roles, read_runs
 from explorer.imports.table import Table
 
-_LOSS = re.compile(r"loss|ppl|perplexity|error|mse|nll|bp[bc]")
-_SCORE = re.compile(r"acc|score|return|reward|f1|auc|bleu")
 _HELD_OUT = re.compile(r"val|test|dev")
-_SEED = re.compile(r"(.*[_ ])?seed|run_?id|repeat|rep|replicate|fold")
 _MEMORY = re.compile(r"memory|(seq(uence)?|context)_?len(gth)?|width|(n_|num_)?tokens")
 _METHOD = re.compile(r"opt|alg|method|model|arch|name|task|env|data")
 _BOOKKEEPING = re.compile(r"time|date|pid|host|node|done|runtime|iterations?_|checkpoint|_per_sec")
@@ -58,12 +55,12 @@ def suggested(table: Table, decimal: str | None, lr: str | None = None) -> Sugge
         key=lambda it: (counts[it] < 2, it in table.scheduled, it.startswith("path.")),
         default=None,
     )
-    results = [it for it in numeric if _LOSS.search(it.lower()) or _SCORE.search(it.lower())]
+    results = [it for it in numeric if is_result(it, None)]
     loss = next(iter(table.objectives), None) or min(
         results,
         key=lambda it: (
             counts[it] < 2,
-            not _LOSS.search(it.lower()),
+            not LOSS.search(it.lower()),
             not _HELD_OUT.search(it.lower()),
             len(it),
         ),
@@ -72,7 +69,7 @@ def suggested(table: Table, decimal: str | None, lr: str | None = None) -> Sugge
     if lr is None or loss is None:
         return None
     varying = [it for it in texts if counts[it] > 1 and it not in (lr, loss, *results)]
-    seed = next((it for it in varying if _SEED.fullmatch(last_part(it))), None)
+    seed = next((it for it in varying if SEED.fullmatch(last_part(it))), None)
     memory = next(
         (it for it in varying if it in numeric and _MEMORY.fullmatch(last_part(it))), None
     )
@@ -104,7 +101,7 @@ def suggested(table: Table, decimal: str | None, lr: str | None = None) -> Sugge
             roles = replace(roles, step=min(steps, key=lambda it: STEPS.index(last_part(it))))
         elif seed is None and "path" in texts:
             roles = replace(roles, seed="path")
-    maximize = table.objectives.get(loss, not _LOSS.search(loss.lower()))
+    maximize = table.objectives.get(loss, not LOSS.search(loss.lower()))
     try:
         read_runs(table, roles, decimal)
     except InputError as error:

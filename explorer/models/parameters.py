@@ -25,6 +25,8 @@ class Parameter:
     decays: bool = True
     # An lr of its own, which takes the place of the trial's and follows the same schedule.
     lr: float | None = None
+    # The axis that a matrix sums over. A user's `x @ W` or convolution has another than the last.
+    fan_in_axis: int = -1
     # The axes that grow with `hidden`. The network finds them, so a layer does not set this.
     width_axes: tuple[int, ...] = ()
     # Under muP, its shape at `base_hidden`. The network sets this too.
@@ -32,7 +34,7 @@ class Parameter:
 
     @property
     def is_matrix(self) -> bool:
-        """Whether it acts as a matrix, or a stack of them, whose last axis is the fan-in.
+        """Whether it acts as a matrix, or a stack of them.
 
         A layer keeps any other tensor flat, even one that it later views as a grid.
         """
@@ -43,7 +45,7 @@ class Parameter:
         """As in muP (Yang et al. 2022, arXiv:2203.03466): by whether fan-in and fan-out grow."""
         if not self.is_matrix:
             return "vector"
-        if len(self.shape) - 1 not in self.width_axes:
+        if self.fan_in_axis % len(self.shape) not in self.width_axes:
             return "input"
         return "hidden" if len(self.width_axes) > 1 else "readout"
 
@@ -51,7 +53,7 @@ class Parameter:
     def growth(self) -> tuple[float, float]:
         """Under muP, its fan-out and its fan-in over those at `base_hidden`. Otherwise 1 and 1."""
         base = self.base_shape or self.shape
-        fan_in = self.shape[-1] / base[-1] if self.is_matrix else 1.0
+        fan_in = self.shape[self.fan_in_axis] / base[self.fan_in_axis] if self.is_matrix else 1.0
         return math.prod(self.shape) / math.prod(base) / fan_in, fan_in
 
     @property

@@ -32,12 +32,18 @@ def answer(section: Section, verdicts: pl.DataFrame, axis: str) -> list[str]:
     if not section.distinct("target_loss"):
         return _without_target(section, pairs)
     tied = [it for it in pairs if it[1].width == pairs[0][1].width]
+    # Where seeds were added, their test names the leader.
+    verdict = leader_sentence(verdicts, axis, marked)
+    if chosen := [it for it in pairs if f"basin of {name(it[0])}" in verdict and it[1].has_basin]:
+        tied, pairs = chosen, chosen + [it for it in pairs if it[0] is not chosen[0][0]]
     (leader, curve), others = pairs[0], pairs[len(tied) :]
     claim = "learns" if len(pairs) == 1 else "is the easiest to tune"
+    if "not clearly different" in verdict:
+        claim = "has the widest basin"
     if tied[1:]:
         claim = f"ties with {names([it for it, _ in tied[1:]])} as the easiest to tune"
     sentences = [f"{name(leader)} {claim}{at_text(curve.at, section)}{_advice(curve)}"]
-    if verdict := leader_sentence(verdicts, axis, marked):
+    if verdict:
         sentences.append(verdict)
     elif others and others[0][1].has_basin:
         second = f"{name(others[0][0])}, with {_width(others[0][1])}"
@@ -111,11 +117,15 @@ def overview(tables: Tables, sections: list[Section]) -> Overview | None:
             formats.fixed(row.get(measure)), has_targets and row.get("basin_open")
         )
 
+    forms = {
+        it.task: formats.for_column(c.measures["best_loss"] for c in it.curves if c.has_basin)
+        for it in sections
+    }
     groups = []
     for method in order[:MOST_RANKED]:
         own = {it.measures["task_label"]: it for it in by_method[method]}
         cells = [
-            (value(it.ranking), _detail(it))
+            (value(it.ranking), _detail(it, forms[section.task]))
             if (it := own.get(section.task))
             else (formats.MISSING, "")
             for section in sections
@@ -136,12 +146,12 @@ def overview(tables: Tables, sections: list[Section]) -> Overview | None:
     return Overview(lead, table)
 
 
-def _detail(landscape: Landscape) -> str:
+def _detail(landscape: Landscape, form: formats.Format) -> str:
     usable = [curve for curve in landscape.curves if curve.advised_lr]
     if not usable:
         return "not learned"
     curve = landscape.ranked_curve if landscape.ranked_curve in usable else usable[-1]
     accuracy = curve.measures["best_accuracy"]
-    result = formats.number(curve.measures["best_loss"]) if accuracy is None else f"{accuracy:.0%}"
+    result = form(curve.measures["best_loss"]) if accuracy is None else f"{accuracy:.0%}"
     place = f" at {curve.name}" * (len(landscape.curves) > 1)
     return f"{result} with lr {formats.even_lr(curve.advised_lr)}{place}"

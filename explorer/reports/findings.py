@@ -71,7 +71,9 @@ def _widest(section: Section) -> Iterator[str]:
         for it in section.ranked[:NAMED]:
             yield f"{name(it)} works over {_mean_width([it], _UNIT)}{_ranked_over(it, section)}."
         return
-    first, *others = grouped(section.ranked, lambda it: it.ranking["rank"]).values()
+    # With no target, sensitivity breaks ties, which says nothing about the basins.
+    place = "rank" if section.has_targets else "mean_basin_width"
+    first, *others = grouped(section.ranked, lambda it: round(it.ranking[place], 6)).values()
     verb, where = "each work" if first[1:] else "works", _ranked_over(first[0], section)
     yield f"{names(first)} {verb} over {_mean_width(first, _UNIT)}{where}."
     if first[1:]:
@@ -121,11 +123,7 @@ def trends(section: Section, slope: str) -> Iterator[str]:
     fitted = (it for it in section.ranked if it.measures[slope] is not None)
     groups = grouped(sorted(fitted, key=lambda it: -abs(it.measures[slope])), trend)
     subject, falls, rises, measure = _TRENDS[slope]
-    verbs = {
-        "falling": falls,
-        "rising": rises,
-        "untested": "moves, with too few seeds to test that,",
-    }
+    verbs = {"falling": falls, "rising": rises}
     for kind, verb in verbs.items():
         slopes = [
             f"{estimate(it.measures, slope, formats.fixed)} for {name(it)}" for it in groups[kind]
@@ -133,6 +131,12 @@ def trends(section: Section, slope: str) -> Iterator[str]:
         if slopes:
             fit = measure.format(axis=section.axis)
             yield f"{subject} {verb} as {section.axis} grows. {fit} is {listed(slopes)}."
+    if slopes := [
+        f"{formats.fixed(it.measures[slope])} for {name(it)}" for it in groups["untested"]
+    ]:
+        fit = measure.format(axis=section.axis).replace("Its", f"{subject}’s")
+        place = f" in {section.axis}" * slope.endswith("exponent")
+        yield f"{fit}{place} is {listed(slopes)}, with too few seeds for a test."
     if groups["level"]:
         yield f"{subject} shows no clear change for {names(groups['level'])}."
 
@@ -193,9 +197,22 @@ def _optima(section: Section) -> Iterator[str]:
         value, lr = estimate(curve.measures, "best_loss", formats.number), curve.measures["best_lr"]
         end = " That is an end of the values tried." * bool(it.measures["optimum_at_end"])
         place = f"{at_text(curve.at, section)} with lr {formats.lr(lr)}"
+        end += _as_good(it, curve, section)
         yield f"{name(it)} is best{place}, where it reaches {value}.{end}"
     if found[NAMED:]:
         yield "The ranking has those of the other methods."
+
+
+def _as_good(landscape: Landscape, best: Curve, section: Section) -> str:
+    """Name the values whose results lie inside the best one's interval."""
+    worse_end = best.measures["best_loss_upper" if section.sign > 0 else "best_loss_lower"]
+    limit = section.sign * (best.measures["best_loss"] if worse_end is None else worse_end)
+    close = [
+        it.at
+        for it in landscape.curves
+        if it is not best and it.has_basin and section.sign * it.measures["best_loss"] <= limit
+    ]
+    return f" It is not clearly worse at {axis_values(section.axis, close)}." if close else ""
 
 
 def _advice(section: Section) -> Iterator[str]:
@@ -239,6 +256,8 @@ def _mean_width(tied: list[Landscape], unit: str = " decades") -> str:
 
 def _ranked_over(landscape: Landscape, section: Section) -> str:
     low, high = landscape.ranking["ranked_from"], landscape.ranking["ranked_to"]
+    if not section.grows_harder and len(landscape.curves) > 1:
+        return f" on average over the values of {section.axis}"
     if low == high:
         return at_text(high, section)
     return f" on average over {section.axis} {formats.setting(low)} to {formats.setting(high)}"

@@ -39,6 +39,8 @@ def for_column(values: Iterable[float | None]) -> Format:
 
 def setting(value: float | None) -> str:
     """Write a value that the user chose, such as a memory, in full. Rounding could merge two."""
+    if value is not None and abs(value) >= 1e6 and float(f"{value:.3g}") == value:
+        return _scientific(value, 3)
     return MISSING if value is None else _signed(f"{value:.10g}")
 
 

@@ -29,11 +29,11 @@ def names(landscapes: list[Landscape]) -> str:
 
 def axis_values(axis: str, values: list[float | None]) -> str:
     """Return "memory 2, 8 and 32"."""
-    return f"{axis} {listed([formats.setting(value) for value in values])}"
+    return axis + " " + listed(["none" if it is None else formats.setting(it) for it in values])
 
 
 def at_text(at: float | None, section: Section) -> str:
-    return "" if at is None else f" at {axis_values(section.axis, [at])}"
+    return "" if at is None and section.is_flat else f" at {axis_values(section.axis, [at])}"
 
 
 def listed(texts: list[str]) -> str:

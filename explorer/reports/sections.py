@@ -266,7 +266,8 @@ def sections(tables: Tables) -> list[Section]:
     def curve_of(row: Row, method: str, colour_index: int) -> Curve:
         key, at = row["curve_id"], row[axis]
         by_quantity = grouped(probes[key], itemgetter("quantity"))
-        return Curve(at, formats.setting(at), method, colour_index, row, points[key], by_quantity)
+        name = "none" if at is None and axis != "memory" else formats.setting(at)
+        return Curve(at, name, method, colour_index, row, points[key], by_quantity)
 
     scaling = sorted(tables.scaling.iter_rows(named=True), key=declared_position)
     colour_indices: dict[str, int] = {}

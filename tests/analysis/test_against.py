@@ -38,3 +38,13 @@ def test_an_lr_is_advised_for_a_wider_model(tmp_path):
     )
     [row] = explorer.predict(tmp_path, 4000, against="architecture_hidden").rows(named=True)
     assert (row["architecture_hidden"], row["lr"]) == approx((4000, 1 / 4000))
+
+
+def test_none_is_a_value_of_the_axis_and_a_best_value_that_is_noise_says_so(tmp_path):
+    def loss_of(trial):
+        away = 0.001 * (trial.curve.optimizer.clip or 0)
+        return 0.1 + away + 0.1 * (math.log10(trial.lr) + 2) ** 2 + 0.02 * trial.seed
+
+    plant(tmp_path, loss_of, lr=LRS, seeds=3, optimizer={"name": "adam", "clip": ["none", 1, 2]})
+    page = Report(tables(tmp_path, against="optimizer_clip")).page("clip")
+    assert "is best at clip none" in page and "not clearly worse at clip 1 and 2" in page

@@ -6,7 +6,15 @@ from pytest import approx
 from scipy import stats
 
 from explorer.analysis.stats import sequential
-from explorer.analysis.stats.sequential import B_WIDER, Look, Looks, levels, verdict_at
+from explorer.analysis.stats.sequential import (
+    B_WIDER,
+    UNCLEAR,
+    Look,
+    Looks,
+    levels,
+    verdict,
+    verdict_at,
+)
 from explorer.space.seeds import MoreSeeds
 from tests.support.contests import SIX, Planted, called_different
 
@@ -72,3 +80,13 @@ def test_half_a_decade_is_found_with_a_third_of_the_trials():
     verdicts, trials = six.sequential(500, least=3)
     assert verdicts[B_WIDER] >= 0.9
     assert trials <= six.fixed_trials(500, verdicts[B_WIDER]) / 3
+
+
+def test_a_seed_that_failed_is_no_evidence():
+    lrs, seeds = np.logspace(-4, 0, 13), np.arange(5)
+    loss = np.where(np.abs(np.arange(13)[:, None] - 6) <= 5 - seeds % 4, 0.0, 1.0)
+    twins = Looks(lrs, (5,)), Looks(lrs, (5,))
+    for looks, own in zip(twins, (loss, np.where(seeds > 0, np.nan, loss)), strict=True):
+        assert looks.advance(own, np.full_like(own, 0.5), np.ones_like(own, bool))
+    found = verdict(*twins)
+    assert (found.verdict, found.seeds, found.width_a) == (UNCLEAR, 1, found.width_b)

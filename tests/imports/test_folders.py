@@ -90,7 +90,7 @@ def test_a_nan_after_the_last_validation_is_a_divergence_and_a_short_run_is_name
 
 
 def test_a_table_of_runs_in_a_folder_is_not_taken_for_one_run(gather):
-    with pytest.raises(explorer.InputError, match="import it on its own"):
+    with pytest.raises(explorer.InputError, match="Import it on its own"):
         gather({"all.json": json.dumps([{"lr": lr, "loss": 1, "epoch": 9} for lr in (1, 2, 3)])})
 
 
@@ -165,3 +165,92 @@ def test_with_no_flags_it_suggests_a_command_that_works_and_writes_nothing(tmp_p
     assert " ".join(command[5:]) == "--lr learning_rate --loss val_loss --seed seed --by opt"
     assert "8 trials (0 diverged) on 2 curves" in run(tmp_path, *command[1:]).stdout
     assert run(tmp_path, "import", "my runs", "--lr", "learning_rate").returncode == 2
+
+
+def with_config(files_of_run):
+    return {
+        f"r{lr}/{name}": text
+        for lr, loss in LOSSES.items()
+        for name, text in ({"config.json": json.dumps({"lr": lr})} | files_of_run(lr, loss)).items()
+    }
+
+
+AWKWARD = {
+    "checkpoints with a decayed lr": lambda lr, loss: {
+        "metrics.json": json.dumps({"loss": loss}),
+        **{f"ckpt_{i}/state.json": json.dumps({"lr": lr / i, "loss": 9}) for i in (2, 4)},
+    },
+    "a file for each epoch": lambda lr, loss: {
+        f"epoch_{i}.json": json.dumps({"loss": loss + 10 - i}) for i in (8, 9, 10)
+    },
+    "a setting that is named as the loss": lambda lr, loss: {
+        "model.yaml": "loss: mse",
+        "log.csv": log(loss),
+    },
+    "newest first": lambda lr, loss: {"log.csv": f"epoch,loss\n3,{loss}\n2,5\n1,9\n"},
+    "a footer": lambda lr, loss: {"log.csv": f"epoch,loss\n1,9\n2,{loss}\nmean,6\n"},
+    "no step": lambda lr, loss: {"log.csv": f"loss\n9\n{loss}\n", "notes.json": ""},
+    "a test that gave NaN": lambda lr, loss: {
+        "log.csv": f"step,loss,test_loss\n1,{loss},\n2,,nan\n"
+    },
+    "NaN as an empty cell": lambda lr, loss: {
+        "log.csv": f"epoch,loss\n1,9\n2,1\n3,{loss}\n".replace("nan", "")
+    },
+}
+
+
+@pytest.mark.parametrize("layout", AWKWARD)
+def test_awkward_runs_give_their_last_loss(gather, ask, layout):
+    assert gather(with_config(AWKWARD[layout]), empty_diverged=True).skipped == {}
+    assert ask("SELECT lr, loss FROM trials ORDER BY lr") == [(0.001, 3), (0.01, 2.5), (0.1, None)]
+
+
+SEEDS = {
+    "a list": lambda lr, loss: {"all.json": json.dumps([{"seed": s, "loss": s} for s in (1, 2)])},
+    "one log": lambda lr, loss: {"all.csv": "seed,epoch,loss\n1,1,9\n1,2,1\n2,1,9\n2,2,2\n"},
+    "files": lambda lr, loss: {f"s{s}.json": json.dumps({"seed": s, "loss": s}) for s in (1, 2)},
+    "folders": lambda lr, loss: {f"{s}/m.json": json.dumps({"seed": s, "loss": s}) for s in (1, 2)},
+}
+
+
+@pytest.mark.parametrize("layout", SEEDS)
+def test_no_seed_is_lost(gather, ask, layout):
+    gather(with_config(SEEDS[layout]), seed="seed")
+    assert set(ask("SELECT lr, seed, loss FROM trials")) == {
+        (lr, s, s) for lr in LOSSES for s in (1, 2)
+    }
+
+
+def test_a_logs_splits_are_kept_apart(gather, ask):
+    files = with_config(lambda lr, loss: {"log.csv": "epoch,split,loss\n1,val,2\n1,train,1\n"})
+    assert gather(files, loss="val/loss").trials == 3 and set(ask("SELECT loss FROM trials")) == {
+        (2,)
+    }
+
+
+def test_a_path_with_two_lrs_gives_the_peak(gather, ask):
+    gather(
+        {"lr_1e-3_min_lr_1e-5/a.json": '{"loss": 1}', "min_lr0.1_lr2.0_7/a.json": '{"loss": 2}'},
+        lr="path.lr",
+    )
+    assert ask("SELECT lr FROM trials ORDER BY lr") == [(0.001,), (2,)]
+
+
+@pytest.mark.parametrize("axis", ["current_steps", "iter_num", "num_updates", "tokens", "epoch"])
+def test_a_log_is_refused_under_any_name_for_its_axis(bring, axis):
+    rows = (
+        f"{i // 4 if axis == 'epoch' else 50 * i},{SCHEDULES['cosine'](i / 2)},1" for i in range(40)
+    )
+    with pytest.raises(explorer.InputError, match="schedule"):
+        bring("\n".join([f"{axis},lr,loss", *rows]))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "iteration,lr,loss\n1,0.01,1\n2,0.1,1\n3,1,1\n4,10,1",
+        "epoch,lr,loss\n30,1,1\n25,2,1\n20,3,1\n15,4,1",
+    ],
+)
+def test_numbered_runs_are_no_log(bring, table):
+    assert bring(table).trials == 4

@@ -115,3 +115,13 @@ def test_a_store_that_a_release_binned_wrongly_is_put_right(bring, ask, tmp_path
     assert ask("SELECT best_lr, import_bins FROM sensitivity") == [
         (lr, None) for lr in (0.00138, 0.00276, 0.00552)
     ]
+
+
+def test_single_precision_and_a_fine_grid_within_a_coarse_one_are_not_random():
+    rng = np.random.default_rng(0)
+    typed = np.outer(10.0 ** np.arange(-5, 0), TYPED[-1]).ravel()
+    for _ in range(200):
+        assert not is_random(rng.choice(typed, 11, replace=False).astype(np.float32).astype(float))
+        centre = rng.uniform(-4, -2)
+        fine = np.logspace(centre - 0.3, centre + 0.3, 7), np.linspace(0.5, 2, 7) * 10**centre
+        assert not any(is_random(np.append(np.logspace(-5, -1, 10), it)) for it in fine)

@@ -189,3 +189,30 @@ def test_heads_keep_their_size():
 def test_refusals(change, words):
     with pytest.raises(InputError, match=words):
         train(**{"architecture": {"name": "lru", **MUP}} | change)
+
+
+class OtherLayouts(nn.Module):
+    def __init__(self, hidden):
+        super().__init__()
+        self.gate = nn.Parameter(torch.randn(hidden, 1) / hidden**0.5)
+        self.down = nn.Parameter(torch.randn(hidden, 4) / hidden**0.5)
+        self.up = nn.Parameter(torch.randn(4, hidden) / 2)
+        self.filter = nn.Conv1d(hidden, hidden, 3, padding=2)
+
+    def forward(self, x):
+        filtered = self.filter(x.mT)[..., :-2].mT
+        return filtered + (x @ self.gate).tanh() * torch.einsum(
+            "btr,rh->bth", x @ self.down, self.up
+        )
+
+
+def test_a_users_matrices_have_their_roles_however_they_are_laid_out():
+    entry = {"mixer": OtherLayouts, **MUP}
+    space = space_of(architecture=entry | {"hidden": 64}, **TASK)
+    layout = Pack(trials_of(space), space.files, Kernels(), torch.device("cpu")).network.layout
+    roles = [
+        layout.parameters[f"layer1.mixer.{it}"].role
+        for it in ("gate", "down", "up", "filter.weight")
+    ]
+    assert roles == ["readout", "readout", "input", "hidden"]
+    assert abs(slopes(entry, "adam", 3e-3)["layer1"]) < 0.25

@@ -64,9 +64,10 @@ def test_the_heat_map_draws_the_measures_of_the_tables(curse):
     marks = rows(curse, "heat_map", "mark")
     for mark, column in (heat_map.BEST, "best_lr"), (heat_map.EDGE, "edge_lr"):
         drawn = [(row["y"], row["x"]) for row in marks if row["mark"] == mark]
-        assert drawn == measures.select("memory", column).rows()
+        offered = measures.filter("learned") if column == "best_lr" else measures
+        assert drawn == offered.select("memory", column).rows()
     assert [row["text"] for row in rows(curse, "heat_map", "width")] == ["3.0", "2.0", "1.0", "0.0"]
-    assert rows(curse, "heat_map", "caption")[0]["text"] == "edge exponent −1.00 · horizon 100"
+    assert rows(curse, "heat_map", "caption")[0]["text"] == "basin collapses by 1000"
 
 
 def test_each_outcome_has_a_colour_of_its_own(tmp_path):
@@ -134,8 +135,9 @@ def test_open_basins_and_horizons_are_lower_bounds(tmp_path):
     assert (point["mark"], point["basin_width"]) == (basin_width.OPEN, pytest.approx(2.5))
     [section] = sections(found)
     [_, curve], [landscape] = records(curve_table(section)), records(landscape_table(section))
-    assert (curve["basin width"], curve["basin"]) == ("≥ 2.50", "3.2e-3 to ≥ 1")
-    assert (curve["best lr"], curve["best loss"], curve["over lrs"]) == ("1 †", "0.1", "1e-4 to 1")
+    assert (curve["basin width"], curve["basin"]) == ("≥ 2.50", "3.2e-3 to ≥ 1.0e0")
+    assert (curve["best lr"], curve["best loss"]) == ("1.0e0 †", "0.100")
+    assert curve["over lrs"] == "1.0e-4 to 1.0e0"
     assert landscape["horizon"] == "≥ 8"
 
 
@@ -170,6 +172,7 @@ def test_charts_are_valid_and_display_above_altairs_row_limit(tmp_path):
         "loss_curves",
         "basin_width",
         "scaling",
+        "basins",
     ]
     for chart in named.values():
         assert "vegaEmbed" in chart._repr_mimebundle_()["text/html"]
@@ -223,10 +226,27 @@ def test_figures_are_written_as_files(tmp_path, form, start):
     store = plant(tmp_path / "store", cursed, lr=LRS, task={"name": "copy", "label": "../a/b"})
     explorer.report(store, tmp_path / "page.html", figures=tmp_path / "out", figure_format=form)
     files = sorted((tmp_path / "out").iterdir())
-    assert [file.stem for file in files] == ["a-b-heat_map", "a-b-side_by_side-all-methods"]
+    assert [file.stem for file in files] == [
+        "a-b-basins",
+        "a-b-heat_map",
+        "a-b-side_by_side-all-methods",
+    ]
     assert all(file.read_bytes().startswith(start) for file in files)
 
 
 def test_reports_load_neither_torch_nor_ray():
     code = "import sys, explorer.reports; sys.exit(bool({'torch', 'ray'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_losses_of_any_finite_size_can_be_drawn(tmp_path):
+    found = tables(
+        plant(tmp_path, by_lr(1e-300, 1e-3, 1e300, 1e300, math.nan), lr=LRS, baseline=1e300)
+    )
+    assert all(math.isfinite(row["y"]) for row in rows(found, ALL, "point"))
+
+
+def test_no_two_methods_have_nearly_the_same_colour():
+    colours = [bytes.fromhex(style.method_colour(index)[1:]) for index in range(12)]
+    assert min(math.dist(*pair) for pair in itertools.combinations(colours, 2)) > 60
+    assert sum(blue > 1.5 * red and blue > green > red for red, green, blue in colours) == 1

@@ -8,30 +8,12 @@ import pytest
 import yaml
 
 import explorer
-from explorer.reports import Report
 from tests.reports.test_report import LRS, by_lr, cursed
-from tests.support.browser import chromium, opened
 from tests.support.building import SPACE
 from tests.support.planted import plant, tables
 from tests.support.sweeps import sweep_locally, sweep_planted
 
 HOSTILE = ["</script><b>", 'it\'s "a.b[0]" \\ {{ 7 }} <!--', "<img src=x>&amp;"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    def show(found, title="report", **options):
-        file = tmp_path / "report.html"
-        file.write_text(Report(found).page(title), encoding="utf-8")
-        return opened(browser, file, **options)
-
-    return show
 
 
 def choose(page, selector, value):
@@ -56,7 +38,11 @@ def assert_drawn(visit):
 
 
 def cells_of(page):
-    return page.locator(".chart").first.locator(".role-mark.mark-rect").first.locator("path")
+    return (
+        page.locator("[data-name$=heat_map]:visible")
+        .first.locator(".role-mark.mark-rect")
+        .first.locator("path")
+    )
 
 
 STORES = {
@@ -121,6 +107,15 @@ def test_a_click_shows_that_cells_training_curves(show, tmp_path):
         assert shown == pytest.approx(losses, rel=5e-3)
         cells_of(page).nth(5).click(force=True)
         page.wait_for_selector("#training [aria-label*=diverged]")
+        ends = explorer.query(
+            tmp_path / "store",
+            "SELECT diverged_step FROM trials WHERE memory = 4 AND lr > 1 ORDER BY seed",
+        )
+        crosses = panel.locator("[aria-label*=diverged]").evaluate_all(
+            "all => all.map(it => it.__data__.datum.diverged_step)"
+        )
+        assert crosses == ends["diverged_step"].to_list()
+        assert f"3 of 3 seeds diverged, at step {min(crosses)}" in panel.locator("b").inner_text()
         page.keyboard.press("Escape")
         assert panel.is_hidden()
         assert_drawn(visit)
@@ -166,8 +161,10 @@ def test_imported_scores_leave_out_what_they_lack(show, tmp_path):
         page = visit.page
         text = page.inner_text("#tasks")
         assert "reaches 0.9" in text
-        assert not re.search("memory|horizon|Scaling|Probes|Click|stricter|baseline", text)
-        assert all(label in page.locator(".chart").first.text_content() for label in HOSTILE)
+        assert not re.search("memory|horizon|Scaling|Probes|Click a cell|stricter|baseline", text)
+        assert all(
+            label in page.locator("[data-name$=heat_map]").text_content() for label in HOSTILE
+        )
         assert page.locator("img, i").count() == 0
         assert "--maximize" in page.inner_text("pre.commands")
 
@@ -198,5 +195,5 @@ def test_labels_stay_text(show, tmp_path):
         page = visit.page
         assert page.title() == page.inner_text("h1") == page.inner_text("main h2") == HOSTILE[0]
         assert page.locator("img, h1 b, h2 b, dl b, table b, figure b, pre b").count() == 0
-        for place in page.locator(".chart, table, .findings").all():
+        for place in page.locator(".chart, table:not(.pairs), .findings").all():
             assert all(label in place.text_content() for label in HOSTILE)

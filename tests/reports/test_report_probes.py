@@ -72,7 +72,7 @@ def test_what_has_no_value_is_left_out(tmp_path):
     assert (list(adding), list(copy)) == ([], ["state"])
     assert {row["method"] for row in rows(copy["state"])} == {"gru · sgd"}
     page = Report(found).page("probed")
-    assert page.count("<h3>Probes") == sum(f"<h4>{it.heading}" in page for it in TOPICS) == 1
+    assert page.count("Probes</h3>") == sum(f"<h4>{it.heading}" in page for it in TOPICS) == 1
 
 
 def test_the_predicted_edge_stands_beside_the_measured_one_in_its_methods_colour(tmp_path):

@@ -94,7 +94,7 @@ class Looks:
             reached = _reached(seen[usable], targets)
             movable = usable[_movable(reached.mean(1), seen[usable], np.isnan(targets).all())]
             if (self.seeds[movable] == size).all():
-                self.done.append(_look(self._x[usable], reached))
+                self.done.append(_look(self._x[usable], reached, np.isnan(seen[movable]).any(0)))
                 return True
             self.seeds[movable] = size
 
@@ -117,28 +117,33 @@ def _movable(share: np.ndarray, loss: np.ndarray, has_no_target: bool) -> np.nda
     return movable
 
 
-def _look(x: np.ndarray, reached: np.ndarray) -> Look:
+def _look(x: np.ndarray, reached: np.ndarray, has_failed: np.ndarray) -> Look:
     """Integrate over log lr by the trapezoid rule, as the Spearman–Kärber estimate does.
 
     The rule's error follows the curvature of the share of seeds that reach the target. If all
     seeds cross in one gap of g decades, its variance is g²/12. If they scatter, it all but cancels.
+    A seed that failed at an lr that can move the width has none, since it would only copy the rest.
     """
     share = reached.mean(1)
     crossings = np.pad(np.diff(share) * np.diff(x), 1)
     grid_variance = float((np.diff(crossings) ** 2).sum() / 24)
     is_open = bool(max(share[0], share[-1]) > _OPEN_SHARE)
-    return Look(np.trapezoid(reached, x, axis=0), grid_variance, is_open)
+    return Look(
+        np.where(has_failed, np.nan, np.trapezoid(reached, x, axis=0)), grid_variance, is_open
+    )
 
 
 def verdict_at(a: Look, b: Look, level: float) -> Verdict:
-    differences, grid = a.widths - b.widths, a.grid_variance + b.grid_variance
-    seeds, mean, variance = len(differences), differences.mean(), differences.var(ddof=1)
-    if not level:
-        return Verdict(UNCLEAR, seeds, a.widths.mean(), b.widths.mean(), -np.inf, np.inf)
+    paired, grid = ~np.isnan(a.widths + b.widths), a.grid_variance + b.grid_variance
+    first, second, seeds = a.widths[paired], b.widths[paired], int(paired.sum())
+    widths = (first.mean(), second.mean()) if seeds else (0.0, 0.0)
+    if not level or seeds < FIRST_VERDICT:
+        return Verdict(UNCLEAR, seeds, *widths, -np.inf, np.inf)
+    mean, variance = (first - second).mean(), (first - second).var(ddof=1)
     half = float(Spread(variance / seeds, seeds - 1, grid).half_length(level))
     lower = -np.inf if b.is_open else mean - half
     upper = np.inf if a.is_open else mean + half
-    found = seeds, a.widths.mean(), b.widths.mean(), lower, upper
+    found = seeds, *widths, lower, upper
     if lower > -MARGIN and upper < MARGIN:
         return Verdict(EQUAL, *found)
     if lower > 0 or upper < 0:

@@ -31,6 +31,7 @@ def read_run(folder: Path, run: Run) -> None:
     run.settings = {"run_name": str(meta.get("run_name"))}
     if experiment.is_file():
         run.settings["experiment"] = str(yaml_of(experiment).get("name"))
+    run.settings |= {f"tags.{name}": it for name, it in _texts(folder / "tags") if _is_own(name)}
     run.settings |= dict(_texts(folder / "params"))
     for name, text in _texts(folder / "metrics"):
         if not text.endswith("\n"):
@@ -38,6 +39,10 @@ def read_run(folder: Path, run: Run) -> None:
         # A line is a time, a value and a step. As in MLflow, the highest step is the last.
         rows = sorted(map(str.split, text.splitlines()), key=lambda it: int(it[2]))
         run.log(name, [row[2] for row in rows], [row[1] for row in rows])
+
+
+def _is_own(tag: str) -> bool:
+    return not tag.startswith("mlflow.")
 
 
 def _texts(folder: Path) -> Iterator[tuple[str, str]]:
@@ -56,6 +61,8 @@ def read_database(database: sqlite3.Connection, wanted: Wanted) -> list[Run]:
     for key, name, experiment, status, *stages in database.execute(_RUNS):
         settings = {"run_name": name, "experiment": experiment}
         runs[key] = Run(wanted, key, settings, state="deleted" if "deleted" in stages else status)
+    for key, name, value in database.execute("SELECT run_uuid, key, value FROM tags"):
+        runs[key].settings |= {f"tags.{name}": value} if _is_own(name) else {}
     for key, name, value in database.execute("SELECT run_uuid, key, value FROM params"):
         runs[key].settings[name] = value
     for (key, name), group in itertools.groupby(database.execute(_METRICS), lambda it: it[:2]):

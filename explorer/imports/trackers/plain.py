@@ -4,18 +4,24 @@ import csv
 import io
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from explorer.imports.names import STEPS, is_lr, last_part
+from explorer.imports.names import SEED, STEPS, is_lr, is_result, last_part
 from explorer.imports.nested import flattened, json_values
 from explorer.imports.trackers.run import Damaged, Run, number
 
 # A file with more fields than this, such as a vocabulary, does not describe a run.
 _MOST_FIELDS = 2000
+_SPLITS = ("split", "phase", "mode", "stage")
+_SEVERAL = "its steps start again or stand still, so it may hold several runs. Import it on its own"
+
+# A log's values by name. None is a missing key, and "" is an empty cell or a null.
+Columns = dict[str, Sequence[Any]]
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -56,6 +62,8 @@ def read_json(file: Path, run: Run) -> None:
     elif isinstance(values[0], dict):
         _read_object(values[0], "", run)
     if len(run.settings) + len(run.metrics) > _MOST_FIELDS:
+        if run.has_lr and run.has_result:
+            raise Damaged(f"it has over {_MOST_FIELDS:,} fields")
         run.settings, run.metrics = {}, {}
 
 
@@ -73,12 +81,13 @@ def _read_object(record: dict[str, Any], prefix: str, run: Run) -> None:
 
 
 def _read_history(entries: list[Any], prefix: str, run: Run) -> None:
-    rows = [flattened(it, prefix) for it in entries if isinstance(it, dict)]
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    columns = {name: [row.get(name) for row in rows] for name in names[:_MOST_FIELDS]}
-    # A null is how many JSON writers spell NaN, so it must not uncover an earlier value.
-    nulls = {prefix + key for key, it in entries[-1].items() if it is None} if rows else set()
-    _read_log({name: it for name, it in columns.items() if name not in nulls}, run, bool(prefix))
+    rows = [flattened(it, prefix, null="") for it in entries if isinstance(it, dict)]
+    names = list(dict.fromkeys(name for row in rows for name in row))[:_MOST_FIELDS]
+    columns: Columns = {name: [row.get(name) for row in rows] for name in names}
+    is_table = (
+        not prefix and _axis(columns) is None and any(is_lr(it, run.wanted.lr) for it in names)
+    )
+    _read_runs(columns, run, is_table)
 
 
 def read_csv(file: Path, run: Run) -> None:
@@ -90,22 +99,78 @@ def read_csv(file: Path, run: Run) -> None:
         if is_cut:
             raise Damaged("its last row is cut short")
     columns = dict(zip(map(str.strip, header), itertools.zip_longest(*rows), strict=False))
-    if len(rows) == 1 or any(last_part(name) in STEPS for name in columns):
-        _read_log(columns, run, is_nested=False)
+    # With no step, many rows that each have an lr are a table of runs, and no run's own file.
+    has_lr = any(is_lr(it, run.wanted.lr) for it in columns)
+    is_log = not has_lr and any(is_result(it, run.wanted.loss) for it in columns)
+    if len(rows) == 1 or is_log or _axis(columns):
+        _read_runs(dict(columns), run, is_table=False)
 
 
-def _read_log(columns: dict[str, Any], run: Run, is_nested: bool) -> None:
+def _axis(columns: Columns) -> str | None:
     named = {last_part(name): name for name in columns}
-    axis = next((named[it] for it in STEPS if it in named), None)
-    for name, values in columns.items():
-        steps = columns[axis] if axis else range(1, len(values) + 1)
-        run.log(name, steps, values)
-        is_schedule = name in run.metrics and run.metrics[name].is_peak
-        if is_schedule and not (_advances(steps, values) and (axis or is_nested)):
-            raise Damaged("it holds several runs, so import it on its own")
+    return next((named[it] for it in STEPS if it in named), None)
 
 
-def _advances(steps: Sequence[Any], values: Sequence[Any]) -> bool:
-    """Whether a log mostly moves on from row to row. A resumed run goes back now and then."""
-    logged = [number(step) or 0 for step, it in zip(steps, values, strict=True) if it]
-    return 2 * len(set(logged)) > len(logged) or logged == sorted(logged) != logged[::-1]
+def _read_runs(columns: Columns, run: Run, is_table: bool) -> None:
+    """A file may hold several runs: one in each row, or one for each seed or method in it."""
+    count = max(map(len, columns.values()), default=0)
+    keys = [it for it in columns if it in run.wanted.keys or SEED.fullmatch(last_part(it))]
+    keys = [
+        it for it in keys if last_part(it) not in STEPS and len(set(filter(None, columns[it]))) > 1
+    ]
+    if not keys and not (is_table and count > 1):
+        return _read_log(columns, run)
+    labels = range(count) if is_table else list(zip(*(columns[it] for it in keys), strict=True))
+    for index, own in enumerate(_grouped(columns, labels).values(), 1):
+        run.inner.append(Run(run.wanted, f"{run.place}#{index}"))
+        _read_log(own, run.inner[-1])
+    return None
+
+
+def _grouped(columns: Columns, labels: Sequence[Any]) -> dict[Any, Columns]:
+    rows = defaultdict(list)
+    for index, label in enumerate(labels):
+        rows[label].append(index)
+    return {
+        label: {name: [values[i] for i in own] for name, values in columns.items()}
+        for label, own in rows.items()
+    }
+
+
+def _read_log(columns: Columns, run: Run, prefix: str = "") -> None:
+    for name in (it for it in columns if last_part(it) in _SPLITS and len(set(columns[it])) > 1):
+        rest = {other: values for other, values in columns.items() if other != name}
+        for split, own in _grouped(rest, columns[name]).items():
+            _read_log(own, run, f"{split}/" if split else "")
+        return
+    steps = _ordered_steps(columns)
+    # A last row that starts a new column, such as a test's, leaves the others empty on purpose.
+    has_summary = any(values[-1] and not values[0] for values in columns.values() if values)
+    for name, values in columns.items() if steps else ():
+        written = [it for it in values if it is not None] if not values[-1] else []
+        # A column that is full until it turns empty has met a NaN, as pandas and JSON save it.
+        is_excused = has_summary and values[-1] is not None
+        gap = written.index("") if written and written[-1] == "" and not is_excused else 0
+        if gap and not any(written[gap:]):
+            continue
+        is_shared = last_part(name) in STEPS or is_lr(name, run.wanted.lr)
+        run.log(name if is_shared else prefix + name, steps, values)
+        if len(set(steps)) == 1 and is_shared and name in run.metrics and run.metrics[name].is_peak:
+            raise Damaged(_SEVERAL)
+
+
+def _ordered_steps(columns: Columns) -> Sequence[Any]:
+    """Put the rows in the order in which they were logged, and return their steps."""
+    if (axis := _axis(columns)) is None:
+        return range(1, max(map(len, columns.values()), default=0) + 1)
+    steps = [number(it) for it in columns[axis]]
+    # A footer such as a mean has a word where its step would be.
+    rows = [i for i, it in enumerate(columns[axis]) if not it or steps[i] is not None]
+    known = [it for it in steps if it is not None]
+    if known != sorted(known) == known[::-1]:
+        rows.reverse()
+    elif any(later <= known[0] < earlier for earlier, later in itertools.pairwise(known)):
+        raise Damaged(_SEVERAL)
+    if rows != list(range(len(steps))):
+        columns |= {name: [values[i] for i in rows] for name, values in columns.items()}
+    return columns[axis]

@@ -1,11 +1,14 @@
 """One run, or the part of it that one file describes: its settings, and its metrics by step."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from explorer.imports.names import is_lr, normalized
+from explorer.imports.names import STEPS, is_lr, is_result, normalized
+from explorer.imports.trackers.paths import settings_in
 
 
 class Damaged(Exception):
@@ -18,6 +21,8 @@ class Wanted(NamedTuple):
     lr: str | None
     loss: str | None
     keep_short: bool = False
+    # The columns that tell runs apart, such as the seed's.
+    keys: frozenset[str] = frozenset()
 
 
 class Logged(NamedTuple):
@@ -26,9 +31,10 @@ class Logged(NamedTuple):
     value: Any
     step: float | None
     is_peak: bool = False
+    first_step: float | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
     wanted: Wanted
     place: str = ""
@@ -37,19 +43,41 @@ class Run:
     # How the run ended, if the tracker says: a word that `runs` knows, such as crashed.
     state: str | None = None
     damage: str | None = None
+    # The names to which its files give different values.
+    disputed: set[str] = field(default_factory=set)
+    is_checkpoint: bool = False
+    # If one file holds several runs, these are they. They share its settings.
+    inner: list["Run"] = field(default_factory=list)
+    # A tracker's id, which a resumed run keeps.
+    identity: str | None = None
 
     def log(self, name: str, steps: Sequence[Any], values: Sequence[Any]) -> None:
         """Record a metric's values, oldest first. An lr that follows a schedule gives its peak."""
         last = next((i for i in reversed(range(len(values))) if values[i] not in (None, "")), None)
         if last is None:
             return
-        logged = Logged(values[last], number(steps[last]))
+        logged = Logged(values[last], number(steps[last]), first_step=number(steps[0]))
         if is_lr(name, self.wanted.lr):
-            earlier = [self.metrics[name].value] if name in self.metrics else []
-            lrs = {lr for value in (*earlier, *values) if (lr := number(value)) is not None}
-            if len(lrs) > 1 or (earlier and self.metrics[name].is_peak):
-                logged = Logged(max(lrs), logged.step, is_peak=True)
+            lrs = {lr for value in values if (lr := number(value)) is not None}
+            logged = logged._replace(value=max(lrs), is_peak=True) if len(lrs) > 1 else logged
         self.metrics[name] = logged
+
+    def restarts(self, earlier: "Run") -> bool:
+        """Whether its log begins again at the step at which the earlier one began."""
+        return any(
+            it.first_step == before.first_step != before.step
+            for name, it in self.metrics.items()
+            if (before := earlier.metrics.get(name))
+        )
+
+    def resume(self, later: "Run") -> None:
+        for name, it in later.metrics.items():
+            before = self.metrics.get(name, it)
+            if is_lr(name, self.wanted.lr) and (before.is_peak or before.value != it.value):
+                it = it._replace(value=max(before.value, it.value, key=float), is_peak=True)
+            self.metrics[name] = it._replace(first_step=before.first_step)
+        self.settings |= later.settings
+        self.state, self.damage = later.state, later.damage
 
     def log_rows(self, rows: Sequence[tuple[Any, dict[str, Any]]]) -> None:
         """Record a log of (step, metrics) rows, in which a metric may be missing from any row."""
@@ -59,23 +87,48 @@ class Run:
 
     @property
     def values(self) -> dict[str, Any]:
-        """A setting hides a metric of the same name, as the peak lr does its schedule."""
-        return {name: it.value for name, it in self.metrics.items()} | self.settings
+        """A setting hides a metric of its name, as the peak lr does its schedule.
+
+        But the result and the step are what was logged, even beside a setting `loss: mse`.
+        """
+        logged = {name: it.value for name, it in self.metrics.items()}
+        both = logged.keys() & self.settings.keys()
+        kept = (it for it in both if it in STEPS or is_result(it, self.wanted.loss))
+        return logged | self.settings | {name: logged[name] for name in kept}
 
     @property
     def has_lr(self) -> bool:
-        return any(is_lr(name, self.wanted.lr) for name in (*self.settings, *self.metrics))
+        names = (*self.settings, *self.metrics, *settings_in(self.place))
+        return any(is_lr(name, self.wanted.lr) for name in names)
+
+    @property
+    def has_result(self) -> bool:
+        """A file's own name may stand before the result's, as in `last.loss`."""
+        stem, loss = PurePosixPath(self.place).stem, self.wanted.loss
+        return any(
+            (is_result(name, loss) or (loss and is_result(f"{stem}.{name}", loss)))
+            and (number(value) is not None or str(value).startswith("["))
+            for name, value in self.values.items()
+        )
+
+    @property
+    def is_log(self) -> bool:
+        return self.place.endswith((".csv", ".jsonl", ".ndjson", "events", "trainer_state.json"))
 
     def conflicts(self, other: "Run") -> list[str]:
-        """The settings, and the metrics, to which the two give different values."""
-        pairs = [(n, it, other.settings.get(n)) for n, it in self.settings.items()]
-        pairs += [
-            (n, it.value, other.metrics[n].value)
-            for n, it in self.metrics.items()
-            if n in other.metrics
-        ]
+        """The names to which the two give different values. An lr may be set, and also logged."""
+        own, theirs = self.values, other.values
         return [
-            name for name, own, theirs in pairs if theirs is not None and not _same(own, theirs)
+            name
+            for name in own.keys() & theirs.keys()
+            if not _same(own[name], theirs[name])
+            and (
+                (name in self.settings) == (name in other.settings)
+                or (
+                    is_result(name, self.wanted.loss)
+                    and None not in map(number, (own[name], theirs[name]))
+                )
+            )
         ]
 
     def absorb(self, other: "Run", prefix: str = "") -> None:
@@ -83,6 +136,11 @@ class Run:
         self.settings = other.settings | self.settings
         self.metrics = {prefix + name: it for name, it in other.metrics.items()} | self.metrics
         self.state, self.damage = self.state or other.state, self.damage or other.damage
+        self.disputed |= other.disputed
+
+    def inheriting(self, above: "Run") -> "Run":
+        self.settings = above.settings | self.settings
+        return self
 
     def record(self) -> dict[str, Any]:
         """The run as a row. `step` is where the loss was last logged."""
@@ -93,7 +151,8 @@ class Run:
         steps = [it.step for it in self.metrics.values() if it.step is not None]
         step = loss.step if loss and loss.step is not None else max(steps, default=None)
         state = "diverged" if self._has_diverged(loss) else self.state
-        row = ({} if step is None else {"step": step}) | self.values
+        row = {name: it for name, it in self.values.items() if name not in self.disputed}
+        row |= {} if step is None else {"step": step}
         return row | ({"state": state} if state else {})
 
     def _has_diverged(self, asked: Logged | None) -> bool:
@@ -102,6 +161,7 @@ class Run:
             return True
         return any(
             "loss" in name.lower()
+            and not re.search("test|val", name.lower())
             and not _is_finite(it.value)
             and (asked is None or (it.step or 0) > (math.inf if asked.step is None else asked.step))
             for name, it in self.metrics.items()

@@ -13,6 +13,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from wandb.proto.wandb_internal_pb2 import Record
 
+from explorer.imports.names import is_lr
 from explorer.imports.nested import flattened
 from explorer.imports.trackers.run import Damaged, Logged, Run
 
@@ -28,6 +29,9 @@ def read_records(file: Path, run: Run) -> None:
     for record in _records(file):
         match record.WhichOneof("record_type"):
             case "run":
+                run.identity = record.run.run_id
+                names = {"run_name": record.run.display_name, "group": record.run.run_group}
+                run.settings |= {name: it for name, it in names.items() if it}
                 run.settings |= _values(record.run.config.update)
             case "config":
                 run.settings |= _values(record.config.update)
@@ -39,7 +43,9 @@ def read_records(file: Path, run: Run) -> None:
             case "exit":
                 run.state = "crashed" if record.exit.exit_code else None
     run.log_rows(history)
-    run.metrics = {name: Logged(it, None) for name, it in summary.items()} | run.metrics
+    for name, value in summary.items():
+        if not is_lr(name, run.wanted.lr) or name not in run.metrics:
+            run.metrics[name] = run.metrics.get(name, Logged(value, None))._replace(value=value)
 
 
 def _values(items: Any) -> dict[str, str]:

@@ -116,7 +116,8 @@ def curve_colour(section: Section, symbol: str = "stroke") -> alt.Color:
         scale = scale_of(colours)
         legend = top_legend(**look, columns=columns, labelLimit=900)
     else:
-        memories = [formats.setting(at) for at in positions(section)]
+        names = {curve.at: curve.name for curve in section.curves}
+        memories = [names[at] for at in positions(section)]
         scale = alt.Scale(domain=memories, scheme=alt.SchemeParams("plasma", extent=[0.95, -0.1]))
         legend = top_legend(section.axis, **look, titleOrient="left", columns=16)
         if memories == [formats.MISSING]:

@@ -17,6 +17,8 @@ _REFERENCES: dict[str, list[float]] = {"target": [6, 3], "baseline": [1.5, 2.5]}
 _HEIGHT = 210
 # The scale runs at most this far above and below the reference losses.
 _MOST_ABOVE, _MOST_BELOW = 10.0, 1e-6
+# Beyond this, the arithmetic of a scale would overflow.
+_HUGE = 1e100
 # The margin, and the strip on top for diverged points, as fractions of the scale's height.
 _MARGIN, _STRIP = 0.05, 0.18
 
@@ -36,12 +38,16 @@ class LossScale:
         losses = _finite([point["loss"] for point in section.points])
         references = _finite(section.distinct("target_loss") + section.distinct("baseline_loss"))
         shown = losses + references or [1.0]
+        shown = [
+            math.copysign(min(max(abs(it), 1 / _HUGE), _HUGE), it) if it else 0 for it in shown
+        ]
         floor, ceiling = min(shown), max(shown)
         if section.sign > 0:
             ceiling = min(ceiling, _highest(section, references))
             if floor >= 0 and references and min(references) > 0:
                 lowest = min(value for value in shown if value > 0)
                 floor = max(lowest / 2 if floor == 0 else lowest, min(references) * _MOST_BELOW)
+        ceiling = min(ceiling, _HUGE)
         ceiling = ceiling if ceiling > floor else floor + (abs(floor) or 1)
         has_diverged = any(math.isinf(point["loss"] or 0) for point in section.points)
         is_log = floor > 0 and section.sign > 0
@@ -62,7 +68,10 @@ class LossScale:
             labels = {tick: formats.number(tick) for tick in ticks}
             return axes.LogAxis(self.title, low, high, labels).y(field)
         scale = alt.Scale(
-            type="log" if self.is_log else "linear", domain=[low, high], nice=False, zero=False
+            type="log" if self.is_log else "linear",
+            domain=[low, high],
+            nice=False,
+            zero=alt.Undefined if self.is_log else False,
         )
         # Ticks stop at the ceiling, because heights in the strip do not stand for losses.
         step = 10.0 ** math.floor(math.log10(self.ceiling - self.floor))

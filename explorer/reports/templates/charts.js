@@ -57,6 +57,7 @@ async function draw(chart) {
     const form = button.value;
     button.onclick = async () => save(await view.toImageURL(form, form === "png" ? 2 : 1), `${figure.dataset.name}.${form}`);
   }
+  for (const empty of chart.querySelectorAll(".role-mark:empty")) empty.setAttribute("aria-hidden", true);
   addLegendPicking(chart);
   if (figure.dataset.name.endsWith("heat_map")) addCells(figure, view);
   else addNearbyTooltips(chart, view);

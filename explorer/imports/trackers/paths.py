@@ -1,0 +1,39 @@
+"""What a run's path says about it: settings such as `lr=0.001`, and whether it is a checkpoint."""
+
+import re
+from collections import Counter
+from functools import lru_cache
+
+# A whole number may not run on into another, since `lr1_5e-3` could mean 1.5e-3.
+_NUMBER = r"\d+(?:\.\d+(?:e[-+]?\d+)?|e[-+]?\d+|(?!_\d))(?![^\W_]|\.\d)"
+_SETTING = re.compile(rf"(?<![^\W_])([a-z]+(?:_[a-z]+)*)[=_-]?({_NUMBER})", re.IGNORECASE)
+_LAST_WORDS = re.compile(r"(?:(?:min|final|end|warmup|learning)_)?[a-z]+$", re.IGNORECASE)
+_CHECKPOINT = re.compile(r"(?:checkpoint|ckpt|epoch|(?:global_)?step|iter)[-_=]?(\d+)(\.[a-z]+)?")
+_KIND_OF_FILE = re.compile(r"[._-]?(config|args|h?params|metrics|results?|log|history)[._-]?")
+
+
+@lru_cache(4096)
+def settings_in(path: str) -> dict[str, str]:
+    """`adam_lr_0.1` gives `path.lr`. If two settings end alike, each keeps its whole name."""
+    found = _SETTING.findall(re.sub(r"\.[a-z]+$", "", path))
+    short = [_LAST_WORDS.findall(words)[0] for words, _ in found]
+    values = Counter(name for name, _ in set(zip(short, (it for _, it in found), strict=True)))
+    return {
+        f"path.{name if values[name] == 1 else words}": value
+        for name, (words, value) in zip(short, found, strict=True)
+    }
+
+
+def checkpoint_step(path: str) -> int | None:
+    match = _CHECKPOINT.fullmatch(path.rpartition("/")[2])
+    return int(match[1]) if match else None
+
+
+def pattern(path: str) -> str:
+    """A path without its numbers. Files of the same pattern are of the same kind."""
+    return re.sub(r"\d+(\.\d+)?(e[-+]?\d+)?", "#", path)
+
+
+def owner(path: str) -> str:
+    """`run7` for both `run7_config.json` and `run7_metrics.csv`."""
+    return _KIND_OF_FILE.sub("", re.sub(r"\.[a-z]+$", "", path.rpartition("/")[2]))

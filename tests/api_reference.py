@@ -1,0 +1,66 @@
+"""`python -m tests.api_reference` writes docs/api.md from the docstrings of the exported names."""
+
+import dataclasses
+import inspect
+import re
+import textwrap
+from pathlib import Path
+
+import explorer
+
+FILE = Path(__file__).parents[1] / "docs/api.md"
+START = """# API reference
+
+These are all the names that `import explorer` offers. This page is generated from their docstrings.
+"""
+
+
+def signature(name, function):
+    given = inspect.signature(function)
+    parameters = [
+        it.replace(annotation=it.empty) for it in given.parameters.values() if it.name != "self"
+    ]
+    text = name + str(given.replace(parameters=parameters, return_annotation=given.empty))
+    return "```text\n" + textwrap.fill(text, 100, subsequent_indent="    ") + "\n```"
+
+
+def described(value):
+    """The docstring, with the entries under Args and Raises as lists."""
+    text = re.sub(r"\n {8}(?=\S)", " ", inspect.getdoc(value))
+    text = re.sub(r"^    ([\w, ]+): ", r"- `\1`: ", text, flags=re.MULTILINE)
+    return re.sub(r"^(Args|Raises):$", r"\1:\n", text, flags=re.MULTILINE).replace(
+        "Args:", "Arguments:"
+    )
+
+
+def fields(value):
+    """A result's fields, each with the comment that stands above it."""
+    pattern = r"((?:^    #.*\n)*)^    ([a-z]\w*): (.*)"
+    found = re.findall(pattern, inspect.getsource(value), re.MULTILINE)
+    lines = (
+        f"- `{name}: {kind}` {' '.join(note.replace('#', '').split())}"
+        for note, name, kind in found
+    )
+    return "\n".join(line.replace('"', "").rstrip() for line in lines)
+
+
+def sections():
+    values = {name: getattr(explorer, name) for name in explorer.__all__ if name[0] != "_"}
+    for name, value in sorted(values.items(), key=lambda it: inspect.isclass(it[1])):
+        yield f"## `{name}`"
+        if inspect.isfunction(value):
+            yield signature(name, value)
+        yield described(value)
+        if dataclasses.is_dataclass(value):
+            yield fields(value)
+        for own, method in vars(value).items() if inspect.isclass(value) else ():
+            if inspect.isfunction(method) and own[0] != "_":
+                yield from (signature(f"{name}.{own}", method), described(method))
+
+
+def page():
+    return "\n\n".join([START.rstrip(), *sections()]) + "\n"
+
+
+if __name__ == "__main__":
+    FILE.write_text(page(), "utf-8")
