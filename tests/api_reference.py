@@ -21,6 +21,7 @@ def signature(name, function):
         it.replace(annotation=it.empty) for it in given.parameters.values() if it.name != "self"
     ]
     text = name + str(given.replace(parameters=parameters, return_annotation=given.empty))
+    text = re.sub(r"PosixPath\((.*?)\)", r"\1", text)
     return "```text\n" + textwrap.fill(text, 100, subsequent_indent="    ") + "\n```"
 
 
@@ -35,7 +36,7 @@ def described(value):
 
 def fields(value):
     """A result's fields, each with the comment that stands above it."""
-    pattern = r"((?:^    #.*\n)*)^    ([a-z]\w*): (.*)"
+    pattern = r"((?:^    #.*\n)*)^    ([a-z]\w*): ([^=\n]*[^=\s])"
     found = re.findall(pattern, inspect.getsource(value), re.MULTILINE)
     lines = (
         f"- `{name}: {kind}` {' '.join(note.replace('#', '').split())}"

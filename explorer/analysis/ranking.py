@@ -31,8 +31,8 @@ def ranking(curves: pl.DataFrame, scaling: pl.DataFrame, measures: Measures) -> 
         .filter(pl.col("is_shared") | ~pl.col("is_shared").any().over(contest))
     )
     # With no target, many basins are equally wide, and none has a horizon.
-    calm = pl.when(pl.col("target_loss").is_null()).then("relative_sensitivity")
-    calm = calm.round(6).fill_null(np.inf)
+    sensitivity = pl.when(pl.col("target_loss").is_null()).then("relative_sensitivity")
+    calm = sensitivity.round(6).fill_null(np.inf)
     found = (
         used.join(_strict_widths(used, measures), on="curve_id", how="left")
         .sort("at")

@@ -136,7 +136,7 @@ def _look(x: np.ndarray, reached: np.ndarray, has_failed: np.ndarray) -> Look:
 def verdict_at(a: Look, b: Look, level: float) -> Verdict:
     paired, grid = ~np.isnan(a.widths + b.widths), a.grid_variance + b.grid_variance
     first, second, seeds = a.widths[paired], b.widths[paired], int(paired.sum())
-    widths = (first.mean(), second.mean()) if seeds else (0.0, 0.0)
+    widths: tuple[float, float] = (first.mean(), second.mean()) if seeds else (0.0, 0.0)
     if not level or seeds < FIRST_VERDICT:
         return Verdict(UNCLEAR, seeds, *widths, -np.inf, np.inf)
     mean, variance = (first - second).mean(), (first - second).var(ddof=1)

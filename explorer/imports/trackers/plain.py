@@ -98,12 +98,12 @@ def read_csv(file: Path, run: Run) -> None:
         is_cut = len(rows[-1]) < len(header) or file.with_name("hparams.yaml").exists()
         if is_cut:
             raise Damaged("its last row is cut short")
-    columns = dict(zip(map(str.strip, header), itertools.zip_longest(*rows), strict=False))
+    columns: Columns = dict(zip(map(str.strip, header), itertools.zip_longest(*rows), strict=False))
     # With no step, many rows that each have an lr are a table of runs, and no run's own file.
     has_lr = any(is_lr(it, run.wanted.lr) for it in columns)
     is_log = not has_lr and any(is_result(it, run.wanted.loss) for it in columns)
     if len(rows) == 1 or is_log or _axis(columns):
-        _read_runs(dict(columns), run, is_table=False)
+        _read_runs(columns, run, is_table=False)
 
 
 def _axis(columns: Columns) -> str | None:
