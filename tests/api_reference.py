@@ -12,6 +12,7 @@ FILE = Path(__file__).parents[1] / "docs/api.md"
 START = """# API reference
 
 These are all the names that `import explorer` offers. This page is generated from their docstrings.
+The recurrences in `explorer.ops` are described with [your own layer](own-layers.md#recurrences).
 """
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import polars as pl
 
+from explorer.analysis.comparison import UNKNOWN
 from explorer.analysis.labels import axis_name
 from explorer.analysis.stats.sequential import A_WIDER, B_WIDER, EQUAL, MARGIN
 from explorer.analysis.verdicts import from_both_sides
@@ -55,9 +56,9 @@ def standings(verdicts: pl.DataFrame, sensitivity: pl.DataFrame) -> pl.DataFrame
     )
 
 
-def leader_sentence(verdicts: pl.DataFrame, axis: str, name: Callable[[str], str] = str) -> str:
+def leader_sentence(verdicts: pl.DataFrame, axis: str) -> str:
     """How the widest method of one task fares at the longest memory at which any method learned."""
-    rows = from_both_sides(verdicts).filter(pl.col("width_a") > 0)
+    rows = from_both_sides(verdicts).filter(pl.col("width_a") > 0, pl.col("verdict") != UNKNOWN)
     if rows.is_empty():
         return ""
     for column in dict.fromkeys(["memory", axis]):
@@ -65,19 +66,26 @@ def leader_sentence(verdicts: pl.DataFrame, axis: str, name: Callable[[str], str
     # Comparisons end at different looks, so a method's width is taken from its last one.
     latest = rows.sort("seeds").unique("curve_id_a", keep="last", maintain_order=True)
     leader = latest.sort("width_a", "method_label_a", descending=[True, False]).row(0, named=True)
-    own = rows.filter(curve_id_a=leader["curve_id_a"]).sort("difference")
-    words = own["verdict"].replace_strict(WORDS, default="open")
+    axes = [it for it in dict.fromkeys(["memory", axis]) if leader[it] is not None]
+    at = " and ".join(f"{axis_name([], it)} {leader[it]:g}" for it in axes)
+    place = f"At {at}, the" if at else "The"
+    standing = against_rivals(verdicts, leader["curve_id_a"])
+    return f"{place} basin of {leader['method_label_a']} is {standing}."
+
+
+def against_rivals(verdicts: pl.DataFrame, curve_id: str, name: Callable[[str], str] = str) -> str:
+    """Return "wider than a and b; within 0.3 decades of c", or "" if no test has been made."""
+    own = from_both_sides(verdicts).filter(curve_id_a=curve_id).sort("difference")
+    tested = own.filter(pl.col("verdict") != UNKNOWN)
+    words = tested["verdict"].replace_strict(WORDS, default="open")
     parts = []
     for word, phrase in _PHRASES.items():
-        rivals = [name(it) for it in own["method_label_b"].filter(words == word)]
+        rivals = [name(it) for it in tested["method_label_b"].filter(words == word)]
         if len(rivals) > _MOST_NAMED:
             rivals = [f"{'all ' * (len(rivals) == own.height)}{len(rivals)} others"]
         if rivals:
             parts.append(f"{phrase} {joined(rivals)}")
-    axes = [it for it in dict.fromkeys(["memory", axis]) if leader[it] is not None]
-    at = " and ".join(f"{axis_name([], it)} {leader[it]:g}" for it in axes)
-    place = f"At {at}, the" if at else "The"
-    return f"{place} basin of {name(leader['method_label_a'])} is {'; '.join(parts)}."
+    return "; ".join(parts)
 
 
 def open_cautions(verdicts: pl.DataFrame) -> Iterator[str]:

@@ -8,7 +8,7 @@ import polars as pl
 
 from explorer.analysis.comparison import UNKNOWN
 from explorer.analysis.stats.intervals import with_bounds
-from explorer.analysis.stats.sequential import A_WIDER, B_WIDER, Looks, verdict
+from explorer.analysis.stats.sequential import A_WIDER, B_WIDER, FIRST_VERDICT, Looks, verdict
 from explorer.store import Manifest
 
 _SCHEMA = {
@@ -40,7 +40,8 @@ def verdicts(
             ids = sorted(contest["curve_id"], key=lambda it: it not in chosen)
             for a, b in (it for it in itertools.combinations(ids, 2) if it[0] in chosen):
                 found = verdict(looks[a], looks[b])
-                row = vars(found) if found else {"verdict": UNKNOWN}
+                row = vars(found) if found else {}
+                row = row if found and found.seeds >= FIRST_VERDICT else row | {"verdict": UNKNOWN}
                 rows[frozenset((a, b))] = row | {"curve_id_a": a, "curve_id_b": b}
     a_keys = keys.rename({"curve_id": "curve_id_a", "method_label": "method_label_a"})
     b_keys = keys.select(curve_id_b="curve_id", method_label_b="method_label")

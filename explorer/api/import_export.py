@@ -35,8 +35,8 @@ class ImportResult:
 
     store: str
     trials: int
-    # How many of the trials diverged, and how many were new to the store.
     diverged: int
+    # How many of the trials were new to the store.
     added: int
     curves: int
     # The number of rows that were left out, for each cause.

@@ -54,7 +54,8 @@ class Replay(_Pair):
         """Return the same for a training step, counted from 1, with the final model's outputs."""
         from explorer.training.feed import BLOCK
 
-        if not 1 <= step <= (steps := self._pack.feed.steps):
+        steps = self._pack.feed.steps
+        if not 1 <= step <= steps:
             raise InputError(f"There is no step {step}. Give one from 1 to {steps:,}.")
         block, index = divmod(step - 1, BLOCK)
         return self._answered([self._pack.feed.block(block)[index]])

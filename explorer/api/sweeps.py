@@ -33,8 +33,9 @@ class SweepResult:
 
     store: str
     report: Path | None
-    # How many trials the search space has, and how many this call trained or probed, or failed to.
+    # How many trials the search space has.
     planned: int
+    # How many this call trained or probed, or failed to.
     ran: int
     # How many trials failed with each error. The next run tries them again, unless their
     # tuned setting has failed so often that it counts as the worst.
@@ -61,8 +62,9 @@ class DryRun:
     missing: int
     # Stored trials that lack a probe.
     unprobed: int
-    # The most trials that refinement, and more seeds, may still add.
+    # The most trials that refinement may still add.
     refining: int
+    # The most that more seeds may add.
     seeding: int = 0
     packs: int = 0
     workers: int = 0

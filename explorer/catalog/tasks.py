@@ -15,7 +15,7 @@ MAX_LENGTH = 3 * MAX_MEMORY
 
 
 class TeacherStudent(GeneratedTask):
-    """Imitate a random linear system. Memory is the steps that an input takes to fade: 1/(1−ν)."""
+    """Imitate a random linear system. Memory is the steps that an input takes to fade."""
 
     name = "teacher_student"
     code = "explorer.tasks.teacher_student:TeacherStudent"

@@ -1,11 +1,12 @@
 """What a report opens with: three sentences on a task, and one table over all tasks."""
 
+import re
 from dataclasses import dataclass
 
 import polars as pl
 
 from explorer.analysis import Tables
-from explorer.analysis.standings import leader_sentence
+from explorer.analysis.standings import against_rivals
 from explorer.reports import formats
 from explorer.reports.figures.style import method_colour
 from explorer.reports.findings import closing, trends
@@ -14,7 +15,7 @@ from explorer.reports.phrases import at_text, marked, name, names
 from explorer.reports.sections import Curve, Landscape, Row, Section, grouped
 
 
-def answer(section: Section, verdicts: pl.DataFrame, axis: str) -> list[str]:
+def answer(section: Section, verdicts: pl.DataFrame) -> list[str]:
     if not section.ranked:
         return ["Every trial failed."]
     if not any(curve.has_basin for curve in section.curves):
@@ -23,31 +24,29 @@ def answer(section: Section, verdicts: pl.DataFrame, axis: str) -> list[str]:
             f"No method {reached} at any learning rate (lr). The cautions below say what to try."
         ]
     if len(section.by_memory) > 1:
-        group, own = list(section.by_memory.items())[-1]
-        first, *rest = answer(own, verdicts, axis)
-        return [f"At {group}: {first}", *rest]
+        return answer(section.headlined, verdicts)
     pairs = section.contenders
     if not pairs or not (section.grows_harder or section.is_flat):
         return _on_a_chosen_axis(section)
     if not section.distinct("target_loss"):
         return _without_target(section, pairs)
     tied = [it for it in pairs if it[1].width == pairs[0][1].width]
-    # Where seeds were added, their test names the leader.
-    verdict = leader_sentence(verdicts, axis, marked)
-    if chosen := [it for it in pairs if f"basin of {name(it[0])}" in verdict and it[1].has_basin]:
-        tied, pairs = chosen, chosen + [it for it in pairs if it[0] is not chosen[0][0]]
     (leader, curve), others = pairs[0], pairs[len(tied) :]
+    verdict = against_rivals(verdicts, curve.measures["curve_id"], marked)
     claim = "learns" if len(pairs) == 1 else "is the easiest to tune"
-    if "not clearly different" in verdict:
-        claim = "has the widest basin"
     if tied[1:]:
-        claim = f"ties with {names([it for it, _ in tied[1:]])} as the easiest to tune"
+        claim = f"ties with {names([it for it, _ in tied[1:]])} for the widest basin"
+    elif re.search("not clearly|narrower|within", verdict):
+        claim = "has the widest basin"
     sentences = [f"{name(leader)} {claim}{at_text(curve.at, section)}{_advice(curve)}"]
     if verdict:
-        sentences.append(verdict)
+        sentences.append(f"Compared seed by seed, its basin is {verdict}.")
     elif others and others[0][1].has_basin:
-        second = f"{name(others[0][0])}, with {_width(others[0][1])}"
-        sentences.append(f"Next is {second}; “Compare two methods” says whether that gap is real.")
+        second, own = others[0]
+        sentences.append(
+            f"Next is {name(second)}, with {own.width_text(1)} decades against "
+            f"{curve.width_text(1)}; “Compare two methods” says whether that gap is real."
+        )
     elif others:
         sentences.append("No other method learned there.")
     return [*sentences, *closing(section)][:3]
@@ -57,11 +56,8 @@ def _advice(curve: Curve) -> str:
     lr, accuracy = curve.advised_lr, curve.measures["best_accuracy"]
     use = "" if lr is None else f": use learning rate (lr) {formats.number(lr, 2)}"
     result = "" if accuracy is None or lr is None else f", for an accuracy of {accuracy:.0%}"
-    return f"{use}{result}, from a basin of {_width(curve)}."
-
-
-def _width(curve: Curve) -> str:
-    return f"{curve.width_text(decimals=1)} decades"
+    low, high = (formats.number(curve.measures[it], 2) for it in ("basin_low", "basin_high"))
+    return f"{use}{result}, in a working range of {low} to {high}."
 
 
 def _without_target(section: Section, pairs: list[tuple[Landscape, Curve]]) -> list[str]:
@@ -142,8 +138,15 @@ def overview(tables: Tables, sections: list[Section]) -> Overview | None:
         lead = (
             f"Over {formats.extent([first['tasks']], 'task')}, {tied[0]} {what} on average{ties}."
         )
+        worst = [
+            max(it.ranked, key=lambda own: it.sign * own.ranking["best_loss"])
+            for it in sections
+            if it.ranked[1:]
+        ]
+        if count := sum(it.method == order[0] for it in worst):
+            lead += f" But its best result is the worst of all on {count} of them."
         lead = "No method learned any task." if has_targets and not first[measure] else lead
-    return Overview(lead, table)
+    return Overview(sections[0].in_own_words(lead), table)
 
 
 def _detail(landscape: Landscape, form: formats.Format) -> str:
@@ -154,4 +157,5 @@ def _detail(landscape: Landscape, form: formats.Format) -> str:
     accuracy = curve.measures["best_accuracy"]
     result = form(curve.measures["best_loss"]) if accuracy is None else f"{accuracy:.0%}"
     place = f" at {curve.name}" * (len(landscape.curves) > 1)
-    return f"{result} with lr {formats.even_lr(curve.advised_lr)}{place}"
+    mark = " †" * curve.measures["best_at_end"]
+    return f"{result} with lr {formats.even_lr(curve.advised_lr)}{mark}{place}"

@@ -5,6 +5,7 @@ marks it as clear, which corrects for the number of tests on the whole page.
 """
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +14,7 @@ from explorer.analysis.matching import NOUNS, Model, differences
 from explorer.reports import formats
 from explorer.reports.formats import estimate
 from explorer.reports.phrases import NAMED, at_text, axis_values, listed, name, names
-from explorer.reports.sections import Curve, Landscape, Section, grouped
+from explorer.reports.sections import Curve, Landscape, Row, Section, grouped
 
 _UNIT = " decades of lr"
 # For each fitted slope: what changes, the verbs for a fall and a rise, and what the number means.
@@ -41,7 +42,7 @@ def findings(section: Section) -> dict[str, list[str]]:
     if not section.grows_harder and not section.is_flat:
         del topics[f"Best {section.noun}"]
         moving = trends(section, "best_lr_exponent")
-        topics = {f"Best {section.axis}": _optima(section), "Best lr": moving} | topics
+        topics = {"Best lr": moving, f"Best {section.axis}": _optima(section)} | topics
     return {topic: text for topic, sentences in topics.items() if (text := list(sentences))}
 
 
@@ -222,7 +223,7 @@ def _advice(section: Section) -> Iterator[str]:
         return
     sharing: dict[tuple[float | None, str], list[Landscape]] = defaultdict(list)
     for it, curve in usable:
-        sharing[curve.at, estimate(curve.measures, "best_lr", formats.lr)].append(it)
+        sharing[curve.at, estimate(_within_basin(curve.measures), "best_lr", formats.lr)].append(it)
     by_place = defaultdict(list)
     for (at, lr), own in list(sharing.items())[:NAMED]:
         by_place[at].append(f"{lr} for {names(own)}")
@@ -237,6 +238,17 @@ def _advice(section: Section) -> Iterator[str]:
             f"If {name(leader)} uses lr {formats.lr(measures['transfer_lr'])} at every "
             f"{section.axis}, its mean {section.noun} is {regret} worse than with the best lrs."
         )
+
+
+def _within_basin(measures: Row) -> Row:
+    """The best lr's interval is symmetric, so it may reach lrs that are known to fail."""
+    lower, upper = measures["best_lr_lower"], measures["best_lr_upper"]
+    low = 0 if measures["basin_low_open"] else measures["basin_low"]
+    high = math.inf if measures["basin_high_open"] else measures["basin_high"]
+    return measures | {
+        "best_lr_lower": lower and max(lower, low),
+        "best_lr_upper": upper and min(upper, high),
+    }
 
 
 def _longest_learned(landscape: Landscape) -> Curve | None:

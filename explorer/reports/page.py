@@ -87,7 +87,7 @@ class Report:
             "drawn": drawn,
             "facts": filter(None, _facts(whole)),
             "cautions": cautions(self._tables, whole) + task.omissions,
-            "answer": answer(whole, verdicts, self._tables.axis),
+            "answer": answer(whole, verdicts),
             "meaning": _meaning(whole),
             "choices": pair_choices(self._tables, drawn, len(self._tasks)),
             "pairs": (verdicts.height, pair_rows(verdicts)),
@@ -116,7 +116,8 @@ def _facts(section: Section) -> Iterator[str]:
             yield f"{name} {section.noun} {' to '.join(ends)}"
     yield section.steps_text
     if not section.distinct("import_bins"):
-        yield formats.extent(section.distinct("seeds"), "seed")
+        counts = (it["completed"] + it["diverged"] + it["failed"] for it in section.points)
+        yield formats.extent(counts, "seed")
 
 
 @cache

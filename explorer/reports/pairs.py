@@ -4,6 +4,7 @@ from typing import Any
 
 from explorer.analysis import Tables
 from explorer.analysis.stats.sequential import EQUAL
+from explorer.analysis.verdicts import from_both_sides
 from explorer.reports import formats
 from explorer.reports.sections import Row, Section
 
@@ -11,7 +12,10 @@ _PAGE_ROWS = 20_000
 
 
 def pair_choices(tables: Tables, section: Section, tasks: int) -> dict[str, Any] | None:
-    """Return the `methods`, best first, and the `rows` of each pair under the key "i j", i < j."""
+    """Return the `methods`, best first, and the `rows` of each pair under the key "i j", i < j.
+
+    `first` is the pair to start with.
+    """
     places = max(len({curve.at for curve in section.curves}), 1)
     methods = section.ranked[: max(int((2 * _PAGE_ROWS / tasks / places) ** 0.5), 2)]
     if len(methods) < 2:
@@ -22,6 +26,9 @@ def pair_choices(tables: Tables, section: Section, tasks: int) -> dict[str, Any]
         for curve in it.curves
     }
     loss = formats.for_column(curve.measures["best_loss"] for _, curve in curves.values())
+    # Where seeds were added, the verdict is on the seeds' mean width, so that is the one to show.
+    tested = from_both_sides(tables.verdicts).select("curve_id_a", "curve_id_b", "width_a")
+    means = {(a, b): width for a, b, width in tested.iter_rows()}
     rows: dict[str, list[list[Any]]] = {}
     for row in tables.comparison_of(list(curves)).iter_rows(named=True):
         sides = curves[row["curve_id_a"]], curves[row["curve_id_b"]]
@@ -30,13 +37,19 @@ def pair_choices(tables: Tables, section: Section, tasks: int) -> dict[str, Any]
             [it.width_text(2), formats.even_lr(it.advised_lr), loss(it.measures["best_loss"])]
             for it in (a, b)
         ]
+        for texts, it, other in zip(own, (a, b), (b, a), strict=True):
+            mean = means.get((it.measures["curve_id"], other.measures["curve_id"]))
+            texts[0] = (
+                texts[0] if mean is None else formats.at_least(formats.fixed(mean), it.is_open)
+            )
         names = [curve.method for _, curve in sides]
         verdicts = (
             _verdict(row, "basin_width", names, formats.fixed),
             _verdict(row, "best_loss", names, loss),
         )
         rows.setdefault(f"{i} {j}", []).append([a.name, *own, *verdicts, row["unmatched"]])
-    return {"methods": [it.method for it in methods], "rows": rows}
+    first = min(([int(it) for it in key.split()] for key in rows), default=[0, 1])
+    return {"methods": [it.method for it in methods], "rows": rows, "first": first}
 
 
 def _verdict(row: Row, measure: str, names: list[str], form: formats.Format) -> str:
@@ -50,4 +63,5 @@ def _verdict(row: Row, measure: str, names: list[str], form: formats.Format) -> 
     gap = formats.estimate({"x": abs(row[name]), "x_lower": lower, "x_upper": upper}, "x", form)
     if verdict[1:].startswith(" is "):
         return f"{names[verdict[0] == 'b']}{verdict[1:]}, by {gap}"
-    return f"{verdict}: the gap is {gap}"
+    higher = "wider" if measure == "basin_width" else "higher"
+    return f"{verdict}: {names[not is_a]} is {higher} by {gap}"

@@ -175,6 +175,14 @@ class Section:
             for memory in ascending(groups)
         }
 
+    @property
+    def headlined(self) -> "Section":
+        """The group that the page opens with: the longest memory at which any has a basin."""
+        groups = list(self.by_memory.values())
+        return next(
+            (it for it in reversed(groups) if any(c.has_basin for c in it.curves)), groups[-1]
+        )
+
     @cached_property
     def ranked(self) -> list[Landscape]:
         """The landscapes that have a result, best first."""

@@ -11,32 +11,48 @@ from explorer.text.numbers import column_format
 from explorer.text.words import printable
 
 _MISSING = "–"
-# The columns that say when a measure is only a lower bound.
+# The columns that say when a measure is only a bound.
 _OPEN = {
     "basin_width": ("basin_low_open", "basin_high_open"),
+    "basin_low": ("basin_low_open",),
+    "basin_high": ("basin_high_open",),
     "mean_basin_width": ("basin_open",),
     "horizon": ("horizon_open",),
 }
+# The commands that need no package and no other font encoding.
+_PLAIN_LATEX = re.compile(
+    r"ensuremath|text(backslash|ascii(tilde|circum)|e[nm]dash|quote(dbl)?(left|right))"
+    r"|text(periodcentered|times|mu|degree)|[uvHcdbrilLoO]|ss|(?i:ae|oe|aa)"
+    r"|[gln]eq|approx|infty|pm|times|cdot|rightarrow|ell|alpha|beta|(var)?epsilon|z?eta|iota|kappa"
+    r"|[mn]u|rho|tau|varphi|chi|(?i:gamma|delta|theta|lambda|xi|pi|sigma|phi|psi|omega|upsilon)"
+)
+_SYMBOLS = {"|": r"{\textbar}"}
 
 
 def as_latex(frame: pl.DataFrame) -> str:
     """A `tabular` that needs no package."""
-    from pylatexenc.latexencode import UnicodeToLatexEncoder
+    from pylatexenc.latexencode import unicode_to_latex
 
-    encoder = UnicodeToLatexEncoder(
-        replacement_latex_protection="braces-all",
-        unknown_char_policy="unihex",
-        unknown_char_warning=False,
-    )
+    def character(letter: str) -> str:
+        written = unicode_to_latex(
+            letter, replacement_latex_protection="braces-all", unknown_char_warning=False
+        )
+        commands = re.findall(r"\\([a-zA-Z]+)", written)
+        is_known = written.isascii() and all(map(_PLAIN_LATEX.fullmatch, commands))
+        return _SYMBOLS.get(letter) or (written if is_known else f"U+{ord(letter):04X}")
 
     def text(words: str) -> str:
-        escaped = encoder.unicode_to_latex(words).replace("|", r"{\textbar}")
+        escaped = "".join(map(character, words))
         # Two hyphens would become a dash, and a bracket or a star would join the row before.
         return re.sub(r"^(?=[\[*])|(?<=-)(?=-)|(?<=[!?])(?=`)", "{}", escaped)
 
     def number(digits: str) -> str:
         written = re.sub(r"e(-?\d+)", r"{\\times}10^{\1}", digits)
-        return "$" + written.replace("∞", r"\infty").replace("≥ ", r"\geq ") + "$"
+        return (
+            "$"
+            + written.replace("∞", r"\infty").replace("≥ ", r"\geq ").replace("≤ ", r"\leq ")
+            + "$"
+        )
 
     aligned, (header, *body) = _cells(frame, text, number)
     lines = [" & ".join(row) + r" \\" for row in (header, *body)]
@@ -75,7 +91,9 @@ def _cells(
             if (value := row[name]) is None or math.isnan(value):
                 cells.append(text(_MISSING))
                 continue
-            cell = number("≥ " * any(row[it] for it in flags) + form(value))
+            cell = number(
+                ("≤ " if name == "basin_low" else "≥ ") * any(row[it] for it in flags) + form(value)
+            )
             ends = [row[f"{name}_{end}"] for end in ("lower", "upper") if name in bounded]
             known = [number(form(end)) for end in ends if end is not None]
             if len(known) == 1:

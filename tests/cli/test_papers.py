@@ -18,7 +18,11 @@ from tests.support.commands import run
 from tests.support.planted import plant
 from tests.support.sweeps import sweep_locally
 
-LABELS = ["[a_b] & 5% $x^2$ #1", r"*\input{x} ~ <b>|</b> a--b", 'lru · adam ≥ α é "q" 学 \n']
+LABELS = [
+    "[a_b] & 5% $x^2$ #1",
+    r"*\input{x} ~ <b>|</b> a--b",
+    'lru · adam ≥ α é ą þ « Ж ∀ µ ° × "q" 学 \n',
+]
 FRAME = pl.DataFrame(
     {
         "method_label": LABELS,
@@ -84,5 +88,6 @@ def test_a_replay_returns_the_examples_behind_its_loss(tmp_path, optimizer):
         trial["loss"], rel=1e-4
     )
     assert (outputs.argmax(-1) == targets)[scored].float().mean() == approx(trial["accuracy"])
-    with pytest.raises(explorer.InputError, match="1 to 20"):
-        replayed.batch(21)
+    for step in 0, 21:
+        with pytest.raises(explorer.InputError, match="1 to 20"):
+            replayed.batch(step)

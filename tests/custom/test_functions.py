@@ -62,9 +62,9 @@ CAUSES = {
     "faults": "ended by SIGSEGV",
     "asks": "EOFError",
     "forgets": "train returned None as its loss",
-    "text": "returned a str as its loss",
-    "many": "returned a ndarray as its loss",
-    "pair": "returned a tuple as its loss",
+    "text": "returned a value of type str as its loss",
+    "many": "returned a value of type ndarray as its loss",
+    "pair": "returned a value of type tuple as its loss",
     "misnames": "no `loss`, but ['val_loss']",
     "percent": "not a percentage",
 }

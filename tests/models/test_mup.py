@@ -19,6 +19,9 @@ from tests.support.building import network_of, space_of, train, trials_of
 OWN = [{"mixer": cells.GatedDeltaNet}, {"cell": nn.GRUCell}]
 EVERY = [{"name": name} for name in CATALOG["architecture"]]
 TASK = {"task": {"name": "selective_copy", "items": 2, "eval_size": 8}, "memory": 4}
+# The sums' mean gives the gradient a part that no width cancels. On balanced classes, the first
+# gradient follows the initial outputs, which muP lets shrink as 1/√m.
+SUMS = {"task": {"name": "adding", "eval_size": 8}, "memory": 6}
 MUP = {"parametrization": "mup", "base_hidden": 16}
 
 
@@ -91,13 +94,10 @@ def test_a_perceptron_starts_as_in_the_mup_package():
         assert values.std() * (16 if name == "readout.weight" else 1) == approx(expected, rel=0.15)
 
 
-def slopes(entry, optimizer, lr, widths=(32, 256)):
+def slopes(entry, optimizer, lr, widths=(32, 256), task=SUMS):
     """For each block, the power of the width that its activations' change follows."""
     found = []
     for hidden in widths:
-        # The sums' mean gives the gradient a part that no width cancels. On balanced classes, the
-        # first gradient follows the initial outputs, which muP lets shrink as 1/√m.
-        task = {"task": {"name": "adding", "eval_size": 8}, "memory": 6}
         space = space_of(architecture=entry | {"hidden": hidden}, optimizer=optimizer, **task)
         probe = ProbeRequest((("coordinates", "start"),), stored=True)
         trials = [Trial(next(space.curves()), lr, seed, probe) for seed in range(3)]
@@ -125,8 +125,8 @@ def test_the_coordinate_check_is_flat_under_mup(entry, optimizer, lr):
 @pytest.mark.parametrize("entry", [{"name": "mlp"}, {"name": "lru"}, OWN[1]], ids=name_of)
 def test_the_coordinate_check_grows_without_mup(entry):
     entry = entry | {"layers": 2, "residual": True}
-    assert max(slopes(entry, "adam", 1e-3).values()) > 0.6
-    assert max(slopes(entry | MUP, "adam", 1e-3).values()) < 0.25
+    assert max(slopes(entry, "adam", 1e-3, task=TASK).values()) > 0.6
+    assert max(slopes(entry | MUP, "adam", 1e-3, task=TASK).values()) < 0.25
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon", "schedule_free"])

@@ -165,8 +165,11 @@ def test_the_address_keeps_the_task_and_the_old_tasks_curves_go(show, trained):
         page.click(".contents:visible >> text=Ranking")
         page.reload()
         assert shown() == ["adding"] and page.url.endswith("#task-2-ranking")
-        page.go_back()
-        page.go_back()
+        page.click(".contents:visible >> text=Provenance")
+        page.reload()
+        assert shown() == ["adding"]
+        for _ in range(3):
+            page.go_back()
         page.wait_for_selector("h2:text('copy'):visible")
         assert shown() == ["copy"] and visit.complaints == []
 

@@ -43,9 +43,8 @@ def figures(section: Section, tables: Tables) -> dict[str, alt.TopLevelMixin]:
     if rows := importance.rows_of(section, tables):
         drawn["importance"] = importance.draw(section, rows)
     if any(curve.has_basin for curve in section.curves):
-        drawn["basins"] = basins.draw(
-            section, [it for it, _ in section.contenders] or section.ranked
-        )
+        shown = section.headlined
+        drawn["basins"] = basins.draw(shown, [it for it, _ in shown.contenders] or shown.ranked)
     return drawn | sizes.draw_all(section) | probes.draw_all(section)
 
 

@@ -16,7 +16,7 @@ BASIN = "basin"
 OPEN_LOW = "basin open below"
 OPEN_HIGH = "basin open above"
 BEST = "best lr"
-OPTIMUM = "best of all"
+OPTIMUM = "best of its panel"
 EDGE = "edge, between two lrs"
 SEED_DIVERGED = "a seed diverged"
 
@@ -121,9 +121,12 @@ def _caption(landscape: Landscape) -> str:
         return "" if exponent is None else f"best lr exponent {formats.fixed(exponent)}"
     exponent, horizon = map(landscape.measures.get, ("edge_exponent", "horizon"))
     if landscape.has_closed:
-        return f"basin collapses by {landscape.curves[-1].name}" + (
-            f" · edge exponent {formats.fixed(exponent)}"
-            * bool(landscape.is_clear.get("edge_exponent"))
+        collapse = f"collapses by {landscape.curves[-1].name}"
+        is_clear = landscape.is_clear.get("edge_exponent")
+        return (
+            f"{collapse} · edge exponent {formats.fixed(exponent)}"
+            if is_clear
+            else f"basin {collapse}"
         )
     parts = [
         "" if exponent is None else f"edge exponent {formats.fixed(exponent)}",

@@ -48,6 +48,10 @@ def draw(scale: Scale) -> alt.TopLevelMixin:
             color=seed,
             tooltip=["seed:O", alt.Tooltip("final:Q", title="held-out loss")],
         ),
+        # A seed may diverge before its second logged step, and so have no line.
+        diverged.transform_calculate(start="datum.step[0]", initial="datum.loss[0]")
+        .mark_point(aria=False, size=40, opacity=1)
+        .encode(x("start"), y("initial"), color=seed),
         diverged.mark_rule(aria=False, strokeDash=[2, 2]).encode(x("diverged_step"), color=seed),
         diverged.mark_point(shape=style.CROSS, size=70, opacity=1).encode(
             x("diverged_step"),

@@ -48,7 +48,7 @@ async function showTraining(histories, cell, axis) {
     { name: "steps", value: [0, Math.max(1, ...trials.flatMap((it) => [...it.step, it.diverged_step ?? 0]))] },
   ];
   spec.width = Math.min(spec.width, innerWidth - 150);
-  const title = `${cell.method}${axis ? `, ${axis} ${cell.at}` : ""}, lr ${Number(cell.lr.toPrecision(3))}`;
+  const title = `${cell.method}${axis ? `, ${axis} ${cell.at}` : ""}, lr ${cell.lr < 0.01 ? Number(cell.lr.toPrecision(3)).toExponential() : Number(cell.lr.toPrecision(3))}`;
   const ends = trials.map((it) => it.diverged_step).filter((it) => it !== null);
   const steps = [...new Set([Math.min(...ends), Math.max(...ends)])].join(" to ");
   const outcome = ends.length ? `: ${ends.length} of ${trials.length} seeds diverged, at step ${steps}` : "";

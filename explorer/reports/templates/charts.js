@@ -43,6 +43,7 @@ function fitted(text, room) {
 
 async function draw(chart) {
   const room = chart.closest("section").clientWidth;
+  chart.view?.finalize();
   const spec = fitted(await decompressed(chart.dataset.spec).text(), room);
   let { view } = await embed(chart, spec);
   // Long labels may still not fit. The plot then gives up what they need.
@@ -52,6 +53,7 @@ async function draw(chart) {
     panel.width = Math.max(120, panel.width - over);
     ({ view } = await embed(chart, spec));
   }
+  chart.view = view;
   const figure = chart.parentElement;
   for (const button of figure.querySelectorAll("button")) {
     const form = button.value;
@@ -65,7 +67,7 @@ async function draw(chart) {
 
 function addNearbyTooltips(chart, view) {
   const points = [...chart.querySelectorAll(".role-mark.mark-symbol > path")].filter((it) => it.__data__.tooltip);
-  chart.addEventListener("pointermove", (event) => {
+  chart.onpointermove = (event) => {
     let [nearest, least] = [null, NEARBY];
     for (const point of points.filter((it) => !it.classList.contains("faded"))) {
       const [x, y] = centre(point);
@@ -74,8 +76,8 @@ function addNearbyTooltips(chart, view) {
     }
     const item = event.target.__data__?.tooltip ? event.target.__data__ : nearest;
     view.tooltip()(null, event, item, item?.tooltip);
-  });
-  chart.addEventListener("pointerleave", (event) => view.tooltip()(null, event));
+  };
+  chart.onpointerleave = (event) => view.tooltip()(null, event);
 }
 
 function addLegendPicking(chart) {
@@ -126,3 +128,15 @@ async function drawShown() {
   isDrawing = false;
   document.body.dataset.drawn = "true";
 }
+
+// A window that has become much narrower or wider gets its charts laid out again.
+let [drawnWidth, resizing] = [document.body.clientWidth];
+addEventListener("resize", () => {
+  clearTimeout(resizing);
+  resizing = setTimeout(() => {
+    if (Math.abs(document.body.clientWidth / drawnWidth - 1) < 0.25) return;
+    drawnWidth = document.body.clientWidth;
+    for (const chart of document.querySelectorAll(".chart")) waiting.add(chart);
+    drawShown();
+  }, 300);
+});

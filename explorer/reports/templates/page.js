@@ -12,8 +12,7 @@ function followAddress() {
   const named = location.hash.match(/^#task-(\d+|all)/)?.[1];
   if (!tasks || (location.hash && !named)) return;
   const value = named === "all" ? named : String((named ?? 1) - 1);
-  const isNew = value !== tasks.dataset.shown && (tasks.value !== "all" || !location.hash.match(/^#task-\d+-/));
-  if (!isNew) return;
+  if (value === tasks.dataset.shown) return;
   tasks.value = tasks.dataset.shown = [...tasks.options].some((it) => it.value === value) ? value : "0";
   training.hidden = true;
   showChoice(tasks);
@@ -21,6 +20,15 @@ function followAddress() {
 }
 addEventListener("hashchange", followAddress);
 followAddress();
+
+// While all tasks are shown, a link in the contents only scrolls.
+for (const link of document.querySelectorAll(".contents a")) {
+  link.onclick = (event) => {
+    if (tasks?.value !== "all") return;
+    event.preventDefault();
+    document.getElementById(link.hash.slice(1)).scrollIntoView();
+  };
+}
 
 for (const select of document.querySelectorAll("select[data-shows]")) {
   showChoice(select);
