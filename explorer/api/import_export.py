@@ -2,22 +2,26 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from difflib import get_close_matches
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from explorer import __version__
-from explorer.analysis.spellings import spellings
 from explorer.api.reading import Stores, check_output, read_tables, write_output
 from explorer.errors import InputError
-from explorer.imports.binning import USUAL_BINS, is_random
+from explorer.imports.earlier import (
+    chosen_before,
+    curve_bins,
+    not_stored,
+    stale_notes,
+    stored_runs,
+    under_stored_ids,
+)
 from explorer.imports.runs import Roles, read_runs
 from explorer.imports.sources import read_source
 from explorer.imports.table import Table
@@ -99,7 +103,7 @@ def import_results(
     _ = opened.manifests  # refuses a store of a newer format
     named = (
         it
-        for given in (seed, task, by, best_over)
+        for given in (seed, task, memory, by, best_over)
         for it in ([given] if isinstance(given, str) else given or ())
     )
     keys = frozenset(name.strip() for text in named for name in text.split(","))
@@ -131,33 +135,21 @@ def import_results(
         "import_initial_loss": roles.initial_loss if start is None else str(start),
     }
     options = {key: value for key, value in readings.items() if value is not None}
-    rows = _under_stored_ids(
+    rows = under_stored_ids(
         lambda extra: trial_rows(
             frame, roles, None if task_column else task or name, options | extra
         ),
         earlier,
     )
-    stored = read_stores([opened], lambda stores: _stored(stores[0], rows))
-    new = _not_stored(rows, stored, opened, name)
-    bins = _chosen_before(earlier) if bins is None else bins
-    binning = _binning(
+    stored = read_stores([opened], lambda stores: stored_runs(stores[0], rows))
+    new = not_stored(rows, stored, opened, name)
+    bins = chosen_before(earlier) if bins is None else bins
+    binning = curve_bins(
         pl.concat([stored.select("curve_id", "lr"), new.select("curve_id", "lr")]), bins
     )
 
     notes = runs.notes + _notes(roles, binning)
-    sweeps = [it.sweep_id for it in earlier if it.source["source"] == table.origin]
-    is_stale = pl.col("sweep_id").is_in(sweeps) & ~pl.col("trial_id").is_in(
-        rows["trial_id"].implode()
-    )
-    if sweeps and (
-        stale := read_stores(
-            [opened], lambda it: it[0].trials().filter(is_stale).select(pl.len()).collect().item()
-        )
-    ):
-        notes.append(
-            f"The store keeps {counted(stale, 'trial')} from an earlier import of this source that "
-            "this one leaves out or files elsewhere. To be rid of them, use a new --store."
-        )
+    notes += read_stores([opened], lambda it: stale_notes(it[0], rows, earlier, table.origin))
     curve_ids = rows["curve_id"].unique().sort().to_list()
     flags = vars(roles) | {"maximize": maximize, "initial_loss": initial_loss, "name": name}
     flags |= {"empty_diverged": empty_diverged, "failed_diverged": failed_diverged, "sheet": sheet}
@@ -175,7 +167,7 @@ def import_results(
     )
     known = {key: it for old in reversed(earlier) for key, it in (old.bins or {}).items()}
     is_rebinned = any(known.get(key) != it for key, it in binning.items())
-    if new.height or is_rebinned or bins != _chosen_before(earlier):
+    if new.height or is_rebinned or bins != chosen_before(earlier):
         upgrade_store(opened)
         opened.write_manifest(manifest)
     if new.height:
@@ -234,53 +226,6 @@ def _as_number(value: float | str | None, table: Table) -> float | None:
         return float(value) if math.isfinite(float(value)) else None
     except ValueError:
         return None  # so it is reported as a missing column
-
-
-def _under_stored_ids(
-    make: Callable[[dict[str, Any]], pl.DataFrame], earlier: list[Manifest]
-) -> pl.DataFrame:
-    """Early imports had their bins in their ids. Such curves keep those ids, so none is doubled."""
-    rows, known = make({}), {key for it in earlier for key in it.curve_ids}
-    old = (it.source["flags"]["bins"] for it in earlier if it.bins is None)
-    others = (make({"import_bins": float(bins)}) for bins in dict.fromkeys(old) if bins)
-    return next((it for it in chain([rows], others) if not known.isdisjoint(it["curve_id"])), rows)
-
-
-def _chosen_before(earlier: list[Manifest]) -> float | None:
-    """The --bins that was last given. Early imports also recorded the default, as 2."""
-    if not earlier:
-        return None
-    bins: float | None = earlier[0].source["flags"]["bins"]
-    return None if earlier[0].bins is None and bins == USUAL_BINS else bins
-
-
-def _binning(trials: pl.DataFrame, bins: float | None) -> dict[str, float]:
-    """The bins in a decade for each curve, which is 0 where its lrs stay as they are."""
-    trials = trials.with_columns(lr=spellings(trials, ["curve_id"]))
-    curves = trials.group_by("curve_id").agg(pl.col("lr").unique()).sort("curve_id")
-    return {
-        key: USUAL_BINS * is_random(np.array(lrs)) if bins is None else float(bins)
-        for key, lrs in curves.iter_rows()
-    }
-
-
-def _stored(store: Store, rows: pl.DataFrame) -> pl.DataFrame:
-    trials = store.trials().join(rows.lazy().select("curve_id"), on="curve_id", how="semi")
-    return trials.select("trial_id", "curve_id", "lr", stored="loss").collect()
-
-
-def _not_stored(rows: pl.DataFrame, stored: pl.DataFrame, store: Store, name: str) -> pl.DataFrame:
-    same = pl.col("loss").is_close(pl.col("stored"), rel_tol=1e-6) | pl.col("loss").eq_missing(
-        pl.col("stored")
-    )
-    changed = rows.join(stored, on="trial_id").filter(~same.fill_null(False))
-    if changed.height:
-        raise InputError(
-            f"{store.folder.name} already has {counted(changed.height, 'run')} of {name!r} with "
-            f"the same settings and another loss, such as at lr {changed['lr'][0]:g}. Give another "
-            "--name to keep both, or use a new --store."
-        )
-    return rows.join(stored, on="trial_id", how="anti", maintain_order="left")
 
 
 def _notes(roles: Roles, binning: dict[str, float]) -> list[str]:

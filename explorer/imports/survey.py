@@ -7,10 +7,11 @@ import polars as pl
 
 from explorer.analysis.spellings import spellings
 from explorer.errors import InputError
+from explorer.imports.endings import STATE_COLUMN
 from explorer.imports.logs import ITERATION
 from explorer.imports.names import LOSS, SEED, STEPS, is_lr, is_result, last_part
 from explorer.imports.numbers import Numbers
-from explorer.imports.runs import STATE_COLUMN, Roles, read_runs
+from explorer.imports.runs import Roles, read_runs
 from explorer.imports.table import Table
 
 _HELD_OUT = re.compile(r"val|test|dev")

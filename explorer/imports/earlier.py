@@ -1,0 +1,75 @@
+"""How an import fits in with what earlier imports of its name have stored."""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from explorer.analysis.spellings import spellings
+from explorer.errors import InputError
+from explorer.imports.binning import USUAL_BINS, is_random
+from explorer.store import Manifest, Store
+from explorer.text.words import counted
+
+
+def under_stored_ids(
+    make: Callable[[dict[str, Any]], pl.DataFrame], earlier: list[Manifest]
+) -> pl.DataFrame:
+    """Early imports had their bins in their ids. Such curves keep those ids, so none is doubled."""
+    rows, known = make({}), {key for it in earlier for key in it.curve_ids}
+    old = (it.source["flags"]["bins"] for it in earlier if it.bins is None)
+    others = (make({"import_bins": float(bins)}) for bins in dict.fromkeys(old) if bins)
+    return next((it for it in chain([rows], others) if not known.isdisjoint(it["curve_id"])), rows)
+
+
+def chosen_before(earlier: list[Manifest]) -> float | None:
+    """The --bins that was last given. Early imports also recorded the default, as 2."""
+    if not earlier:
+        return None
+    bins: float | None = earlier[0].source["flags"]["bins"]
+    return None if earlier[0].bins is None and bins == USUAL_BINS else bins
+
+
+def curve_bins(trials: pl.DataFrame, bins: float | None) -> dict[str, float]:
+    """The bins in a decade for each curve, which is 0 where its lrs stay as they are."""
+    trials = trials.with_columns(lr=spellings(trials, ["curve_id"]))
+    curves = trials.group_by("curve_id").agg(pl.col("lr").unique()).sort("curve_id")
+    return {
+        key: USUAL_BINS * is_random(np.array(lrs)) if bins is None else float(bins)
+        for key, lrs in curves.iter_rows()
+    }
+
+
+def stored_runs(store: Store, rows: pl.DataFrame) -> pl.DataFrame:
+    trials = store.trials().join(rows.lazy().select("curve_id"), on="curve_id", how="semi")
+    return trials.select("trial_id", "curve_id", "lr", stored="loss").collect()
+
+
+def not_stored(rows: pl.DataFrame, stored: pl.DataFrame, store: Store, name: str) -> pl.DataFrame:
+    same = pl.col("loss").is_close(pl.col("stored"), rel_tol=1e-6) | pl.col("loss").eq_missing(
+        pl.col("stored")
+    )
+    changed = rows.join(stored, on="trial_id").filter(~same.fill_null(False))
+    if changed.height:
+        raise InputError(
+            f"{store.folder.name} already has {counted(changed.height, 'run')} of {name!r} with "
+            f"the same settings and another loss, such as at lr {changed['lr'][0]:g}. Give another "
+            "--name to keep both, or use a new --store."
+        )
+    return rows.join(stored, on="trial_id", how="anti", maintain_order="left")
+
+
+def stale_notes(
+    store: Store, rows: pl.DataFrame, earlier: list[Manifest], origin: str
+) -> list[str]:
+    sweeps = [it.sweep_id for it in earlier if it.source["source"] == origin]
+    if not sweeps:
+        return []
+    own = store.trials().filter(pl.col("sweep_id").is_in(sweeps))
+    stale = own.join(rows.lazy(), on="trial_id", how="anti").select(pl.len()).collect().item()
+    return [
+        f"The store keeps {counted(stale, 'trial')} from an earlier import of this source that "
+        "this one leaves out or files elsewhere. To be rid of them, use a new --store."
+    ] * bool(stale)
