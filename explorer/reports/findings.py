@@ -139,7 +139,9 @@ def trends(section: Section, slope: str) -> Iterator[str]:
         place = f" in {section.axis}" * slope.endswith("exponent")
         yield f"{fit}{place} is {listed(slopes)}, with too few seeds for a test."
     if groups["level"]:
-        yield f"{subject} shows no clear change for {names(groups['level'])}."
+        is_all = len(groups["level"]) == len(section.ranked) > 2
+        who = "any method" if is_all else names(groups["level"])
+        yield f"{subject} shows no clear change for {who}."
 
 
 def _stopping(section: Section) -> Iterator[str]:

@@ -14,6 +14,7 @@ import vl_convert
 from markupsafe import Markup
 
 from explorer.analysis import Tables
+from explorer.analysis.labels import axis_name
 from explorer.catalog import CATALOG
 from explorer.reports import formats, provenance
 from explorer.reports.answer import answer, overview
@@ -114,6 +115,10 @@ def _facts(section: Section) -> Iterator[str]:
         if losses := section.distinct(f"{name}_loss"):
             ends = dict.fromkeys(map(formats.number, (losses[0], losses[-1])))
             yield f"{name} {section.noun} {' to '.join(ends)}"
+    memories = {it.measures.get("memory") for it in section.landscapes} - {None}
+    if len(memories) == 1:  # only with --against does a landscape have one memory
+        noun = axis_name([section.curves[0].measures], "memory")
+        yield f"{noun} {formats.setting(memories.pop())}"
     yield section.steps_text
     if not section.distinct("import_bins"):
         counts = (it["completed"] + it["diverged"] + it["failed"] for it in section.points)

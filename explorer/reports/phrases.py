@@ -45,9 +45,14 @@ def listed(texts: list[str]) -> str:
 
 def as_html(sentence: str) -> Markup:
     return Markup().join(
-        Markup('<span class="method">{}</span>').format(part) if index % 2 else _words(part)
+        _method(part) if index % 2 else _words(part)
         for index, part in enumerate(sentence.split(MARK))
     )
+
+
+def _method(text: str) -> Markup:
+    """A short name is kept on one line."""
+    return Markup('<span class="method{}">{}</span>').format(" whole" * (len(text) < 26), text)
 
 
 def _words(text: str) -> Markup:

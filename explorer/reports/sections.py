@@ -278,12 +278,13 @@ def sections(tables: Tables) -> list[Section]:
         return Curve(at, name, method, colour_index, row, points[key], by_quantity)
 
     scaling = sorted(tables.scaling.iter_rows(named=True), key=declared_position)
+    has_memories = axis != "memory" and len({row["memory"] for row in scaling}) > 1
     colour_indices: dict[str, int] = {}
     found = []
     for task, rows in grouped(scaling, itemgetter("task_label")).items():
         landscapes: dict[str, Landscape] = {}
         for row in rows:
-            key, method = row["landscape_id"], _method(row, axis)
+            key, method = row["landscape_id"], _method(row, has_memories)
             # Labels are free text, so two different methods can end up with the same name.
             if method in landscapes:
                 method += f" [{key[:8]}]"
@@ -325,9 +326,9 @@ def _with_imported_names(section: Section, tables: Tables) -> Section:
     )
 
 
-def _method(row: Row, axis: str) -> str:
+def _method(row: Row, has_memories: bool) -> str:
     parts = [row["method_label"]]
-    if axis != "memory" and row["memory"] is not None:
+    if has_memories and row["memory"] is not None:
         parts.append(f"{axis_name([row], 'memory')}={formats.setting(row['memory'])}")
     return " · ".join(filter(None, parts))
 

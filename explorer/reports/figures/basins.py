@@ -11,7 +11,7 @@ from explorer.reports.sections import Landscape, Row, Section
 
 MOST_METHODS, _MOST_BARS = 12, 5
 _WIDTH, _ROW, _TITLE = 700, 12, 19
-_NAME_CHARACTERS = 44
+_NAME_CHARACTERS = 80
 
 
 def draw(section: Section, methods: list[Landscape]) -> alt.TopLevelMixin:
@@ -51,7 +51,14 @@ def draw(section: Section, methods: list[Landscape]) -> alt.TopLevelMixin:
             y, x=beside, text="width:N"
         ),
         style.layer("name")
-        .mark_text(align="left", dx=3, fontSize=12.5, fontWeight=600, color=style.INK)
+        .mark_text(
+            align="left",
+            dx=3,
+            fontSize=12.5,
+            fontWeight=600,
+            color=style.INK,
+            limit=alt.ExprRef("width + 40"),
+        )
         .encode(y, x=alt.value(0), text="text:N"),
         once.mark_text(text="decades", align="left", dx=-8, color=style.MUTED).encode(
             x=beside, y=above
