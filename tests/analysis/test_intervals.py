@@ -189,11 +189,15 @@ def test_an_imported_score_stays_in_its_range(tmp_path, metric, most):
     assert found.comparison.select("^best_loss_difference_.*$").row(0) == (-most, most)
 
 
-def test_runs_without_seeds_are_not_paired_by_their_rank(tmp_path):
-    rng = np.random.default_rng(0)
-    lrs = np.linspace(0.09, 0.11, 9)
-    rows = [(f"m{i}", lr, None, rng.normal(5)) for i in range(60) for lr in lrs]
-    verdicts = imported(tmp_path, "loss", rows, bins=1).comparison["best_loss_verdict"]
+def test_runs_that_share_no_seeds_are_not_paired_by_their_rank(tmp_path):
+    rng, seeds = np.random.default_rng(0), iter(range(2000))
+    lrs = {0.1: 5, 1.0: 50}
+    rows = [
+        (f"m{i}", lr, next(seeds), rng.normal(loss))
+        for i in range(60)
+        for lr, loss in [*lrs.items()] * 9
+    ]
+    verdicts = imported(tmp_path, "loss", rows).comparison["best_loss_verdict"]
     assert (verdicts != "no clear difference").mean() < 0.07
 
 

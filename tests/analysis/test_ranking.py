@@ -77,7 +77,7 @@ def test_the_findings_say_what_was_planted(found):
         "rnn · sgd never reached the target."
     )
     falls = r"falls as memory grows. Its power-law exponent is −1.00 \(.*?\) for gru · sgd\."
-    assert re.search(falls, said["Highest stable lr"])
+    assert re.search(falls, said["The edge"])
     assert plain(stricter_ranking(section)).endswith("first place goes to gru · sgd.")
 
 
@@ -168,14 +168,11 @@ def test_a_trend_that_is_clear_alone_is_not_stated_among_many_claims(tmp_path):
 
     space = {"lr": LR, "seeds": 3, "memory": [2, 20, 200, 2000]}
     plant(tmp_path, loss_of, **space)
-    assert "falls" in said_of(tables(tmp_path))["Highest stable lr"]
+    assert "falls" in said_of(tables(tmp_path))["The edge"]
     plant(tmp_path, loss_of, task=["copy", "adding"], **space)
     found = tables(tmp_path)
     assert (found.scaling["edge_exponent_upper"] < 0).all()
-    assert (
-        said_of(found)["Highest stable lr"]
-        == "The highest stable lr shows no clear change for lru · sgd."
-    )
+    assert said_of(found)["The edge"] == "The edge shows no clear change for lru · sgd."
     assert "This page tests 3 trends and leads" in Report(found).page("many")
 
 

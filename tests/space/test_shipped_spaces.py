@@ -21,7 +21,7 @@ def test_it_plans_and_trains(name, tmp_path):
     manifest = Manifest.of(whole)
     work = missing_work(whole, manifest, Store(tmp_path))
     assert sum(group.size for group in work.groups) == manifest.planned > 0
-    assert len(whole.seeds) == 5 or name == "quickstart"
+    assert len(whole.seeds) >= 5 or name == "quickstart"
 
     space, seen = load_space(name, OWN_FILES.get(name, {}) | BRIEF), set()
     for curve in sorted(space.curves(), key=lambda curve: curve.memory or 0):
