@@ -12,6 +12,7 @@ from explorer.execution.fingerprint import fingerprint
 
 REINSTALL = "install Explorer again in a new virtual environment, with its constraints.txt."
 _MODULES = {
+    "python-calamine": "python_calamine",
     "pyyaml": "yaml",
     "ray": "ray.tune",
     "scikit-learn": "sklearn",

@@ -197,7 +197,7 @@ def test_runs_that_share_no_seeds_are_not_paired_by_their_rank(tmp_path):
         for i in range(60)
         for lr, loss in [*lrs.items()] * 9
     ]
-    verdicts = imported(tmp_path, "loss", rows).comparison["best_loss_verdict"]
+    verdicts = imported(tmp_path, "loss", rows, seed="seed").comparison["best_loss_verdict"]
     assert (verdicts != "no clear difference").mean() < 0.07
 
 
