@@ -27,9 +27,9 @@ def relative_sensitivity(points: pl.DataFrame, contests: pl.DataFrame) -> pl.Dat
         .filter("declared", pl.col("own").is_not_null(), worst > best)
         .group_by("curve_id")
         .agg(
-            relative_sensitivity=(
-                (loss.clip(upper_bound=worst) - pl.col("own")) / (worst - best)
-            ).mean()
+            relative_sensitivity=((loss.clip(upper_bound=worst) - pl.col("own")) / (worst - best))
+            .sort()
+            .mean()
         )
         .collect()
     )

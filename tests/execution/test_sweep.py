@@ -212,7 +212,8 @@ def test_ctrl_c_and_kill_leave_nothing_and_a_hung_pack_is_retried(tmp_path):
     kept = trials(tmp_path)
 
     for ending, status in ((signal.SIGTERM, 130), (signal.SIGKILL, -9)):
-        process = start(tmp_path, *command)
+        # This sweep is far too long to end before the signal, and leaves the other's trials to do.
+        process = start(tmp_path, *command, "--store", "long", "--set", "training.steps=100000")
         wait_for(lambda p=process: any("ray::" in child.name() for child in descendants(p)))
         time.sleep(2)
         children, scratch = descendants(process), scratch_of(process)

@@ -94,13 +94,13 @@ def test_a_perceptron_starts_as_in_the_mup_package():
         assert values.std() * (16 if name == "readout.weight" else 1) == approx(expected, rel=0.15)
 
 
-def slopes(entry, optimizer, lr, widths=(32, 256), task=SUMS):
+def slopes(entry, optimizer, lr, widths=(32, 256), task=SUMS, seeds=3):
     """For each block, the power of the width that its activations' change follows."""
     found = []
     for hidden in widths:
         space = space_of(architecture=entry | {"hidden": hidden}, optimizer=optimizer, **task)
         probe = ProbeRequest((("coordinates", "start"),), stored=True)
-        trials = [Trial(next(space.curves()), lr, seed, probe) for seed in range(3)]
+        trials = [Trial(next(space.curves()), lr, seed, probe) for seed in range(seeds)]
         records = [train_pack([it], space.files, kernels="reference") for it in trials]
         assert not records[0].notes
         rows = [it.readings["coordinates", 0] for it in records]
@@ -113,12 +113,26 @@ def slopes(entry, optimizer, lr, widths=(32, 256), task=SUMS):
     return {part: np.log(found[1][part] / found[0][part]) / span for part in trained}
 
 
+# docs/widths.md names these.
+NOT_FLAT = {
+    ("gla", "muon"): "the first block's change grows",
+    ("mamba", "sgd"): "the first block's change grows",
+    ("GatedDeltaNet", "adam"): "its one head grows with the width, and its change shrinks",
+    ("GatedDeltaNet", "sgd"): "its one head grows with the width, and its change shrinks",
+}
+# Three seeds leave these slopes uncertain by about 0.3.
+NOISY = ("normalized_lstm", "lru", "min_gru")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("optimizer", "lr"), [("adam", 3e-3), ("sgd", 3e-3), ("muon", 3e-3)])
 @pytest.mark.parametrize("entry", EVERY + OWN, ids=name_of)
-def test_the_coordinate_check_is_flat_under_mup(entry, optimizer, lr):
+def test_the_coordinate_check_is_flat_under_mup(entry, optimizer, lr, request):
+    if reason := NOT_FLAT.get((name_of(entry), optimizer)):
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+    seeds = 9 if name_of(entry) in NOISY else 3
     entry = entry | {"layers": 2, "residual": True, "block_norm": "rms", "feed_forward": 1}
-    found = slopes(entry | MUP, optimizer, lr)
+    found = slopes(entry | MUP, optimizer, lr, seeds=seeds)
     assert max(map(abs, found.values())) < 0.25, found
 
 

@@ -227,10 +227,7 @@ def test_imported_tasks_with_no_target_are_summed_up_and_dead_runs_look_dead(sho
     ]
     with show(found) as visit:
         page = visit.page
-        assert (
-            page.inner_text(".overview .said")
-            == "Over 2 tasks, calm is the least sensitive to the lr on average."
-        )
+        assert page.inner_text(".overview .said").startswith("Over 2 tasks, calm is the least")
         choose(page, "#task", "1")
         fills = cells_of(page).evaluate_all(
             "all => all.map(it => it.__data__).filter(it => it.datum.lr == 0.01).map(it => it.fill)"

@@ -7,7 +7,11 @@ const decompressed = (text) => {
 };
 
 const save = (href, download) => Object.assign(document.createElement("a"), { href, download }).click();
-const embed = (element, spec) => vegaEmbed(element, spec, { renderer: "svg", actions: false });
+async function embed(element, spec) {
+  const drawn = await vegaEmbed(element, spec, { renderer: "svg", actions: false });
+  for (const empty of element.querySelectorAll(".role-mark:empty")) empty.setAttribute("aria-hidden", true);
+  return drawn;
+}
 const centre = (node) => {
   const { x, y, width, height } = node.getBoundingClientRect();
   return [x + width / 2, y + height / 2];
@@ -59,7 +63,6 @@ async function draw(chart) {
     const form = button.value;
     button.onclick = async () => save(await view.toImageURL(form, form === "png" ? 2 : 1), `${figure.dataset.name}.${form}`);
   }
-  for (const empty of chart.querySelectorAll(".role-mark:empty")) empty.setAttribute("aria-hidden", true);
   addLegendPicking(chart);
   if (figure.dataset.name.endsWith("heat_map")) addCells(figure, view);
   else addNearbyTooltips(chart, view);
