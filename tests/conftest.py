@@ -35,9 +35,13 @@ def pytest_collection_finish():
 
 def pytest_ignore_collect(collection_path, config):
     """`-m gpu` must work on a bare machine, so it imports no file that would need Ray or polars."""
-    if config.option.markexpr == "gpu" and collection_path.name.startswith("test_"):
-        return "mark.gpu" not in collection_path.read_text(encoding="utf-8")
-    return None
+    if config.option.markexpr != "gpu":
+        return None
+    # A folder is left out whole, since its conftest.py would be imported too.
+    files = collection_path.rglob("test_*.py") if collection_path.is_dir() else [collection_path]
+    return not any(
+        file.match("test_*.py") and "mark.gpu" in file.read_text(encoding="utf-8") for file in files
+    )
 
 
 def pytest_runtest_setup(item):

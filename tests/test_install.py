@@ -120,6 +120,29 @@ def test_the_set_up_commands_can_be_run_again_and_install_the_new_code(node):
     assert {"gcc", "python3-dev"} <= set((home / "sudo.log").read_text().split())
 
 
+@pytest.mark.slow
+def test_the_gpu_tests_are_found_on_a_machine_without_ray_or_the_reading_side():
+    def collected(marks, absent=()):
+        program = (
+            f"import sys, pytest; sys.modules.update(dict.fromkeys({absent!r}));"
+            f"sys.exit(pytest.main(['-m', {marks!r}, '--collect-only', '-q']))"
+        )
+        environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        result = subprocess.run(
+            [sys.executable, "-c", program],
+            cwd=ROOT,
+            env=environment,
+            capture_output=True,
+            text=True,
+        )
+        assert result.returncode == 0, result.stdout
+        return {line for line in result.stdout.splitlines() if "::" in line}
+
+    absent = "ray", "polars", "altair", "optuna", "playwright", "clevercsv", "pylatexenc"
+    # With brackets the same marks are chosen, but every file is read.
+    assert collected("gpu", absent) == collected("(gpu)")
+
+
 def test_no_node_falls_back_on_rays_default_image():
     from ray.autoscaler._private.aws.config import DEFAULT_AMI, _check_ami
 
