@@ -115,13 +115,13 @@ def slopes(entry, optimizer, lr, widths=(32, 256), task=SUMS, seeds=3):
 
 # docs/widths.md names these.
 NOT_FLAT = {
-    ("gla", "muon"): "the first block's change grows",
-    ("mamba", "sgd"): "the first block's change grows",
+    ("gla", "muon"): "its change is understated while it has few heads",
     ("GatedDeltaNet", "adam"): "its one head grows with the width, and its change shrinks",
     ("GatedDeltaNet", "sgd"): "its one head grows with the width, and its change shrinks",
 }
 # Three seeds leave these slopes uncertain by about 0.3.
-NOISY = ("normalized_lstm", "lru", "min_gru")
+SEEDS = {"normalized_lstm": 9, "lru": 24, "min_gru": 24, "mamba": 24}
+BLOCKS = {"layers": 2, "residual": True, "block_norm": "rms", "feed_forward": 1}
 
 
 @pytest.mark.slow
@@ -130,9 +130,13 @@ NOISY = ("normalized_lstm", "lru", "min_gru")
 def test_the_coordinate_check_is_flat_under_mup(entry, optimizer, lr, request):
     if reason := NOT_FLAT.get((name_of(entry), optimizer)):
         request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
-    seeds = 9 if name_of(entry) in NOISY else 3
-    entry = entry | {"layers": 2, "residual": True, "block_norm": "rms", "feed_forward": 1}
-    found = slopes(entry | MUP, optimizer, lr, seeds=seeds)
+    found = slopes(entry | BLOCKS | MUP, optimizer, lr, seeds=SEEDS.get(name_of(entry), 3))
+    assert max(map(abs, found.values())) < 0.25, found
+
+
+@pytest.mark.slow
+def test_with_many_heads_it_is_flat_for_gla_under_muon_too():
+    found = slopes({"name": "gla"} | BLOCKS | MUP, "muon", 3e-3, widths=(128, 512), seeds=6)
     assert max(map(abs, found.values())) < 0.25, found
 
 
