@@ -62,6 +62,10 @@ def cases():
     found["normalized_lstm, stacked"]["lr"] = found["lstm-batch, stacked"]["lr"] = [0.001]
     for name in CATALOG["optimizer"]:
         found[name] = {"optimizer": {"name": name, "clip": 0.3, "noise": 1e-3, "weight_decay": 0.1}}
+    # SOAP's first bases are unique only if no matrix's sides differ by more than one. Otherwise
+    # the processor's rounding chooses them.
+    found["soap"]["architecture"] = {"name": "rnn", "hidden": 4}
+    found["soap"]["optimizer"]["frequency"] = 2
     for name in CATALOG["task"]:
         path = {"text": {"path": "text"}, "arrays": {"path": "arrays.npz"}}.get(name, {})
         found[name] = {"task": {"name": name, "eval_size": 8, **path}, "memory": 16}
