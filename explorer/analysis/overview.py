@@ -18,6 +18,7 @@ def relative_sensitivity(points: pl.DataFrame, contests: pl.DataFrame) -> pl.Dat
     loss, worst, best = pl.col("loss"), pl.col("worst"), pl.col("best")
     finite = pl.when(loss.is_finite()).then(loss)
     poor = finite.quantile(WORST_SHARE, "higher").over("contest")
+    share = (loss.clip(upper_bound=worst) - pl.col("own")) / (worst - best)
     return (
         points.lazy()
         .drop_nulls("loss")
@@ -26,11 +27,9 @@ def relative_sensitivity(points: pl.DataFrame, contests: pl.DataFrame) -> pl.Dat
         .with_columns(worst=pl.max_horizontal(poor, pl.col("own").max().over("contest")))
         .filter("declared", pl.col("own").is_not_null(), worst > best)
         .group_by("curve_id")
-        .agg(
-            relative_sensitivity=((loss.clip(upper_bound=worst) - pl.col("own")) / (worst - best))
-            .sort()
-            .mean()
-        )
+        .agg(relative_sensitivity=share.sort())
+        # Inside `agg`, polars would drop the sort, and the last bit would vary from run to run.
+        .with_columns(pl.col("relative_sensitivity").list.mean())
         .collect()
     )
 
