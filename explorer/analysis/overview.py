@@ -28,7 +28,7 @@ def relative_sensitivity(points: pl.DataFrame, contests: pl.DataFrame) -> pl.Dat
         .filter("declared", pl.col("own").is_not_null(), worst > best)
         .group_by("curve_id")
         .agg(relative_sensitivity=share.sort())
-        # Inside `agg`, polars would drop the sort, and the last bit would vary from run to run.
+        # With the mean inside `agg`, polars drops the sort, and the last bit varies between runs.
         .with_columns(pl.col("relative_sensitivity").list.mean())
         .collect()
     )
