@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from explorer.api.stores import compact, status
     from explorer.api.sweeps import DryRun, SweepResult, dry_run, sweep
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Comparison",
     "DryRun",

@@ -1,7 +1,7 @@
 """The labels that tell settings apart. Two different settings never share one."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 import polars as pl
@@ -46,8 +46,7 @@ def _labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.Data
         labels = _distinct_labels(stems, [kind, *(name.partition("_")[2] for name in columns)])
         found[f"{kind}_label"] = [labels[row] for row in rows]
     imported = [name for name in options if not (name.startswith(_PREFIXES) or name in config)]
-    parts = zip(*list(found.values())[1:], _imported_labels(keys, imported), strict=True)
-    methods = [" · ".join(filter(None, part)) for part in parts]
+    methods = _method_labels(keys, list(found.values())[1:], imported)
     found["method_label"] = [a or b for a, b in zip(methods, found["task_label"], strict=True)]
     return pl.DataFrame(found, dict.fromkeys(found, pl.String)).with_columns(keys["landscape_id"])
 
@@ -60,24 +59,34 @@ def _config_columns(keys: pl.DataFrame, options: list[str]) -> list[str]:
     return [name for name in options if name.startswith("config_") and functions[name].count()]
 
 
-def _imported_labels(keys: pl.DataFrame, columns: list[str]) -> list[str]:
-    """Label imports by their --by columns, and by any import options that differ in a task."""
+def _method_labels(
+    keys: pl.DataFrame, components: list[list[str]], columns: list[str]
+) -> list[str]:
+    """Join the components' labels, an import's --by columns and its other options that differ."""
     shown = [
         name
         for name in columns
         if not name.startswith("import_")
         or keys.select(pl.col(name).n_unique().over("task").max()).item() not in (None, 1)
     ]
-    return [
-        " · ".join(
+    rows = keys[shown].rows() if shown else [()] * keys.height
+    methods = list(zip(zip(*components, strict=True), rows, strict=True))
+
+    def label(parts: tuple[str, ...], row: tuple[Any, ...], is_spelled_out: bool = False) -> str:
+        imported = (
             value
-            if isinstance(value, str) and (name == "import_name" or not name.startswith("import_"))
+            if isinstance(value, str)
+            and not is_spelled_out
+            and (name == "import_name" or not name.startswith("import_"))
             else f"{name.removeprefix('import_')}={as_text(value)}"
             for name, value in zip(shown, row, strict=True)
             if value is not None
         )
-        for row in (keys[shown].rows() if shown else [()] * keys.height)
-    ]
+        return " · ".join(filter(None, (*parts, *imported)))
+
+    # Without its column's name, a word beside a blank could be that of either column.
+    uses = Counter(label(*method) for method in set(methods))
+    return [label(*method, uses[label(*method)] > 1) for method in methods]
 
 
 def _with_file_names(keys: pl.DataFrame) -> pl.DataFrame:
@@ -99,8 +108,11 @@ def _distinct_labels(stems: dict[tuple[Any, ...], str], names: list[str]) -> dic
     labels = {}
     for stem, family in families.items():
         differing = [i for i in range(len(names)) if len({setting[i] for setting in family}) > 1]
+        # A missing value and the text "none" would otherwise read alike.
+        is_clear = len({tuple(map(as_text, setting)) for setting in family}) == len(family)
+        spelled = as_text if is_clear else repr
         for setting in family:
-            details = ", ".join(f"{names[i]}={as_text(setting[i])}" for i in differing)
+            details = ", ".join(f"{names[i]}={spelled(setting[i])}" for i in differing)
             labels[setting] = f"{stem} ({details})" if stem and details else stem or details
     return labels
 

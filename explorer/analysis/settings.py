@@ -18,6 +18,7 @@ COSMETIC = frozenset(
     for entry in entries.values()
     for name in (*entry.cosmetic, "code")
 )
+_OWN_PREFIXES = tuple(f"{kind}_" for kind in (*CATALOG, "config"))
 _DTYPES: dict[type, pl.DataType] = {
     bool: pl.Boolean(),
     int: pl.Int64(),
@@ -123,6 +124,9 @@ def typed_column(name: str, values: list[Any]) -> pl.Series:
     if len(kinds) == 1 and (kind := kinds.pop()) in _DTYPES:
         return pl.Series(name, values, _DTYPES[kind])
     texts = [None if value is None else as_text(value) for value in values]
+    if name.startswith(_OWN_PREFIXES) and len(set(texts)) < len(set(map(json.dumps, values))):
+        # Settings such as 1 and "1" must not read alike, so the text is quoted.
+        texts = [None if value is None else json.dumps(value) for value in values]
     return pl.Series(name, texts, pl.String)
 
 

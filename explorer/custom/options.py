@@ -63,6 +63,10 @@ class Custom(Component):
     user_code: Code
     arguments: tuple[tuple[str, Any], ...] = ()
 
+    def __eq__(self, other: Any) -> bool:
+        """Python calls 1, 1.0 and True equal, but they are different settings of a user's code."""
+        return super().__eq__(other) and repr(self.arguments) == repr(other.arguments)
+
     @property
     def name(self) -> str:  # type: ignore[override]
         return self.user_code.name
@@ -119,7 +123,11 @@ class Custom(Component):
     def identity(self) -> dict[str, Any]:
         fields, defaults = type(self).model_fields, self._defaults()
         ours = {n: getattr(self, n) for n in self.shared if getattr(self, n) != fields[n].default}
-        theirs = {n: it for n, it in self.arguments if n not in defaults or it != defaults[n]}
+        theirs = {
+            name: value
+            for name, value in self.arguments
+            if name not in defaults or repr(value) != repr(defaults[name])  # as True == 1
+        }
         return {"code": self.user_code.hash, "revision": self.revision, "options": ours | theirs}
 
     def keywords(self, **supplied: Any) -> dict[str, Any]:

@@ -1,10 +1,9 @@
 """What a column's name says about it."""
 
 import re
-from functools import cache
-from unicodedata import normalize
 
-INVISIBLE = "[\x00\u00ad\u200b\u2060\ufeff]"
+from explorer.text.words import normalized
+
 # The names of a log's axis, in the order in which they are preferred.
 STEPS = (
     "step",
@@ -22,11 +21,6 @@ LOSS = re.compile(r"loss|ppl|perplexity|error|mse|nll|bp[bc]")
 SCORE = re.compile(r"acc(?!um|el)|score|return|reward|f1|auc|bleu|recall|precision_")
 SEED = re.compile(r"(.*[_ ])?seed|run_?id|repeat|rep|replicate|fold")
 _LR = re.compile(r"(^|[^a-z])(lr|learning[ _-]?rate|step[ _]size)($|[-/]\w+$| ?\(|_(init|max|0)$)")
-
-
-@cache
-def normalized(name: str) -> str:
-    return " ".join(re.sub(INVISIBLE, "", normalize("NFKC", name)).casefold().split())
 
 
 def last_part(name: str) -> str:

@@ -13,8 +13,9 @@ from typing import Any
 import polars as pl
 
 from explorer.errors import InputError
-from explorer.imports.names import is_lr, normalized
+from explorer.imports.names import is_lr
 from explorer.imports.table import Table, text_frame
+from explorer.text.words import normalized
 
 _MAX_COLUMNS = 10_000
 _NOT_TEXT = pl.Binary, pl.Duration, pl.Object

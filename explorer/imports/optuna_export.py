@@ -12,6 +12,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from explorer.errors import ExplorerError, InputError
 from explorer.imports.optuna_storage import explaining_errors
+from explorer.store.import_ids import HASH_LENGTH
 
 MAX_TRIALS = 100_000
 _KEPT = ("trial_id", "seed", "status", "accuracy", "target_loss", "error", "setting")
@@ -29,9 +30,10 @@ def export_studies(trials: pl.DataFrame, url: str) -> pl.DataFrame:
         for (landscape_id,), own in trials.group_by("landscape_id", maintain_order=True):
             first = own.row(0, named=True)
             is_score = first.get("task_metric_direction") == "maximize"
-            name = f"{first['task_label']}: {first['method_label']}"[:400] + f" #{landscape_id[:8]}"
             # The id at the end of the name identifies a study even if its label has changed.
-            known = [it for it in optuna.get_all_study_names(storage) if it.endswith(name[-10:])]
+            tag = f" #{landscape_id[:8]}{landscape_id[HASH_LENGTH:]}"
+            name = f"{first['task_label']}: {first['method_label']}"[:400] + tag
+            known = [old for old in optuna.get_all_study_names(storage) if old.endswith(tag)]
             study = optuna.create_study(
                 storage=storage,
                 study_name=known[0] if known else name,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from explorer.errors import InputError, suggest
-from explorer.imports.names import INVISIBLE, normalized
+from explorer.text.words import INVISIBLE, normalized
 
 MAX_BYTES = 1_000_000_000
 _LISTED = 200

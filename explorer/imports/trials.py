@@ -11,12 +11,14 @@ from explorer.analysis import measures, ranking, scaling
 from explorer.analysis.labels import LABELS
 from explorer.analysis.settings import COSMETIC, NAMES
 from explorer.errors import InputError
-from explorer.imports.names import normalized
 from explorer.imports.runs import Roles
 from explorer.space.trial import digest
+from explorer.store.import_ids import missing_suffixes, with_suffixes
 from explorer.store.schema import SCHEMAS
+from explorer.text.words import normalized
 
 MAX_CURVES = 100_000
+_NO_TASK = "unnamed"
 _RESERVED = {
     *(name for schema in SCHEMAS.values() for name in schema),
     *measures.COLUMNS,
@@ -55,6 +57,11 @@ def trial_rows(
     shown = [it if it in NAMES else column_name(it) for it in (*names, *roles.best_over)]
     if twice := [name for name in shown if shown.count(name) > 1]:
         raise InputError(f"Two columns would both be called {twice[0]!r} here. Rename one.")
+    if not task and curves["by_0"].has_nulls() and _NO_TASK in curves["by_0"].cast(pl.String):
+        raise InputError(
+            f"--task: The column {roles.by[0]!r} has both blanks and the task {_NO_TASK!r}, which "
+            "is what a blank is called here. Fill in the blanks, or rename that task."
+        )
     described = [
         _curve({"task": task} | dict(zip(names, values, strict=True)), memory, options)
         for *values, memory in curves.iter_rows()
@@ -72,7 +79,7 @@ def trial_rows(
         hashlib.sha256(repr(key if key[-1] else key[:-1]).encode()).hexdigest()[:20] for key in keys
     ]
     loss = pl.col("loss")
-    return rows.select(
+    trials = rows.select(
         *text,
         *("memory", "lr", "seed", "setting", "initial_loss"),
         trial_id=pl.Series(ids),
@@ -81,11 +88,12 @@ def trial_rows(
         resolved=pl.lit("{}"),
         role=pl.lit("import"),
     )
+    return with_suffixes(trials, missing_suffixes(trials))
 
 
 def _curve(by: dict[str, Any], memory: float | None, shared: dict[str, Any]) -> dict[str, Any]:
     names = {kind: None if by.get(kind) is None else str(by[kind]) for kind in NAMES}
-    names["task"] = names["task"] or "unnamed"
+    names["task"] = names["task"] or _NO_TASK
     options = {column_name(name): value for name, value in by.items() if name not in NAMES} | shared
     # Values are hashed as text, because one word in a column turns all its numbers into text.
     texts = {name: str(_plain(value)) for name, value in options.items()}

@@ -10,13 +10,15 @@ from collections.abc import Iterator
 
 from explorer.errors import ExplorerError, InputError
 from explorer.store.checksums import has_broken_seal, has_seal, sealed_json
+from explorer.store.import_ids import missing_suffixes, with_suffixes
 from explorer.store.schema import SCHEMAS
 from explorer.store.store import Store, as_parquet, new_file_name, read_stores, scan_files
 
 # Files are merged up to this size, which is about 300 MB in memory.
 MERGED_BYTES = 32 << 20
 _ROW_KEYS = {
-    "trials": ["trial_id", "written_at"],
+    # With the loss among the keys, no result is deleted even if two were written under one id.
+    "trials": ["trial_id", "written_at", "loss"],
     "history": ["trial_id", "written_at", "step"],
     "probes": ["trial_id", "written_at", "probe", "step", "quantity", "part", "position"],
 }
@@ -100,7 +102,11 @@ def _merge(store: Store, table: str, names: list[str]) -> None:
     # These bytes are about to get a new checksum, so verify them again.
     if broken := [name for name, data in zip(names, files, strict=True) if has_broken_seal(data)]:
         raise store.damaged(table, broken)
-    merged = scan_files(files, table).unique(_ROW_KEYS[table], maintain_order=True).collect()
+    rows = scan_files(files, table)
+    if table == "trials":
+        described = rows.select("role", "curve_id", "options").collect()
+        rows = with_suffixes(rows, missing_suffixes(described))
+    merged = rows.unique(_ROW_KEYS[table], maintain_order=True).collect()
     folder.write(table, new_file_name(), as_parquet(merged))
     try:
         folder.delete(table, names)

@@ -134,6 +134,7 @@ class Manifest(BaseModel):
                 "labels": keyed(self.labels),
                 "refined": {key: sorted(lrs) for key, lrs in refined.items()},
                 "targets": self.targets and keyed(self.targets),
+                "bins": self.bins and keyed(self.bins),
             }
         )
 

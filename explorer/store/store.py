@@ -17,6 +17,12 @@ import polars as pl
 from explorer.errors import InputError
 from explorer.store.checksums import BLANK_SEAL, has_broken_seal, has_seal, sealed, sealed_json
 from explorer.store.folder import Folder, open_folder
+from explorer.store.import_ids import (
+    lacks_suffixes,
+    missing_suffixes,
+    with_suffixed_curves,
+    with_suffixes,
+)
 from explorer.store.manifest import Manifest
 from explorer.store.schema import FORMAT, FORMAT_1_TRIALS, SCHEMAS
 
@@ -70,6 +76,9 @@ class Store:
     def manifests(self) -> list[Manifest]:
         """Every sweep's manifest, oldest first."""
         found = [self._read_manifest(name) for name in self.folder.files("sweeps")]
+        if any(map(lacks_suffixes, found)):
+            curves = read_stores([self], lambda stores: stores[0].curves())
+            found = with_suffixed_curves(found, curves["curve_id"])
         return sorted(found, key=lambda manifest: manifest.written_at)
 
     def trials(self) -> pl.LazyFrame:
@@ -96,7 +105,7 @@ class Store:
                 self._outdated[table] = set(compress(self.names(table), is_outdated))
                 rows = scan_files(sources, table, is_outdated)
                 if table == "trials":
-                    self._index = _index_of(rows, self._check_format)
+                    rows = self._indexed(rows)
                 else:
                     self._check_format(rows.select(pl.col("format").max()).collect().item())
             except _UNREADABLE as error:
@@ -115,7 +124,7 @@ class Store:
         return self._unsealed[table]
 
     def outdated(self, table: str) -> set[str]:
-        """The files of a table that have the columns of an earlier format."""
+        """The files of a table that may have the columns or the ids of an earlier release."""
         self.scan(table)
         return self._outdated[table]
 
@@ -139,6 +148,15 @@ class Store:
         for table, names in self._names.items():
             if error := self._find_damage(self.folder.sources(table, names), table):
                 raise error from None
+
+    def _indexed(self, trials: pl.LazyFrame) -> pl.LazyFrame:
+        """Index the trials in one pass over their files, and return them under today's ids."""
+        index = trials.select("trial_id", "status", "format", *CURVE_COLUMNS).collect()
+        self._check_format(index.select(pl.col("format").max()).item())
+        if suffixes := missing_suffixes(index):
+            self._outdated["trials"] = set(self.names("trials"))
+        self._index = _repeats_and_curves(with_suffixes(index, suffixes))
+        return with_suffixes(trials, suffixes)
 
     def _verify(self, sources: list[Any], table: str) -> None:
         """Raise an error if a file fails its checksum. Local files are read one at a time."""
@@ -300,13 +318,9 @@ def _stamped_format(source: Any) -> int | None:
         return None
 
 
-def _index_of(
-    rows: pl.LazyFrame, check_format: Callable[[int | None], None]
-) -> tuple[pl.Series, pl.DataFrame]:
-    """Return the indices of the repeated rows, and the curves, in one pass over the files."""
+def _repeats_and_curves(index: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:
+    """Return the indices of the rows that repeat a trial, and a row for each curve."""
     failed, time = pl.col("status") == "failed", pl.col("written_at").dt.epoch()
-    index = rows.select("trial_id", "status", "format", *CURVE_COLUMNS).collect()
-    check_format(index.select(pl.col("format").max()).item())
     # Most stores have no repeats, and comparing hashes is the quickest way to show that.
     may_repeat = index["trial_id"].hash().n_unique() < index.height
     repeats = (

@@ -1,4 +1,16 @@
-"""Formatting counts and durations for use in a sentence."""
+"""Formatting counts, durations and names."""
+
+import re
+from functools import cache
+from unicodedata import normalize
+
+INVISIBLE = "[\x00\u00ad\u200b\u2060\ufeff]"
+
+
+@cache
+def normalized(name: str) -> str:
+    """A name without the differences of case and spacing that saving a file may introduce."""
+    return " ".join(re.sub(INVISIBLE, "", normalize("NFKC", name)).casefold().split())
 
 
 def counted(count: int, noun: str) -> str:

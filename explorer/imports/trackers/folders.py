@@ -11,13 +11,12 @@ from pathlib import Path
 import yaml
 
 from explorer.errors import InputError, suggest
-from explorer.imports.names import normalized
 from explorer.imports.nested import from_records
 from explorer.imports.table import MAX_BYTES, Table
 from explorer.imports.trackers import hugging_face, mlflow, paths, plain, ray_tune
 from explorer.imports.trackers.joining import assembled
 from explorer.imports.trackers.run import Damaged, Run, Wanted
-from explorer.text.words import counted, listed
+from explorer.text.words import counted, listed, normalized
 
 Reader = Callable[[Path, Run], None]
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from explorer.imports.names import normalized
 from explorer.imports.nested import flattened, json_values
 from explorer.imports.trackers.plain import text_of
 from explorer.imports.trackers.run import Logged, Run
+from explorer.text.words import normalized
 
 
 def is_trial(folder: Path, files: Collection[str]) -> bool:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from explorer.imports.names import STEPS, is_lr, is_result, normalized
+from explorer.imports.names import STEPS, is_lr, is_result
 from explorer.imports.trackers.paths import settings_in
+from explorer.text.words import normalized
 
 
 class Damaged(Exception):
