@@ -1,4 +1,5 @@
-# A small head, and spot GPU workers that come and go with demand. docs/clusters.md is the guide.
+# A small head, and GPU workers that come and go with demand. docs/clusters.md is the guide, and
+# says how to check the quotas for GPUs, which are zero in a new account.
 # Fill in ImageId below. Then run `ray up cluster.yaml` from this folder, which is copied to every
 # node and installed there.
 cluster_name: explorer
@@ -31,9 +32,21 @@ available_node_types:
       ImageId: &image PUT-THE-IMAGE-ID-HERE
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 256}}
+  # The first two GPUs are on demand, so that a sweep advances even where AWS gives no spot
+  # machines. Ray does not turn to another type when one is refused.
   gpu:
+    priority: 1
     min_workers: 0
-    max_workers: 16
+    max_workers: 2
+    resources: {CPU: 4, GPU: 1}
+    node_config:
+      InstanceType: g6.xlarge
+      ImageId: *image
+      BlockDeviceMappings:
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 256}}
+  spot_gpu:
+    min_workers: 0
+    max_workers: 14
     resources: {CPU: 4, GPU: 1}
     node_config:
       InstanceType: g6.xlarge

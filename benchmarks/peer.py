@@ -89,3 +89,50 @@ def train(workload: Workload, lr: float, seed: int, device: str = "cpu", fft: bo
             with torch.no_grad():
                 loss = nn.functional.mse_loss(model(held_out[0]), held_out[1]).item()
     return loss
+
+
+class Block(nn.Module):
+    """A block of the suite `full`, around torch.nn's LSTM or torch's fused attention."""
+
+    def __init__(self, name: str, hidden: int) -> None:
+        super().__init__()
+        self.is_lstm, filtered = name == "lstm", hidden * (1 if name == "lstm" else 3)
+        self.norm = nn.RMSNorm(hidden)
+        self.filter = nn.Conv1d(filtered, filtered, 4, padding=3, groups=filtered, bias=False)
+        if self.is_lstm:
+            self.lstm = nn.LSTM(hidden, hidden, batch_first=True)
+        else:
+            self.project, self.output = (nn.Linear(hidden, n * hidden, bias=False) for n in (3, 1))
+        wide = nn.Linear(hidden, 2 * hidden), nn.GELU(), nn.Linear(2 * hidden, hidden)
+        self.mlp = nn.Sequential(nn.RMSNorm(hidden), *wide)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        values = self.norm(inputs) if self.is_lstm else self.project(self.norm(inputs))
+        values = self.filter(values.mT)[..., :-3].mT.contiguous()
+        inputs = inputs + (self.lstm(values)[0] if self.is_lstm else self._attended(values))
+        return inputs + self.mlp(inputs)
+
+    def _attended(self, values: Tensor) -> Tensor:
+        query, key, value = (part.contiguous() for part in values[:, None].chunk(3, -1))
+        turns = rotary_turns(*key.shape[2:], key.device)
+        query, key = (
+            torch.view_as_real(torch.view_as_complex(part.unflatten(-1, (-1, 2))) * turns).flatten(
+                3
+            )
+            for part in (query, key)
+        )
+        mixed = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        return self.output(mixed[:, 0])
+
+
+@lru_cache(maxsize=4)
+def rotary_turns(length: int, size: int, device: torch.device) -> Tensor:
+    angles = torch.arange(length)[:, None] * 10_000 ** (-torch.arange(0, size, 2) / size)
+    return torch.polar(torch.ones_like(angles), angles).to(device)
+
+
+def in_blocks(name: str, hidden: int, inputs: int, outputs: int) -> nn.Module:
+    blocks = Block(name, hidden), Block(name, hidden)
+    return nn.Sequential(
+        nn.Linear(inputs, hidden), *blocks, nn.RMSNorm(hidden), nn.Linear(hidden, outputs)
+    )

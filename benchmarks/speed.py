@@ -24,10 +24,10 @@ from benchmarks.workload import LRS, Workload
 from explorer.training.process import dedicate_process
 
 # Hidden, batch and memory.
-SIZES = {"cpu": [(16, 16, 64), (32, 32, 128)], "cuda": [(64, 64, 256)]}
+SIZES = {"cpu": [(16, 16, 64), (32, 32, 128)], "cuda": [(16, 16, 64), (32, 32, 128), (64, 64, 256)]}
 GPU_TRIALS = 1024
 HEADER = """\
-| Hidden/batch/memory | Model | Ours, trials/s | Peer, trials/s | Ratio | Share of limit \
+| Hidden/batch/memory | Model | Ours, trials/{unit} | Peer, trials/{unit} | Ratio | Share of limit \
 | Peak MB, ours / peer | Seconds, ours / peer | Median loss, ours / peer |
 |---|---|--:|--:|--:|--:|--:|--:|--:|"""
 
@@ -62,6 +62,7 @@ def main() -> None:
     parser.add_argument("--training-only", action="store_true")
     parser.add_argument("--seconds", type=float, default=20, help="for each side of each row")
     parser.add_argument("--models", nargs="+", default=["rnn", "gru", "lstm", "lru"])
+    parser.add_argument("--hourly", action="store_true", help="count trials an hour, not a second")
     options = parser.parse_args()
     dedicate_process()
     logging.getLogger("explorer").setLevel(logging.ERROR)  # what is learned does not matter here
@@ -73,7 +74,9 @@ def main() -> None:
         cores, ray = local_cpus(), connected(None)
     limit = training_only.peak_flops(options.device) * max(cores, 1)
     name = torch.cuda.get_device_name() if options.device == "cuda" else f"{cores or 1} core(s)"
-    print(f"{name}, torch {torch.__version__}, limit {limit / 1e9:,.0f} GFLOP/s\n\n{HEADER}")
+    print(f"{name}, torch {torch.__version__}, limit {limit / 1e9:,.0f} GFLOP/s\n")
+    print(HEADER.format(unit="hour" if options.hourly else "s"))
+    unit, digits = (3600, 0) if options.hourly else (1, 2)
     with ray:
         for size in SIZES[options.device]:
             ratios = []
@@ -82,8 +85,8 @@ def main() -> None:
                 ours, peer = measure(workload, options.device, options.seconds, cores)
                 ratios.append(ours.per_second / peer.per_second)
                 print(
-                    f"| {workload.size} | `{model}` | {ours.per_second:.1f} "
-                    f"| {peer.per_second:.2f} "
+                    f"| {workload.size} | `{model}` | {ours.per_second * unit:,.{digits}f} "
+                    f"| {peer.per_second * unit:,.{digits}f} "
                     f"| {ratios[-1]:.1f}× | {ours.per_second * workload.flops / limit:.0%} "
                     f"| {ours.peak_bytes / 1e6:.0f} / {peer.peak_bytes / 1e6:.0f} "
                     f"| {ours.seconds:.0f} / {peer.seconds:.0f} "

@@ -13,7 +13,9 @@ refine: {min_lr: 1e-7, max_lr: 10}
 architecture:
   - &matched
     name: attention
-    parameters: 100000
+    # At this size no head has over 64 keys, and most have just that many. A GPU's kernels pad a
+    # head to a power of two, so 65 keys would cost as much as 128.
+    parameters: 68000
     layers: 2
     convolution: 4
     feed_forward: 2

@@ -112,6 +112,7 @@ def sweep(
     resources = Resources(device, kernels, workers, gpus_per_worker, pack_timeout)
     runner = choose_executor(executor, resources, address)
     plan = _Plan.of(space, overrides, store)
+    plan.store.folder.require_lasting()
     name, file = plan.work.space.name, None if report is True else report
     page = check_output(file or Path("reports", f"{name}.html")) if report else None
     counts = SweepProgress(plan.ready, progress, plan.notes)

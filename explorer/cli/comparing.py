@@ -78,7 +78,7 @@ def compare(
 
 
 def _assignment(text: str) -> tuple[str, Any]:
-    from explorer.space.document import parse_yaml
+    from explorer.space.yaml_text import parse_yaml
 
     key, equals, value = text.partition("=")
     if not equals or "." in key:

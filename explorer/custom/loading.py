@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from explorer.catalog.values import user_path
 from explorer.custom.notebooks import Structure, UnsendableError, has_no_file
 from explorer.custom.options import Code, Parameter, is_plain
-from explorer.custom.pickling import is_sent_by_name, pickled
+from explorer.custom.pickling import is_sent_by_name
 from explorer.custom.sources import RESERVED, Source, file_of, importable, root_of, with_imports
 from explorer.custom.tracebacks import showing_user_errors
 from explorer.custom.unseen import reached_modules, unlike_files, unseen_by
@@ -156,6 +156,8 @@ def _by_value(target: Any) -> tuple[_Payload, Any, list[str]]:
             else:
                 packages.add(top)
     content = [structure.digest, _content(sources, "", ""), _versions(packages)]
+    from explorer.custom.pickler import pickled
+
     payload = _Payload("", "", sources, pickled(target, lambda kind: Structure(kind).digest))
     return payload, content, [*unseen_by(structure, name), *unlike_files(target, sources)]
 

@@ -1,33 +1,24 @@
-"""Sending a class that has no file to workers. Cloudpickle does it, with a few gaps filled here."""
+"""What goes with a class when it is pickled. `pickler` does the pickling.
+
+Cloudpickle is imported on first use, so that built-in models train without it.
+"""
 
 import dis
 import functools
-import importlib
 import io
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
-
-import cloudpickle
 
 _CACHED_FUNCTION = type(functools.cache(print))
 _DISPATCHING_CODE = functools.singledispatch(print).__code__  # type: ignore[attr-defined]
 
 
-def pickled(target: Any, version_of: Callable[[type], str]) -> bytes:
-    """Loading the result gives copies of the classes in it, even in this process.
-
-    Trying out a copy cannot change the user's class, and so cannot change its hash. Two payloads
-    share their copy of a class if `version_of` gave the same text for it.
-    """
-    buffer = io.BytesIO()
-    _Pickler(buffer, version_of).dump(target)
-    return buffer.getvalue()
-
-
 def is_sent_by_name(value: Any) -> bool:
     """Whether a worker imports this module, class or function, and gets no copy of it."""
+    import cloudpickle
+
     if isinstance(value, ModuleType):
         _, (_, *contents) = cloudpickle.Pickler.dispatch_table[ModuleType](value)
         return not contents
@@ -36,6 +27,8 @@ def is_sent_by_name(value: Any) -> bool:
 
 def reduced(value: Any) -> Any:
     """What is sent for an object, in the form that `__reduce__` returns."""
+    import cloudpickle
+
     if recipe := rebuilt_wrapper(value):
         return recipe
     reducer = cloudpickle.Pickler.dispatch_table.get(type(value))
@@ -66,31 +59,6 @@ def global_names(function: FunctionType) -> Iterator[str]:
 def used_globals(function: FunctionType) -> dict[str, Any]:
     known = function.__globals__
     return {name: known[name] for name in global_names(function) if name in known}
-
-
-class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO, version_of: Callable[[type], str]) -> None:
-        super().__init__(file)
-        self._version_of = version_of
-
-    def reducer_override(self, value: Any) -> Any:
-        if recipe := rebuilt_wrapper(value):
-            return recipe
-        # Cloudpickle takes a function that names `torch` and `ops` to need the module `torch.ops`.
-        is_special = isinstance(value, ModuleType) and type(value) is not ModuleType
-        if is_special and sys.modules.get(name := value.__name__) is value:
-            return importlib.import_module, (name,)
-        recipe = super().reducer_override(value)
-        if recipe is NotImplemented or len(recipe) == 2:
-            return recipe
-        build, arguments, state, *rest = recipe
-        if isinstance(value, FunctionType):
-            state[1]["__globals__"] |= used_globals(value)  # cloudpickle skips class bodies
-        else:
-            # Cloudpickle gives back the original class to a process that knows this key.
-            *leading, key, extra = arguments
-            arguments = (*leading, f"{key}-{self._version_of(value)}", extra)
-        return build, arguments, state, *rest
 
 
 def rebuilt_wrapper(value: Any) -> tuple[Any, ...] | None:

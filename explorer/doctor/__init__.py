@@ -5,12 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 from explorer.doctor import gpu, kernels, packages
 from explorer.doctor.finding import Finding, describe
 
-__all__ = ["Finding", "examine"]
+__all__ = ["Finding", "examine", "examine_training"]
 
 
 def examine(promised_gpus: float = 0) -> Iterator[Finding]:
     """Check this machine. `promised_gpus` is how many GPUs Ray offers on it to workers."""
     yield from _guarded("Packages", packages.check)
+    yield from examine_training(promised_gpus)
+
+
+def examine_training(promised_gpus: float = 0) -> Iterator[Finding]:
+    """The checks that a machine must pass to train a pack, which needs few of the packages."""
     try:
         import torch  # noqa: F401
     except Exception as error:

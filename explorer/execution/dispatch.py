@@ -13,6 +13,7 @@ from explorer.execution.rows import Rows, rows_of
 from explorer.planning.planner import Capacity, Planner
 from explorer.space import Trial
 from explorer.store.writer import Writer
+from explorer.training.device import PATHS, fallback_note, safer_path
 from explorer.training.recovery import by_curve, halves
 
 ATTEMPTS = 3
@@ -28,6 +29,9 @@ class _Assignment:
     started: float = 0.0
     # The planner's estimate of its time.
     seconds: float = 0.0
+    # The fastest of `device.PATHS` that it may take, and whether it does so on a GPU.
+    path: str = PATHS[0]
+    is_gpu: bool = False
 
 
 class Dispatcher:
@@ -68,9 +72,18 @@ class Dispatcher:
             else _Assignment(self._planner.next_pack(capacity))
         )
         if work.trials:
-            seconds = self._planner.seconds_of(work.trials)
-            self._running[worker] = replace(work, started=time.monotonic(), seconds=seconds)
+            self._running[worker] = replace(
+                work,
+                started=time.monotonic(),
+                seconds=self._planner.seconds_of(work.trials, capacity),
+                path=max(work.path, self._planner.path_of(work.trials, capacity), key=PATHS.index),
+                is_gpu=capacity.device != "cpu",
+            )
         return work.trials
+
+    def path_of(self, worker: str) -> str:
+        """The fastest path on which the worker may train the pack that it was given."""
+        return self._running[worker].path if worker in self._running else PATHS[0]
 
     def receive(self, worker: str, rows: list[Rows], notes: set[str]) -> None:
         self._progress.show(notes)
@@ -79,9 +92,24 @@ class Dispatcher:
             curve, seconds = finished.trials[0].curve, time.monotonic() - finished.started
             name, workers = curve.architecture.name, len(self._started)
             self._progress.pace.add(worker, name, finished.seconds, seconds, workers)
-            if curve.function and any(it.statuses["completed"] for it in rows):
+            completed = sum(part.statuses["completed"] for part in rows)
+            if completed and curve.function:
                 self._longest_call[curve.id] = max(self._longest_call.get(curve.id, 0), seconds)
+            elif completed and finished.is_gpu:
+                self._planner.note_gpu_time(finished.trials[0], finished.path, completed, seconds)
             self._finish(finished.trials, rows)
+
+    def lose_device(self, worker: str, fault: str) -> None:
+        """Handle a worker whose GPU no longer works. A new one takes its pack on a safer path."""
+        lost = self._running[worker]
+        curve = lost.trials[0].curve
+        if (path := safer_path(curve, lost.path)) is None:
+            self.lose(worker, fault)
+            return
+        self._progress.show({fallback_note(curve, fault, path)})
+        self._planner.restrict(lost.trials, path)
+        self._started.discard(worker)
+        self._retries.append(self._running.pop(worker))
 
     def lose(self, worker: str, cause: str) -> None:
         """Handle a dead or hung worker. Its pack is retried in halves, to isolate a bad trial."""
@@ -101,7 +129,11 @@ class Dispatcher:
             for part in halves(curves):
                 self._retries.append(_Assignment([t for each in part for t in each], lost.attempt))
         elif lost.attempt < ATTEMPTS:
-            self._retries += (_Assignment(part, lost.attempt + 1) for part in halves(lost.trials))
+            # A GPU's kernels may be what kills the worker, so the last attempt does without them.
+            is_plain = lost.is_gpu and lost.attempt + 1 == ATTEMPTS and cause != _TIMED_OUT
+            path = "reference" if is_plain else PATHS[0]
+            parts = halves(lost.trials)
+            self._retries += (_Assignment(part, lost.attempt + 1, path=path) for part in parts)
         else:
             error = f"Its pack was lost {ATTEMPTS} times: {cause.strip().splitlines()[-1]}"
             self._finish(lost.trials, [rows_of(lost.trials, error)])

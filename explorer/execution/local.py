@@ -1,12 +1,19 @@
 """The executor that trains in this process, for tests, debuggers and machines with no Ray."""
 
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
 
 from explorer.custom.tracebacks import user_line
 from explorer.errors import DeviceLost, ExplorerError, InputError
 from explorer.execution.executor import Dispatching, handling
 from explorer.execution.resources import Resources, local_gpus
+from explorer.space import Trial
+
+if TYPE_CHECKING:
+    from explorer.execution.dispatch import Dispatcher
 
 
 class LocalExecutor:
@@ -32,7 +39,6 @@ class LocalExecutor:
         device = resources.choose_device(local_gpus())
         accept()
         from explorer.execution.function_process import end_function_process
-        from explorer.execution.rows import train_to_rows
         from explorer.planning.planner import Capacity
         from explorer.training.cost import pack_budget
         from explorer.training.process import dedicate_process, one_thread
@@ -46,16 +52,46 @@ class LocalExecutor:
                 handling(signal.default_int_handler, signal.SIGTERM),
                 work as dispatcher,
                 one_thread(),
+                _Trainer(files, device) as trainer,
             ):
                 while pack := dispatcher.assign("local", capacity):
-                    rows, notes = train_to_rows(pack, files, device, resources.kernels)
-                    dispatcher.receive("local", rows, notes)
+                    trainer.train(pack, dispatcher)
         except SystemExit as error:
             raise ExplorerError(f"A trial called sys.exit{user_line(error)}. Remove it.") from None
-        except DeviceLost as error:
-            raise ExplorerError(
-                f"This process can no longer use the GPU: {error}\nFinished packs are in the "
-                "store. Without --executor local, a new worker would take over."
-            ) from None
         finally:
             end_function_process()
+
+
+class _Trainer(ExitStack):
+    """Trains in this process until that can no longer use its GPU, and from then on in a child."""
+
+    def __init__(self, files: Mapping[str, bytes], device: str) -> None:
+        super().__init__()
+        self._files, self._device = files, device
+        self._child: Any = None
+
+    def train(self, pack: Sequence[Trial], dispatcher: "Dispatcher") -> None:
+        from explorer.execution.rows import train_to_rows
+
+        job = pack, self._files, self._device, dispatcher.path_of("local")
+        try:
+            if self._child:
+                rows, notes = self._child.submit(train_to_rows, *job).result()
+            else:
+                rows, notes = train_to_rows(*job)
+        except (DeviceLost, BrokenExecutor) as fault:
+            dispatcher.lose_device("local", str(fault).partition("\n")[0])
+            self._replace_child()
+        else:
+            dispatcher.receive("local", rows, notes)
+
+    def _replace_child(self) -> None:
+        # Unlike the standard library's pool, loky's does not run the user's script again.
+        from loky import ProcessPoolExecutor
+
+        from explorer.training.process import dedicate_process
+
+        self.close()
+        # With a timeout, the child ends even if this process is killed.
+        self._child = ProcessPoolExecutor(1, timeout=60, initializer=dedicate_process)
+        self.callback(self._child.shutdown, kill_workers=True)

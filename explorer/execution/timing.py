@@ -2,24 +2,35 @@
 
 import itertools
 import logging
+import math
 import statistics
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from explorer.catalog import Architecture
+from explorer.catalog.component import SettingError
+from explorer.errors import DeviceLost
 from explorer.execution.resources import Resources, local_cpus, local_gpus
 from explorer.planning.missing import MissingWork
 from explorer.planning.pending import PackGroup
 from explorer.planning.planner import Capacity, Planner
-from explorer.space import Trial
+from explorer.space import Curve, Trial
 from explorer.training.cost import estimate_cost, free_bytes, pack_budget
 from explorer.training.process import one_thread
 from explorer.training.recovery import train_with_recovery
 
-SAMPLES = 3
-# Each sampled pack trains for about this long. It is skipped if one step would take far longer.
-SAMPLE_SECONDS = 0.3
+# One pack is timed for each of this many architectures, the costliest first.
+MOST_SAMPLES = 24
+# On each device, a sample trains for about this many seconds, and for at least this many steps.
+# A GPU needs enough steps to outweigh the recording of its graph.
+_SAMPLES = {"cpu": (0.3, 2), "cuda": (2.0, 32)}
+# A pack is timed with fewer trials, and then with a shorter memory, while a step is slower.
+_SLOWEST_STEP_SECONDS = 0.25
+_SHORTEST_MEMORY = 16
 
 
 def estimate_sweep(work: MissingWork, resources: Resources) -> tuple[int, Capacity, float]:
@@ -31,7 +42,7 @@ def estimate_sweep(work: MissingWork, resources: Resources) -> tuple[int, Capaci
     budget = pack_budget(device, resources.gpus_per_worker)
     capacity = Capacity(workers, device, budget, resources.kernels)
     packs = list(Planner(work).preview_packs(capacity))
-    largest = max(cost.on(device, resources.kernels).bytes(1, 1) for _, cost, _ in packs)
+    largest = max(cost.bytes(1, 1) for _, cost, _ in packs)
     free = free_bytes(device)
     if largest > free:
         logging.getLogger("explorer").warning(
@@ -39,38 +50,72 @@ def estimate_sweep(work: MissingWork, resources: Resources) -> tuple[int, Capaci
             f"where {free / 1e9:,.0f} GB is free. Lower memory, hidden or batch_size."
         )
     seconds = np.array([cost.seconds(size) for _, cost, size in packs])
-    # Time a few packs that are evenly spaced through the work, and extrapolate to the rest.
-    points = np.searchsorted(seconds.cumsum(), (np.arange(SAMPLES) + 0.5) / SAMPLES * seconds.sum())
-    with one_thread():
-        ratios = {
-            i: _slowness(packs[i][0], packs[i][2], work.space.files, device, resources.kernels)
-            for i in set(points)
-        }
-    modelled = max(seconds.sum() / workers, seconds.max())
-    return len(packs), capacity, float(modelled * statistics.mean(ratios[i] for i in points))
+    by_architecture: dict[Architecture, list[int]] = defaultdict(list)
+    for index, (group, _, _) in enumerate(packs):
+        by_architecture[group.curve.architecture].append(index)
+    costliest = sorted(by_architecture.values(), key=lambda indices: -seconds[indices].sum())
+    slowness = np.full(len(packs), np.nan)
+    with one_thread(), suppress(DeviceLost):
+        for indices in costliest[:MOST_SAMPLES]:
+            # The pack in the middle of an architecture's work stands for the others.
+            elapsed = seconds[indices].cumsum()
+            group, _, size = packs[indices[np.searchsorted(elapsed, elapsed[-1] / 2)]]
+            slowness[indices] = _slowness(group, size, work.space.files, capacity)
+    timed = slowness[np.isfinite(slowness)]
+    seconds *= np.nan_to_num(slowness, nan=statistics.median(timed) if len(timed) else 1.0)
+    return len(packs), capacity, float(max(seconds.sum() / workers, seconds.max()))
 
 
-def _slowness(
-    group: PackGroup, size: int, files: Mapping[str, bytes], device: str, kernels: str
-) -> float:
-    """The measured time of some steps of a pack, over the cost model's time for them."""
-    curve = group.curve
-    step_seconds = estimate_cost(curve, files).seconds(size) / curve.training.steps
-    if device == "cpu" and step_seconds > 5 * SAMPLE_SECONDS:
-        return 1.0
-    # These trials get a tiny lr, because the estimate is for a sweep in which nothing diverges.
+def _slowness(group: PackGroup, size: int, files: Mapping[str, bytes], capacity: Capacity) -> float:
+    """The measured time of some steps of a pack, over the cost model's. NaN if it cannot train."""
+    curve, place = group.curve, (capacity.device, capacity.kernels)
     seeds = [trial.seed for trial in itertools.islice(group.trials(), size)]
 
-    def timed(steps: int) -> tuple[float, float]:
-        training = curve.training.model_copy(update={"steps": steps, "warmup": 0})
-        short = replace(curve, training=training)
-        outcomes = train_with_recovery(
-            [Trial(short, 1e-30, seed) for seed in seeds], files, device, kernels
-        )
-        measured = sum(record.seconds for _, record in outcomes if not isinstance(record, str))
-        return measured, estimate_cost(short, files).seconds(size)
+    def modelled(curve: Curve, seeds: Sequence[int]) -> float:
+        per_seed = len(seeds) // len(set(seeds))
+        return estimate_cost(curve, files, None, per_seed).on(*place).seconds(len(seeds))
 
-    timed(1)  # loads or compiles the kernels
-    steps = int(np.clip(SAMPLE_SECONDS / step_seconds, 64 if device == "cuda" else 1, 200))
-    measured, modelled = timed(steps)
-    return measured / modelled or 1.0
+    def measured(curve: Curve) -> float:
+        # These trials get a tiny lr, because the estimate is for a sweep in which nothing diverges.
+        outcomes = train_with_recovery([Trial(curve, 1e-30, seed) for seed in seeds], files, *place)
+        return sum(
+            math.nan if isinstance(record, str) else record.seconds - record.setup_seconds
+            for _, record in outcomes
+        )
+
+    while (step_seconds := modelled(curve, seeds) / curve.training.steps) > _SLOWEST_STEP_SECONDS:
+        if len(seeds) > 1:
+            seeds = seeds[: len(seeds) // 2]
+        elif shorter := _with_half_the_memory(curve):
+            curve = shorter
+        else:
+            break
+    duration, fewest_steps = _SAMPLES[capacity.device]
+    steps = min(int(np.clip(duration / step_seconds, fewest_steps, 200)), curve.training.steps)
+    measured(_with_steps(curve, 1))  # loads or compiles the kernels
+    sample = _with_steps(curve, steps)
+    return measured(sample) / modelled(sample, seeds)
+
+
+def _with_half_the_memory(curve: Curve) -> Curve | None:
+    if (memory := (curve.memory or 0) // 2) < _SHORTEST_MEMORY:
+        return None
+    try:
+        curve.task.check_memory(memory)
+    except SettingError:
+        return None
+    return replace(curve, memory=memory)
+
+
+def _with_steps(curve: Curve, steps: int) -> Curve:
+    """A shorter training, of which evaluation takes about the same share."""
+    training, held_out = curve.training, curve.task.eval_size
+    share = min(steps / min(training.eval_every, training.steps), 1)
+    held_out = min(
+        math.ceil(held_out * share / training.batch_size) * training.batch_size, held_out
+    )
+    return replace(
+        curve,
+        task=curve.task.model_copy(update={"eval_size": held_out}),
+        training=training.model_copy(update={"steps": steps, "warmup": 0}),
+    )

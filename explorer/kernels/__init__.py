@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from explorer.kernels import stepwise
+from explorer.kernels import spectral, stepwise
 
 if TYPE_CHECKING:
     from explorer.kernels.compiler.cell import TracedCell
 
 # The RG-LRU's cap on the derivative of its square root.
 STEEPEST_ROOT = 1000.0
+# A direct convolution's work grows with the steps that are kept, and passes an FFT's at this many.
+DIRECT_CONVOLUTION_STEPS = 256
 
 
 class Cell(IntEnum):
@@ -45,7 +47,7 @@ class Kernels:
     """
 
     def __init__(self, device: torch.device | None = None, choice: str = "auto") -> None:
-        kind = device.type if device and choice == "auto" else None
+        kind = device.type if device and choice != "reference" else None
         self.chosen = kind if kind in ("cpu", "cuda") else "reference"
         self._module = importlib.import_module(f"explorer.kernels.{self.chosen}")
         self.diagonal = self._module.diagonal
@@ -103,9 +105,10 @@ class Kernels:
 
         `systems` is (trial, channel, 4, mode): the real and imaginary parts of λ, and then of c.
         """
-        # A convolution's work grows with `keep`, and passes a scan's at about this many.
-        if self.chosen == "cpu" and keep <= 16 * systems.shape[-1]:
+        if self.chosen == "cpu" and keep <= DIRECT_CONVOLUTION_STEPS:
             return self._module.state_space(inputs, systems, skip, keep)
+        if self.chosen != "reference":
+            return spectral.state_space(inputs, systems, skip, keep)
         # Channels join the trial axis, so that each is a recurrence with one input and output.
         channels = inputs.expand(len(skip), -1, -1, -1).permute(0, 3, 1, 2).flatten(0, 1)[..., None]
         decay_re, decay_im, re, im = systems.flatten(0, 1).unbind(1)

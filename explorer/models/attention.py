@@ -7,12 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 from explorer.catalog import architectures
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, uniform_matrices
 from explorer.models.parameters import matrix
+
+# On a GPU, torch's fused float32 kernel takes only heads whose size is a multiple of this.
+# Features that are zero change no score.
+_ALIGNMENT = 4
 
 
 class Attention(Layer):
@@ -38,8 +42,13 @@ class Attention(Layer):
         hidden = self.state_width
         return 2 * hidden * length + 3 * hidden * max(self.options.convolution - 1, 0)
 
-    def activations_at(self, length: int) -> int:
-        return self.activations + self.options.heads * length
+    def recomputed_at(self, length: int) -> int:
+        """Only the reference keeps the scores. Torch's fused kernels hold a tile of them."""
+        return 2 * self.options.heads * length
+
+    def multiplications(self, length: int, keep: int) -> int:
+        # A query meets half of the keys on average, and then as many values.
+        return super().multiplications(length, keep) + (keep > 1) * length * self.state_width
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         # A single last query sees every key. Several would need a mask, and torch's slower path.
@@ -57,13 +66,17 @@ class Attention(Layer):
         # Torch's fused attention has no second derivative, which the reference must have.
         plain = call.kernels.chosen == "reference"
         # Trained queries and keys are correlated, so under muP their product is divided by d.
-        options, scale = self.options, None
+        options, size = self.options, key.shape[-1]
+        scale = size**-0.5
         if options.is_mup and options.hidden != options.base_hidden:
-            scale = (key.shape[-1] * options.hidden / options.base_hidden) ** -0.5
+            scale = (size * options.hidden / options.base_hidden) ** -0.5
+        if call.kernels.chosen == "cuda" and (spare := -size % _ALIGNMENT):
+            query, key, value = (pad(heads, (0, spare)) for heads in (query, key, value))
         with sdpa_kernel(SDPBackend.MATH) if plain else nullcontext():
             mixed = scaled_dot_product_attention(
                 query, key, value, is_causal=is_causal, scale=scale
             )
+        mixed = mixed if mixed.shape[-1] == size else mixed[..., :size]
         mixed = call.last(mixed.transpose(1, 2)).unflatten(2, (batch, -1)).flatten(-2)
         return call.kernels.linear(call.read(mixed), weights["output"])
 

@@ -39,8 +39,6 @@ class Layer(ABC):
     activations: int
     # How many more the reference keeps, where the compiled kernels compute them again.
     recomputed: int = 0
-    # How many of those a GPU's kernels keep all the same.
-    kept_on_gpu: int = 0
     # The width of what it passes to `call.read`, or 0 if it has no state.
     state_width: int = 0
 
@@ -71,10 +69,10 @@ class Layer(ABC):
         """The output layer after a stack of these. None gives a linear one, as in torch.nn."""
         return None
 
-    def activations_at(self, length: int) -> int:
-        return self.activations
+    def recomputed_at(self, length: int) -> int:
+        return self.recomputed
 
-    def multiplications(self, keep: int) -> int:
+    def multiplications(self, length: int, keep: int) -> int:
         """About how many multiplications a step of a sequence takes, or their equal in time."""
         return sum(math.prod(shape) for shape in self.shapes.values()) + 3 * self.recomputed // 2
 

@@ -51,9 +51,8 @@ class Footprint(NamedTuple):
     # The operations of a step that run in plain torch, and whether each trial repeats them.
     plain_operations: int = 0
     runs_alone: bool = False
-    # The further activations that the reference keeps, and those that a GPU's kernels do.
+    # The further activations that the reference keeps.
     recomputed: int = 0
-    kept_on_gpu: int = 0
 
 
 @dataclass(frozen=True)
@@ -184,17 +183,16 @@ class Network:
         return None if None in sizes else sum(filter(None, sizes))
 
     def footprint(self, length: int) -> Footprint:
-        activations = sum(layer.activations_at(length) for layer in self.layers.values())
-        recomputed = sum(layer.recomputed for layer in self.layers.values())
-        on_gpu = sum(layer.kept_on_gpu for layer in self.layers.values())
-        return Footprint(activations, self.frozen.size, recomputed=recomputed, kept_on_gpu=on_gpu)
+        activations = sum(layer.activations for layer in self.layers.values())
+        recomputed = sum(layer.recomputed_at(length) for layer in self.layers.values())
+        return Footprint(activations, self.frozen.size, recomputed=recomputed)
 
     def multiplications(self, length: int, keep: int) -> float:
         """About how many a sequence takes, when its last `keep` steps are scored."""
         total, steps = 0, length
         for name, layer in self.layers.items():
             is_last = name == self._last_with_state
-            total += steps * layer.multiplications(keep if is_last else steps)
+            total += steps * layer.multiplications(steps, keep if is_last else steps)
             steps = keep if is_last else steps
         return total
 

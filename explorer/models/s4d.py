@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from explorer.catalog import architectures
+from explorer.kernels import DIRECT_CONVOLUTION_STEPS
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights
 from explorer.models.parameters import vector
@@ -29,10 +30,9 @@ class S4d(Layer):
             "D": vector(options.hidden, scaled=True),
         }
         self.activations, self.recomputed = 4 * options.hidden, options.hidden * options.states
-        self.kept_on_gpu = self.recomputed
 
-    def multiplications(self, keep: int) -> int:
-        return self.state_width * min(keep + 8, 8 * self.options.states)
+    def multiplications(self, length: int, keep: int) -> int:
+        return self.state_width * (min(keep, DIRECT_CONVOLUTION_STEPS) + 8)
 
     def state_size(self, length: int) -> int:
         return self.state_width * self.options.states

@@ -12,14 +12,15 @@ from explorer.planning.missing import MissingWork
 from explorer.planning.pending import PackGroup, group_for_packing, pack_key
 from explorer.space import Trial
 from explorer.training.cost import Cost, estimate_cost
+from explorer.training.device import PATHS
 
 # The longest pack on a CPU core. A longer pack is no faster, and loses more if its worker dies.
 LONGEST_PACK_SECONDS = 20.0
 # A pack holds enough trials that its steps' fixed cost is at most this share of their work.
 OVERHEAD = 0.1
 LARGEST_PACK = 4096
-# The longest GPU pack, in estimated CPU seconds. A spot instance must survive until its pack ends.
-LONGEST_GPU_PACK_SECONDS = 1000.0
+# The longest pack on a GPU. A spot instance must survive until its pack ends.
+LONGEST_GPU_PACK_SECONDS = 300.0
 # A sweep stops early only after this many packs have failed, at least one from each group.
 GIVE_UP_AFTER_PACKS = 3
 # It never stops early during this many first rounds of tuning, since a later setting may work.
@@ -46,6 +47,11 @@ class _Queue:
     has_failed: bool = False
     # Lowered when a pack of this group runs out of memory.
     most_trials: int = LARGEST_PACK
+    # The fastest path that has not broken a GPU with a pack of this group.
+    path: str = PATHS[0]
+
+    def path_within(self, capacity: Capacity) -> str:
+        return max(self.path, capacity.kernels, key=PATHS.index)
 
     def take(self, count: int) -> list[Trial]:
         self.left -= count
@@ -68,6 +74,8 @@ class Planner:
         # The number of trials handed out or waiting. Adaptive curves add to it.
         self.total = 0
         self._add(work.groups)
+        # For each architecture and path on a GPU, its latest pack's time over the estimate.
+        self._slowness: dict[tuple[str, str], float] = {}
         self._adaptive = work.adaptive_curves
         # This becomes None as soon as any trial has succeeded.
         self._failed_packs: int | None = None if work.stored else 0
@@ -109,9 +117,31 @@ class Planner:
         rounds = (it.pending.curve.round for it in self._adaptive.values() if it.pending)
         return not any(number and number <= GIVE_UP_AFTER_ROUNDS for number in rounds)
 
-    def seconds_of(self, pack: Sequence[Trial]) -> float:
-        """The estimated time on one core."""
-        return self._queue_of[pack_key(pack[0])].cost.seconds(len(pack))
+    def path_of(self, pack: Sequence[Trial], capacity: Capacity) -> str:
+        return self._queue_of[pack_key(pack[0])].path_within(capacity)
+
+    def restrict(self, pack: Sequence[Trial], path: str) -> None:
+        """From now on, train packs of this shape on no faster path than this."""
+        queue = self._queue_of[pack_key(pack[0])]
+        queue.path = max(queue.path, path, key=PATHS.index)
+
+    def seconds_of(self, pack: Sequence[Trial], capacity: Capacity) -> float:
+        """The estimated time on one worker."""
+        return self._cost(self._queue_of[pack_key(pack[0])], capacity).seconds(len(pack))
+
+    def note_gpu_time(self, trial: Trial, path: str, completed: int, seconds: float) -> None:
+        """Correct the estimates by the time of a pack. Trials that diverged took little of it."""
+        estimate = self._queue_of[pack_key(trial)].cost.on("cuda", path).seconds(completed)
+        self._slowness[trial.curve.architecture.name, path] = seconds / estimate
+
+    def _cost(self, queue: _Queue, capacity: Capacity) -> Cost:
+        path = queue.path_within(capacity)
+        cost = queue.cost.on(capacity.device, path)
+        if capacity.device == "cpu":
+            return cost
+        slowness = self._slowness.get((queue.group.curve.architecture.name, path), 1.0)
+        pack_seconds, trial_seconds = slowness * cost.pack_seconds, slowness * cost.trial_seconds
+        return replace(cost, pack_seconds=pack_seconds, trial_seconds=trial_seconds)
 
     def tell(self, pack: Sequence[Trial], parts: Sequence[Rows]) -> None:
         """Take note of a finished pack."""
@@ -152,7 +182,9 @@ class Planner:
         if not self._queues:
             return []
         queue = self._queues[0]
-        size = _pack_size(queue, queue.left, self._seconds_left, capacity)
+        size = _pack_size(
+            queue, self._cost(queue, capacity), queue.left, self._seconds_left, capacity
+        )
         pack = queue.take(size)
         self._seconds_left -= size * queue.cost.trial_seconds
         if not queue.left:
@@ -163,28 +195,31 @@ class Planner:
         """Yield the size of each pack that `next_pack` would cut, without building its trials."""
         seconds_left = self._seconds_left
         for queue in self._queues:
-            left = queue.left
+            left, cost = queue.left, self._cost(queue, capacity)
             while left:
-                size = _pack_size(queue, left, seconds_left, capacity)
+                size = _pack_size(queue, cost, left, seconds_left, capacity)
                 left, seconds_left = left - size, seconds_left - size * queue.cost.trial_seconds
-                yield queue.group, queue.cost, size
+                yield queue.group, cost, size
 
 
-def _pack_size(queue: _Queue, left: int, seconds_left: float, capacity: Capacity) -> int:
-    cost = queue.cost
+def _pack_size(
+    queue: _Queue, cost: Cost, left: int, seconds_left: float, capacity: Capacity
+) -> int:
+    """`cost` is that on the workers' device, and `seconds_left` is in a CPU core's time."""
     # One worker's fair share of all that is left, in trials of this group.
-    share = max(seconds_left / cost.trial_seconds, left) / capacity.workers
+    share = max(seconds_left / queue.cost.trial_seconds, left) / capacity.workers
     if capacity.device == "cuda":
-        # A GPU takes hardly longer for many trials than for a few.
-        wanted = max(min(share, LONGEST_GPU_PACK_SECONDS / cost.trial_seconds), 256)
+        # So many trials take as long as the steps' fixed cost. Fewer would hardly be quicker.
+        worthwhile = cost.pack_seconds / cost.trial_seconds
+        brief = (LONGEST_GPU_PACK_SECONDS - cost.pack_seconds) / cost.trial_seconds
+        wanted = max(math.floor(max(min(share, brief), worthwhile)), 1.0)
     else:
         efficient = cost.pack_seconds / (OVERHEAD * cost.trial_seconds)
         brief = LONGEST_PACK_SECONDS / cost.trial_seconds
         # Below a few times the fixed cost, splitting the last packs would gain nothing.
         worthwhile = max(share, OVERHEAD * efficient)
         wanted = min(max(efficient / 2, min(efficient, brief, share / 2)), worthwhile)
-    held = cost.on(capacity.device, capacity.kernels)
-    fitting = held.trials_within(capacity.pack_bytes, queue.trials_per_seed)
+    fitting = cost.trials_within(capacity.pack_bytes, queue.trials_per_seed)
     most = min(fitting, queue.most_trials)
     # Keep a seed's trials in one pack, because each pack would repeat that seed's initial probes.
     is_shared = any(stage == "start" for _, stage in queue.group.probe_request.probes)

@@ -4,10 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 from unicodedata import normalize
-
-import yaml
 
 from explorer.catalog import CATALOG
 from explorer.catalog.values import fold, user_path
@@ -19,37 +17,14 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 Place = tuple[str | int, ...]
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text, for each option's type to read.
-
-    YAML's own guesses make `1e-3` a string, `010` eight and the label `no` false.
-    """
-
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        lines: dict[str, int] = {}
-        for key, _ in node.value:
-            name = fold(str(key.value))
-            if name in lines:
-                problem = f"The key {key.value!r} is already on line {lines[name]}. Keep one"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            lines[name] = key.start_mark.line + 1
-        return node
-
-
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"(?i)(~|null|)$"), None)
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"<<$"), ["<"])
-
-
 @dataclass
 class Document:
     data: Any
     origin: str
     folder: Path
     default_name: str
-    root: yaml.Node | None = None
+    # The file's tree of YAML nodes, which knows the lines.
+    root: Any = None
     overridden: dict[Place, str] = field(default_factory=dict)
 
     def error(self, place: Place, message: str) -> InputError:
@@ -78,20 +53,11 @@ class Document:
         for prefix, override in reversed(self.overridden.items()):
             if place[: len(prefix)] == prefix:
                 return f"--set {override}"
-        if (node := self.root) is None:
+        if self.root is None:
             return self.origin
-        line = node.start_mark.line
-        for part in place:
-            if isinstance(node, yaml.MappingNode):
-                found = [pair for pair in node.value if fold(str(pair[0].value)) == part]
-            elif isinstance(node, yaml.SequenceNode) and isinstance(part, int):
-                found = [(item, item) for item in node.value[part : part + 1]]
-            else:
-                break
-            if found:
-                key, node = found[-1]
-                line = key.start_mark.line
-        return f"{self.origin}:{line + 1}"
+        from explorer.space.yaml_text import line_of
+
+        return f"{self.origin}:{line_of(self.root, place)}"
 
 
 def _hint(key: str, valid: list[str], place: Place) -> str:
@@ -125,6 +91,8 @@ def open_document(space: str | Path | Mapping[str, Any]) -> Document:
     """Read a file, a bundled search space by its name, or a mapping."""
     if isinstance(space, Mapping):
         return Document(space, "search space", Path.cwd(), "sweep")
+    from explorer.space.yaml_text import parse_yaml
+
     file = _locate(space)
     try:
         if file.stat().st_size > MAX_BYTES:
@@ -136,34 +104,6 @@ def open_document(space: str | Path | Mapping[str, Any]) -> Document:
     # Paths in a bundled search space are relative to the current folder, not to the package.
     folder = file.absolute().parent if file == user_path(space) else Path.cwd()
     return Document(data, str(file), folder, name, root)
-
-
-def parse_yaml(source: bytes | str, origin: str) -> tuple[yaml.Node | None, Any]:
-    """Return the node tree, which knows the lines, and the data."""
-    try:
-        loader = _TextLoader(source)
-        root = loader.get_single_node()
-        return root, None if root is None else loader.construct_document(root)
-    except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        if error.context is None and str(error.problem).startswith("The key"):
-            raise InputError(f"{origin}{line}: {error.problem}.") from None
-        begun = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
-        context = f" ({error.context}{begun})" if error.context else ""
-        raise InputError(
-            f"{origin}{line}: This is not valid YAML: {error.problem}{context}. "
-            "Indent with spaces, close each bracket, and quote text that holds a colon."
-        ) from None
-    except yaml.reader.ReaderError as error:
-        raise InputError(
-            f"{origin}: Position {error.position} is not UTF-8 text. Save the file as UTF-8."
-        ) from None
-    except (ValueError, KeyError) as error:
-        raise InputError(
-            f"{origin}: A value does not fit its !!tag ({error}). Remove the tag."
-        ) from None
-    except RecursionError:
-        raise InputError(f"{origin}: The brackets nest too deeply for a search space.") from None
 
 
 def _locate(space: str | Path) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 from explorer.catalog.values import fold
 from explorer.custom.options import LAYERS
 from explorer.errors import InputError
-from explorer.space.document import Document, Place, parse_yaml
+from explorer.space.document import Document, Place
 
 _NAMED = (("task",), ("architecture",), ("optimizer",), ("probes",))
 
@@ -31,6 +31,8 @@ def apply_override(document: Document, override: str) -> None:
     path = [fold(part) for part in key.split(".")]
     if not equals or not all(path):
         raise InputError(f"--set {override}: Write KEY=VALUE, as in --set training.steps=100.")
+    from explorer.space.yaml_text import parse_yaml
+
     _, value = parse_yaml(text, f"--set {override}")
 
     def assign(node: Any, place: Place, rest: list[str]) -> Any:

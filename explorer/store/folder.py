@@ -61,6 +61,9 @@ class Folder(ABC):
                     if time.time() - self._modified(part, name) > STALE_SECONDS:
                         self.delete(part, [name])
 
+    def require_lasting(self) -> None:  # noqa: B027 (only a local folder can be temporary)
+        """Refuse a place that is known to be deleted when the program ends."""
+
     def cause(self, error: OSError) -> str:
         return error.strerror or str(error)
 
@@ -95,6 +98,13 @@ class LocalFolder(Folder):
         self.name = str(location)
         self._root = user_path(location).absolute()
         self.title = self._root.resolve().name or "store"
+
+    def require_lasting(self) -> None:
+        if "/runtime_resources/working_dir_files/" in self._root.resolve().as_posix():
+            raise InputError(
+                f"The store {self.name} would be in Ray's copy of the job's --working-dir, which "
+                "Ray deletes after the job. Give --store an absolute path or a URI."
+            )
 
     def sizes(self, part: str) -> dict[str, int]:
         found = {}

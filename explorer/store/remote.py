@@ -15,6 +15,10 @@ from explorer.text.uris import scrubbed, without_credentials
 _REQUESTS_AT_ONCE = 16
 # On these file systems an object appears only once it is completely written.
 _ATOMIC = ("s3", "gcs")
+_FIRST_ANSWER_SECONDS = 3
+_GOOGLE_LOGIN = (
+    " `gcloud auth application-default login` or GOOGLE_APPLICATION_CREDENTIALS supplies them."
+)
 
 
 class RemoteFolder(Folder):
@@ -22,7 +26,7 @@ class RemoteFolder(Folder):
         self._uri, self.name = uri, without_credentials(uri)
         if uri.startswith("s3://") and "allow_delayed_open" not in uri:
             # A small file then takes one request, where a multipart upload takes three.
-            uri += ("&" if "?" in uri else "?") + "allow_delayed_open=true"
+            uri = _with_option(uri, "allow_delayed_open=true")
         try:
             self._system, root = fs.FileSystem.from_uri(uri)
         except (pyarrow.ArrowException, OSError, ValueError, ImportError) as error:
@@ -33,18 +37,17 @@ class RemoteFolder(Folder):
             ) from None
         self._root = root.rstrip("/")
         self.title = self._root.rpartition("/")[2] or "store"
+        if self._system.type_name == "gcs" and "retry_limit_seconds" not in uri:
+            # Google's client retries for 15 minutes, even if it has no credentials. That patience
+            # suits a running sweep, so only this first request is made without it.
+            brief = _with_option(uri, f"retry_limit_seconds={_FIRST_ANSWER_SECONDS}")
+            self._listing(fs.FileSystem.from_uri(brief)[0], "sweeps")
 
     def cause(self, error: OSError) -> str:
         return scrubbed(str(error), self._uri).rstrip(".")
 
     def sizes(self, part: str) -> dict[str, int]:
-        try:
-            found = self._system.get_file_info(
-                fs.FileSelector(f"{self._root}/{part}", allow_not_found=True)
-            )
-        except OSError as error:
-            raise self._unreachable(error) from None
-        return {info.base_name: info.size or 0 for info in found}
+        return {info.base_name: info.size or 0 for info in self._listing(self._system, part)}
 
     def read(self, part: str, names: list[str]) -> list[bytes]:
         def fetch(name: str) -> bytes:
@@ -68,6 +71,14 @@ class RemoteFolder(Folder):
 
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             list(pool.map(remove, names))
+
+    def _listing(self, system: fs.FileSystem, part: str) -> list[fs.FileInfo]:
+        try:
+            return system.get_file_info(
+                fs.FileSelector(f"{self._root}/{part}", allow_not_found=True)
+            )
+        except OSError as error:
+            raise self._unreachable(error) from None
 
     def _list(self, part: str) -> list[str]:
         # On Azure, the target of a copy is listed as empty until the copy is complete.
@@ -118,5 +129,9 @@ class RemoteFolder(Folder):
     def _unreachable(self, error: OSError) -> InputError:
         return InputError(
             f"Cannot read the store {self.name}: {self.cause(error)}. Check its address, the "
-            "network and your credentials."
+            f"network and your credentials.{_GOOGLE_LOGIN * (self._system.type_name == 'gcs')}"
         )
+
+
+def _with_option(uri: str, option: str) -> str:
+    return f"{uri}{'&' if '?' in uri else '?'}{option}"

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import psutil
 import torch
 
 from explorer.catalog import PROBES
@@ -25,6 +24,11 @@ _SECONDS_PER_STEP_AND_TENSOR = 0.1e-3
 _SECONDS_PER_REFERENCE_STEP = 4e-6
 _SECONDS_PER_PLAIN_OPERATION = 12e-6
 _SECONDS_PER_TORCH_UPDATE = 0.3e-3
+_SECONDS_PER_PLAIN_LOOP = 150e-6
+# Guesses for a modest GPU, from its memory's bandwidth and latency. A sweep corrects them by the
+# times of its finished packs.
+_CORES_IN_A_GPU = 30
+_SECONDS_PER_GPU_LOOP = 3e-6
 # With the interpreter, torch and cached data, this keeps a CPU worker under 1.5 GB.
 CPU_PACK_BYTES = 400 << 20
 
@@ -38,15 +42,26 @@ class Cost:
     seed_bytes: int
     trial_bytes: int
     # A GPU's kernels keep more buffers, and evaluation cannot reuse the memory of the step's graph.
-    gpu_extra_bytes: int
+    gpu_extra_bytes: int = 0
     # The reference keeps every state that the compiled kernels compute again.
     reference_extra_bytes: int = 0
+    # The part of `trial_seconds` that is arithmetic, which is all that a GPU shortens.
+    arithmetic_seconds: float = 0.0
+    # How many steps of a recurrence the pack takes, each of which waits for the one before.
+    serial_steps: int = 0
 
-    def on(self, device: str, kernels: str = "auto") -> "Cost":
-        extra = self.gpu_extra_bytes * (device != "cpu")
-        extra += self.reference_extra_bytes * (kernels == "reference")
-        total = self.trial_bytes + extra
-        return replace(self, trial_bytes=total, gpu_extra_bytes=0, reference_extra_bytes=0)
+    def on(self, device: str, path: str = "auto") -> "Cost":
+        """The cost on this device, and on this one of `device.PATHS`."""
+        is_gpu, is_reference = device != "cpu", path == "reference"
+        serial = _SECONDS_PER_PLAIN_LOOP if is_reference else is_gpu * _SECONDS_PER_GPU_LOOP
+        return Cost(
+            self.pack_seconds + self.serial_steps * serial,
+            self.trial_seconds - is_gpu * self.arithmetic_seconds * (1 - 1 / _CORES_IN_A_GPU),
+            self.seed_bytes,
+            self.trial_bytes
+            + is_gpu * self.gpu_extra_bytes
+            + is_reference * self.reference_extra_bytes,
+        )
 
     def seconds(self, trials: int) -> float:
         return self.pack_seconds + trials * self.trial_seconds
@@ -67,7 +82,7 @@ def estimate_cost(
     trials_per_seed: int = 1,
 ) -> Cost:
     if curve.function:  # all that can be guessed is that a longer memory takes longer
-        return Cost(1.0, 1.0 + (curve.memory or 0), 0, 1, 0)
+        return Cost(1.0, 1.0 + (curve.memory or 0), 0, 1)
     curve = curve.resolved()
     training, layers = curve.training, curve.architecture.layers
     task = build_task(curve.task, curve.memory, 0, files)
@@ -91,7 +106,8 @@ def estimate_cost(
     tested_activations = network.footprint(tested.length).activations
     step_seconds = training.batch_size * _sequence_seconds(task, network, activations)
     # An evaluation runs forward only, which is a third of the work.
-    evaluated = (training.steps / training.eval_every + 1) * curve.task.eval_size
+    evaluations = math.ceil(training.steps / training.eval_every) + 1 / trials_per_seed
+    evaluated = evaluations * curve.task.eval_size
     seconds = training.steps * step_seconds
     seconds += evaluated * _sequence_seconds(tested, network, tested_activations) / 3
     probing = 0.0
@@ -117,8 +133,10 @@ def estimate_cost(
         trial_seconds=seconds + training.steps * trial_step + probe_loops,
         seed_bytes=data_bytes + 3 * BLOCK * 4 * size,  # data and noise
         trial_bytes=int(4 * floats),
-        gpu_extra_bytes=4 * tokens * 2 * (tested_activations + 2 * footprint.kept_on_gpu),
-        reference_extra_bytes=4 * tokens * 2 * footprint.recomputed,
+        gpu_extra_bytes=4 * tokens * 2 * tested_activations,
+        reference_extra_bytes=4 * tokens * 2 * network.footprint(tested.length).recomputed,
+        arithmetic_seconds=seconds,
+        serial_steps=training.steps * task.length * layers,
     )
 
 
@@ -134,6 +152,8 @@ def _sequence_seconds(task: Task, network: Network, activations: int) -> float:
 def free_bytes(device: str) -> int:
     """The memory that a pack could use now, counting what torch holds for reuse."""
     if torch.device(device).type != "cuda":
+        import psutil  # a machine that only trains on its GPU need not have it
+
         return psutil.virtual_memory().available
     return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from explorer.errors import DeviceLost
+from explorer.training.device import first_line, is_out_of_memory
 from explorer.training.feed import Batch
 
 Step = Callable[[Batch], Tensor]
@@ -28,7 +30,13 @@ class ReplayedStep:
         for name, values in batch.items():
             self._inputs[name].copy_(values)
         if self._replay is None:
-            self._replay = capture(lambda: self._step(self._inputs))
+            try:
+                self._replay = capture(lambda: self._step(self._inputs))
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
+                # Torch's stream, allocator and generator are left as if they were still recording.
+                raise DeviceLost(f"its graph was not recorded: {first_line(error)}") from error
         return self._replay().clone()
 
 

@@ -1,8 +1,7 @@
 """The training loop of one pack."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 import numpy as np
@@ -12,12 +11,19 @@ from explorer.catalog import PROBES, Training
 from explorer.errors import NotPackable
 from explorer.kernels import Kernels
 from explorer.space import ProbeRequest, Trial
+from explorer.training.device import (
+    denormals_flushed,
+    fallback_note,
+    full_precision,
+    require_working,
+    usable_path,
+)
 from explorer.training.feed import BLOCK
 from explorer.training.graph import ReplayedStep
 from explorer.training.pack import Pack
 from explorer.training.probes import run_probe
 from explorer.training.record import Record
-from explorer.training.selfcheck import fault_in_fast_path
+from explorer.training.selfcheck import checked_path
 
 REPLAYING_DEVICE = "cuda"
 # Dropping diverged trials means recording a new CUDA graph, so that waits until only this share of
@@ -31,26 +37,26 @@ def train_pack(
     device: str = "cpu",
     kernels: str = "auto",
 ) -> Record:
-    """Train trials that differ only in lr, seed and their optimizer's numbers, as one program."""
+    """Train trials that differ only in lr, seed and their optimizer's numbers, as one program.
+
+    `kernels` is the fastest of `device.PATHS` that may be used.
+    """
     return train_and_return_pack(trials, files, device, kernels)[0]
 
 
+@full_precision()
 def train_and_return_pack(
     trials: Sequence[Trial], files: Mapping[str, bytes], device: str, kernels: str
 ) -> tuple[Record, Pack]:
     started = time.perf_counter()
     curve, place = trials[0].curve.resolved(), torch.device(device)
     request, notes = trials[0].probe_request, []
-    is_fast_gpu = place.type == REPLAYING_DEVICE and kernels == "auto"
-    needs_check = is_fast_gpu and curve.architecture.uses_kernels
-    if needs_check and (fault := fault_in_fast_path(trials[0].curve, files, place)):
-        is_fast_gpu = False
-        notes.append(
-            f"The CUDA path failed its check for {curve.architecture.name} ({fault}). "
-            "The reference ran in its place, which is right but much slower."
-        )
-    is_compiled = curve.architecture.uses_kernels and not notes
-    chosen = Kernels(place if is_compiled else None, kernels)
+    is_gpu = place.type == REPLAYING_DEVICE
+    path = usable_path(curve, kernels, is_gpu)
+    if is_gpu and path != "reference":
+        path, fault = checked_path(trials, files, place, path)
+        notes += [fallback_note(curve, fault, path)] if fault else []
+    chosen = Kernels(place, path)
     pack = Pack(trials, files, chosen, place)
     tasks = [pack.feed.tasks[trial.seed] for trial in trials]
     record = Record(
@@ -68,12 +74,14 @@ def train_and_return_pack(
         device=torch.cuda.get_device_name(place) if place.type == "cuda" else device,
         notes=notes,
     )
-    with _denormals_flushed():
+    # Building the pack may have imported a user's file that lowers the precision.
+    with full_precision(), denormals_flushed():
+        record.setup_seconds = time.perf_counter() - started
         _probe(pack, request, 0, np.arange(len(trials)), record)
         if request.needs_training:
-            replayed = is_fast_gpu and all(it.is_recordable for it in curve.components)
-            survivors = _run_steps(pack, curve.training, record, replayed=replayed)
+            survivors = _run_steps(pack, curve.training, record, replayed=path == "auto")
             _probe(pack, request, curve.training.steps, survivors, record)
+    require_working(place)  # or the next pack would be blamed
     record.kernels = chosen.ran
     record.notes += [*pack.network.notes(), *chosen.fallbacks]
     record.seconds = time.perf_counter() - started
@@ -117,17 +125,7 @@ def _probe(
             except NotPackable:
                 raise
             except Exception as error:  # a probe must not cost a trial its result
+                require_working(pack.seed_of.device, error)
                 record.notes.append(
                     f"The probe {name} failed, and the next run tries again: {error}"
                 )
-
-
-@contextmanager
-def _denormals_flushed() -> Iterator[None]:
-    """Round denormal numbers to zero: a vanishing gradient reaches them, and they slow a CPU."""
-    already = (torch.tensor(1e-40) * 1).item() == 0
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(already)

@@ -28,6 +28,8 @@ class Record:
     loss: dict[int, np.ndarray] = field(default_factory=dict)
     accuracy: dict[int, np.ndarray] = field(default_factory=dict)
     seconds: float = 0.0
+    # The part of `seconds` that went to checking the kernels and to building the pack.
+    setup_seconds: float = 0.0
     # By the probe's name and the number of steps taken.
     readings: dict[tuple[str, int], list[Measurement]] = field(default_factory=dict)
     # What the user should be told, though the trials ran.

@@ -5,12 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-import torch
-
 from explorer.custom.tracebacks import user_line
-from explorer.errors import DeviceLost, NotPackable
+from explorer.errors import NotPackable
 from explorer.space import Curve, Trial
 from explorer.training.cost import estimate_cost, free_bytes
+from explorer.training.device import is_out_of_memory, require_working
 from explorer.training.loop import train_pack
 from explorer.training.record import Record
 
@@ -24,7 +23,7 @@ def train_with_recovery(
     """Yield each part of the pack with its record, or with the error that stopped it."""
     parts, notes, too_many = [trials], [], None
     try:
-        _check_fit(trials, files, device)
+        _check_fit(trials, files, device, kernels)
         outcome: Record | str = train_pack(trials, files, device, kernels)
     except NotPackable as error:
         if len(parts := grouped(trials, lambda trial: trial.seed)) == 1:
@@ -32,9 +31,9 @@ def train_with_recovery(
         outcome = f"NotPackable: {error}"
     except Exception as error:
         outcome = f"{type(error).__name__}: {error}{user_line(error)}"
-        _check_device(device, outcome)
+        require_working(device, error)
         parts = by_curve(trials)
-        if _is_out_of_memory(error):
+        if is_out_of_memory(error):
             parts, too_many = halves(trials), len(trials)
     if len(parts) < 2:
         yield trials, outcome
@@ -71,28 +70,16 @@ def by_curve(trials: Sequence[Trial]) -> list[Sequence[Trial]]:
     return grouped(trials, lambda trial: trial.curve.id)
 
 
-def _check_fit(trials: Sequence[Trial], files: Mapping[str, bytes], device: str) -> None:
+def _check_fit(
+    trials: Sequence[Trial], files: Mapping[str, bytes], device: str, kernels: str
+) -> None:
     """Check a CPU pack beforehand: Linux would grant too much memory, then kill the process."""
     if device != "cpu":
         return
-    needed = estimate_cost(trials[0].curve, files).bytes(len(trials), len({t.seed for t in trials}))
+    cost = estimate_cost(trials[0].curve, files).on(device, kernels)
+    needed = cost.bytes(len(trials), len({trial.seed for trial in trials}))
     if needed > free_bytes(device):
         raise MemoryError(
             f"One trial needs about {needed / 1e9:,.0f} GB, more than its worker has free. "
             "Lower memory, hidden or batch_size."
         )
-
-
-def _check_device(device: str, cause: str) -> None:
-    if torch.device(device).type == "cuda":
-        try:
-            torch.cuda.synchronize(device)
-        except RuntimeError:
-            raise DeviceLost(cause.partition("\n")[0]) from None
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    # Torch's CPU allocator, cuBLAS and the CUDA runtime raise a plain RuntimeError.
-    signs = "can't allocate memory", "out of memory", "ALLOC_FAILED"
-    refused = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
-    return refused or isinstance(error, MemoryError | torch.OutOfMemoryError)

@@ -1,111 +1,168 @@
-"""Checking a GPU's kernels and CUDA graph against the reference, before they train any trial."""
+"""Checking a GPU's kernels and CUDA graph against the reference, before they train any trial.
 
-from collections.abc import Mapping
-from contextlib import suppress
+The check trains a few steps of a pack that has the real one's trials, width, batch and length.
+"""
+
+import gc
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from explorer.catalog import Training
-from explorer.catalog.component import SettingError
 from explorer.catalog.optimizers import Sgd
-from explorer.catalog.task import GeneratedTask
 from explorer.errors import NotPackable
 from explorer.kernels import Kernels
 from explorer.space import Curve, Trial
+from explorer.training.device import first_line, is_out_of_memory, require_working
 from explorer.training.graph import ReplayedStep
 from explorer.training.pack import Pack
 
-# Far above float32's rounding over four steps, and far below any real mistake.
-TOLERANCE = 1e-2
+# The relative error of each result, by its norm, that counts as a fault.
+TOLERANCE = 1e-3
 # A difference below this share of the whole gradient's norm is rounding.
-_NEGLIGIBLE = 1e-5
-# Past the 16 steps at which some kernels keep a state for the backward pass.
-_MEMORY = 19
+_NEGLIGIBLE = 1e-6
 # Gains above 1 can make a model chaotic, and then even correct kernels disagree.
 _GAINS = ("init_scale", "gamma_x", "gamma_h", "gamma_c")
-
-_faults: dict[tuple[Curve, torch.device], str | None] = {}
-
-
-def fault_in_fast_path(
-    curve: Curve, files: Mapping[str, bytes], device: torch.device
-) -> str | None:
-    """Train a tiny pack of this task and architecture both ways. Return what went wrong, if any."""
-    key = _tiny(curve), device
-    if key not in _faults:
-        _faults[key] = find_fault(key[0], files, device)
-    return _faults[key]
+# After one step, trials of one seed have different weights. A graph is first replayed at the
+# second step, and at the third it must take new inputs.
+_KERNEL_STEPS, _GRAPH_STEPS = 2, 3
+_LRS = 0.001, 0.01
 
 
-def _tiny(curve: Curve) -> Curve:
-    """Shorten a curve. The task is kept, because kernels are compiled for its shapes."""
-    memory = curve.memory
-    if memory is not None and memory > _MEMORY:
-        with suppress(SettingError):
-            curve.task.check_memory(_MEMORY)
-            memory = _MEMORY
-    task = curve.task.model_copy(update={"eval_size": 5})
-    if isinstance(task, GeneratedTask):
-        task = task.with_options({"test_factor": min(task.test_factor, 2)})
+class Checked(NamedTuple):
+    """The fastest of `device.PATHS` that passed, and the fault of the one before it, if any."""
+
+    path: str
+    fault: str | None = None
+
+
+# For each shape of pack, the most trials with which it has been checked, and the outcome.
+_checked: dict[tuple[Curve, bool, torch.device, str], tuple[int, Checked]] = {}
+
+
+def checked_path(
+    trials: Sequence[Trial], files: Mapping[str, bytes], device: torch.device, path: str
+) -> Checked:
+    """Check `path` on this pack, unless this process has done so on one that is as large."""
+    curve, seeds = _standard(trials[0].curve), [trial.seed for trial in trials]
+    # The trials of one seed share their inputs, which the kernels treat as a case of its own.
+    key = curve, len(set(seeds)) == 1, device, path
+    if len(seeds) > _checked.get(key, (0,))[0]:
+        _checked[key] = len(seeds), _check(curve, seeds, files, device, path)
+    return _checked[key][1]
+
+
+def _standard(curve: Curve) -> Curve:
+    """Keep all that shapes a tensor, and standardise the rest."""
+    batch, held_out = curve.training.batch_size, curve.task.eval_size
     tame = {name: 1.0 for name in _GAINS if name in curve.architecture.option_names()}
     rule = type(curve.optimizer) if curve.optimizer.is_batched else Sgd
     return Curve(
-        task,
-        memory,
+        curve.task.model_copy(update={"eval_size": min(held_out, batch + held_out % batch)}),
+        curve.memory,
         curve.architecture.model_copy(update=tame),
         rule(clip=1.0, noise=1e-4, weight_decay=0.01),
-        Training(steps=4, batch_size=5),
+        Training(steps=_GRAPH_STEPS, batch_size=batch),
     )
 
 
-def find_fault(curve: Curve, files: Mapping[str, bytes], device: torch.device) -> str | None:
-    def train(curve: Curve, seeds: tuple[int, ...], kernels: str, replayed: bool) -> list[Tensor]:
-        """Return the losses, how far the weights moved, the held-out losses and the momenta."""
-        trials = [Trial(curve, lr, seed) for lr, seed in zip((0.01, 0.003), seeds, strict=False)]
-        pack = Pack(trials, files, Kernels(device, kernels), device)
-        start = pack.learner.parameters.clone()
-        step = ReplayedStep(pack.step) if replayed else pack.step
-        figures = torch.stack([step(batch) for batch in pack.feed.block(0)])
-        results = [figures[..., 0], pack.learner.parameters - start, pack.evaluate()[:, 0]]
-        return results + _momenta(pack)
+def _check(
+    curve: Curve, seeds: list[int], files: Mapping[str, bytes], device: torch.device, path: str
+) -> Checked:
+    def trials_of(curve: Curve) -> list[Trial]:
+        low, high = _LRS
+        return [Trial(curve, high - (high - low) * n / len(seeds), s) for n, s in enumerate(seeds)]
 
-    # Adam would blow a rounding error in a tiny gradient up to a whole step, so kernels are
-    # compared under SGD. The real optimizer is compared with and without the graph.
-    plain = replace(curve, optimizer=Sgd(clip=1.0, momentum=0.9))
-    has_graph = all(it.is_recordable for it in curve.components)
-    # The trials of one seed share their inputs. A user's layer has its packs checked elsewhere.
-    packs = [(0,)] if curve.architecture.needs_preflight else [(0, 0), (0, 1)]
+    def train(trials: list[Trial], path: str) -> _Results:
+        gc.collect()  # the previous pack must make room
+        return _train(Pack(trials, files, Kernels(device, path), device), path == "auto")
+
+    def kernels_differ(batch: int = curve.training.batch_size) -> bool:
+        # Adam would blow a rounding error in a tiny gradient up to a whole step, so this uses SGD.
+        training = Training(steps=_KERNEL_STEPS, batch_size=batch)
+        trials = trials_of(replace(curve, optimizer=Sgd(clip=1.0, momentum=0.9), training=training))
+        # The reference needs far more memory, so it trains only the first trial and the last.
+        ends = sorted({0, len(trials) - 1})
+        actual = train(trials, "eager")
+        try:
+            expected = [train([trials[row]], "reference") for row in ends]
+        except Exception as error:
+            if batch < 4 or not is_out_of_memory(error):
+                raise
+        else:
+            return any(
+                differ(actual.of_kernels(row), alone.of_kernels(0))
+                for row, alone in zip(ends, expected, strict=True)
+            )
+        return kernels_differ(batch // 2)
+
+    def graph_differs() -> bool:
+        replayed, plain = (train(trials_of(curve), path) for path in ("auto", "eager"))
+        return any(differ(replayed.of_graph(row), plain.of_graph(row)) for row in range(len(seeds)))
+
+    if fault := _fault(kernels_differ, "its kernels disagree with the reference", device):
+        return Checked("reference", fault)
+    if path == "auto" and (
+        fault := _fault(graph_differs, "its graph disagrees with the step that it recorded", device)
+    ):
+        return Checked("eager", fault)
+    return Checked(path)
+
+
+def _fault(is_wrong: Callable[[], bool], description: str, device: torch.device) -> str | None:
     try:
-        for seeds in packs:
-            if differ(train(plain, seeds, "auto", False), train(plain, seeds, "reference", False)):
-                return "its kernels disagree with the reference"
-        if differ(train(curve, seeds, "auto", has_graph), train(curve, seeds, "auto", False)):
-            return "its graph disagrees with the step that it recorded"
-    except (torch.OutOfMemoryError, NotPackable):
-        raise  # neither is a fault of the kernels
+        return description if is_wrong() else None
     except Exception as error:
-        return f"{type(error).__name__}: {error}"
-    return None
+        require_working(device, error)
+        if isinstance(error, NotPackable) or is_out_of_memory(error):
+            raise  # neither is a fault of the kernels, and a smaller pack may do
+        return first_line(error)
 
 
-def _momenta(pack: Pack) -> list[Tensor]:
-    """Each tensor's sum of gradients. Mamba's scan starts too small to show in the other figures.
+class _Results(NamedTuple):
+    """What a few steps led to. Each tensor is on the host, and has a row for each trial."""
 
-    Each is followed by a floor, so that a gradient of mere rounding errors is no disagreement.
-    """
-    momenta = None if pack.network.holds_weights else pack.learner.optimizer.state.get("velocity")
-    if momenta is None:
-        return []
-    floor = _NEGLIGIBLE / TOLERANCE * momenta.norm(dim=1, keepdim=True)
-    return [torch.cat([it, floor], 1) for it in momenta.split(pack.network.layout.sizes, 1)]
+    # The loss and the gradient's norm at each step, (trial, step, 2).
+    figures: Tensor
+    held_out_loss: Tensor
+    # The change in the weights.
+    moved: Tensor
+    # Under SGD, each weight tensor's sum of gradients. A user's torch module has none.
+    momenta: list[Tensor]
+
+    def of_kernels(self, row: int) -> list[Tensor]:
+        """Each tensor is compared apart, as Mamba's scan starts too small to show in the whole."""
+        gradients = self.momenta or [self.moved]
+        whole = torch.cat([gradient[row] for gradient in gradients]).norm()
+        # With this floor among its entries, a gradient of mere rounding errors is no disagreement.
+        floor = (_NEGLIGIBLE / TOLERANCE * whole)[None]
+        floored = [torch.cat([gradient[row], floor]) for gradient in gradients]
+        return [*self.figures[row].unbind(1), self.held_out_loss[row], *floored]
+
+    def of_graph(self, row: int) -> list[Tensor]:
+        return [*self.figures[row].unbind(1), self.held_out_loss[row], self.moved[row]]
+
+
+def _train(pack: Pack, replayed: bool) -> _Results:
+    start, network = pack.learner.parameters.clone(), pack.network
+    step = ReplayedStep(pack.step) if replayed else pack.step
+    figures = torch.stack([step(batch) for batch in pack.feed.block(0)], 1)
+    momenta = None if network.holds_weights else pack.learner.optimizer.state.get("velocity")
+    return _Results(
+        figures.cpu(),
+        pack.evaluate()[:, 0].cpu(),
+        (pack.learner.parameters - start).cpu(),
+        [] if momenta is None else list(momenta.cpu().split(network.layout.sizes, 1)),
+    )
 
 
 def differ(actual: list[Tensor], expected: list[Tensor], tolerance: float = TOLERANCE) -> bool:
     """Compare by relative norm. A model may overflow from the start, and then both sides must."""
     pairs = (
-        [it.detach().double().nan_to_num(0, 0, 0) for it in pair]
+        [values.detach().double().nan_to_num(0, 0, 0) for values in pair]
         for pair in zip(actual, expected, strict=True)
     )
     return any(bool((a - b).norm() > tolerance * b.norm()) for a, b in pairs)

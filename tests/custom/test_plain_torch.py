@@ -277,6 +277,7 @@ def test_a_task_with_state_gives_each_trial_what_it_would_get_alone(task):
     "model", [habits.Pure, habits.ComplexGain, habits.FusedLstm, habits.MergesForEvaluation]
 )
 def test_a_module_trains_and_is_probed_on_a_gpu(model, optimizer):
+    pytest.importorskip("cloudpickle")
     ours, theirs = BUILT_IN.get(optimizer, (optimizer, optimizer))
     found = records("cuda", architecture=model, optimizer=ours, probes=PROBES)
     assert_as_plain(found, model, theirs)

@@ -70,8 +70,8 @@ def test_cluster_yaml_passes_rays_schema_and_opens_nothing():
 
     config = prepare_config(copy.deepcopy(LAUNCHER))
     validate_config(config)
-    head, gpu = config["available_node_types"].values()
-    assert (head["resources"], gpu["min_workers"]) == ({"CPU": 0}, 0)
+    head, *gpus = config["available_node_types"].values()
+    assert (head["resources"], [gpu["min_workers"] for gpu in gpus]) == ({"CPU": 0}, [0, 0])
     assert config["auth_mode"] == "token" and "security_group" not in config["provider"]
     commands = str([value for key, value in config.items() if key.endswith("commands")])
     assert "0.0.0.0" not in commands and "ray-wheels" not in commands
@@ -104,7 +104,8 @@ def test_a_missing_token_is_explained(cluster, token):
 @pytest.mark.slow
 def test_a_request_that_no_node_type_meets_is_refused(cluster):
     config = copy.deepcopy(LAUNCHER)
-    config["available_node_types"]["gpu"]["resources"] = {"CPU": 4}
+    for node in config["available_node_types"].values():
+        node["resources"].pop("GPU", None)
     cluster.launcher_config.write_text(yaml.safe_dump(config))
     result = finish(cluster.sweep("space.yaml", "--device", "cuda"))
     assert result.returncode == 2 and "can launch none" in result.stderr

@@ -54,7 +54,7 @@ def test_an_error_that_leaves_the_gpu_unusable_ends_the_worker(monkeypatch):
 def test_a_real_device_side_assertion_ends_the_worker():
     code = """
 from tests.execution.test_faults import *
-space = space_of(architecture=IndexesTooFar)
+space = space_of(architecture="tests.execution.test_faults:IndexesTooFar")
 list(recovery.train_with_recovery(trials_of(space), space.files, "cuda", "auto"))
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from explorer.kernels import Kernels, stepwise
+from explorer.kernels import Kernels, spectral, stepwise
 from explorer.kernels.stepwise import Activation, Projection
 from tests.support import mixer_cases as cases
 from tests.support.kernel_cases import results
@@ -88,3 +88,16 @@ def test_s4d_as_a_convolution_equals_its_scan(seed):
     systems = 0.7 * torch.randn(2, channels, 4, modes).tanh()
     tensors = [torch.randn(1 + seed % 2, steps, batch, channels), systems, torch.randn(2, channels)]
     cases.assert_agree(CPU, lambda k, *given: k.state_space(*given, keep), tensors)
+    cases.assert_agree(CPU, lambda k, *given: by_fft(k, *given, keep), tensors)
+
+
+def by_fft(kernels, *operands):
+    return (spectral if kernels is CPU else kernels).state_space(*operands)
+
+
+def test_s4d_by_fft_keeps_its_digits_over_a_long_memory():
+    torch.manual_seed(0)
+    decay = torch.polar(1 - torch.logspace(-4, 0, 6), 3 * torch.rand(2, 3, 6))  # the last is zero
+    systems = torch.stack([decay.real, decay.imag, *torch.randn(2, 2, 3, 6)], 2)
+    tensors = [torch.randn(2, 1025, 2, 3), systems, torch.randn(2, 3)]
+    cases.assert_agree(CPU, lambda k, *given: k.state_space(*given, 1025), tensors)

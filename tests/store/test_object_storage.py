@@ -17,6 +17,7 @@ from pyarrow import fs
 import explorer
 from explorer.store import Store, remote
 from explorer.text.uris import scrubbed, without_credentials
+from tests.support.cluster import free_port
 from tests.support.commands import finish, run, scratch_of, start
 from tests.support.planted import plant
 from tests.support.sweeps import sweep_locally
@@ -98,6 +99,16 @@ def test_errors_name_the_place_and_not_the_credentials(server, tmp_path):
         assert result.returncode == 2 and cause in result.stderr, result.stderr
         assert SECRET not in result.stderr and KEY not in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_google_storage_with_no_credentials_is_refused_and_not_retried_for_long(tmp_path):
+    """`run` gives up after four minutes. The server of credentials is a closed port here."""
+    closed = f"127.0.0.1:{free_port()}"
+    settings = {"HOME": str(tmp_path), "GCE_METADATA_ROOT": closed}
+    result = run(tmp_path, "status", f"gs://bucket/a?endpoint_override={closed}", **settings)
+    assert result.returncode == 2 and "gcloud auth" in result.stderr, result.stderr
+    assert "OAuth2" in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,8 @@ class Node:
         subprocess.run([*self.enter, "sh", "-ec", script], check=True)
 
     def processes(self):
+        if self.ray is None:
+            return []
         with suppress(psutil.Error):
             top = psutil.Process(self.ray.pid)
             return [top, *top.children(recursive=True)]
@@ -58,13 +60,15 @@ class Node:
         for process in self.processes():
             with suppress(psutil.Error):
                 process.kill()
-        self.ray.wait()
+        if self.ray:
+            self.ray.wait()
 
 
 class Cluster:
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))  # short, for its sockets
-        self.head, self.nodes = Node("head", 1), []
+        self.head = Node("head", 1)
+        self.nodes = [self.head]
         self.address = f"{self.head.ip}:{free_port()}"
         self.environment = {
             "HOME": str(self.folder),
@@ -83,13 +87,15 @@ class Cluster:
                 "ip link set lan up; ip route add default dev lan"
             )
 
-    def start_head(self, cpus=1, **environment):
+    def start_head(self, cpus=1, *more, **environment):
         port = self.address.partition(":")[2]
         options = "--head", f"--port={port}", "--include-dashboard=false", f"--num-cpus={cpus}"
-        self._start(self.head, [*options, f"--temp-dir={self.folder}/ray"], environment)
+        self._start(self.head, [*options, *more, f"--temp-dir={self.folder}/ray"], environment)
 
-    def add(self, name, cpus, gpus, **environment):
+    def connect(self, name):
+        """Add a machine to the network, and start no Ray on it."""
         node = Node(name, len(self.nodes) + 1)
+        self.nodes.append(node)
         if CAN_ISOLATE:
             self.head.shell(
                 f"ip link add {name} type veth peer name wire netns {node.holder.pid}; "
@@ -97,8 +103,14 @@ class Cluster:
             )
             node.shell(
                 f"ip address add {node.ip}/24 dev wire; ip link set wire up; "
-                f"ip route add default dev wire; mount -t tmpfs none {self.folder}"
+                "ip route add default dev wire"
             )
+        return node
+
+    def add(self, name, cpus, gpus, **environment):
+        node = self.connect(name)
+        if CAN_ISOLATE:
+            node.shell(f"mount -t tmpfs none {self.folder}")
         options = [f"--address={self.address}", f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
         self._start(node, options, environment)
         return node
@@ -140,6 +152,5 @@ class Cluster:
                 stdout=output,
                 stderr=output,
             )
-        self.nodes.append(node)
         wait_for(lambda: "runtime started" in log.read_text() or node.ray.poll() is not None)
         assert node.ray.poll() is None, log.read_text()

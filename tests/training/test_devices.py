@@ -4,15 +4,27 @@ import numpy as np
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from benchmarks import full_suite
 from explorer.catalog import CATALOG
-from explorer.kernels import Kernels, cpu
+from explorer.kernels import Kernels, cpu, reference
+from explorer.models import Call, attention
+from explorer.space import Trial, load_space
 from explorer.training import graph, loop, selfcheck
 from explorer.training.cost import estimate_cost
+from explorer.training.device import full_precision
 from explorer.training.pack import Pack
-from tests.support import cells
 from tests.support.allocations import gpu_bytes
-from tests.support.building import curve_of, space_of, train, trials_of
+from tests.support.building import (
+    assert_near,
+    network_of,
+    outputs_of,
+    space_of,
+    train,
+    trials_of,
+    weights_of,
+)
 
 SMALL = {"lr": [1e-3, 3e-3], "seeds": 2, "training": {"steps": 20, "batch_size": 5}}
 EVERY_COMPONENT = [
@@ -100,22 +112,28 @@ def test_a_replayed_step_trains_as_the_plain_one_does(traced, monkeypatch, optim
     np.testing.assert_array_equal(replayed.final_loss, plain.final_loss)
 
 
-def fault(device="cpu", **setting):
-    curve = curve_of(**setting).resolved()
-    selfcheck._faults.clear()
-    return selfcheck.fault_in_fast_path(curve, {}, torch.device(device))
+def checked(device="cpu", **setting):
+    selfcheck._checked.clear()
+    trials = trials_of(space_of(**{"lr": [0.1, 0.2, 0.3]} | setting))
+    return selfcheck.checked_path(trials, {}, torch.device(device), "auto")
+
+
+KERNELS_DIFFER = "reference", "its kernels disagree with the reference"
 
 
 @pytest.mark.parametrize(
     ("broken", "expected"),
     [
-        (None, None),
-        ("outputs", "its kernels disagree with the reference"),
-        ("gradients", "its kernels disagree with the reference"),
-        ("shared inputs", "its kernels disagree with the reference"),
-        ("last step only", "its kernels disagree with the reference"),
-        ("graph", "its graph disagrees with the step that it recorded"),
-        ("compiler", "RuntimeError: no compiler"),
+        (None, ("auto", None)),
+        ("outputs", KERNELS_DIFFER),
+        ("gradients", KERNELS_DIFFER),
+        ("shared inputs", KERNELS_DIFFER),
+        ("last step only", KERNELS_DIFFER),
+        ("long sequences", KERNELS_DIFFER),
+        ("large batches", KERNELS_DIFFER),
+        ("last trial", KERNELS_DIFFER),
+        ("graph", ("eager", "its graph disagrees with the step that it recorded")),
+        ("compiler", ("reference", "RuntimeError: no compiler")),
     ],
 )
 def test_the_workers_check_catches_each_kind_of_fault(monkeypatch, broken, expected):
@@ -125,10 +143,13 @@ def test_the_workers_check_catches_each_kind_of_fault(monkeypatch, broken, expec
         if broken == "compiler":
             raise RuntimeError("no compiler")
         if broken == "gradients":
-            recurrent = 0.5 * recurrent + 0.5 * recurrent.detach()
+            recurrent = 0.997 * recurrent + 0.003 * recurrent.detach()
         outputs = right(cell, inputs, driving, recurrent, *rest)
         cases = {"outputs": 1, "shared inputs": len(inputs) == 1, "last step only": rest[2] == 1}
-        return outputs * (1.1 if cases.get(broken) else 1)
+        cases |= {"long sequences": inputs.shape[1] > 128, "large batches": inputs.shape[2] > 16}
+        if broken == "last trial" and len(outputs) > 2:
+            return torch.cat([outputs[:-1], 1.003 * outputs[-1:]])
+        return outputs * (1.003 if cases.get(broken) else 1)
 
     def capture(work):
         result = work() if broken == "graph" else None
@@ -137,7 +158,32 @@ def test_the_workers_check_catches_each_kind_of_fault(monkeypatch, broken, expec
     monkeypatch.setattr(cpu, "dense", dense)
     monkeypatch.setattr(graph, "capture", capture)
     monkeypatch.setattr(graph, "warm_up", lambda work: work())
-    assert fault(architecture="gru", optimizer="adam", task="adding", memory=999) == expected
+    setting = {"task": "adding", "memory": 130, "training": {"batch_size": 17}}
+    assert checked(architecture="gru", optimizer="adam", **setting) == expected
+
+
+def test_a_larger_pack_is_checked_again_and_a_smaller_one_is_not(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(selfcheck, "_checked", {})
+    monkeypatch.setattr(selfcheck, "_check", lambda _, seeds, *rest: sizes.append(len(seeds)))
+    for count in 3, 2, 3, 5:
+        selfcheck.checked_path(trials_of(space_of(seeds=count)), {}, torch.device("cpu"), "auto")
+    assert sizes == [3, 5]
+
+
+def test_a_reference_that_does_not_fit_is_checked_on_a_smaller_batch(monkeypatch):
+    batches, right = [], reference.dense
+
+    def dense(cell, inputs, *rest):
+        if inputs.shape[2] > 4 and torch.is_grad_enabled():
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        batches.append(inputs.shape[2])
+        return right(cell, inputs, *rest)
+
+    monkeypatch.setattr(reference, "dense", dense)
+    trials = trials_of(space_of(architecture="gru"))
+    assert selfcheck.checked_path(trials, {}, torch.device("cpu"), "eager") == ("eager", None)
+    assert batches[0] == 4
 
 
 def test_the_workers_check_sees_a_fault_in_mambas_small_scan(monkeypatch):
@@ -148,7 +194,7 @@ def test_the_workers_check_sees_a_fault_in_mambas_small_scan(monkeypatch):
         return right(signal, 1.05 * selected, *rest)
 
     monkeypatch.setattr(cpu, "selective_scan", wrong)
-    assert fault(architecture="mamba") == "its kernels disagree with the reference"
+    assert checked(architecture="mamba") == KERNELS_DIFFER
 
 
 @pytest.mark.parametrize(
@@ -164,7 +210,7 @@ def test_the_workers_check_sees_a_fault_in_mambas_small_scan(monkeypatch):
 def test_the_workers_check_passes_right_kernels_even_in_a_chaotic_model(monkeypatch, architecture):
     monkeypatch.setattr(graph, "capture", lambda work: work)
     monkeypatch.setattr(graph, "warm_up", lambda work: work())
-    assert fault(architecture=architecture) is None
+    assert checked(architecture=architecture) == ("auto", None)
 
 
 @pytest.mark.gpu
@@ -186,7 +232,7 @@ def test_a_card_trims_diverged_trials_and_leaves_the_rest_alone():
 
 @pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu), "cpu"])
 def test_a_failed_check_is_reported_and_the_reference_runs(monkeypatch, device):
-    monkeypatch.setattr(loop, "fault_in_fast_path", lambda *_: "planted")
+    monkeypatch.setattr(loop, "checked_path", lambda *_: ("reference", "planted"))
     monkeypatch.setattr(loop, "REPLAYING_DEVICE", device)
     record = train(device, training={"steps": 3})
     assert record.kernels == "reference" and "planted" in record.notes[0]
@@ -209,7 +255,9 @@ def test_the_cuda_kernels_say_what_fits(monkeypatch, hidden, ran):
 @pytest.mark.gpu
 @pytest.mark.parametrize("lr", [0.003, [0.003, 0.01]], ids=["alone", "packed"])
 @pytest.mark.parametrize(
-    "layer", [{"cell": torch.nn.LSTMCell}, {"mixer": cells.GatedDeltaNet}], ids=str
+    "layer",
+    [{"cell": "torch.nn:LSTMCell"}, {"mixer": "tests.support.cells:GatedDeltaNet"}],
+    ids=str,
 )
 def test_a_gpu_gives_the_cpus_losses(layer, lr):
     setting = {"optimizer": "adamw", "training": {"steps": 12}} | {
@@ -221,3 +269,87 @@ def test_a_gpu_gives_the_cpus_losses(layer, lr):
     on_card, on_cpu = train("cuda", **setting), train("cpu", "reference", **setting)
     assert (on_card.kernels, on_card.notes) == ("cuda", [])
     np.testing.assert_allclose(on_card.train_loss, on_cpu.train_loss, rtol=2e-3)
+
+
+def test_a_fault_of_the_graph_alone_keeps_the_kernels(monkeypatch):
+    monkeypatch.setattr(loop, "checked_path", lambda *_: ("eager", "planted"))
+    monkeypatch.setattr(loop, "REPLAYING_DEVICE", "cpu")
+    record = train(training={"steps": 3})
+    assert record.kernels == "cpu" and "without a CUDA graph" in record.notes[0]
+
+
+def precisions():
+    backends = torch.backends
+    settings = backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul
+    legacy = backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()
+    return *legacy, *(setting.fp32_precision for setting in settings)
+
+
+@pytest.mark.parametrize("level", ["highest", "high", "medium"])
+def test_a_pack_trains_in_float32_and_leaves_torchs_settings_as_they_were(monkeypatch, level):
+    seen, step = set(), Pack.step
+    monkeypatch.setattr(Pack, "step", lambda *given: seen.add(precisions()) or step(*given))
+    with full_precision():  # only to undo the next two lines
+        torch.set_float32_matmul_precision(level)
+        torch.backends.cudnn.allow_tf32 = True
+        before = precisions()
+        train(training={"steps": 1})
+        assert precisions() == before
+    assert seen == {(False, "highest", "ieee", "ieee", "ieee", "ieee")}
+
+
+@pytest.mark.gpu
+def test_cudnn_convolves_and_recurs_in_float32():
+    inputs = torch.randn(64, 256, 256, device="cuda")
+    for layer in torch.nn.Conv1d(256, 256, 4), torch.nn.GRU(256, 256):
+        with full_precision():
+            found, exact = (layer.to(given)(given)[0] for given in (inputs, inputs.double()))
+        assert_near(found, exact, 2e-5)  # TF32 is off by about 3e-4
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu), "cpu"])
+@pytest.mark.parametrize("hidden", [6, 8, 66])
+def test_attention_of_any_head_size_suits_the_gpus_fused_kernel(monkeypatch, device, hidden):
+    pytest.importorskip("triton")
+    attend = attention.scaled_dot_product_attention
+
+    def fused_only(*operands, **options):
+        assert not any(operand.shape[-1] % 4 for operand in operands)
+        with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION]):
+            return attend(*operands, **options)
+
+    entry = {"name": "attention", "hidden": hidden, "block_norm": "none"}
+    network, rows = network_of(entry, 3, 2, seeds=(0, 1))
+    inputs = torch.randn(1, 9, 5, 3, generator=torch.Generator().manual_seed(0))
+    expected = outputs_of(network, rows, inputs.double())
+    monkeypatch.setattr(attention, "scaled_dot_product_attention", fused_only)
+    weights = weights_of(network, rows.float().to(device))
+    found = network(weights, inputs.to(device), Call(Kernels(torch.device("cuda")), 9))
+    assert_near(found, expected, 1e-5)
+
+
+@pytest.mark.slow
+def test_the_suite_full_fits_the_gpus_kernels_and_its_benchmark(monkeypatch):
+    triton = pytest.importorskip("triton")
+    monkeypatch.setattr(triton.JITFunction, "run", lambda *_, **__: None)
+    space = load_space("atlas")
+    for curve in space.curves():
+        if curve.memory == 1024:
+            assert estimate_cost(curve, {}).on("cuda").bytes(1, 1) < 8 << 30
+        elif curve.memory == 64:
+            kernels = Kernels(torch.device("cuda"))
+            pack = Pack([Trial(curve, 0.1, 0)], {}, kernels, torch.device("meta"))
+            assert all(
+                getattr(layer, "key_size", 0) <= 64 for layer in pack.network.layers.values()
+            )
+            if curve.task.name == full_suite.TASK["name"] and not curve.architecture.label:
+                pack.step(pack.feed.block(0)[0])
+                assert kernels.ran == "cuda"
+                timed = full_suite.curve_of(curve.architecture.name, 64)
+                assert (timed.architecture, timed.optimizer) == (
+                    curve.architecture,
+                    curve.optimizer,
+                )
+                assert timed.task == curve.task.with_options({"eval_size": full_suite.BATCH})
+    grid = curve.training.steps, curve.training.batch_size, len(space.lrs), len(space.seeds)
+    assert grid == (full_suite.STEPS, full_suite.BATCH, full_suite.LRS, full_suite.SEEDS)

@@ -1,11 +1,12 @@
 """How many workers a cluster has room for: now, and once its autoscaler has added nodes."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import ray
 
 from explorer.errors import InputError
+from explorer.execution.ray_tune.autoscaler import LaunchWatch
 from explorer.execution.ray_tune.internals import autoscaler_config
 from explorer.execution.resources import Resources
 
@@ -21,7 +22,7 @@ class Cluster:
     """Chooses the device, and refuses a sweep that no running or launchable node could train."""
 
     def __init__(self, resources: Resources, can_grow: bool) -> None:
-        self.resources = resources
+        self.resources, self._launches = resources, LaunchWatch() if can_grow else None
         # The node types that can be launched, with their counts, or None if they are unknown.
         self._launchable = launchable_nodes() if can_grow else []
         if resources.device != "auto":
@@ -49,10 +50,15 @@ class Cluster:
             planned = asked = max(live, sum(slots))
         return min(planned, limit or planned), min(asked, limit or asked)
 
+    def explain_wait(self) -> None:
+        """Call this often while a worker has no node, to log why the autoscaler adds none."""
+        if self._launches:
+            self._launches.look()
+
     def _best_device(self) -> str:
         """Return "cuda" if the cluster has GPUs or can launch them."""
         if self._launchable is None and not self._live_slots("cpu"):
-            _wait_for_first_node(self.resources.gpus_per_worker)
+            _wait_for_first_node(self.resources.gpus_per_worker, self.explain_wait)
             if not self._live_slots("cuda"):
                 _log.warning(
                     "The first node that came has no GPU, so the sweep trains on CPUs. If this "
@@ -87,7 +93,7 @@ def _say_waiting(needs: str) -> None:
     )
 
 
-def _wait_for_first_node(gpu_share: float) -> None:
+def _wait_for_first_node(gpu_share: float, meanwhile: Callable[[], None]) -> None:
     """Request one worker with a GPU and one without, and wait until either is granted.
 
     An autoscaler launches only what is asked for, and which of the two it can meet is not known.
@@ -96,7 +102,9 @@ def _wait_for_first_node(gpu_share: float) -> None:
     needs: list[dict[str, float]] = [{"CPU": 1, "GPU": gpu_share}, {"CPU": 1}]
     requests = [ray.util.placement_group([need]) for need in needs]
     try:
-        ray.wait([request.ready() for request in requests])
+        granted = [request.ready() for request in requests]
+        while not ray.wait(granted, timeout=1)[0]:
+            meanwhile()
     finally:
         for request in requests:
             ray.util.remove_placement_group(request)

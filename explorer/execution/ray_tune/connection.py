@@ -94,7 +94,7 @@ def _join(address: str) -> None:
         ) from None
     check_reachable(address)
     try:
-        with internals.environment({"RAY_SCHEDULER_EVENTS": "0"}):
+        with internals.environment({}):  # Ray sets variables of its own
             internals.check_token(address)
             ray.init(address=address, logging_level="ERROR", log_to_driver=False)
     except ray.exceptions.AuthenticationError:

@@ -5,7 +5,7 @@ pyproject.toml.
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ from typing import Any
 import ray
 
 TESTED = ("2.61",)
+# The resource that only the head has.
+HEAD = "node:__internal_head__"
 
 if ray.__version__.rpartition(".")[0] not in TESTED:
     raise ImportError(f"Explorer needs Ray {' or '.join(TESTED)}, and this is {ray.__version__}")
@@ -116,5 +118,9 @@ def autoscaler_config() -> dict[str, Any]:
         file = Path("~/ray_bootstrap_config.yaml").expanduser()
         return yaml.safe_load(file.read_text("utf-8")) if file.exists() else None
 
-    on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(read)
-    return ray.get(on_head.remote()) or {}
+    return ray.get(on_head(read)) or {}
+
+
+def on_head(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Start a task on the head, which takes none of its cores."""
+    return ray.remote(num_cpus=0, resources={HEAD: 0.001})(function).remote(*arguments)

@@ -47,7 +47,11 @@ def run_on_tune(
     with quiet_tune():
         tuner = tune.Tuner(
             tune.with_resources(tune.with_parameters(worker, job=job), needs),
-            tune_config=tune.TuneConfig(search_alg=_WorkerSearcher(pool), num_samples=-1),
+            tune_config=tune.TuneConfig(
+                search_alg=_WorkerSearcher(pool),
+                num_samples=-1,
+                reuse_actors=False,  # a worker may end because its process cannot use its GPU
+            ),
             run_config=tune.RunConfig(
                 storage_path=str(scratch / "tune"),
                 verbose=0,
@@ -103,6 +107,9 @@ class _Pool(_Unsaved, tune.Callback):
             report: Report = result.pop("report")
             name = trial.trial_id
             actor = self.workers[name] = report.actor or self.workers[name]
+            if report.device_fault is not None:
+                self.dispatcher.lose_device(name, report.device_fault)
+                return
             self._capacity = replace(
                 self._capacity, device=report.device, pack_bytes=report.pack_bytes
             )
@@ -119,8 +126,9 @@ class _Pool(_Unsaved, tune.Callback):
             self.dispatcher.receive(name, rows, notes)
             if not result["done"] and name not in self._killed:
                 pack = self.dispatcher.assign(name, self._capacity)
-                # Calls to an actor run in pending, so this arrives before Tune's next step.
-                actor.assign.remote(pack, len(self.workers) / _POLLS_PER_SECOND)
+                pause = len(self.workers) / _POLLS_PER_SECOND
+                # Calls to an actor run in order, so this arrives before Tune's next step.
+                actor.assign.remote(pack, self.dispatcher.path_of(name), pause)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self.workers.pop(trial.trial_id, None)
@@ -137,6 +145,8 @@ class _Pool(_Unsaved, tune.Callback):
                 if name not in self._killed:
                     self._killed[name] = cause
                     ray.kill(self.workers[name])
+            if not all(self.workers.values()):
+                self._cluster.explain_wait()
 
     def close(self) -> None:
         for actor in filter(None, self.workers.values()):

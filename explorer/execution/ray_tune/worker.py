@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray import tune
 
+from explorer.errors import DeviceLost
 from explorer.execution.fingerprint import fingerprint
 from explorer.execution.resources import Resources, gpu_obstacle, local_gpus
 from explorer.space import Trial
@@ -43,6 +44,8 @@ class Report:
     device: str
     pack_bytes: int
     has_rows: bool
+    # The error after which this worker can no longer use its GPU. It then ends.
+    device_fault: str | None = None
 
 
 class Worker(tune.Trainable):
@@ -79,9 +82,9 @@ class Worker(tune.Trainable):
             self._notes.add(f"{lack}, so it trains on its CPU. {fix}")
         return device, pack_budget(device, job.resources.gpus_per_worker)
 
-    def assign(self, pack: Sequence[Trial], pause: float) -> None:
+    def assign(self, pack: Sequence[Trial], path: str, pause: float) -> None:
         """Called by the driver between two steps. With no pack, the next step is a pause."""
-        self._pack, self._pause = pack, pause
+        self._pack, self._path, self._pause = pack, path, pause
 
     def deliver(self) -> "tuple[list[Rows], set[str]]":
         """Called by the driver after a step: the pack's rows, and what to tell the user."""
@@ -94,7 +97,11 @@ class Worker(tune.Trainable):
             return {"refusal": self._refusal, "done": True}
         pack, self._pack = self._pack, ()
         if pack:
-            self._rows = self.train_pack(pack)
+            try:
+                self._rows = self.train_pack(pack)
+            except DeviceLost as fault:
+                report = Report(None, self._device, self._pack_bytes, False, str(fault))
+                return {"report": report, "done": True}
             self._last_busy = time.monotonic()
         else:
             time.sleep(self._pause)
@@ -107,8 +114,6 @@ class Worker(tune.Trainable):
     def train_pack(self, pack: Sequence[Trial]) -> "list[Rows]":
         from explorer.execution.rows import train_to_rows
 
-        rows, notes = train_to_rows(
-            pack, self._job.files, self._device, self._job.resources.kernels
-        )
+        rows, notes = train_to_rows(pack, self._job.files, self._device, self._path)
         self._notes |= notes
         return rows
