@@ -21,7 +21,7 @@ from explorer.models import mup
 from explorer.models.call import Call
 from explorer.models.layer import Weights
 from explorer.models.module import Trained
-from explorer.models.network import Footprint, Network, PackInfo, Widths, path_of, sized
+from explorer.models.network import Footprint, Network, PackInfo, Peaks, Widths, path_of, sized
 from explorer.models.parameters import as_reals, shaped_like
 from explorer.models.stacking import Block, stack
 from explorer.tasks import Task
@@ -129,6 +129,11 @@ class ModuleNetwork(Network):
         from explorer.custom.rehearsal import profile
 
         return profile(self._info).footprint
+
+    def peaks(self, length: int, keep: int, is_gpu: bool) -> Peaks:
+        """Only what the backward pass keeps has been measured. Its gradients are as many."""
+        saved = self.footprint(length).activations
+        return Peaks((2 + is_gpu) * saved, saved / (2 - is_gpu))
 
     def multiplications(self, length: int, keep: int) -> float:
         return length * self.layout.size

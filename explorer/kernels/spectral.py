@@ -12,8 +12,10 @@ from torch import Tensor
 def state_space(inputs: Tensor, systems: Tensor, skip: Tensor, keep: int) -> Tensor:
     """See `Kernels.state_space`."""
     steps = inputs.shape[1]
-    # At twice the length, the FFT's circular convolution is a causal one.
-    size = 1 << (2 * steps - 1).bit_length()
+    # At twice the length, the FFT's circular convolution is a causal one. It is fast at a size
+    # that is at most 8 times a power of two.
+    unit = 1 << max((2 * steps).bit_length() - 3, 0)
+    size = math.ceil(2 * steps / unit) * unit
     response = torch.fft.rfft(_response(systems, steps), size)
     spectrum = torch.fft.rfft(inputs.permute(0, 3, 2, 1), size) * response[:, :, None]
     outputs = torch.fft.irfft(spectrum, size)[..., max(steps - keep, 0) : steps].permute(0, 3, 2, 1)

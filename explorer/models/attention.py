@@ -33,7 +33,7 @@ class Attention(Layer):
         }
         if options.convolution:
             self.parameters["taps"] = matrix(3 * hidden, 1, options.convolution)
-        self.activations = 8 * hidden
+        self.activations = self.working = 8 * hidden
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         return uniform_matrices(rng, self.shapes)

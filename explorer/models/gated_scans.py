@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from explorer.catalog import architectures
+from explorer.kernels import MOST_WEIGHTS
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, block_diagonal, log_time_scales, uniform
 from explorer.models.parameters import matrix, vector
@@ -26,7 +27,8 @@ class MinGru(Layer):
             "weight": matrix(hidden, input_size),
             "bias": vector(hidden, scaled=True),
         }
-        self.activations = 3 * options.hidden
+        self.activations, self.working = _floats(hidden, input_size, fused=1, plain=7)
+        self.activations_on_gpu = 5 * hidden
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         weights = uniform(rng, self.shapes, self.shapes["gate"][1])
@@ -61,7 +63,8 @@ class RgLru(Layer):
             "input_gate": gate,
             "input_bias": vector(hidden),
         }
-        self.activations = 4 * options.hidden
+        self.activations, self.working = _floats(hidden, hidden, fused=4, plain=13)
+        self.activations_on_gpu = 5 * hidden
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         weights = {
@@ -81,3 +84,9 @@ class RgLru(Layer):
         bias = torch.cat([weights["rate_bias"], weights["input_bias"]], 1)
         rate = 8 * softplus(weights["rate"])
         return call.read(call.kernels.rg_lru(inputs, weight, bias, rate, call.keep))
+
+
+def _floats(hidden: int, input_size: int, fused: int, plain: int) -> tuple[int, int]:
+    """A layer's `activations` and `working`. Gates too large for the fused kernel run in torch."""
+    is_fused = 2 * hidden * input_size <= MOST_WEIGHTS
+    return (fused * hidden, 0) if is_fused else (plain * hidden, 2 * plain * hidden // 3)

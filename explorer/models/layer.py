@@ -16,6 +16,8 @@ Arrays = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
 Weights = Mapping[str, Tensor]
 
+_CACHED_WEIGHTS = 1 << 20
+
 
 class Layer(ABC):
     """A causal map of sequences, (trial, time, batch, feature). It is given its weights
@@ -39,6 +41,12 @@ class Layer(ABC):
     activations: int
     # How many more the reference keeps, where the compiled kernels compute them again.
     recomputed: int = 0
+    # What takes the place of `activations` on a GPU, if its kernels keep more or less.
+    activations_on_gpu: int | None = None
+    # Besides its states, the floats for each step that are alive at once in a forward pass.
+    working: int = 0
+    # Whether a CPU's kernel finds its states again for the backward pass, and so keeps none.
+    is_lean: bool = False
     # The width of what it passes to `call.read`, or 0 if it has no state.
     state_width: int = 0
 
@@ -74,7 +82,10 @@ class Layer(ABC):
 
     def multiplications(self, length: int, keep: int) -> int:
         """About how many multiplications a step of a sequence takes, or their equal in time."""
-        return sum(math.prod(shape) for shape in self.shapes.values()) + 3 * self.recomputed // 2
+        weights = sum(math.prod(shape) for shape in self.shapes.values())
+        # A recurrence reads all its weights at every step, from main memory if they are too many.
+        is_uncached = self.state_width and weights > _CACHED_WEIGHTS
+        return weights * (4 if is_uncached else 1) + 3 * self.recomputed // 2
 
 
 def uniform(rng: np.random.Generator, shapes: Mapping[str, tuple[int, ...]], fan_in: int) -> Arrays:

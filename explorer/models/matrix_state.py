@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid, pad, softplus
 
 from explorer.catalog import mixers
+from explorer.kernels import MOST_KEYS
 from explorer.kernels.stepwise import Activation, Projection
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, per_unit, step_biases, uniform_matrices
@@ -51,7 +52,10 @@ class MatrixState(Layer):
         self.parameters |= {"gain": vector(self.value_size), "output": matrix(hidden, values)}
         # The kernels keep one state in 16 for the backward pass.
         self.activations = 7 * heads * self.key_size + 5 * values + values * self.key_size // 16
+        self.working = 4 * keys + 4 * values
         self.recomputed = 2 * values * self.key_size
+        if self.key_size > MOST_KEYS:
+            self.activations_on_gpu = self.activations + self.recomputed
 
     def state_size(self, length: int) -> int:
         filtered = max(self.options.convolution - 1, 0) * sum(self._widths.values())

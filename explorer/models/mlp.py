@@ -50,6 +50,7 @@ class Mlp(Dense):
     def __init__(self, options: architectures.Mlp, input_size: int, output_size: int) -> None:
         super().__init__(options, input_size, options.hidden)
         self.state_width, self.activations = options.hidden, 4 * options.hidden
+        self.working = options.hidden
 
     def state_size(self, length: int) -> int:
         return 0

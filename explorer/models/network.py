@@ -55,6 +55,13 @@ class Footprint(NamedTuple):
     recomputed: int = 0
 
 
+class Peaks(NamedTuple):
+    """The most floats that are alive at once, for each step of each sequence."""
+
+    training: float
+    evaluation: float
+
+
 @dataclass(frozen=True)
 class Widths:
     """What an architecture's tensors are at other widths."""
@@ -186,6 +193,28 @@ class Network:
         activations = sum(layer.activations for layer in self.layers.values())
         recomputed = sum(layer.recomputed_at(length) for layer in self.layers.values())
         return Footprint(activations, self.frozen.size, recomputed=recomputed)
+
+    def peaks(self, length: int, keep: int, is_gpu: bool) -> Peaks:
+        """The peaks when a sequence's last `keep` steps are scored."""
+        saved = gradients = working = 0.0
+        given = returned = 1.0  # the shares of the steps that a layer gets, and that it returns
+        for name, layer in self.layers.items():
+            given, returned = returned, keep / length if name == self._last_with_state else returned
+            given = returned if layer.state_size(length) == 0 else given
+            if layer.is_lean and not is_gpu:
+                continue
+            # About half of a layer's work precedes its recurrence, and half follows it.
+            own = layer.working * (given + returned) / 2 + layer.state_width * returned
+            kept = layer.activations * given
+            if is_gpu and layer.activations_on_gpu is not None:
+                kept = max(layer.activations_on_gpu * given, layer.state_width * returned)
+            # A CPU's kernels reuse one step's gradients, and a GPU's write out every step's.
+            gradients = max(gradients, own / 2 + is_gpu * min(kept / 2, 4 * layer.state_width))
+            saved += kept
+            working = max(working, own)
+        # A stack of blocks also holds the sequence that passes from one to the next.
+        carried = self.options.hidden * ("encoder" in self.layers)
+        return Peaks(saved + gradients, working + carried)
 
     def multiplications(self, length: int, keep: int) -> float:
         """About how many a sequence takes, when its last `keep` steps are scored."""

@@ -92,7 +92,7 @@ class Glu(Linear):
 
     def __init__(self, size: int) -> None:
         super().__init__(size, 2 * size)
-        self.activations = 3 * size
+        self.activations = self.working = 3 * size
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         halves = map(Projection, weights["weight"].chunk(2, 1), weights["bias"].chunk(2, 1))
@@ -110,7 +110,7 @@ class FeedForward(Layer):
             "down": matrix(size, wide),
             "down_bias": vector(size),
         }
-        self.activations = 2 * wide + size
+        self.activations = self.working = 2 * wide + size
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         return uniform_matrices(rng, self.shapes)

@@ -31,7 +31,7 @@ class Slstm(Stepping):
             ),
             "bias": vector(4 * options.hidden),
         }
-        self.activations, self.recomputed = 14 * options.hidden, 10 * options.hidden
+        self.activations, self.recomputed = 12 * options.hidden, 12 * options.hidden
 
     def state_size(self, length: int) -> int:
         return 4 * self.state_width

@@ -89,7 +89,10 @@ class Planner:
             key, size = pack_key(group), group.size
             if key not in self._queue_of:
                 per_seed = -(-size // len(group.members[0].seeds))
-                cost = estimate_cost(group.curve, self._files, group.probe_request, per_seed)
+                # Its curves cost the same, but for the memory that noise takes.
+                curves = (pending.curve for pending in group.members)
+                noisiest = max(curves, key=lambda curve: curve.optimizer.noise)
+                cost = estimate_cost(noisiest, self._files, group.probe_request, per_seed)
                 most = 1 if group.curve.function else LARGEST_PACK
                 self._queue_of[key] = _Queue(group, cost, per_seed, most_trials=most)
             queue = self._queue_of[key]

@@ -11,7 +11,7 @@ from explorer.models import PackInfo, build_network
 from explorer.models.network import Network
 from explorer.space import Curve, ProbeRequest
 from explorer.tasks import Task, build_task
-from explorer.training.feed import BLOCK
+from explorer.training.feed import BLOCK, held_out_at_once
 
 # Fitted to the compiled kernels on one CPU core. Only their ratios affect pack sizes, and
 # `--dry-run` scales the total by timing this machine.
@@ -29,6 +29,8 @@ _SECONDS_PER_PLAIN_LOOP = 150e-6
 # times of its finished packs.
 _CORES_IN_A_GPU = 30
 _SECONDS_PER_GPU_LOOP = 3e-6
+# An allocator holds about this many times the memory that is in use, on a CPU and on a GPU.
+_WASTE = 1.25, 1.35
 # With the interpreter, torch and cached data, this keeps a CPU worker under 1.5 GB.
 CPU_PACK_BYTES = 400 << 20
 
@@ -117,27 +119,48 @@ def estimate_cost(
         probing = sum(PROBES[name].cost_in_steps * shares[stage] for name, stage in request.probes)
         seconds = seconds * request.needs_training + (probing + 1) * step_seconds
     probe_loops = probing * task.length * layers * _SECONDS_PER_REFERENCE_STEP
-    # Evaluation takes longer sequences fewer at a time, but at least one.
-    tokens = max(training.batch_size * task.length, tested.length)
-    scored_share = max(it.scored / it.length for it in (task, tested))
-    # Activations and their gradients; inputs and outputs at the larger size of an evaluation.
-    ends = 4 * (task.input_size + 3 * task.output_size * scored_share)
-    # The compiled kernels may pad a batch to whole vectors, of up to 16 lanes.
-    padding = -training.batch_size % 16 * tested.length * curve.architecture.uses_kernels
-    floats = padding * 2 * tested_activations + tokens * (2 * tested_activations + ends)
-    floats += 10 * size + 2 * frozen + 4 * training.steps + 6 * sum(side**2 for side, _ in sides)
     data_bytes = 3 * BLOCK * training.batch_size * task.sequence_bytes
     data_bytes += 2 * curve.task.eval_size * tested.sequence_bytes
+    # A seed's first weights are drawn in float64, and its noise a block of steps at a time.
+    data_bytes += 16 * size + 3 * BLOCK * 4 * size * bool(curve.optimizer.noise)
+    # The weights, their gradient, the optimizer's state and the temporary copies of an update.
+    floats = 8 * size + 2 * frozen + 4 * training.steps + 6 * sum(side**2 for side, _ in sides)
+    on_cpu, on_gpu = (_sequence_floats(curve, task, network, is_gpu) for is_gpu in (False, True))
+    recomputed = max(
+        training.batch_size * task.length * footprint.recomputed * 2,
+        tested.length * network.footprint(tested.length).recomputed,
+    )
     return Cost(
         pack_seconds=training.steps * pack_step,
         trial_seconds=seconds + training.steps * trial_step + probe_loops,
-        seed_bytes=data_bytes + 3 * BLOCK * 4 * size,  # data and noise
-        trial_bytes=int(4 * floats),
-        gpu_extra_bytes=4 * tokens * 2 * tested_activations,
-        reference_extra_bytes=4 * tokens * 2 * network.footprint(tested.length).recomputed,
+        seed_bytes=data_bytes,
+        trial_bytes=int(4 * (floats + on_cpu)),
+        gpu_extra_bytes=int(4 * (on_gpu - on_cpu)),
+        reference_extra_bytes=4
+        * (recomputed + 2 * training.batch_size * task.length * activations),
         arithmetic_seconds=seconds,
         serial_steps=training.steps * task.length * layers,
     )
+
+
+def _sequence_floats(curve: Curve, task: Task, network: Network, is_gpu: bool) -> float:
+    """The most floats that a trial's sequences take at once."""
+    batch, tested = curve.training.batch_size, task.tested
+    evaluated = min(held_out_at_once(task, batch, is_gpu), curve.task.eval_size)
+
+    def floats(posed: Task, count: int, is_training: bool) -> float:
+        # A CPU's kernels pad a batch to whole vectors, of up to 16 lanes.
+        count += -count % 16 * (curve.architecture.uses_kernels and not is_gpu)
+        peaks = network.peaks(posed.length, posed.scored, is_gpu)
+        inside = peaks.training if is_training else peaks.evaluation
+        # Inputs are copied for each trial, and the loss makes a few copies of the outputs.
+        ends = posed.length * task.input_size * 2 + posed.scored * task.output_size * (
+            3 + is_training
+        )
+        return _WASTE[is_gpu] * count * (posed.length * inside + ends)
+
+    both = floats(task, batch, True), floats(tested, evaluated, False)
+    return sum(both) if is_gpu else max(both)
 
 
 def _sequence_seconds(task: Task, network: Network, activations: int) -> float:

@@ -12,7 +12,7 @@ from explorer.optim import lr_factors
 from explorer.space import Curve
 from explorer.tasks import build_task
 from explorer.tasks.streams import stream
-from explorer.tasks.task import Examples
+from explorer.tasks.task import Examples, Task
 
 # The data of this many steps are drawn together. Changing it would change every seed's data.
 BLOCK = 16
@@ -86,11 +86,8 @@ class Feed:
 
     def held_out(self) -> Iterator[Batch]:
         """Yield the held-out set in pieces that fit in memory."""
-        count, size = self._curve.task.eval_size, self._curve.training.batch_size
-        size *= EVAL_BATCHES if self._device.type == "cpu" else 1
-        # Longer sequences go fewer at a time.
-        task = next(iter(self.tasks.values()))
-        size = max(1, size * task.length // task.tested.length)
+        count, task = self._curve.task.eval_size, next(iter(self.tasks.values()))
+        size = held_out_at_once(task, self._curve.training.batch_size, self._device.type != "cpu")
         for start in range(0, count, size):
             yield {
                 name: data[0, :, :, start : start + size] for name, data in self._held_out.items()
@@ -133,6 +130,12 @@ class Feed:
         if self._device.type == "cuda":
             tensor = tensor.pin_memory()  # or the copy would wait for the steps in flight
         return tensor.to(self._device, non_blocking=True)
+
+
+def held_out_at_once(task: Task, batch_size: int, is_gpu: bool) -> int:
+    """How many sequences are evaluated together. Longer ones go fewer at a time."""
+    count = batch_size * (1 if is_gpu else EVAL_BATCHES)
+    return max(1, count * task.length // task.tested.length)
 
 
 def _time_major(examples: Examples, steps: int) -> tuple[Tensor, ...]:

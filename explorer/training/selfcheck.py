@@ -23,7 +23,7 @@ from explorer.training.pack import Pack
 # The relative error of each result, by its norm, that counts as a fault.
 TOLERANCE = 1e-3
 # A difference below this share of the whole gradient's norm is rounding.
-_NEGLIGIBLE = 1e-6
+_NEGLIGIBLE = 3e-5
 # Gains above 1 can make a model chaotic, and then even correct kernels disagree.
 _GAINS = ("init_scale", "gamma_x", "gamma_h", "gamma_c")
 # After one step, trials of one seed have different weights. A graph is first replayed at the

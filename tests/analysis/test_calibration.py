@@ -17,7 +17,7 @@ def test_false_trends_are_rare_but_intervals_are_not_needlessly_long(
     false = [missed(found.scaling, name) for name in ("edge_exponent", "width_slope")]
     assert max(false) <= 0.07
     assert per_decade < 10 or sum(false) / 2 >= 0.01
-    assert with_a_finding(found) <= 0.1
+    assert with_a_finding(found) <= 0.05
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 
+from explorer.errors import DeviceLost
 from explorer.training import recovery
 from tests.support import habits
 from tests.support.building import SPACE, space_of, trials_of
@@ -46,7 +47,7 @@ def test_an_error_that_leaves_the_gpu_unusable_ends_the_worker(monkeypatch):
     ((_, error),) = recovery.train_with_recovery(trials, {}, "cuda", "auto")
     assert "illegal memory access" in error
     monkeypatch.setattr(torch.cuda, "synchronize", fail)
-    with pytest.raises(recovery.DeviceLost, match=r"illegal memory access was encountered$"):
+    with pytest.raises(DeviceLost, match=r"illegal memory access was encountered$"):
         list(recovery.train_with_recovery(trials, {}, "cuda", "auto"))
 
 

@@ -77,14 +77,14 @@ def test_a_pack_that_kills_gpu_workers_is_last_tried_on_the_reference(tmp_path):
             dispatcher.lose("worker", "Segmentation fault")
 
 
-@pytest.mark.parametrize("cores_in_the_gpu", [5, 300])
+@pytest.mark.parametrize("cores_in_the_gpu", [5, 100])
 def test_gpu_packs_and_their_limits_follow_the_measured_time(
     tmp_path, monkeypatch, cores_in_the_gpu
 ):
     """The planted GPU is much slower, or much faster, than the planner first guesses."""
     clock = [0.0]
     monkeypatch.setattr("explorer.execution.dispatch.time.monotonic", lambda: clock[0])
-    long = {"memory": 64, "seeds": 999, "training": {"steps": 5000, "batch_size": 32}}
+    long = {"memory": 64, "seeds": 9999, "training": {"steps": 5000, "batch_size": 32}}
     long |= {"architecture": {"name": "gated_deltanet", "hidden": 64, "layers": 2}}
     with dispatching(tmp_path, **long) as dispatcher:
         for _ in range(4):

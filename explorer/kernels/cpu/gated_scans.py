@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from explorer.kernels import STEEPEST_ROOT, reference
+from explorer.kernels import MOST_WEIGHTS, STEEPEST_ROOT, reference
 from explorer.kernels.cpu.activations import LOG2_E, exp2m1, sigmoid
 from explorer.kernels.cpu.compiling import kernel, plain
 from explorer.kernels.cpu.lanes import fill_zeros, from_lanes, to_lanes, vectors_at, write_sums
 from explorer.kernels.cpu.linear import (
-    MOST_WEIGHTS,
     STEPS_AT_ONCE,
     affine,
     affine_backward,

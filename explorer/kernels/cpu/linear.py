@@ -6,16 +6,13 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from explorer.kernels import stepwise
+from explorer.kernels import MOST_WEIGHTS, stepwise
 from explorer.kernels.cpu.compiling import helper, inlined, kernel, plain
 from explorer.kernels.cpu.lanes import from_lanes, in_lanes, to_lanes, write_sums
 from explorer.kernels.cpu.matrices import add_dots, multiply, multiply_transposed, step_of
 from explorer.kernels.cpu.simd import LANES, pointer, vectors
 from explorer.kernels.stepwise import Projection
 
-# The gradient of a weight is summed in a vector for each entry. Past this many entries those
-# outgrow the cache, and BLAS is as fast.
-MOST_WEIGHTS = 128 * 128
 # How many steps' gradients are added in one product.
 STEPS_AT_ONCE = 8
 

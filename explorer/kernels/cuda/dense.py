@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
-from explorer.kernels import Cell
+from explorer.kernels import FUSED_DEPTH, Cell
 from explorer.kernels.cuda import dense_loops
-from explorer.kernels.cuda.launching import FUSED_DEPTH, launch, learns, shared_bytes, trial_stride
+from explorer.kernels.cuda.launching import launch, learns, shared_bytes, trial_stride
 from explorer.kernels.stepwise import linear
 
 # The widest layers whose recurrent weights and tiles fit in this much shared memory. A GPU with

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from explorer.kernels import FUSED_DEPTH
 from explorer.kernels.cuda import diagonal_loops
-from explorer.kernels.cuda.launching import FUSED_DEPTH, launch_lanes, trial_stride
+from explorer.kernels.cuda.launching import launch_lanes, trial_stride
 from explorer.kernels.stepwise import linear
 
 

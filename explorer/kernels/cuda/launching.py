@@ -12,10 +12,6 @@ from explorer.kernels.caches import settle_triton_cache
 
 settle_triton_cache()
 
-# Inputs with at most this many features are projected inside the time loop. That takes a few
-# multiplications, where reading their projection would take a trip to main memory.
-FUSED_DEPTH = 4
-
 # The elementwise recurrences give each program this many of a trial's independent lanes.
 LANES = 256
 LANE_WARPS = 4
