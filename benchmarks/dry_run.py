@@ -2,7 +2,7 @@
 
 python -m benchmarks.dry_run [NAME ...]
 
-Each sweep has four lrs, and as many steps as the dry run of 300 says will take about 3 seconds.
+Each sweep has four lrs, and as many steps as the dry run of 300 says will take about 2 seconds.
 """
 
 import sys
@@ -13,7 +13,7 @@ from benchmarks.memory import print_table
 from explorer.catalog import CATALOG
 from explorer.training.process import dedicate_process
 
-SECONDS, STEPS = 3, 300
+SECONDS, STEPS = 2, 300
 
 
 def taken_over_estimate(space: dict) -> float:

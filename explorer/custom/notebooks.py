@@ -4,7 +4,6 @@ The hash covers what is sent to workers: code, and the state of each object as p
 leaves out what differs between two runs of one cell: line numbers, addresses, counters and caches.
 """
 
-import dis
 import enum
 import hashlib
 import sys
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 
 from explorer.custom.pickling import (
     global_names,
+    instructions,
     is_sent_by_name,
     nested_code,
     rebuilt_wrapper,
@@ -190,7 +190,7 @@ class Structure:
         self.globals.update(global_names(function))
         for code in nested_code(function.__code__):
             module = ""
-            for step in dis.get_instructions(code):
+            for step in instructions(code):
                 if step.opname == "IMPORT_NAME":
                     self.modules.add(module := step.argval)
                 elif step.opname == "IMPORT_FROM":

@@ -42,11 +42,17 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from nested_code(constant)
 
 
+@functools.lru_cache(4096)
+def instructions(code: CodeType) -> list[dis.Instruction]:
+    """Disassembling is slow, and hashing a class meets the same functions many times."""
+    return list(dis.get_instructions(code))
+
+
 def global_names(function: FunctionType) -> Iterator[str]:
     """The names that a function looks up in its module, also from the classes that it defines."""
     for code in nested_code(function.__code__):
         assigned = {"__name__"}
-        for step in dis.get_instructions(code):
+        for step in instructions(code):
             if step.opname == "STORE_NAME":
                 assigned.add(step.argval)
             elif step.opname == "LOAD_GLOBAL" or (

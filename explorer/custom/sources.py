@@ -30,13 +30,14 @@ class Source(NamedTuple):
         return Path(self.path).name == "__init__.py"
 
 
+_HOMES = Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).parents[1].resolve()
+
+
 def is_installed(file: str | Path) -> bool:
     """Whether workers can be expected to have this file already."""
     path = Path(file).resolve()
-    homes = (sysconfig.get_path("stdlib"), Path(__file__).parents[1])
-    return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(
-        path.is_relative_to(Path(home).resolve()) for home in homes
-    )
+    is_in_package = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return is_in_package or any(map(path.is_relative_to, _HOMES))
 
 
 def file_of(module: str, root: Path) -> Path | None:

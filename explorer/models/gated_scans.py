@@ -89,4 +89,4 @@ class RgLru(Layer):
 def _floats(hidden: int, input_size: int, fused: int, plain: int) -> tuple[int, int]:
     """A layer's `activations` and `working`. Gates too large for the fused kernel run in torch."""
     is_fused = 2 * hidden * input_size <= MOST_WEIGHTS
-    return (fused * hidden, 0) if is_fused else (plain * hidden, 2 * plain * hidden // 3)
+    return (fused * hidden, 0) if is_fused else (plain * hidden, plain * hidden)

@@ -29,7 +29,7 @@ class S4d(Layer):
             "log_step": vector(options.hidden, recurrent=True),
             "D": vector(options.hidden, scaled=True),
         }
-        self.activations, self.recomputed = 4 * options.hidden, options.hidden * options.states
+        self.activations, self.recomputed = 2 * options.hidden, options.hidden * options.states
         self.working, self.activations_on_gpu = 3 * options.hidden, 14 * options.hidden
 
     def multiplications(self, length: int, keep: int) -> int:

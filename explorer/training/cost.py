@@ -154,7 +154,7 @@ def _sequence_floats(curve: Curve, task: Task, network: Network, is_gpu: bool) -
         peaks = network.peaks(posed.length, posed.scored, is_gpu)
         inside = peaks.training if is_training else peaks.evaluation
         # Inputs are copied for each trial, and the loss makes a few copies of the outputs.
-        ends = posed.length * task.input_size * 2 + posed.scored * task.output_size * (
+        ends = posed.length * task.input_size * 1.5 + posed.scored * task.output_size * (
             3 + is_training
         )
         return _WASTE[is_gpu] * count * (posed.length * inside + ends)

@@ -3,7 +3,6 @@
 The check trains a few steps of a pack that has the real one's trials, width, batch and length.
 """
 
-import gc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,8 +21,9 @@ from explorer.training.pack import Pack
 
 # The relative error of each result, by its norm, that counts as a fault.
 TOLERANCE = 1e-3
-# A difference below this share of the whole gradient's norm is rounding.
-_NEGLIGIBLE = 3e-5
+# A difference below this share of the whole gradient's norm is rounding. There is more of it where
+# a gradient is a sum that cancels, as that of a bias before batch norm, or maybe in a user's layer.
+_NEGLIGIBLE, _NEGLIGIBLE_IF_CANCELLING = 1e-6, 3e-5
 # Gains above 1 can make a model chaotic, and then even correct kernels disagree.
 _GAINS = ("init_scale", "gamma_x", "gamma_h", "gamma_c")
 # After one step, trials of one seed have different weights. A graph is first replayed at the
@@ -72,12 +72,14 @@ def _standard(curve: Curve) -> Curve:
 def _check(
     curve: Curve, seeds: list[int], files: Mapping[str, bytes], device: torch.device, path: str
 ) -> Checked:
+    may_cancel = curve.architecture.uses_batch_norm or curve.architecture.needs_preflight
+    negligible = _NEGLIGIBLE_IF_CANCELLING if may_cancel else _NEGLIGIBLE
+
     def trials_of(curve: Curve) -> list[Trial]:
         low, high = _LRS
         return [Trial(curve, high - (high - low) * n / len(seeds), s) for n, s in enumerate(seeds)]
 
     def train(trials: list[Trial], path: str) -> _Results:
-        gc.collect()  # the previous pack must make room
         return _train(Pack(trials, files, Kernels(device, path), device), path == "auto")
 
     def kernels_differ(batch: int = curve.training.batch_size) -> bool:
@@ -94,7 +96,7 @@ def _check(
                 raise
         else:
             return any(
-                differ(actual.of_kernels(row), alone.of_kernels(0))
+                differ(actual.of_kernels(row, negligible), alone.of_kernels(0, negligible))
                 for row, alone in zip(ends, expected, strict=True)
             )
         return kernels_differ(batch // 2)
@@ -133,12 +135,12 @@ class _Results(NamedTuple):
     # Under SGD, each weight tensor's sum of gradients. A user's torch module has none.
     momenta: list[Tensor]
 
-    def of_kernels(self, row: int) -> list[Tensor]:
+    def of_kernels(self, row: int, negligible: float) -> list[Tensor]:
         """Each tensor is compared apart, as Mamba's scan starts too small to show in the whole."""
         gradients = self.momenta or [self.moved]
         whole = torch.cat([gradient[row] for gradient in gradients]).norm()
         # With this floor among its entries, a gradient of mere rounding errors is no disagreement.
-        floor = (_NEGLIGIBLE / TOLERANCE * whole)[None]
+        floor = (negligible / TOLERANCE * whole)[None]
         floored = [torch.cat([gradient[row], floor]) for gradient in gradients]
         return [*self.figures[row].unbind(1), self.held_out_loss[row], *floored]
 

@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 
 import explorer
-from explorer.execution.ray_tune import pool
-from explorer.execution.ray_tune.worker import Worker
 from explorer.execution.rows import Rows, rows_of
 from explorer.planning.planner import LONGEST_GPU_PACK_SECONDS, Capacity
 from explorer.training import process, train_pack
@@ -45,7 +43,9 @@ def test_the_local_executor_goes_on_in_a_child(tmp_path, monkeypatch, caplog, fa
 
 @pytest.mark.slow
 def test_on_ray_a_new_worker_takes_the_safer_path(tmp_path, monkeypatch, caplog):
-    class Faulty(Worker):
+    from explorer.execution.ray_tune import pool, worker
+
+    class Faulty(worker.Worker):
         def prepare(self, job):
             faulty_gpu.install("kernel in the check")
             return super().prepare(job)

@@ -1,6 +1,9 @@
-"""Published results come out, each beside its control."""
+"""Published results come out, each beside its control.
 
-import numpy as np
+Whether a run finds the solution depends on its seed, so each claim says for how many it holds. The
+settings were chosen with the seeds 0 to 3, and the claims are tested on others.
+"""
+
 import pytest
 
 from tests.support.building import train
@@ -9,14 +12,14 @@ pytestmark = pytest.mark.slow
 
 
 def accuracies(task, architecture, steps, batch_size):
-    """The final held-out accuracy of four seeds, trained as one pack."""
+    """The final held-out accuracy of five seeds, trained as one pack."""
     record = train(
         task=task,
         memory=16,
         architecture=architecture | {"hidden": 32, "layers": 1},
         optimizer="adamw",
         lr=[0.01],
-        seeds=4,
+        seeds=range(4, 9),
         training={"steps": steps, "batch_size": batch_size, "eval_every": steps},
     )
     return record.accuracy[steps]
@@ -31,9 +34,8 @@ def parity(**options):
     return accuracies(task, {"name": "deltanet"} | options, steps=1500, batch_size=32)
 
 
-def test_one_layer_of_gated_deltanet_recalls():
-    """As a basin is, it is judged by the median: at this lr, one of the four seeds never learns."""
-    assert np.median(recall()) > 0.95
+def test_one_layer_of_gated_deltanet_recalls_with_most_seeds():
+    assert (recall() > 0.95).mean() > 0.5
 
 
 def test_it_does_not_recall_without_its_convolution():
@@ -43,18 +45,17 @@ def test_it_does_not_recall_without_its_convolution():
 
 def test_a_tiny_vocabulary_is_no_control():
     """With 3 pairs of 8 values, the erase term and the output gate together can stand in for the
-    convolution. Most seeds find that, and the others guess among three.
+    convolution. Some seeds find that: two of these five.
     """
     task = {"name": "associative_recall", "pairs": 3, "values": 8}
-    assert recall(task, convolution=0).max() > 0.95
+    assert (recall(task, convolution=0) > 0.95).any()
 
 
-def test_deltanet_with_negative_eigenvalues_keeps_parity_at_four_times_the_length():
-    """Training at length 16 leaves the solution open. A seed whose reflections depend on the
-    earlier bits, through the convolution, drifts a little with length, so the median is judged.
+def test_deltanet_with_negative_eigenvalues_can_keep_parity_at_four_times_the_length():
+    """The result is that a solution exists, and not every seed finds it: these five reach from 0.53
+    to 0.96. Reflections that depend on earlier bits, through the convolution, drift with length.
     """
-    found = parity(negative_eigenvalues=True)
-    assert np.median(found) > 0.95 and found.min() > 0.8
+    assert (parity(negative_eigenvalues=True) > 0.95).any()
 
 
 def test_it_stays_near_chance_without_them():

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from pytest import approx
+from scipy import stats
 from torch import nn
 
 from explorer import InputError
@@ -94,33 +95,56 @@ def test_a_perceptron_starts_as_in_the_mup_package():
         assert values.std() * (16 if name == "readout.weight" else 1) == approx(expected, rel=0.15)
 
 
-def slopes(entry, optimizer, lr, widths=(32, 256), task=SUMS, seeds=3):
-    """For each block, the power of the width that its activations' change follows."""
-    found = []
-    for hidden in widths:
-        space = space_of(architecture=entry | {"hidden": hidden}, optimizer=optimizer, **task)
-        probe = ProbeRequest((("coordinates", "start"),), stored=True)
-        trials = [Trial(next(space.curves()), lr, seed, probe) for seed in range(seeds)]
-        records = [train_pack([it], space.files, kernels="reference") for it in trials]
-        assert not records[0].notes
-        rows = [it.readings["coordinates", 0] for it in records]
-        changes = [
-            {m.part: m.values[0] for m in it if m.quantity.endswith("change")} for it in rows
-        ]
-        found.append({part: np.mean([it[part] for it in changes]) for part in changes[0]})
-    span = np.log(widths[1] / widths[0])
-    trained = [part for part in found[0] if part != "rotation"]
-    return {part: np.log(found[1][part] / found[0][part]) / span for part in trained}
+FLAT, SEED_COUNTS = 0.25, (4, 8, 16, 32)
+
+
+def changes(entry, optimizer, lr, task, seeds):
+    """For each seed, how much three steps change each block's activations."""
+    space = space_of(architecture=entry, optimizer=optimizer, **task)
+    probe = ProbeRequest((("coordinates", "start"),), stored=True)
+    for seed in seeds:
+        record = train_pack(
+            [Trial(next(space.curves()), lr, seed, probe)], space.files, kernels="reference"
+        )
+        assert not record.notes
+        found = (row for row in record.readings["coordinates", 0] if row.part != "rotation")
+        yield {row.part: row.values[0] for row in found if row.quantity.endswith("change")}
+
+
+def slopes(entry, optimizer, lr, widths=(32, 256), task=SUMS):
+    """For each block, the power of the width that the mean change of its activations follows.
+
+    Every model has the same rule: seeds are doubled, up to 32, until one-sided 95% bounds show that
+    all the powers are within `FLAT` of zero, or that one is not.
+    """
+    found, span = {width: [] for width in widths}, np.log(widths[1] / widths[0])
+    for count in SEED_COUNTS:
+        for width, rows in found.items():
+            rows += changes(entry | {"hidden": width}, optimizer, lr, task, range(len(rows), count))
+        narrow, wide = (np.array([list(row.values()) for row in rows]) for rows in found.values())
+        powers = np.log(wide.mean(0) / narrow.mean(0)) / span
+        errors = stats.sem(wide / wide.mean(0) - narrow / narrow.mean(0)) / span
+        margins = stats.t.ppf(0.95, count - 1) * errors
+        if (abs(powers) + margins < FLAT).all() or (abs(powers) - margins > FLAT).any():
+            break
+    print(
+        "SEEDS",
+        name_of(entry),
+        optimizer,
+        count,
+        abs(powers).max().round(3),
+        margins[abs(powers).argmax()].round(3),
+    )
+    return dict(zip(found[widths[0]][0], powers, strict=True))
 
 
 # docs/widths.md names these.
 NOT_FLAT = {
     ("gla", "muon"): "its change is understated while it has few heads",
+    ("gated_deltanet", "sgd"): "its power is 0.29 ± 0.11",
     ("GatedDeltaNet", "adam"): "its one head grows with the width, and its change shrinks",
     ("GatedDeltaNet", "sgd"): "its one head grows with the width, and its change shrinks",
 }
-# Three seeds leave these slopes uncertain by about 0.3.
-SEEDS = {"normalized_lstm": 9, "lru": 24, "min_gru": 24, "mamba": 24}
 BLOCKS = {"layers": 2, "residual": True, "block_norm": "rms", "feed_forward": 1}
 
 
@@ -130,21 +154,21 @@ BLOCKS = {"layers": 2, "residual": True, "block_norm": "rms", "feed_forward": 1}
 def test_the_coordinate_check_is_flat_under_mup(entry, optimizer, lr, request):
     if reason := NOT_FLAT.get((name_of(entry), optimizer)):
         request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
-    found = slopes(entry | BLOCKS | MUP, optimizer, lr, seeds=SEEDS.get(name_of(entry), 3))
-    assert max(map(abs, found.values())) < 0.25, found
+    found = slopes(entry | BLOCKS | MUP, optimizer, lr)
+    assert max(map(abs, found.values())) < FLAT, found
 
 
 @pytest.mark.slow
 def test_with_many_heads_it_is_flat_for_gla_under_muon_too():
-    found = slopes({"name": "gla"} | BLOCKS | MUP, "muon", 3e-3, widths=(128, 512), seeds=6)
-    assert max(map(abs, found.values())) < 0.25, found
+    found = slopes({"name": "gla"} | BLOCKS | MUP, "muon", 3e-3, widths=(128, 512))
+    assert max(map(abs, found.values())) < FLAT, found
 
 
 @pytest.mark.parametrize("entry", [{"name": "mlp"}, {"name": "lru"}, OWN[1]], ids=name_of)
 def test_the_coordinate_check_grows_without_mup(entry):
     entry = entry | {"layers": 2, "residual": True}
     assert max(slopes(entry, "adam", 1e-3, task=TASK).values()) > 0.6
-    assert max(slopes(entry | MUP, "adam", 1e-3, task=TASK).values()) < 0.25
+    assert max(slopes(entry | MUP, "adam", 1e-3, task=TASK).values()) < FLAT
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon", "schedule_free"])
@@ -233,4 +257,4 @@ def test_a_users_matrices_have_their_roles_however_they_are_laid_out():
         for it in ("gate", "down", "up", "filter.weight")
     ]
     assert roles == ["readout", "readout", "input", "hidden"]
-    assert abs(slopes(entry, "adam", 3e-3)["layer1"]) < 0.25
+    assert abs(slopes(entry, "adam", 3e-3)["layer1"]) < FLAT

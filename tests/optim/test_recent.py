@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import pytorch_optimizer
 import schedulefree
 import torch
 from pytest import approx
@@ -62,6 +61,8 @@ def test_schedule_free_follows_a_decaying_lr_if_asked():
 @pytest.mark.parametrize("frequency", [3, 10])
 def test_soap_follows_pytorch_optimizer_for_fifty_steps(frequency):
     """The gradients have full rank along every axis, so that the first bases are unique."""
+    import pytorch_optimizer  # which takes seconds
+
     shapes, rng = {"square": (6, 6), "bias": (5,), "stack": (3, 4, 4)}, np.random.default_rng(0)
     options = {"betas": [[0.95, 0.95], [0.8, 0.99]], "weight_decay": [0, 0.1]}
     entry = {"name": "soap", "frequency": frequency, **options}
@@ -98,6 +99,8 @@ def test_a_trial_is_the_same_whatever_its_neighbours_do(name):
 
 @pytest.mark.parametrize(("shape", "theirs"), [("sqrt", "1-sqrt"), ("linear", "linear")])
 def test_wsd_matches_pytorch_optimizers(shape, theirs):
+    import pytorch_optimizer  # which takes seconds
+
     options = {"steps": 50, "warmup": 10, "schedule": "wsd", "cooldown": 0.3}
     ours = lr_factors(curve_of(training=options | {"cooldown_shape": shape}).training)
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)

@@ -133,7 +133,8 @@ def test_the_estimate_counts_the_longer_sequences():
         return estimate_cost(curve, {})
 
     short, tested, long = cost(1, 64), cost(32, 64), cost(1, 2048)
-    assert tested.trial_bytes == long.trial_bytes > 30 * short.trial_bytes
+    assert short.trial_bytes < tested.trial_bytes < long.trial_bytes
+    assert cost(64, 64).trial_bytes == approx(2 * tested.trial_bytes, rel=0.03)
     assert short.trial_seconds < tested.trial_seconds < long.trial_seconds
     assert short.seed_bytes < tested.seed_bytes < long.seed_bytes
 
