@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/python -m pytest --dist loadfile --no-loadscope-reorder
 # The supported versions of Python are those among the classifiers in pyproject.toml.
 PYTHONS := $(shell sed -n 's/.*Python :: \(3\.[0-9]*\)".*/\1/p' pyproject.toml)
 
@@ -40,11 +40,12 @@ demo: $(VENV)/.runnable
 
 test: install
 	$(BIN)/python -m compileall -q explorer
-	$(PYTEST) -m "not slow"
+	$(PYTEST) --numprocesses 2 -m "not slow"
 
+# Many of these wait for Ray or a browser, so a third process keeps two cores busy.
 test-slow: install
 	$(BIN)/python -m compileall -q explorer
-	$(PYTEST) -m slow
+	$(PYTEST) --numprocesses 3 -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -4,14 +4,22 @@ import os
 import pytest
 import torch
 
-# Each process takes a whole file at a time. The longest files go first, so that neither process is
-# left with one of them when the other has finished.
+# Each process takes a whole file at a time. The longest files go first, so that no process is
+# left with one of them when the others have finished.
 LONGEST = [
-    "test_cuda_kernels",
-    "test_cuda_mixers",
-    "test_cluster",
+    "test_mup",
+    "test_cell_compiler",
     "test_sweep",
+    "test_cuda_cells",
+    "test_cluster",
     "test_calibration",
+    "test_docs",
+    "test_functions",
+    "test_cuda_kernels",
+    "test_compare",
+    "test_layers",
+    "test_architectures",
+    "test_sequential",
     "test_doctor",
 ]
 

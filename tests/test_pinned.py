@@ -23,6 +23,7 @@ def test_defaults_never_change():
     assert {name: current[name] for name in PINNED["defaults"]} == PINNED["defaults"]
 
 
+@pytest.mark.slow
 def test_no_name_argument_flag_or_column_is_lost():
     current = pinning.interface()
     for name, expected in PINNED["interface"].items():

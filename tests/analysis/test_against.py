@@ -2,6 +2,7 @@
 
 import math
 
+import pytest
 from pytest import approx
 
 import explorer
@@ -11,6 +12,7 @@ from tests.support.planted import plant, tables
 LRS = {"min": 1e-5, "max": 1, "per_decade": 2}
 
 
+@pytest.mark.slow
 def test_weight_decay_has_a_best_value_and_zero_is_on_its_axis(tmp_path):
     def loss_of(trial):
         away = {0: 1, 0.01: 0, 0.1: 1, 1: 2}[trial.curve.optimizer.weight_decay]

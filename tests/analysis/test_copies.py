@@ -189,6 +189,7 @@ def test_a_changed_target_gives_what_training_with_it_gives(tmp_path):
     assert set(table(tmp_path / "kept", "trials", target=-1)["steps_to_target"]) == {None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "store"), [("peek", "a"), ("paper", "a"), ("peek", "b")])
 def test_a_sweep_with_another_target_leaves_an_earlier_landscape_as_it_was(tmp_path, name, store):
     paper = changed(WIDE, {"name": "paper", "memory": [2, 4, 8, 16], "task.target": 0.5})
@@ -211,6 +212,7 @@ def test_the_target_flag_changes_the_measures_and_leaves_the_tasks_option(tmp_pa
     assert found["task_target", "target_loss", "basin_width"].row(0) == approx((0.2, 0.5, 4))
 
 
+@pytest.mark.slow
 def test_only_training_finds_the_own_target_of_a_users_task(tmp_path):
     space = SMALL | {"task": CUSTOM["task"]}
     for target, trained, shown in [(0.7, 4, 0.7), (0.8, 0, 0.8), (None, 4, 0.5), (0.9, 0, 0.9)]:
@@ -246,6 +248,7 @@ def test_refinement_follows_a_changed_target_and_trains_only_new_lrs(tmp_path):
     assert widths == approx({0.5: 4, 0.25: 2 * 1.5**0.5}, abs=0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["tpe", "qmc"])
 def test_a_study_goes_on_to_the_same_end_under_other_inert_settings(tmp_path, sampler):
     space = WIDE | {"tune": TUNE | {"sampler": sampler}}

@@ -39,6 +39,7 @@ def test_resampled_medians_are_those_of_the_repeated_seeds():
             assert value == approx(np.nanmedian(row if np.isnan(drawn).all() else drawn))
 
 
+@pytest.mark.slow
 def test_width_intervals_cover_the_truth_and_are_not_too_long(five_seeds):
     curves = five_seeds.sensitivity
     covered, length = calibration(curves, "basin_width", true_width(curves["memory"].to_numpy()))
@@ -51,6 +52,7 @@ def test_slope_intervals_cover_the_truth_and_are_not_too_long(five_seeds, name):
     assert covered >= 0.9 and length < 1.5
 
 
+@pytest.mark.slow
 def test_intervals_narrow_as_seeds_are_added(tmp_path):
     lengths = []
     for seeds in (5, 15, 45):

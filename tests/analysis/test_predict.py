@@ -48,6 +48,7 @@ def test_the_interval_is_short_once_enough_memories_show_the_line_to_be_straight
     assert row["lr_lower"] < 10**-3.55 < row["lr_upper"] < 10 * row["lr_lower"]
 
 
+@pytest.mark.slow
 def test_the_interval_holds_a_best_lr_that_strays_from_its_line(tmp_path):
     strays = np.random.default_rng(0).normal(0, 0.3, (201, 5))
 
@@ -105,6 +106,7 @@ def test_the_left_out_memory_shows_a_bend(tmp_path):
     assert row["holdout_error"] == approx(3, abs=0.3) and row["holdout_in_basin"] is False
 
 
+@pytest.mark.slow
 def test_with_fewer_than_three_memories_it_declines(tmp_path):
     plant(tmp_path / "store", closing, memory=[1, 10], lr=LRS)
     result = run(tmp_path, "predict", "store", "--memory", 100)

@@ -21,6 +21,7 @@ def stages(store):
     return explorer.query(store, sql).rows()
 
 
+@pytest.mark.slow
 def test_asking_for_probes_later_fills_in_only_what_is_missing(tmp_path):
     assert len(sweep_locally(SMALL, tmp_path)) == 12
     before = explorer.query(tmp_path, "SELECT * FROM trials ORDER BY trial_id")
@@ -41,6 +42,7 @@ def test_asking_for_probes_later_fills_in_only_what_is_missing(tmp_path):
     assert explorer.query(tmp_path, "SELECT * FROM trials ORDER BY trial_id").equals(before)
 
 
+@pytest.mark.slow
 def test_probes_filled_in_equal_those_taken_in_the_first_run(tmp_path):
     probed = SMALL | {"probes": ["moments", "updates", "effective_depth"]}
     for space, store in ((probed, "once"), (SMALL, "twice"), (probed, "twice")):
@@ -54,6 +56,7 @@ def test_probes_filled_in_equal_those_taken_in_the_first_run(tmp_path):
     np.testing.assert_allclose(once, twice, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_curves_probe_is_the_median_at_its_best_lr(tmp_path):
     sweep_locally(SMALL | {"probes": "sharpness"}, tmp_path)
     where = "WHERE quantity = 'sharpness' AND stage = 'end' AND memory = 4"
@@ -64,6 +67,7 @@ def test_a_curves_probe_is_the_median_at_its_best_lr(tmp_path):
     assert row == pytest.approx((1e-2, values.median(), 3, 1e4))
 
 
+@pytest.mark.slow
 def test_a_task_with_no_memory_runs_along_depth(tmp_path):
     mlp = {"name": "mlp", "layers": [1, 2, 4]}
     sweep_locally(

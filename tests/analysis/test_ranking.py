@@ -135,6 +135,7 @@ def test_gaps_and_failures_are_not_taken_for_the_end_of_learning(tmp_path, learn
     assert said["Best loss"] == f"gru · sgd reaches 0.1 at memory {learned[-1]}."
 
 
+@pytest.mark.slow
 def test_along_another_axis_each_memory_is_ranked_apart(tmp_path):
     def loss_of(trial):
         """Both methods are narrower at the long memory, where gru leads, and learn less deeply."""
@@ -161,6 +162,7 @@ def test_along_another_axis_each_memory_is_ranked_apart(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_trend_that_is_clear_alone_is_not_stated_among_many_claims(tmp_path):
     def loss_of(trial):
         """One step of the grid in four memories: a slope of −0.3, and a standard error of 0.13."""

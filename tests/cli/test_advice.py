@@ -31,6 +31,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", CASES)
 def test_the_advised_command_learns(tmp_path, cause):
     (tmp_path / "my space.yaml").write_text(str(CASES[cause]))
@@ -45,6 +46,7 @@ def test_the_advised_command_learns(tmp_path, cause):
     assert explorer.query(tmp_path / "kept", learned)["learned"].any()
 
 
+@pytest.mark.slow
 def test_flags_stand_in_for_a_file_and_a_prediction_is_checked(tmp_path):
     flags = ["--task", "{name: teacher_student, max_angle: 0.3}", "--architecture", "lru"]
     flags += ["--memory", "2,4", "--memory", "8", "--set", "training.steps=60", "--no-report"]

@@ -19,6 +19,7 @@ def light(tmp_path, tmp_path_factory):
     return lambda *arguments: run(tmp_path, *arguments, **environment)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -46,6 +47,7 @@ def test_refusals(light, tmp_path, arguments, message):
     assert [path.name for path in tmp_path.iterdir()] == ["store"]
 
 
+@pytest.mark.slow
 def test_query_formats(light, tmp_path):
     sql = "SELECT optimizer_label AS label, best_lr, edge_lr FROM sensitivity"
     row = {"label": "=1+1", "best_lr": 0.125, "edge_lr": None}
@@ -57,6 +59,7 @@ def test_query_formats(light, tmp_path):
     assert (tmp_path / "a.csv").read_text() == "label,best_lr,edge_lr\n'=1+1,0.125,\n"
 
 
+@pytest.mark.slow
 def test_report(light, tmp_path):
     assert light("report", "store").stdout == "reports/store.html\n"
     assert (tmp_path / "reports/store.html").stat().st_size > 500_000

@@ -48,6 +48,7 @@ def test_a_sample_of_the_shipped_store_trains_to_the_same_losses():
     np.testing.assert_allclose(again, sample["loss"], rtol=0.02, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_member_of_the_field_gets_its_verdicts_with_no_training(tmp_path):
     result = run_locally(tmp_path, "compare", "--architecture", "gla")
     assert result.exit_code == 0, result.exception
@@ -70,6 +71,7 @@ def test_a_member_of_the_field_gets_its_verdicts_with_no_training(tmp_path):
     assert len(list(tmp_path.glob("runs/compare/trials/*"))) == len(list(FIELD.glob("trials/*")))
 
 
+@pytest.mark.slow
 def test_only_the_newcomer_is_trained_and_a_twin_is_not_told_apart(tmp_path):
     """The newcomer's planted losses are those of `min_gru`, from other seeds."""
     shutil.copytree(FIELD, tmp_path / "store")

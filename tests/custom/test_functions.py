@@ -99,6 +99,7 @@ def trials(folder):
     return explorer.query(folder / "store", "SELECT * FROM trials")
 
 
+@pytest.mark.slow
 def test_a_function_with_no_torch_is_refined_compared_predicted_and_reported(tmp_path):
     (tmp_path / "my.py").write_text(QUADRATIC)
     space = {
@@ -127,6 +128,7 @@ def test_a_function_with_no_torch_is_refined_compared_predicted_and_reported(tmp
     assert explorer.dry_run(space, store=tmp_path / "store").stored == 0
 
 
+@pytest.mark.slow
 def test_a_bad_call_costs_its_own_trial_only(tmp_path, capfd):
     (tmp_path / "my.py").write_text(MISBEHAVING)
     acts = [*CAUSES, "noisy", "nan", "infinite"]
@@ -140,6 +142,7 @@ def test_a_bad_call_costs_its_own_trial_only(tmp_path, capfd):
     assert len("".join(capfd.readouterr())) < 1000
 
 
+@pytest.mark.slow
 def test_a_trial_that_always_fails_does_not_stop_its_curve(tmp_path):
     def train(config):
         assert config["lr"] < 1 and (config["lr"], config["seed"]) != (0.01, 1)

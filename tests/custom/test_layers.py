@@ -174,6 +174,7 @@ def plain_loss(architecture, lr):
     return (model.eval()(inputs) - targets).square().mean().item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["adamw", torch.optim.AdamW])
 @pytest.mark.parametrize(
     ("architecture", "note"),
@@ -247,6 +248,7 @@ def test_state_size_is_given_only_where_it_is_known(architecture, size):
     assert pack_of(architecture | {"hidden": 8}, lr=0.1).network.state_size(6) == size
 
 
+@pytest.mark.slow
 def test_parameters_finds_the_nearest_width_that_the_class_can_run_at():
     def size(**options):
         network = pack_of({"mixer": Scanning, "heads": 5} | options, lr=0.1).network
@@ -264,6 +266,7 @@ def test_init_scale_multiplies_the_matrices():
         torch.testing.assert_close(three[f"layer1.{name}"], factor * one[f"layer1.{name}"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", [{"cell": cells.Gru}, {"mixer": Marked}], ids=str)
 def test_probes_see_the_state_and_agree_packed_and_alone(architecture):
     probes = ["moments", "gsc", "sharpness", "updates", "effective_depth"]
@@ -352,6 +355,7 @@ def _scanned(self, x):
     return ops.scan(self.gates(x)[..., : x.shape[2]].sigmoid(), x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("forward", "is_spared"),
     [
@@ -440,6 +444,7 @@ def test_a_leak_behind_a_tiny_gain_is_found():
         notes_of({"mixer": Peeking})
 
 
+@pytest.mark.slow
 def test_a_cell_with_dropout_stays_packed_and_draws_as_it_would_alone():
     architecture = cell(
         lambda self, x, h: torch.dropout(cells.Gru.forward(self, x, h), 0.2, self.training)

@@ -207,6 +207,7 @@ def test_a_mistake_shows_before_the_sweep(tmp_path, changes, words):
     assert not (tmp_path / "store").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("home", [".", "library"])
 def test_editing_a_file_or_what_it_imports_makes_new_curves(tmp_path, monkeypatch, home):
     (tmp_path / "library").mkdir()

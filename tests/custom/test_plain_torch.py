@@ -102,6 +102,7 @@ def test_momentum_meets_sparse_and_missing_gradients(model):
     assert_as_plain(records(architecture=model, optimizer=ours), model, theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "optimizer"),
     [
@@ -155,6 +156,7 @@ def test_published_code_trains_as_in_plain_torch(model, optimizer):
     assert_as_plain(found, *map(pkgutil.resolve_name, (model, optimizer)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["lion", "muon", "fromage", "rmsprop"])
 @pytest.mark.parametrize("model", [own_code.PlainGru, habits.ComplexGain])
 def test_a_trial_alone_equals_the_same_trial_in_a_pack(model, optimizer):

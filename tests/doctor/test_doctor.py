@@ -93,6 +93,7 @@ def test_the_compiler_and_headers_that_triton_needs(tmp_path, monkeypatch, said)
     assert said in finding.text and bool(finding.fix) == (said != "builds a module")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["output", "gradient", "nan", "error"])
 @pytest.mark.parametrize(
     ("kernel", "architecture"),

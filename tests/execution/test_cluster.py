@@ -77,6 +77,7 @@ def test_cluster_yaml_passes_rays_schema_and_opens_nothing():
     assert "0.0.0.0" not in commands and "ray-wheels" not in commands
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("address", "advice"),
     [

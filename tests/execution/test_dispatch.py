@@ -82,6 +82,7 @@ def test_a_pack_is_overdue_only_after_its_limit(tmp_path, monkeypatch):
             assert list(dispatcher.overdue()) == ["worker"]
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_on_if_only_its_first_optimizer_fails(tmp_path):
     space = MANY_PACKS | {"memory": 500, "optimizer": {"name": "sgd", "momentum": [0, 0.9]}}
     with dispatching(tmp_path, **space) as dispatcher:

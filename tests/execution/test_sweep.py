@@ -162,6 +162,7 @@ def test_the_store_holds_what_a_direct_call_gives(swept):
     assert set(reached) == {0}
 
 
+@pytest.mark.slow
 def test_running_again_starts_no_ray_and_takes_up_new_labels(swept_locally, tmp_path):
     swept = swept_locally
     before = trials(swept.folder)

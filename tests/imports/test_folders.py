@@ -148,6 +148,7 @@ def test_optunas_failed_trials_diverged_if_they_reported_nan_or_if_the_user_says
     assert (again.diverged, again.added) == (2, 1)
 
 
+@pytest.mark.slow
 def test_with_no_flags_it_suggests_a_command_that_works_and_writes_nothing(tmp_path):
     (tmp_path / "my runs").mkdir()
     runs = [

@@ -37,6 +37,7 @@ def some_grid(rng):
     return printed([*lrs, 1e-8], rng.integers(2, 7))
 
 
+@pytest.mark.slow
 def test_any_grid_keeps_every_best_lr(bring, ask):
     rng, rows, best = np.random.default_rng(0), [], {}
     for curve in range(1500):
@@ -48,6 +49,7 @@ def test_any_grid_keeps_every_best_lr(bring, ask):
     assert ask("SELECT count(*) FROM points") == [(len(rows),)]
 
 
+@pytest.mark.slow
 def test_a_log_uniform_sample_of_thirty_or_more_is_binned():
     rng = np.random.default_rng(0)
     for _ in range(1000):

@@ -214,6 +214,7 @@ def test_export_gives_optuna_every_trial_once_and_import_reads_them_back(bring, 
     assert (back.trials, back.diverged, back.curves) == (18, 6, 2)
 
 
+@pytest.mark.slow
 def test_odd_names_stay_text_on_the_command_line(tmp_path):
     column, label = 'a.b[0] "c" <i>', "=SUM(1)'; DROP <b>"
     pl.DataFrame({"lr": [0.1], "val/loss": [1.0], column: [label]}).write_csv(tmp_path / "odd.csv")

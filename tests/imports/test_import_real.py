@@ -33,6 +33,7 @@ def test_nested_json_with_bare_nan(tmp_path):
     assert "3.2e-5 to 3.2e-2" in page_of(store, target=0.2)
 
 
+@pytest.mark.slow
 def test_scores_with_the_best_of_three_other_settings(tmp_path):
     file, store = DATA / "ppo/data_expected_over_seeds.csv", tmp_path / "store"
     with pytest.raises(explorer.InputError, match=r"(?=.*critic_lr)(?=.*gae_lambda)(?=.*ent_coef)"):
@@ -48,6 +49,7 @@ def test_scores_with_the_best_of_three_other_settings(tmp_path):
     assert "the best lr is the lowest tried" in page_of(store)
 
 
+@pytest.mark.slow
 def test_an_optuna_storage_is_left_as_it_was(tmp_path):
     file, store = DATA / "optuna/sample_db.sqlite3", tmp_path / "store"
     before = hashlib.sha256(file.read_bytes()).digest(), sorted(file.parent.iterdir())

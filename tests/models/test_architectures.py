@@ -75,6 +75,7 @@ def test_fast_kernels_and_a_short_readout_change_nothing(architecture):
         assert_near(actual, exact, max(2e-5, 4 * rounding))
 
 
+@pytest.mark.slow
 @every_architecture
 def test_a_trial_is_the_same_alone_in_a_pack_and_beside_a_divergence(architecture):
     shared = {
@@ -91,6 +92,7 @@ def test_a_trial_is_the_same_alone_in_a_pack_and_beside_a_divergence(architectur
     assert packed.final_loss[8] != packed.final_loss[6]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "architecture",
     [

@@ -164,6 +164,7 @@ def test_with_many_heads_it_is_flat_for_gla_under_muon_too():
     assert max(map(abs, found.values())) < FLAT, found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("entry", [{"name": "mlp"}, {"name": "lru"}, OWN[1]], ids=name_of)
 def test_the_coordinate_check_grows_without_mup(entry):
     entry = entry | {"layers": 2, "residual": True}
@@ -171,6 +172,7 @@ def test_the_coordinate_check_grows_without_mup(entry):
     assert max(slopes(entry | MUP, "adam", 1e-3, task=TASK).values()) < FLAT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon", "schedule_free"])
 def test_a_users_layer_trains_alike_alone_and_packed(optimizer):
     setting = TASK | {
@@ -248,6 +250,7 @@ class OtherLayouts(nn.Module):
         )
 
 
+@pytest.mark.slow
 def test_a_users_matrices_have_their_roles_however_they_are_laid_out():
     entry = {"mixer": OtherLayouts, **MUP}
     space = space_of(architecture=entry | {"hidden": 64}, **TASK)

@@ -27,6 +27,7 @@ def pack_of(**changes):
     )
 
 
+@pytest.mark.slow
 @every_name
 def test_parameters_picks_the_nearest_width(name):
     def size(**options):

@@ -37,6 +37,7 @@ def step(optimizer, parameters, gradient, lr, number=1, noise=None):
     return parameters
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 2e-4)])
 @pytest.mark.parametrize(
     ("theirs", "options"), CASES, ids=lambda case: getattr(case, "__name__", "")
@@ -121,6 +122,7 @@ def test_fromage_and_lars_checked_values(weights, gradient, fromage, lars):
         assert moved[0, :2].tolist() == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "growth"), [("fromage", 1), ("lars", 1.648680)])
 def test_fromage_keeps_the_norm_where_lars_grows_it(name, growth):
     optimizer, parameters = optimizer_of(name, [3, 4])

@@ -24,6 +24,7 @@ def test_schedule_free_reaches_the_published_values():
     assert optimizer.averaged(y)[0].tolist() == approx([0.508255, -1.477235], abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["gru", {"cell": nn.GRUCell}], ids=["packed", "alone"])
 @pytest.mark.parametrize("decay", [0, 0.1])
 def test_schedule_free_trains_and_evaluates_as_its_authors_class(architecture, decay):
@@ -143,6 +144,7 @@ def test_each_factor_moves_the_tensors_of_its_role(architecture, optimizer):
         assert scaled[name].norm() / plain[name].norm() == approx(expected, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_factor_is_an_axis_within_one_pack_and_can_be_tuned(tmp_path):
     setting = {
         "architecture": {"cell": nn.GRUCell},

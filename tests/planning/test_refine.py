@@ -115,6 +115,7 @@ def test_sensitivity_covers_the_declared_lrs_alone(tmp_path):
     assert curves(tmp_path)[0]["lr_max"] == 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lrs", [[2e-3, 2e-2], [200, 2000]], ids=["below", "above"])
 def test_the_edge_of_a_quadratic_is_two_over_its_curvature(tmp_path, lrs):
     """From zero, only the direct weight D moves: ½E(Dx − y)² has curvature E[x²] = 1."""

@@ -66,6 +66,7 @@ def test_seeds_go_only_to_the_ends_of_the_close_pair(tmp_path, space):
     assert dict(curves.rows()) == approx(WIDTHS, abs=0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("space", [CONTEST, REFINED], ids=["grid", "refined"])
 def test_any_order_and_any_interruption_end_alike(tmp_path, space):
     whole = sweep_planted(space, tmp_path / "whole", jittered)
@@ -95,6 +96,7 @@ def test_a_curve_goes_on_without_waiting_for_the_slowest(tmp_path):
     assert found["rnn", "gru"]["verdict"] == "too few seeds"
 
 
+@pytest.mark.slow
 def test_trials_that_the_store_already_has_change_no_verdict(tmp_path):
     sweep_planted(CONTEST, tmp_path / "new", jittered)
     sweep_planted(CONTEST | {"seeds": 25}, tmp_path / "full", jittered)
@@ -112,6 +114,7 @@ def test_comparison_has_the_sequential_verdicts(tmp_path):
     assert pairs["rnn"]["basin_width_verdict"] == "a is wider"
 
 
+@pytest.mark.slow
 def test_equal_and_open_are_told_apart(tmp_path):
     space = CONTEST | {"architecture": ["gru", "lstm"], "refine": True, "seeds": {"max": 7}}
     equal = dict.fromkeys(WIDTHS, 3.0)
@@ -136,6 +139,7 @@ def test_versus_leaves_the_other_pairs_alone(tmp_path):
     assert max(trial.seed for trial in ran) == 4
 
 
+@pytest.mark.slow
 def test_each_task_memory_and_target_is_a_contest_of_its_own(tmp_path):
     task = {"name": "teacher_student", "target": [0.5, 0.2]}
     space = CONTEST | {"task": task, "memory": [4, 8], "seeds": {"max": 11}}

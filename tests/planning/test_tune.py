@@ -43,6 +43,7 @@ def table(store, name):
     return explorer.query(store, f"SELECT * FROM {name}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["tpe", "qmc", "random"])
 def test_the_winner_is_reported_on_fresh_seeds(tmp_path, sampler):
     space = TUNED | {"tune": TUNED["tune"] | {"sampler": sampler}}
@@ -68,6 +69,7 @@ def test_tuned_curves_form_one_landscape_beside_the_untuned(tmp_path):
     assert explorer.status(tmp_path)["planned", "missing"].row(0) == (4 * 12 + 2 * 8, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["tpe", "qmc"])
 def test_a_study_resumes_and_extends_to_the_same_end(tmp_path, sampler):
     rng, tune = np.random.default_rng(0), TUNED["tune"] | {"sampler": sampler, "rounds": 14}
@@ -113,6 +115,7 @@ def test_choices_may_be_pairs_flags_or_none(tmp_path):
     assert table(tmp_path, "importance").sort("importance")["setting"][-1] == "betas"
 
 
+@pytest.mark.slow
 def test_tuning_widens_a_real_basin_on_fresh_seeds(tmp_path):
     space = {
         "task": {"name": "teacher_student", "max_angle": 0.3141592654, "eval_size": 32},
@@ -196,6 +199,7 @@ def test_a_setting_that_always_fails_is_a_bad_round_and_the_study_goes_on(tmp_pa
     assert table(tmp_path / "interrupted", "tuning").equals(rounds)
 
 
+@pytest.mark.slow
 def test_a_study_outlasts_first_rounds_that_all_fail(tmp_path):
     def late(trial):
         return None if (trial.curve.round or math.inf) < 6 else 0.1
@@ -209,6 +213,7 @@ def test_a_study_outlasts_first_rounds_that_all_fail(tmp_path):
     assert table(tmp_path / "mended", "tuning").equals(table(tmp_path / "calm", "tuning"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runs", [1, FAILURES - 1, FAILURES])
 def test_a_lost_worker_counts_against_a_setting_only_if_it_is_lost_run_after_run(tmp_path, runs):
     space = load_space(TUNED | {"tune": TUNED["tune"] | {"rounds": 3}})
@@ -230,6 +235,7 @@ def test_a_lost_worker_counts_against_a_setting_only_if_it_is_lost_run_after_run
     assert rough.equals(calm) == (runs < FAILURES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gains", "winners"), [([0, 1], [0]), ([1, 2, 3, 0], [0]), ([1, 2], [])])
 def test_a_users_optimizer_that_refuses_a_setting_is_tuned_and_tells_why(tmp_path, gains, winners):
     (tmp_path / "step.py").write_text(

@@ -57,6 +57,7 @@ def test_cells_meet_at_geometric_means():
     assert low < 8 < high
 
 
+@pytest.mark.slow
 def test_the_heat_map_draws_the_measures_of_the_tables(curse):
     measures = curse.sensitivity
     basins = [(row["x"], row["x2"]) for row in rows(curse, "heat_map", "basin")]
@@ -162,6 +163,7 @@ def test_a_method_keeps_its_colour_and_its_declared_place(tmp_path):
     assert copy[0].colour != copy[1].colour == adding[0].colour
 
 
+@pytest.mark.slow
 def test_charts_are_valid_and_display_above_altairs_row_limit(tmp_path):
     lr = {"min": 1e-6, "max": 1, "per_decade": 20}
     found = tables(plant(tmp_path, cursed, lr=lr, memory=list(range(1, 43))))
@@ -219,6 +221,7 @@ def test_a_large_store_keeps_its_best_methods_and_says_so(tmp_path, monkeypatch)
     assert len(shown.whole.ranked) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("form", "start"), [("svg", b"<svg"), ("pdf", b"%PDF"), ("png", b"\x89PNG")]
 )

@@ -44,6 +44,7 @@ def rows(chart, stage="end"):
     return [row for row in chart.data["values"] if row["stage"] == stage]
 
 
+@pytest.mark.slow
 def test_a_real_sweep_has_its_values_in_a_chart_for_each_quantity(tmp_path):
     space = SPACE | {
         "memory": 2,

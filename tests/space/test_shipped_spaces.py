@@ -15,6 +15,7 @@ BRIEF = {"training.steps": 3, "training.warmup": 0, "training.batch_size": 2, "t
 OWN_FILES = {"normalized_lstm": {"task.text.path": str(ROOT / "docs/architectures.md")}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(file.stem for file in ROOT.glob("search_spaces/*.yaml")))
 def test_it_plans_and_trains(name, tmp_path):
     whole = load_space(name, OWN_FILES.get(name, {}))

@@ -50,7 +50,8 @@ def server():
         server.stop()
 
 
-@pytest.mark.parametrize("executor", ["local", pytest.param("ray", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("executor", ["local", "ray"])
 def test_every_command_works_and_no_credential_is_shown_or_kept(server, tmp_path, executor):
     client, uri = server[0], server[1](f"bucket/{executor}/far")
     (tmp_path / "space.yaml").write_text(yaml.safe_dump(SPACE))

@@ -81,6 +81,7 @@ def test_compaction_cut_short_changes_no_answer_and_can_be_finished(
     assert [len(pl.read_parquet(folder / table)) for table in ("trials", "history")] == [5, 15]
 
 
+@pytest.mark.slow
 def test_the_commands_print_counts_and_errors(tmp_path):
     plant(tmp_path / "store", lambda trial: [0.1, float("nan"), None][trial.seed], seeds=3)
     plant(tmp_path / "store", lambda trial: 0.1, name="other", memory=2)

@@ -175,6 +175,7 @@ def test_a_text_is_the_same_wherever_its_pieces_are_cut(tmp_path, monkeypatch, s
         space_of(task=task)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", ["plain words\n", "русские слова 😀\n"])
 def test_a_text_takes_little_more_memory_than_its_bytes_and_its_symbols(tmp_path, words):
     (file := tmp_path / "text.txt").write_text(words * 3_000_000, encoding="utf-8")

@@ -57,6 +57,7 @@ def test_a_step_stays_on_its_device_and_never_reads_a_value(setting):
         assert (figures.device.type, figures.shape) == ("meta", (len(trials), 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["teacher_student", {"name": "associative_recall", "values": 256}])
 @pytest.mark.parametrize("architecture", CATALOG["architecture"])
 def test_a_gpu_pack_allocates_no_more_than_its_estimate(architecture, task):
@@ -93,6 +94,7 @@ def traced(monkeypatch):
     monkeypatch.setattr(graph, "warm_up", lambda work: work())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "optimizer", [name for name, it in CATALOG["optimizer"].items() if it.is_recordable]
 )

@@ -70,6 +70,7 @@ def correlated(correlation, length):
     return (root * length**0.5)[None, ..., None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("decay", "correlation", "state", "sensitivity"),
     [
@@ -192,6 +193,7 @@ class Standardizing(Layer):
         return inputs if self.kind == "none" else call.normalize(self.kind, inputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("activation", "norm", "low", "high"),
     [
