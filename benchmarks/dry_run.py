@@ -5,6 +5,7 @@ python -m benchmarks.dry_run [NAME ...]
 Each sweep has four lrs, and as many steps as the dry run of 300 says will take about 2 seconds.
 """
 
+import logging
 import sys
 import tempfile
 
@@ -14,21 +15,29 @@ from explorer.catalog import CATALOG
 from explorer.training.process import dedicate_process
 
 SECONDS, STEPS = 2, 300
+# The estimate is for trials that do not diverge. With its default gains, this model's gradient
+# overflows at the first step of a long sequence.
+STABLE = {"normalized_lstm": {"gamma_h": 0.1}}
 
 
 def taken_over_estimate(space: dict) -> float:
-    """Both are for a step, with an evaluation of 32 sequences after every 8."""
+    """An evaluation of 32 sequences follows every 8 steps."""
     space |= {"lr": [1e-9, 2e-9, 3e-9, 4e-9], "task": space["task"] | {"eval_size": 32}}
+    space["architecture"] |= STABLE.get(space["architecture"]["name"], {})
+
+    def lasting(steps: int) -> dict:
+        return space | {"training": {"steps": steps, "eval_every": 8}}
+
     with tempfile.TemporaryDirectory() as store:
         options = {"store": store, "executor": "local", "device": "cpu"}
-        planned = space | {"training": {"steps": STEPS, "eval_every": 8}}
-        estimate = explorer.dry_run(planned, **options).seconds / STEPS
-        steps = 8 * max(round(SECONDS / estimate / 8), 1)
-        run = space | {"training": {"steps": steps, "eval_every": 8}}
+        step_seconds = explorer.dry_run(lasting(STEPS), **options).seconds / STEPS
+        run = lasting(8 * max(round(SECONDS / step_seconds / 8), 1))
+        estimate = explorer.dry_run(run, **options).seconds
         explorer.sweep(run, report=False, progress=False, **options)
-        return explorer.status(store)["seconds"].item() / steps / estimate
+        return explorer.status(store)["seconds"].item() / estimate
 
 
 if __name__ == "__main__":
     dedicate_process()
+    logging.getLogger("explorer").setLevel(logging.ERROR)  # what is learned does not matter here
     print_table(sys.argv[1:] or list(CATALOG["architecture"]), taken_over_estimate)

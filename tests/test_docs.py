@@ -14,6 +14,7 @@ from tests.support.sweeps import sweep_locally
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "reports/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES += [ROOT / "CHANGELOG.md"]
 
 
 def examples(language, pages=PAGES):

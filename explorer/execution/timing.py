@@ -75,14 +75,19 @@ def _slowness(group: PackGroup, size: int, files: Mapping[str, bytes], capacity:
         per_seed = len(seeds) // len(set(seeds))
         return estimate_cost(curve, files, None, per_seed).on(*place).seconds(len(seeds))
 
-    def measured(curve: Curve) -> float:
+    def measured(curve: Curve) -> tuple[float, float]:
+        """The seconds of the whole pack, and those of its set-up."""
         # These trials get a tiny lr, because the estimate is for a sweep in which nothing diverges.
         outcomes = train_with_recovery([Trial(curve, 1e-30, seed) for seed in seeds], files, *place)
-        return sum(
-            math.nan if isinstance(record, str) else record.seconds - record.setup_seconds
+        times = [
+            (math.nan, math.nan)
+            if isinstance(record, str)
+            else (record.seconds, record.setup_seconds)
             for _, record in outcomes
-        )
+        ]
+        return tuple(np.sum(times, 0))
 
+    whole = modelled(curve, seeds)
     while (step_seconds := modelled(curve, seeds) / curve.training.steps) > _SLOWEST_STEP_SECONDS:
         if len(seeds) > 1:
             seeds = seeds[: len(seeds) // 2]
@@ -94,7 +99,8 @@ def _slowness(group: PackGroup, size: int, files: Mapping[str, bytes], capacity:
     steps = min(int(np.clip(duration / step_seconds, fewest_steps, 200)), curve.training.steps)
     measured(_with_steps(curve, 1))  # loads or compiles the kernels
     sample = _with_steps(curve, steps)
-    return measured(sample) / modelled(sample, seeds)
+    seconds, setup = measured(sample)
+    return (seconds - setup) / modelled(sample, seeds) + setup / whole
 
 
 def _with_half_the_memory(curve: Curve) -> Curve | None:

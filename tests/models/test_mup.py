@@ -102,10 +102,11 @@ def changes(entry, optimizer, lr, task, seeds):
     """For each seed, how much three steps change each block's activations."""
     space = space_of(architecture=entry, optimizer=optimizer, **task)
     probe = ProbeRequest((("coordinates", "start"),), stored=True)
+    # A cell would be compiled for each width, which takes longer than these few steps.
+    kernels = "reference" if "cell" in entry or name_of(entry) == "slstm" else "auto"
     for seed in seeds:
-        record = train_pack(
-            [Trial(next(space.curves()), lr, seed, probe)], space.files, kernels="reference"
-        )
+        trial = Trial(next(space.curves()), lr, seed, probe)
+        record = train_pack([trial], space.files, kernels=kernels)
         assert not record.notes
         found = (row for row in record.readings["coordinates", 0] if row.part != "rotation")
         yield {row.part: row.values[0] for row in found if row.quantity.endswith("change")}
@@ -141,8 +142,11 @@ def slopes(entry, optimizer, lr, widths=(32, 256), task=SUMS):
 # docs/widths.md names these.
 NOT_FLAT = {
     ("gla", "muon"): "its change is understated while it has few heads",
-    ("gated_deltanet", "sgd"): "its power is 0.29 ± 0.11",
+    ("gated_deltanet", "sgd"): "its power is 0.29",
+    ("mlstm", "sgd"): "its power is 0.25",
+    ("mlstm", "muon"): "its power is 0.34",
     ("GatedDeltaNet", "adam"): "its one head grows with the width, and its change shrinks",
+    ("GatedDeltaNet", "muon"): "its one head grows with the width, and its change shrinks",
     ("GatedDeltaNet", "sgd"): "its one head grows with the width, and its change shrinks",
 }
 BLOCKS = {"layers": 2, "residual": True, "block_norm": "rms", "feed_forward": 1}
