@@ -29,7 +29,7 @@ MOST_SAMPLES = 24
 # A GPU needs enough steps to outweigh the recording of its graph.
 _SAMPLES = {"cpu": (0.3, 2), "cuda": (2.0, 32)}
 # A pack is timed with fewer trials, and then with a shorter memory, while a step is slower.
-_SLOWEST_STEP_SECONDS = 0.25
+_SLOWEST_STEP_SECONDS = 0.5
 _SHORTEST_MEMORY = 16
 
 
