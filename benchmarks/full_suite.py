@@ -8,6 +8,8 @@ to cost the same. A pack holds the 45 trials that start a curve, or as many of t
 
 import argparse
 import gc
+import multiprocessing
+import sys
 import time
 from collections.abc import Callable
 
@@ -87,7 +89,7 @@ def row(model: str, memory: int, device: str, seconds: float) -> str:
     trials = [Trial(brief, 1e-6 * (1 + index % LRS), index // LRS) for index in range(size)]
     # A step as a sweep takes it compiles and checks the kernels, and notes any fallback.
     record, pack = train_and_return_pack(trials, {}, device, "auto")
-    is_replayed = device == "cuda" and not record.notes
+    is_replayed = device == "cuda" and not any("CUDA path failed" in note for note in record.notes)
     step, batch = ReplayedStep(pack.step) if is_replayed else pack.step, pack.feed.block(0)[0]
     with full_precision():
         ours = step_seconds(lambda: step(batch), seconds)
@@ -102,6 +104,14 @@ def row(model: str, memory: int, device: str, seconds: float) -> str:
     )
 
 
+def print_rows(model: str, memories: list[int], device: str, seconds: float) -> None:
+    dedicate_process()
+    torch.set_flush_denormal(True)
+    for memory in memories:
+        print(row(model, memory, device, seconds), flush=True)
+        gc.collect()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
@@ -109,13 +119,16 @@ def main() -> None:
     parser.add_argument("--memories", nargs="+", type=int, default=MEMORIES)
     parser.add_argument("--seconds", type=float, default=2, help="for each side of each row")
     options = parser.parse_args()
-    dedicate_process()
-    torch.set_flush_denormal(True)
-    print(HEADER)
-    for memory in options.memories:
-        for model in options.models:
-            print(row(model, memory, options.device, options.seconds), flush=True)
-            gc.collect()
+    print(HEADER, flush=True)
+    # Each model has a process of its own, so that a fault of the GPU costs no other its rows.
+    statuses = []
+    for model in options.models:
+        job = model, options.memories, options.device, options.seconds
+        process = multiprocessing.get_context("spawn").Process(target=print_rows, args=job)
+        process.start()
+        process.join()
+        statuses.append(process.exitcode)
+    sys.exit(any(statuses))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,9 @@ from explorer.catalog import CATALOG
 from explorer.space import Trial, load_space
 from explorer.training import train_pack
 from explorer.training.cost import CPU_PACK_BYTES, estimate_cost
+from explorer.training.device import usable_path
 from explorer.training.process import dedicate_process
+from explorer.training.selfcheck import checked_path
 
 BUDGETS, LRS = {"cpu": CPU_PACK_BYTES // 2, "cuda": 2 << 30}, 16
 # The hidden size and the length: the usual ones, and ten times each.
@@ -47,6 +49,8 @@ def taken_over_estimate(space: dict, device: str) -> float:
         "task": brief["task"] | {"eval_size": 2},
     }
     train_pack([Trial(next(load_space(space | tiny).curves()), 1e-7, 0)], device=device)
+    if device == "cuda":  # nor does the check, whose reference trial may be larger than the pack
+        checked_path(trials, {}, torch.device(device), usable_path(curve, "auto"))
     gc.collect()
     measure = gpu_peak if device == "cuda" else process_peak
     return measure(lambda: train_pack(trials, device=device)) / cost.bytes(

@@ -12,7 +12,15 @@ class InputError(ExplorerError, ValueError):
     """The input was refused, and nothing was run or written. Exit status 2."""
 
 
-class DeviceLost(RuntimeError):
+class PathFailed(RuntimeError):
+    """A GPU's kernels or graph have a fault. `path` is the one to take instead, if it is known."""
+
+    def __init__(self, fault: str, path: str | None = None) -> None:
+        super().__init__(fault)
+        self.path = path
+
+
+class DeviceLost(PathFailed):
     """After some CUDA errors every later call in the process fails, so the process must end."""
 
 

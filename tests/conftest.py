@@ -4,6 +4,8 @@ import os
 import pytest
 import torch
 
+from explorer.training.process import dedicate_process
+
 # Each process takes a whole file at a time. The longest files go first, so that no process is
 # left with one of them when the others have finished.
 LONGEST = [
@@ -25,9 +27,9 @@ LONGEST = [
 
 
 @pytest.fixture(autouse=True, scope="session")
-def one_thread():
-    """The tensors here are tiny, and threads would only wait for each other."""
-    torch.set_num_threads(1)
+def as_a_worker():
+    """Threads would only wait for each other, and freed memory would be faulted in again."""
+    dedicate_process()
 
 
 def pytest_addoption(parser):

@@ -16,6 +16,11 @@ LAUNCHER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
 # What runs during the set-up: the installer, and hatchling with its dependencies.
 TOOLS = {"uv", "hatchling", "packaging", "pathspec", "pluggy", "tomlkit", "trove-classifiers"}
 
+NOT_ON_A_BARE_MACHINE = (
+    *("ray", "polars", "pyarrow", "altair", "optuna", "playwright", "clevercsv", "pylatexenc"),
+    *("yaml", "psutil", "cloudpickle", "loky", "rich", "typer", "sklearn", "scipy"),
+)
+
 
 def script(file, text):
     file.write_text(f"#!/bin/sh\n{text}\n")
@@ -138,9 +143,29 @@ def test_the_gpu_tests_are_found_on_a_machine_without_ray_or_the_reading_side():
         assert result.returncode == 0, result.stdout
         return {line for line in result.stdout.splitlines() if "::" in line}
 
-    absent = "ray", "polars", "altair", "optuna", "playwright", "clevercsv", "pylatexenc"
     # With brackets the same marks are chosen, but every file is read.
-    assert collected("gpu", absent) == collected("(gpu)")
+    assert collected("gpu", NOT_ON_A_BARE_MACHINE) == collected("(gpu)")
+
+
+@pytest.mark.slow
+def test_the_gpu_command_needs_only_the_training_side(tmp_path):
+    hide = f"import sys; sys.modules.update(dict.fromkeys({NOT_ON_A_BARE_MACHINE!r}))"
+    (tmp_path / "sitecustomize.py").write_text(hide)
+    command = "-m", "benchmarks.gpu", "machine", "full", "--device=cpu", f"--file={tmp_path}/out"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    status = subprocess.call([sys.executable, *command], cwd=ROOT, env=environment)
+    written = (tmp_path / "out").read_text("utf-8")
+    assert status == 0 and written.count("×") == 2 and "matches the reference" in written, written
+
+
+def test_a_part_of_the_gpu_command_that_overruns_keeps_its_lines(tmp_path):
+    from benchmarks.gpu import run_part
+
+    endless = "timeit", "--setup", "print('so far'); import time; time.sleep(99)"
+    with (tmp_path / "out").open("w") as output:
+        assert "stopped" in run_part([endless], output, 1)
+        assert "status 2" in run_part([["timeit", "--nonsense"]], output, 99)
+    assert (tmp_path / "out").read_text().startswith("so far")
 
 
 def test_no_node_falls_back_on_rays_default_image():

@@ -46,8 +46,7 @@ def _labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.Data
         labels = _distinct_labels(stems, [kind, *(name.partition("_")[2] for name in columns)])
         found[f"{kind}_label"] = [labels[row] for row in rows]
     imported = [name for name in options if not (name.startswith(_PREFIXES) or name in config)]
-    methods = _method_labels(keys, list(found.values())[1:], imported)
-    found["method_label"] = [a or b for a, b in zip(methods, found["task_label"], strict=True)]
+    found["method_label"] = _method_labels(keys, list(found.values()), imported)
     return pl.DataFrame(found, dict.fromkeys(found, pl.String)).with_columns(keys["landscape_id"])
 
 
@@ -62,7 +61,10 @@ def _config_columns(keys: pl.DataFrame, options: list[str]) -> list[str]:
 def _method_labels(
     keys: pl.DataFrame, components: list[list[str]], columns: list[str]
 ) -> list[str]:
-    """Join the components' labels, an import's --by columns and its other options that differ."""
+    """Join the components' labels, an import's --by columns and its other options that differ.
+
+    `components` has the labels of each kind. The task's come first, and stand in for an empty one.
+    """
     shown = [
         name
         for name in columns
@@ -70,23 +72,29 @@ def _method_labels(
         or keys.select(pl.col(name).n_unique().over("task").max()).item() not in (None, 1)
     ]
     rows = keys[shown].rows() if shown else [()] * keys.height
-    methods = list(zip(zip(*components, strict=True), rows, strict=True))
+    settings = list(zip(zip(*components, strict=True), rows, strict=True))
 
-    def label(parts: tuple[str, ...], row: tuple[Any, ...], is_spelled_out: bool = False) -> str:
+    def brief(parts: tuple[str, ...], row: tuple[Any, ...]) -> str:
         imported = (
             value
-            if isinstance(value, str)
-            and not is_spelled_out
-            and (name == "import_name" or not name.startswith("import_"))
+            if isinstance(value, str) and (name == "import_name" or not name.startswith("import_"))
             else f"{name.removeprefix('import_')}={as_text(value)}"
             for name, value in zip(shown, row, strict=True)
             if value is not None
         )
-        return " · ".join(filter(None, (*parts, *imported)))
+        return " · ".join(filter(None, (*parts[1:], *imported))) or parts[0]
+
+    def spelled_out(parts: tuple[str, ...], row: tuple[Any, ...]) -> str:
+        named = zip([*CATALOG, *shown][1:], (*parts[1:], *row), strict=True)
+        given = [f"{name}={as_text(value)}" for name, value in named if value not in (None, "")]
+        return " · ".join(given) or parts[0]
 
     # Without its column's name, a word beside a blank could be that of either column.
-    uses = Counter(label(*method) for method in set(methods))
-    return [label(*method, uses[label(*method)] > 1) for method in methods]
+    uses = Counter((parts[0], brief(parts, row)) for parts, row in set(settings))
+    return [
+        (brief if uses[parts[0], brief(parts, row)] == 1 else spelled_out)(parts, row)
+        for parts, row in settings
+    ]
 
 
 def _with_file_names(keys: pl.DataFrame) -> pl.DataFrame:

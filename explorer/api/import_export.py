@@ -15,6 +15,7 @@ from explorer import __version__
 from explorer.api.reading import Stores, check_output, read_tables, write_output
 from explorer.errors import InputError
 from explorer.imports.earlier import (
+    as_stored,
     chosen_before,
     curve_bins,
     not_stored,
@@ -126,6 +127,11 @@ def import_results(
     runs = read_runs(table, roles, decimal, empty_diverged, failed_diverged)
     frame = runs.frame if start is None else runs.frame.with_columns(initial_loss=start)
     earlier = [it for it in reversed(opened.manifests) if (it.kind, it.name) == ("import", name)]
+    if earlier:
+        known_ids = pl.col("curve_id").is_in([key for old in earlier for key in old.curve_ids])
+        curves = read_stores([opened], lambda stores: stores[0].curves()).filter(known_ids)
+        columns = {f"by_{index}": column_name(column) for index, column in enumerate(roles.by)}
+        frame = as_stored(frame, columns, curves)
     readings: dict[str, Any] = {
         "task_metric": loss,
         "task_metric_direction": "maximize" if maximize else "minimize",

@@ -3,13 +3,14 @@
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from explorer.errors import ExplorerError
+from explorer.errors import DeviceLost, ExplorerError, PathFailed
 from explorer.execution.progress import SweepProgress
 from explorer.execution.rows import Rows, rows_of
+from explorer.planning.pending import pack_key
 from explorer.planning.planner import Capacity, Planner
 from explorer.space import Trial
 from explorer.store.writer import Writer
@@ -32,6 +33,8 @@ class _Assignment:
     # The fastest of `device.PATHS` that it may take, and whether it does so on a GPU.
     path: str = PATHS[0]
     is_gpu: bool = False
+    # The path on which it has met a fault.
+    faulty_path: str | None = None
 
 
 class Dispatcher:
@@ -50,6 +53,8 @@ class Dispatcher:
         self._retries: deque[_Assignment] = deque()
         self._started: set[str] = set()
         self._failed_starts = 0
+        # The shapes of pack, each with a path on which one has been trained.
+        self._proven: set[tuple[Hashable, str]] = set()
         # For each curve of a user's function, the longest time that a trial took to complete.
         self._longest_call: dict[str, float] = {}
 
@@ -71,14 +76,18 @@ class Dispatcher:
             if self._retries
             else _Assignment(self._planner.next_pack(capacity))
         )
-        if work.trials:
-            self._running[worker] = replace(
-                work,
-                started=time.monotonic(),
-                seconds=self._planner.seconds_of(work.trials, capacity),
-                path=max(work.path, self._planner.path_of(work.trials, capacity), key=PATHS.index),
-                is_gpu=capacity.device != "cpu",
-            )
+        if not work.trials:
+            return work.trials
+        path = max(work.path, self._planner.path_of(work.trials, capacity), key=PATHS.index)
+        capacity = replace(capacity, kernels=path)
+        count = len(work.trials)
+        if work.faulty_path and (size := self._planner.size_of(work.trials, capacity)) < count:
+            self._retries.appendleft(replace(work, trials=work.trials[size:]))
+            work = replace(work, trials=work.trials[:size])
+        seconds, is_gpu = self._planner.seconds_of(work.trials, capacity), capacity.device != "cpu"
+        self._running[worker] = replace(
+            work, started=time.monotonic(), seconds=seconds, path=path, is_gpu=is_gpu
+        )
         return work.trials
 
     def path_of(self, worker: str) -> str:
@@ -97,19 +106,29 @@ class Dispatcher:
                 self._longest_call[curve.id] = max(self._longest_call.get(curve.id, 0), seconds)
             elif completed and finished.is_gpu:
                 self._planner.note_gpu_time(finished.trials[0], finished.path, completed, seconds)
+            if any(part.error is None for part in rows):
+                self._note_path(finished)
             self._finish(finished.trials, rows)
 
-    def lose_device(self, worker: str, fault: str) -> None:
-        """Handle a worker whose GPU no longer works. A new one takes its pack on a safer path."""
+    def fail_path(self, worker: str, fault: PathFailed) -> None:
+        """Handle a fault of a GPU's kernels or graph. The pack runs again, on a safer path."""
         lost = self._running[worker]
         curve = lost.trials[0].curve
-        if (path := safer_path(curve, lost.path)) is None:
-            self.lose(worker, fault)
+        if (path := fault.path or safer_path(curve, lost.path)) is None:
+            self.lose(worker, str(fault))
             return
-        self._progress.show({fallback_note(curve, fault, path)})
-        self._planner.restrict(lost.trials, path)
-        self._started.discard(worker)
-        self._retries.append(self._running.pop(worker))
+        self._progress.show({fallback_note(curve, str(fault), path)})
+        if isinstance(fault, DeviceLost):
+            self._started.discard(worker)
+        del self._running[worker]
+        self._retries.append(replace(lost, path=path, faulty_path=lost.path))
+
+    def _note_path(self, trained: _Assignment) -> None:
+        """Later packs skip a faulty path, unless it has worked: then one GPU may be to blame."""
+        shape = pack_key(trained.trials[0])
+        self._proven.add((shape, trained.path))
+        if trained.faulty_path and (shape, trained.faulty_path) not in self._proven:
+            self._planner.restrict(trained.trials, trained.path)
 
     def lose(self, worker: str, cause: str) -> None:
         """Handle a dead or hung worker. Its pack is retried in halves, to isolate a bad trial."""
@@ -127,13 +146,14 @@ class Dispatcher:
             self._finish(lost.trials, [rows_of(lost.trials, cause)])
         elif len(curves := by_curve(lost.trials)) > 1:
             for part in halves(curves):
-                self._retries.append(_Assignment([t for each in part for t in each], lost.attempt))
+                self._retries.append(replace(lost, trials=[t for each in part for t in each]))
         elif lost.attempt < ATTEMPTS:
             # A GPU's kernels may be what kills the worker, so the last attempt does without them.
             is_plain = lost.is_gpu and lost.attempt + 1 == ATTEMPTS and cause != _TIMED_OUT
-            path = "reference" if is_plain else PATHS[0]
-            parts = halves(lost.trials)
-            self._retries += (_Assignment(part, lost.attempt + 1, path=path) for part in parts)
+            again = replace(
+                lost, attempt=lost.attempt + 1, path="reference" if is_plain else lost.path
+            )
+            self._retries += (replace(again, trials=part) for part in halves(lost.trials))
         else:
             error = f"Its pack was lost {ATTEMPTS} times: {cause.strip().splitlines()[-1]}"
             self._finish(lost.trials, [rows_of(lost.trials, error)])

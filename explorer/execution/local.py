@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from explorer.custom.tracebacks import user_line
-from explorer.errors import DeviceLost, ExplorerError, InputError
+from explorer.errors import DeviceLost, ExplorerError, InputError, PathFailed
 from explorer.execution.executor import Dispatching, handling
 from explorer.execution.resources import Resources, local_gpus
 from explorer.space import Trial
@@ -79,8 +79,12 @@ class _Trainer(ExitStack):
                 rows, notes = self._child.submit(train_to_rows, *job).result()
             else:
                 rows, notes = train_to_rows(*job)
-        except (DeviceLost, BrokenExecutor) as fault:
-            dispatcher.lose_device("local", str(fault).partition("\n")[0])
+        except PathFailed as fault:
+            dispatcher.fail_path("local", fault)
+            if isinstance(fault, DeviceLost):
+                self._replace_child()
+        except BrokenExecutor:
+            dispatcher.lose("local", "Its process died.")
             self._replace_child()
         else:
             dispatcher.receive("local", rows, notes)

@@ -12,8 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from explorer.catalog import Architecture
-from explorer.catalog.component import SettingError
-from explorer.errors import DeviceLost
+from explorer.errors import PathFailed
 from explorer.execution.resources import Resources, local_cpus, local_gpus
 from explorer.planning.missing import MissingWork
 from explorer.planning.pending import PackGroup
@@ -28,9 +27,9 @@ MOST_SAMPLES = 24
 # On each device, a sample trains for about this many seconds, and for at least this many steps.
 # A GPU needs enough steps to outweigh the recording of its graph.
 _SAMPLES = {"cpu": (0.3, 2), "cuda": (2.0, 32)}
-# A pack is timed with fewer trials, and then with a shorter memory, while a step is slower.
+# A pack is timed with fewer trials, and then on shorter sequences, while a step is slower.
 _SLOWEST_STEP_SECONDS = 0.5
-_SHORTEST_MEMORY = 16
+_SHORTEST_LENGTH = 16
 
 
 def estimate_sweep(work: MissingWork, resources: Resources) -> tuple[int, Capacity, float]:
@@ -55,7 +54,7 @@ def estimate_sweep(work: MissingWork, resources: Resources) -> tuple[int, Capaci
         by_architecture[group.curve.architecture].append(index)
     costliest = sorted(by_architecture.values(), key=lambda indices: -seconds[indices].sum())
     slowness = np.full(len(packs), np.nan)
-    with one_thread(), suppress(DeviceLost):
+    with one_thread(), suppress(PathFailed):
         for indices in costliest[:MOST_SAMPLES]:
             # The pack in the middle of an architecture's work stands for the others.
             elapsed = seconds[indices].cumsum()
@@ -91,7 +90,7 @@ def _slowness(group: PackGroup, size: int, files: Mapping[str, bytes], capacity:
     while (step_seconds := modelled(curve, seeds) / curve.training.steps) > _SLOWEST_STEP_SECONDS:
         if len(seeds) > 1:
             seeds = seeds[: len(seeds) // 2]
-        elif shorter := _with_half_the_memory(curve):
+        elif shorter := curve.shortened(_SHORTEST_LENGTH):
             curve = shorter
         else:
             break
@@ -101,16 +100,6 @@ def _slowness(group: PackGroup, size: int, files: Mapping[str, bytes], capacity:
     sample = _with_steps(curve, steps)
     seconds, setup = measured(sample)
     return (seconds - setup) / modelled(sample, seeds) + setup / whole
-
-
-def _with_half_the_memory(curve: Curve) -> Curve | None:
-    if (memory := (curve.memory or 0) // 2) < _SHORTEST_MEMORY:
-        return None
-    try:
-        curve.task.check_memory(memory)
-    except SettingError:
-        return None
-    return replace(curve, memory=memory)
 
 
 def _with_steps(curve: Curve, steps: int) -> Curve:

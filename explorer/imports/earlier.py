@@ -1,6 +1,9 @@
 """How an import fits in with what earlier imports of its name have stored."""
 
+import json
+from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -8,8 +11,10 @@ import numpy as np
 import polars as pl
 
 from explorer.analysis.spellings import spellings
+from explorer.catalog.values import rounded
 from explorer.errors import InputError
 from explorer.imports.binning import USUAL_BINS, is_random
+from explorer.imports.trials import plain
 from explorer.store import Manifest, Store
 from explorer.text.words import counted
 
@@ -22,6 +27,32 @@ def under_stored_ids(
     old = (it.source["flags"]["bins"] for it in earlier if it.bins is None)
     others = (make({"import_bins": float(bins)}) for bins in dict.fromkeys(old) if bins)
     return next((it for it in chain([rows], others) if not known.isdisjoint(it["curve_id"])), rows)
+
+
+def as_stored(runs: pl.DataFrame, columns: dict[str, str], stored: pl.DataFrame) -> pl.DataFrame:
+    """Spell each --by value as an earlier import of this name did, so that no run is doubled.
+
+    A word that joins a column of numbers or flags makes all of it text, and then `1e-3` is no
+    longer hashed as 0.001. `columns` has the option that each column of `runs` becomes.
+    """
+
+    def meaning(value: Any) -> Any:
+        with suppress(ValueError):
+            return rounded(float(str(value)))
+        return str(value).capitalize() if str(value).lower() in ("true", "false") else value
+
+    options = [json.loads(text) for text in stored["options"]]
+    for column, name in columns.items():
+        if runs[column].dtype == pl.String:
+            typed = {row[name] for row in options if isinstance(row.get(name), bool | int | float)}
+            texts = set(runs[column].drop_nulls()) - {row.get(name) for row in options}
+            uses = Counter(map(meaning, set(runs[column].drop_nulls())))
+            known = {meaning(value): str(plain(value)) for value in typed}
+            same = {
+                t: known[meaning(t)] for t in texts if meaning(t) in known and uses[meaning(t)] == 1
+            }
+            runs = runs.with_columns(pl.col(column).replace(same))
+    return runs
 
 
 def chosen_before(earlier: list[Manifest]) -> float | None:

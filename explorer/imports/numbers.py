@@ -52,9 +52,9 @@ class Numbers:
             raise self._refusal(index, bad, "is not a number. Correct it, or empty the cell")
         return values
 
-    def typed(self, index: int) -> pl.Series:
+    def typed(self, index: int, is_setting: bool = False) -> pl.Series:
         """Return a column as integers, floats or booleans if possible, or else as text."""
-        text = self._table.text(index)
+        text = self._table.text(index, is_setting)
         distinct = text.drop_nulls().unique()
         if distinct.str.to_lowercase().is_in(["true", "false"]).all():
             return text.str.to_lowercase() == "true"

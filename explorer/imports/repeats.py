@@ -61,6 +61,12 @@ def _refusal(
         if others
         else "They differ in the loss alone. Add a column that numbers them, and give it to --seed"
     )
+    for index in (indices[role] for role in key if role.startswith(("by_", "over_"))):
+        if (text := table.text(index)).gather(rows).ne_missing(text.gather(firsts)).any():
+            advice += (
+                f". {table.names[index]!r} spells one value in several ways. If those are "
+                "different settings, put a letter before each"
+            )
     example = int((rows != firsts).arg_true()[0])
     return InputError(
         f"{table.origin}: {counted(repeated.height, 'row')} repeat an lr within a curve, such as "

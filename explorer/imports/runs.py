@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -57,7 +57,7 @@ def read_runs(
         {
             role: numbers.required(i, role in ("memory", "step"))
             if role in numeric
-            else numbers.typed(i)
+            else numbers.typed(i, is_setting=role != "seed")
             for role, i in indices.items()
         }
     ).with_row_index("row")
@@ -76,7 +76,9 @@ def read_runs(
         frame = frame.with_columns(
             pl.col("state").sort_by("step", nulls_last=True).last().over(run)
         )
-    runs = Runs(frame, Counter(table.skipped), list(table.notes))
+    runs = Runs(
+        frame, Counter(table.skipped), [*table.notes, *_same_numbers(table, frame, indices)]
+    )
     same_run = [
         role for role in run if role != "lr" and indices.get(role, -1) != indices.get("step")
     ]
@@ -116,6 +118,20 @@ def _column_indices(table: Table, roles: Roles) -> dict[str, int]:
             )
         indices[role] = index
     return indices
+
+
+def _same_numbers(table: Table, frame: pl.DataFrame, indices: dict[str, int]) -> Iterator[str]:
+    """Notes on the --by values that are one number here, though they may be versions."""
+    for role in (
+        role for role in indices if role.startswith("by_") and frame[role].dtype.is_float()
+    ):
+        pairs = pl.DataFrame({"text": table.text(indices[role]), "value": frame[role]}).unique()
+        pairs = pairs.filter(pl.col("text").str.contains(r"^\d+\.\d*[1-9]\d*$|^\d{11,}$"))
+        if (twins := pairs.filter(pl.col("value").is_duplicated()).sort("value", "text")).height:
+            yield (
+                f"{table.names[indices[role]]!r} holds numbers, so {twins['text'][0]} and "
+                f"{twins['text'][1]} are one setting. If they are not, put a letter before each."
+            )
 
 
 def _seeds(values: pl.Series) -> pl.Series:

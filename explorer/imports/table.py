@@ -59,11 +59,18 @@ class Table:
         """Return a column's name exactly as the source spells it."""
         return self.names[self.index(name, flag)]
 
-    def text(self, index: int) -> pl.Series:
-        """A column with plain, single spaces between its words, and with null for a blank."""
+    def text(self, index: int, is_setting: bool = False) -> pl.Series:
+        """A column with plain, single spaces between its words, and with null for a blank.
+
+        A tool has one way to write a missing value. So where a setting has several, such as NA
+        and nothing, its words are values of their own.
+        """
         value = pl.nth(index).str.replace_all(INVISIBLE, "").str.replace_all(r"\s+", " ")
         value = value.str.strip_chars()
-        is_blank = value.str.to_lowercase().is_in(_BLANKS)
+        spelling = value.str.to_lowercase().fill_null("")
+        is_blank = spelling.is_in(_BLANKS)
+        if is_setting and self.cells.select(spelling.filter(is_blank).n_unique()).item() > 1:
+            is_blank = spelling == ""
         return self.cells.select(pl.when(~is_blank).then(value)).to_series()
 
     def at(self, row: int) -> str:

@@ -96,7 +96,7 @@ def _curve(by: dict[str, Any], memory: float | None, shared: dict[str, Any]) -> 
     names["task"] = names["task"] or _NO_TASK
     options = {column_name(name): value for name, value in by.items() if name not in NAMES} | shared
     # Values are hashed as text, because one word in a column turns all its numbers into text.
-    texts = {name: str(_plain(value)) for name, value in options.items()}
+    texts = {name: str(plain(value)) for name, value in options.items()}
     texts |= {name: normalized(texts[name]) for name in shared}  # these hold columns' names
     landscape_id = digest([names, {normalized(name): text for name, text in texts.items()}])
     return names | {
@@ -113,14 +113,14 @@ def _settings(runs: pl.DataFrame, names: Sequence[str]) -> pl.Series:
     values = runs.select(own for _, own in columns)
     distinct = values.unique()
     texts = [
-        json.dumps({name: _plain(it) for (name, _), it in zip(columns, row, strict=True)})
+        json.dumps({name: plain(it) for (name, _), it in zip(columns, row, strict=True)})
         for row in distinct.iter_rows()
     ]
     named = distinct.with_columns(setting=pl.Series(texts))
     return values.join(named, on=values.columns, nulls_equal=True, maintain_order="left")["setting"]
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Write 2.0 as 2, so that a value is the same whether a file has integers or floats."""
     is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
     return int(value) if is_whole else value

@@ -132,6 +132,11 @@ class Planner:
         """The estimated time on one worker."""
         return self._cost(self._queue_of[pack_key(pack[0])], capacity).seconds(len(pack))
 
+    def size_of(self, pack: Sequence[Trial], capacity: Capacity) -> int:
+        """How many of a pack's trials one worker should take, after its path has changed."""
+        queue = self._queue_of[pack_key(pack[0])]
+        return _pack_size(queue, self._cost(queue, capacity), len(pack), math.inf, capacity)
+
     def note_gpu_time(self, trial: Trial, path: str, completed: int, seconds: float) -> None:
         """Correct the estimates by the time of a pack. Trials that diverged took little of it."""
         estimate = self._queue_of[pack_key(trial)].cost.on("cuda", path).seconds(completed)

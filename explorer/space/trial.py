@@ -8,7 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from explorer.catalog import Architecture, Component, Optimizer, Task, Training
+from explorer.catalog.component import SettingError
 from explorer.catalog.inert import effective_options
+from explorer.catalog.tasks import TeacherStudent
 from explorer.catalog.values import TUNED
 from explorer.custom.function import TrainFunction
 from explorer.space.adaptive import Study
@@ -102,6 +104,19 @@ class Curve:
     def tuned_to(self, setting: Mapping[str, Any]) -> "Curve":
         values = {name: self.optimizer.checked(name, value) for name, value in setting.items()}
         return replace(self, optimizer=self.optimizer.with_options(values))
+
+    def shortened(self, shortest: int) -> "Curve | None":
+        """The same curve on sequences of about half the length, if its task can pose those."""
+        task, memory = self.task.at(self.memory or 0), (self.memory or 0) // 2
+        if isinstance(task, TeacherStudent):
+            length = task.length // 2
+            shorter = replace(self, task=task.with_options({"length": length}))
+            return shorter if length >= shortest else None
+        try:
+            task.check_memory(memory)
+        except SettingError:
+            return None
+        return replace(self, memory=memory) if memory >= shortest else None
 
     def resolved(self) -> "Curve":
         """Return the curve with a number in place of every `auto`. Ids come from the original."""

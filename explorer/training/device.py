@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from explorer.errors import DeviceLost
+from explorer.errors import DeviceLost, PathFailed
 from explorer.space import Curve
 
 # The ways to train a pack, fastest first: the compiled kernels, with each step replayed as a graph
@@ -38,8 +38,11 @@ def fallback_note(curve: Curve, fault: str, path: str) -> str:
 
 
 def require_working(device: torch.device | str, cause: Exception | None = None) -> None:
-    """Raise `DeviceLost` if an error, which may be `cause`, has left the GPU unusable."""
-    if isinstance(cause, DeviceLost):
+    """Raise `DeviceLost` if an error, which may be `cause`, has left the GPU unusable.
+
+    A `cause` that is a fault of the path is raised again, since splitting the pack would not help.
+    """
+    if isinstance(cause, PathFailed):
         raise cause
     try:
         _wait_for(torch.device(device))

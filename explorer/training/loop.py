@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from explorer.catalog import PROBES, Training
-from explorer.errors import NotPackable
+from explorer.errors import NotPackable, PathFailed
 from explorer.kernels import Kernels
 from explorer.space import ProbeRequest, Trial
 from explorer.training.device import (
@@ -36,17 +36,23 @@ def train_pack(
     files: Mapping[str, bytes] = MappingProxyType({}),
     device: str = "cpu",
     kernels: str = "auto",
+    falls_back: bool = True,
 ) -> Record:
     """Train trials that differ only in lr, seed and their optimizer's numbers, as one program.
 
-    `kernels` is the fastest of `device.PATHS` that may be used.
+    `kernels` is the fastest of `device.PATHS` that may be used. If it fails its check on a GPU, a
+    safer one is taken if `falls_back`, and otherwise `PathFailed` is raised.
     """
-    return train_and_return_pack(trials, files, device, kernels)[0]
+    return train_and_return_pack(trials, files, device, kernels, falls_back)[0]
 
 
 @full_precision()
 def train_and_return_pack(
-    trials: Sequence[Trial], files: Mapping[str, bytes], device: str, kernels: str
+    trials: Sequence[Trial],
+    files: Mapping[str, bytes],
+    device: str,
+    kernels: str,
+    falls_back: bool = True,
 ) -> tuple[Record, Pack]:
     started = time.perf_counter()
     curve, place = trials[0].curve.resolved(), torch.device(device)
@@ -55,6 +61,8 @@ def train_and_return_pack(
     path = usable_path(curve, kernels, is_gpu)
     if is_gpu and path != "reference":
         path, fault = checked_path(trials, files, place, path)
+        if fault and not falls_back:
+            raise PathFailed(fault, path)
         notes += [fallback_note(curve, fault, path)] if fault else []
     chosen = Kernels(place, path)
     pack = Pack(trials, files, chosen, place)

@@ -20,11 +20,14 @@ Outcome = tuple[Sequence[Trial], Record | str]
 def train_with_recovery(
     trials: Sequence[Trial], files: Mapping[str, bytes], device: str, kernels: str
 ) -> Iterator[Outcome]:
-    """Yield each part of the pack with its record, or with the error that stopped it."""
+    """Yield each part of the pack with its record, or with the error that stopped it.
+
+    `PathFailed` is left to the dispatcher, since a safer path needs other packs and time limits.
+    """
     parts, notes, too_many = [trials], [], None
     try:
         _check_fit(trials, files, device, kernels)
-        outcome: Record | str = train_pack(trials, files, device, kernels)
+        outcome: Record | str = train_pack(trials, files, device, kernels, False)
     except NotPackable as error:
         if len(parts := grouped(trials, lambda trial: trial.seed)) == 1:
             parts, notes = [[trial] for trial in trials], [not_packed(trials[0].curve, str(error))]

@@ -30,6 +30,10 @@ _GAINS = ("init_scale", "gamma_x", "gamma_h", "gamma_c")
 # second step, and at the third it must take new inputs.
 _KERNEL_STEPS, _GRAPH_STEPS = 2, 3
 _LRS = 0.001, 0.01
+# An error is put down to chaos if it is within this many times the change in the reference that
+# follows from moving the weights by their last digit.
+_NUDGE, _CHAOS_MARGIN = 1 + 2**-22, 30
+_SHORTEST_LENGTH = 4
 
 
 class Checked(NamedTuple):
@@ -82,30 +86,41 @@ def _check(
     def train(trials: list[Trial], path: str) -> _Results:
         return _train(Pack(trials, files, Kernels(device, path), device), path == "auto")
 
-    def kernels_differ(batch: int = curve.training.batch_size) -> bool:
-        # Adam would blow a rounding error in a tiny gradient up to a whole step, so this uses SGD.
-        training = Training(steps=_KERNEL_STEPS, batch_size=batch)
-        trials = trials_of(replace(curve, optimizer=Sgd(clip=1.0, momentum=0.9), training=training))
+    def kernels_differ(curve: Curve) -> bool:
+        trials = trials_of(curve)
         # The reference needs far more memory, so it trains only the first trial and the last.
         ends = sorted({0, len(trials) - 1})
-        actual = train(trials, "eager")
+
+        def on_reference(curve: Curve) -> list[Tensor]:
+            alone = (train([replace(trials[row], curve=curve)], "reference") for row in ends)
+            return [values for results in alone for values in results.of_kernels(0, negligible)]
+
+        packed, smaller = train(trials, "eager"), curve.shortened(_SHORTEST_LENGTH)
+        actual = [values for row in ends for values in packed.of_kernels(row, negligible)]
         try:
-            expected = [train([trials[row]], "reference") for row in ends]
-        except Exception as error:
-            if batch < 4 or not is_out_of_memory(error):
+            if (error := relative_error(actual, expected := on_reference(curve))) <= TOLERANCE:
+                return False
+            nudged = curve.architecture.model_copy(update={"init_scale": _NUDGE})
+            rounding = relative_error(on_reference(replace(curve, architecture=nudged)), expected)
+            if error > _CHAOS_MARGIN * rounding:
+                return True
+            # The model magnifies rounding as much as this, so it is checked on shorter sequences.
+        except Exception as failure:
+            if (batch := curve.training.batch_size // 2) > 1:
+                smaller = replace(curve, training=Training(steps=_KERNEL_STEPS, batch_size=batch))
+            if not (smaller and is_out_of_memory(failure)):
                 raise
-        else:
-            return any(
-                differ(actual.of_kernels(row, negligible), alone.of_kernels(0, negligible))
-                for row, alone in zip(ends, expected, strict=True)
-            )
-        return kernels_differ(batch // 2)
+        return smaller is not None and kernels_differ(smaller)
 
     def graph_differs() -> bool:
-        replayed, plain = (train(trials_of(curve), path) for path in ("auto", "eager"))
-        return any(differ(replayed.of_graph(row), plain.of_graph(row)) for row in range(len(seeds)))
+        replayed, eager = (train(trials_of(curve), path) for path in ("auto", "eager"))
+        return any(differ(replayed.of_graph(row), eager.of_graph(row)) for row in range(len(seeds)))
 
-    if fault := _fault(kernels_differ, "its kernels disagree with the reference", device):
+    # Adam would blow a rounding error in a tiny gradient up to a whole step, so this uses SGD.
+    brief = curve.training.with_options({"steps": _KERNEL_STEPS})
+    plain = replace(curve, optimizer=Sgd(clip=1.0, momentum=0.9), training=brief)
+    disagreement = "its kernels disagree with the reference"
+    if fault := _fault(lambda: kernels_differ(plain), disagreement, device):
         return Checked("reference", fault)
     if path == "auto" and (
         fault := _fault(graph_differs, "its graph disagrees with the step that it recorded", device)
@@ -162,9 +177,13 @@ def _train(pack: Pack, replayed: bool) -> _Results:
 
 
 def differ(actual: list[Tensor], expected: list[Tensor], tolerance: float = TOLERANCE) -> bool:
-    """Compare by relative norm. A model may overflow from the start, and then both sides must."""
+    return relative_error(actual, expected) > tolerance
+
+
+def relative_error(actual: list[Tensor], expected: list[Tensor]) -> float:
+    """The largest ‖a − e‖/‖e‖. A model may overflow from the start, and then both sides must."""
     pairs = (
         [values.detach().double().nan_to_num(0, 0, 0) for values in pair]
         for pair in zip(actual, expected, strict=True)
     )
-    return any(bool((a - b).norm() > tolerance * b.norm()) for a, b in pairs)
+    return max((((a - e).norm() / e.norm()).nan_to_num(0).item() for a, e in pairs), default=0.0)

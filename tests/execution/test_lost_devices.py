@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import explorer
+from explorer.errors import DeviceLost, PathFailed
 from explorer.execution.rows import Rows, rows_of
 from explorer.planning.planner import LONGEST_GPU_PACK_SECONDS, Capacity
 from explorer.training import process, train_pack
@@ -27,8 +28,7 @@ def assert_completed(store, kernels, notes):
     assert rows["status", "kernels"].rows() == [("completed", kernels)] * 2
     expected = train_pack(trials_of(space), kernels="reference").final_loss
     np.testing.assert_allclose(rows["loss"], expected, rtol=1e-4)
-    assert "without a CUDA graph" in notes
-    assert ("The reference runs" in notes) == (kernels == "reference")
+    assert ("The reference runs" if kernels == "reference" else "without a CUDA graph") in notes
 
 
 @pytest.mark.slow
@@ -42,12 +42,13 @@ def test_the_local_executor_goes_on_in_a_child(tmp_path, monkeypatch, caplog, fa
 
 
 @pytest.mark.slow
-def test_on_ray_a_new_worker_takes_the_safer_path(tmp_path, monkeypatch, caplog):
+@pytest.mark.parametrize("fault", ["kernel in the check", "wrong numbers"])
+def test_on_ray_the_pack_runs_again_on_the_safer_path(tmp_path, monkeypatch, caplog, fault):
     from explorer.execution.ray_tune import pool, worker
 
     class Faulty(worker.Worker):
         def prepare(self, job):
-            faulty_gpu.install("kernel in the check")
+            faulty_gpu.install(fault)
             return super().prepare(job)
 
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
@@ -62,12 +63,45 @@ def test_a_fault_on_every_path_fails_only_its_own_shape(tmp_path):
         while pack := dispatcher.assign("worker", H100):
             paths[pack[0].curve.memory].append(dispatcher.path_of("worker"))
             if pack[0].curve.memory == 8:
-                dispatcher.lose_device("worker", "device-side assert")
+                dispatcher.fail_path("worker", DeviceLost("device-side assert"))
             else:
                 dispatcher.receive("worker", [rows_of(pack, train_pack(pack))], set())
     assert paths == {4: ["auto"], 8: ["auto", "eager", *["reference"] * 3]}
     (status,) = explorer.status(tmp_path).rows(named=True)
     assert status["completed"] == 1 and "device-side assert" in status["errors"][0]["error"]
+
+
+LARGE = {"architecture": "mamba", "memory": 256, "seeds": 2000, "training": {"steps": 2000}}
+
+
+def done(pack):
+    return [Rows({}, Counter(completed=len(pack)))]
+
+
+def test_after_a_failed_check_packs_are_cut_and_timed_for_the_reference(tmp_path, monkeypatch):
+    with dispatching(tmp_path, **LARGE) as dispatcher:
+        first = dispatcher.assign("worker", H100)
+        dispatcher.fail_path("worker", PathFailed("its kernels disagree", "reference"))
+        again, cost = [], estimate_cost(first[0].curve, {}).on("cuda", "reference")
+        while len(again) <= len(first):
+            again += (pack := dispatcher.assign("worker", H100))
+            assert dispatcher.path_of("worker") == "reference" and len(pack) < len(first)
+            assert cost.bytes(len(pack), len(pack)) <= H100.pack_bytes
+            monkeypatch.setattr(dispatcher._planner, "note_gpu_time", lambda *_: None)
+            dispatcher.receive("worker", done(pack), set())
+    assert again[: len(first)] == first
+
+
+def test_one_failing_gpu_does_not_slow_the_others(tmp_path):
+    with dispatching(tmp_path, **LARGE | {"seeds": 20_000}) as dispatcher:
+        dispatcher.receive("sound", done(dispatcher.assign("sound", H100)), set())
+        left = len(dispatcher.assign("failing", H100))
+        dispatcher.fail_path("failing", DeviceLost("uncorrectable ECC error"))
+        while left:
+            left -= len(pack := dispatcher.assign("sound", H100))
+            assert dispatcher.path_of("sound") == "eager"
+            dispatcher.receive("sound", done(pack), set())
+        assert dispatcher.assign("sound", H100) and dispatcher.path_of("sound") == "auto"
 
 
 def test_a_pack_that_kills_gpu_workers_is_last_tried_on_the_reference(tmp_path):

@@ -62,10 +62,13 @@ def test_an_old_store_and_a_new_one_count_each_run_once(released, tmp_path):
     assert explorer.query([released, tmp_path / "new"], SQL).rows() == ROWS
 
 
-@pytest.mark.parametrize("names", [("a", "b"), ("Opt", "opt"), ("optimizer", "Task_Metric")])
+@pytest.mark.parametrize(
+    "names",
+    [("a", "b"), ("Opt", "opt"), ("optimizer", "Task_Metric"), ("architecture", "optimizer")],
+)
 @pytest.mark.parametrize("role", ["by", "best_over"])
 def test_every_pair_of_values_keeps_its_own_trial(bring, ask, tmp_path, names, role):
-    values = [None, "None", "none", "nan", "True", "1", "x"]
+    values = [None, "None", "none", "nan", "True", "1", "runs", "null"]
     pairs = list(itertools.product(values, repeat=2))
     random.Random(0).shuffle(pairs)
     runs = [dict(zip(names, pair, strict=True), lr=0.1, loss=i) for i, pair in enumerate(pairs)]
@@ -75,6 +78,34 @@ def test_every_pair_of_values_keeps_its_own_trial(bring, ask, tmp_path, names, r
     assert ask("SELECT loss FROM trials ORDER BY loss") == [(i,) for i in range(len(pairs))]
     labels = ask("SELECT DISTINCT method_label FROM sensitivity")
     assert len(labels) == (len(pairs) if role == "by" else 1)
+
+
+def table_of(values):
+    return "s,lr,loss\n" + "".join(f"{value},0.1,{loss}\n" for loss, value in enumerate(values))
+
+
+@pytest.mark.parametrize(
+    ("values", "stored"), [(["EU", "NA"], ["EU", None]), (["EU", "NA", ""], ["EU", "NA", None])]
+)
+def test_a_word_for_a_missing_value_is_a_setting_beside_another(bring, ask, values, stored):
+    bring(table_of(values), by="s")
+    assert ask("SELECT s FROM trials ORDER BY loss") == [(value,) for value in stored]
+
+
+@pytest.mark.parametrize(
+    "values", [["true", "FALSE"], ["0.10", "1e-3"], ["1.0", "2"], ["1.0", "0.5"]]
+)
+def test_a_column_that_gains_a_word_doubles_no_run(bring, ask, values):
+    bring(table_of(values), by="s")
+    assert [bring(table_of([*values, "None"]), by="s").added for _ in range(2)] == [1, 0]
+    assert len(set(ask("SELECT method_label FROM sensitivity"))) == 3
+
+
+def test_versions_that_read_as_one_number_are_named(bring):
+    with pytest.raises(explorer.InputError, match="'s' spells one value in several ways"):
+        bring(table_of(["1.1", "1.10"]), by="s")
+    (note,) = bring("s,lr,loss\n1.1,0.1,1\n1.10,0.2,2\n", by="s").notes
+    assert "1.1 and 1.10 are one setting" in note
 
 
 def test_a_blank_task_is_not_pooled_with_one_of_its_name(bring):

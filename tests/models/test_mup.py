@@ -128,23 +128,15 @@ def slopes(entry, optimizer, lr, widths=(32, 256), task=SUMS):
         margins = stats.t.ppf(0.95, count - 1) * errors
         if (abs(powers) + margins < FLAT).all() or (abs(powers) - margins > FLAT).any():
             break
-    print(
-        "SEEDS",
-        name_of(entry),
-        optimizer,
-        count,
-        abs(powers).max().round(3),
-        margins[abs(powers).argmax()].round(3),
-    )
     return dict(zip(found[widths[0]][0], powers, strict=True))
 
 
 # docs/widths.md names these.
 NOT_FLAT = {
-    ("gla", "muon"): "its change is understated while it has few heads",
-    ("gated_deltanet", "sgd"): "its power is 0.29",
-    ("mlstm", "sgd"): "its power is 0.25",
-    ("mlstm", "muon"): "its power is 0.34",
+    ("gla", "muon"): "it has few heads at these widths",
+    ("gated_deltanet", "sgd"): "it has few heads at these widths",
+    ("mlstm", "sgd"): "it has few heads at these widths",
+    ("mlstm", "muon"): "it has few heads at these widths",
     ("GatedDeltaNet", "adam"): "its one head grows with the width, and its change shrinks",
     ("GatedDeltaNet", "muon"): "its one head grows with the width, and its change shrinks",
     ("GatedDeltaNet", "sgd"): "its one head grows with the width, and its change shrinks",

@@ -105,3 +105,13 @@ def test_damage_to_one_column_is_named_when_it_is_read(tmp_path, damage):
     for table in ("trials", "sensitivity"):
         with pytest.raises(explorer.InputError, match=f"{file.name} is damaged"):
             explorer.query(tmp_path, f"SELECT * FROM {table}")
+
+
+def test_a_store_that_ray_would_delete_with_its_job_is_refused(tmp_path, monkeypatch):
+    (copy := tmp_path / "session/runtime_resources/working_dir_files/_ray_pkg_1").mkdir(
+        parents=True
+    )
+    monkeypatch.chdir(copy)
+    with pytest.raises(explorer.InputError, match="Ray deletes"):
+        explorer.sweep("quickstart")
+    assert not list(copy.iterdir())

@@ -3,13 +3,14 @@
 import torch
 
 from explorer.kernels import cpu
-from explorer.training import device, graph, loop
+from explorer.training import device, graph, loop, selfcheck
 
 ILLEGAL = "CUDA error: an illegal memory access was encountered\nMore advice."
 # Where it breaks, and the kernels that the sweep's trials must end up with.
 FAULTS = {
     "kernel in the check": "reference",
     "kernel in training": "reference",
+    "wrong numbers": "reference",
     "capture": "cpu",
     "replay": "cpu",
 }
@@ -32,7 +33,7 @@ def install(fault, patch=setattr):
         # The check takes fewer calls than this.
         if fault.startswith("kernel") and state["calls"] > 16 * fault.endswith("training"):
             die()
-        return dense(*operands)
+        return dense(*operands) * (1.01 if fault == "wrong numbers" else 1)
 
     def capture(work):
         if fault == "capture":  # the device still answers, but torch is left recording
@@ -45,6 +46,7 @@ def install(fault, patch=setattr):
         assert "is_recording" not in state, "the process went on after a broken capture"
         return step(pack, batch)
 
+    patch(selfcheck, "_checked", {})
     patch(cpu, "dense", faulty_dense)
     patch(loop.Pack, "step", checked_step)
     patch(loop, "REPLAYING_DEVICE", "cpu")

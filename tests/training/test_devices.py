@@ -164,6 +164,17 @@ def test_the_workers_check_catches_each_kind_of_fault(monkeypatch, broken, expec
     assert checked(architecture="gru", optimizer="adam", **setting) == expected
 
 
+@pytest.mark.parametrize("error", [0, 0.01])
+def test_a_chaotic_model_is_checked_on_shorter_sequences(monkeypatch, error):
+    """At this length, the reference disagrees with itself when its weights move by a last digit."""
+    right = cpu.dense
+    monkeypatch.setattr(cpu, "dense", lambda *operands: right(*operands) * (1 + error))
+    monkeypatch.setattr(selfcheck, "_checked", {})
+    trials = trials_of(space_of(architecture="normalized_lstm", task="adding", memory=100, seeds=2))
+    found = selfcheck.checked_path(trials, {}, torch.device("cpu"), "eager")
+    assert found == (KERNELS_DIFFER if error else ("eager", None))
+
+
 def test_a_larger_pack_is_checked_again_and_a_smaller_one_is_not(monkeypatch):
     sizes = []
     monkeypatch.setattr(selfcheck, "_checked", {})

@@ -26,6 +26,8 @@ class LaunchWatch:
     def __init__(self) -> None:
         self._said: set[str] = set()
         self._offset: int | None = None
+        self._answer: Any = None
+        self._asked_at = 0.0
         self._ask()
 
     def look(self) -> None:
@@ -50,7 +52,7 @@ class LaunchWatch:
 
         head = next(node for node in ray.nodes() if HEAD in node["Resources"])
         log, most = Path(head["RayletSocketName"]).parents[1] / "logs/monitor.log", _MOST_BYTES
-        self._answer: Any = on_head(read, self._offset)
+        self._answer = on_head(read, self._offset)
         self._asked_at = time.monotonic()
 
     def _say(self, text: str) -> None:

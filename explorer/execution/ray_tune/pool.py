@@ -107,9 +107,8 @@ class _Pool(_Unsaved, tune.Callback):
             report: Report = result.pop("report")
             name = trial.trial_id
             actor = self.workers[name] = report.actor or self.workers[name]
-            if report.device_fault is not None:
-                self.dispatcher.lose_device(name, report.device_fault)
-                return
+            if report.fault is not None:
+                self.dispatcher.fail_path(name, report.fault)
             self._capacity = replace(
                 self._capacity, device=report.device, pack_bytes=report.pack_bytes
             )

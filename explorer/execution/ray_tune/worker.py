@@ -4,6 +4,7 @@ One Tune trial for each pack would be simpler, but Tune then drops idle and star
 with short packs a whole cluster collapses to one worker.
 """
 
+import copy
 import os
 import socket
 import time
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray import tune
 
-from explorer.errors import DeviceLost
+from explorer.errors import DeviceLost, PathFailed
 from explorer.execution.fingerprint import fingerprint
 from explorer.execution.resources import Resources, gpu_obstacle, local_gpus
 from explorer.space import Trial
@@ -44,8 +45,8 @@ class Report:
     device: str
     pack_bytes: int
     has_rows: bool
-    # The error after which this worker can no longer use its GPU. It then ends.
-    device_fault: str | None = None
+    # What kept its pack from training. After `DeviceLost`, the worker ends.
+    fault: PathFailed | None = None
 
 
 class Worker(tune.Trainable):
@@ -99,9 +100,10 @@ class Worker(tune.Trainable):
         if pack:
             try:
                 self._rows = self.train_pack(pack)
-            except DeviceLost as fault:
-                report = Report(None, self._device, self._pack_bytes, False, str(fault))
-                return {"report": report, "done": True}
+            except PathFailed as fault:
+                # A copy has no traceback, which would keep the pack in the GPU's memory.
+                report = Report(None, self._device, self._pack_bytes, False, copy.copy(fault))
+                return {"report": report, "done": isinstance(fault, DeviceLost)}
             self._last_busy = time.monotonic()
         else:
             time.sleep(self._pause)
