@@ -34,6 +34,7 @@ _DERIVED = frozenset(
     {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__static_attributes__"}
     | {"__slotnames__", "_abc_impl", "_value2member_map_", "_inverted_"}
     | {"_backward_cls", "__dynamo_disable"}
+    | {"__annotate_func__", "__annotations_cache__", "__classdictcell__"}
 )
 
 
@@ -91,7 +92,7 @@ class Structure:
         elif kind is frozenset:
             self._add_all("frozenset", sorted(value, key=self._rank))
         elif kind is CodeType:
-            self._add_all("code", [getattr(value, field) for field in _CODE_FIELDS])
+            self._add_all("code", _code_parts(value))
         elif kind is FunctionType and (step := _without_profiling(value)) is not value:
             self._add(step)
         elif name := self._imported_name(value):
@@ -197,6 +198,15 @@ class Structure:
                     self.modules.add(f"{module}.{step.argval}")
                 if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
                     self.attributes.add(step.argval)
+
+
+def _code_parts(code: CodeType) -> list[Any]:
+    steps = [(step.opname, step.argval) for step in instructions(code)]
+    # From Python 3.13, a class's body stores its line number, which is no part of what it does.
+    if (storing := ("STORE_NAME", "__firstlineno__")) not in steps:
+        return [getattr(code, field) for field in _CODE_FIELDS]
+    del steps[steps.index(storing) - 1]
+    return [code.co_name, code.co_exceptiontable, *steps]
 
 
 def _is_library_code(function: FunctionType) -> bool:

@@ -73,6 +73,10 @@ def rebuilt_wrapper(value: Any) -> tuple[Any, ...] | None:
         return functools.cached_property, (value.func,), {"attrname": value.attrname}
     if type(value) is functools.singledispatchmethod:
         return functools.singledispatchmethod, (value.func,), {"dispatcher": value.dispatcher}
+    if type(value) is functools.partialmethod and sys.version_info >= (3, 14):
+        return functools.partial(
+            functools.partialmethod, value.func, *value.args, **value.keywords
+        ), ()
     if type(value) is _CACHED_FUNCTION and _is_in_notebook(value):
         return _cached, (value.__wrapped__, value.cache_parameters()), _added_attributes(value)
     is_dispatching = isinstance(value, FunctionType) and value.__code__ is _DISPATCHING_CODE
