@@ -126,8 +126,9 @@ def estimate_cost(
     # The weights, their gradient, the optimizer's state and the temporary copies of an update.
     floats = 8 * size + 2 * frozen + 4 * training.steps + 6 * sum(side**2 for side, _ in sides)
     on_cpu, on_gpu = (_sequence_floats(curve, task, network, is_gpu) for is_gpu in (False, True))
-    recomputed = max(
-        training.batch_size * task.length * footprint.recomputed * 2,
+    # The reference keeps more, with as many gradients, and a long held-out sequence may need most.
+    on_reference = max(
+        2 * training.batch_size * task.length * (footprint.recomputed + activations),
         tested.length * network.footprint(tested.length).recomputed,
     )
     return Cost(
@@ -136,8 +137,7 @@ def estimate_cost(
         seed_bytes=data_bytes,
         trial_bytes=int(4 * (floats + on_cpu)),
         gpu_extra_bytes=int(4 * (on_gpu - on_cpu)),
-        reference_extra_bytes=4
-        * (recomputed + 2 * training.batch_size * task.length * activations),
+        reference_extra_bytes=4 * on_reference,
         arithmetic_seconds=seconds,
         serial_steps=training.steps * task.length * layers,
     )
@@ -154,9 +154,8 @@ def _sequence_floats(curve: Curve, task: Task, network: Network, is_gpu: bool) -
         peaks = network.peaks(posed.length, posed.scored, is_gpu)
         inside = peaks.training if is_training else peaks.evaluation
         # Inputs are copied for each trial, and the loss makes a few copies of the outputs.
-        ends = posed.length * task.input_size * 1.5 + posed.scored * task.output_size * (
-            3 + is_training
-        )
+        inputs, outputs = posed.length * task.input_size, posed.scored * task.output_size
+        ends = 1.5 * inputs + (3 + is_training) * outputs
         return _WASTE[is_gpu] * count * (posed.length * inside + ends)
 
     both = floats(task, batch, True), floats(tested, evaluated, False)

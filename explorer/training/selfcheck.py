@@ -91,8 +91,12 @@ def _check(
         # The reference needs far more memory, so it trains only the first trial and the last.
         ends = sorted({0, len(trials) - 1})
 
+        # A user's layer trains in another way alone than in a pack, so there each gets a twin.
+        copies = min(len(trials), 2) if curve.architecture.needs_preflight else 1
+
         def on_reference(curve: Curve) -> list[Tensor]:
-            alone = (train([replace(trials[row], curve=curve)], "reference") for row in ends)
+            packs = ([replace(trials[row], curve=curve)] * copies for row in ends)
+            alone = (train(pack, "reference") for pack in packs)
             return [values for results in alone for values in results.of_kernels(0, negligible)]
 
         packed, smaller = train(trials, "eager"), curve.shortened(_SHORTEST_LENGTH)

@@ -175,6 +175,18 @@ def test_a_chaotic_model_is_checked_on_shorter_sequences(monkeypatch, error):
     assert found == (KERNELS_DIFFER if error else ("eager", None))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("lr", "error"), [([0.1], 0), ([0.1, 0.2, 0.3], 0), ([0.1], 0.01)])
+def test_a_users_layer_is_checked_too(monkeypatch, lr, error):
+    """A faulty kernel already stops it from being packed, so that fault is met alone."""
+    right = cpu.delta_rule
+    monkeypatch.setattr(cpu, "delta_rule", lambda *operands: right(*operands) + error)
+    monkeypatch.setattr(selfcheck, "_checked", {})
+    space = space_of(architecture={"mixer": "tests.support.cells:GatedDeltaNet"}, lr=lr)
+    found = selfcheck.checked_path(trials_of(space), space.files, torch.device("cpu"), "eager")
+    assert found == (KERNELS_DIFFER if error else ("eager", None))
+
+
 def test_a_larger_pack_is_checked_again_and_a_smaller_one_is_not(monkeypatch):
     sizes = []
     monkeypatch.setattr(selfcheck, "_checked", {})
