@@ -20,7 +20,7 @@ from explorer.training.device import usable_path
 from explorer.training.process import dedicate_process
 from explorer.training.selfcheck import checked_path
 
-BUDGETS, LRS = {"cpu": CPU_PACK_BYTES // 2, "cuda": 2 << 30}, 16
+BUDGETS, LRS = {"cpu": CPU_PACK_BYTES, "cuda": 2 << 30}, 16
 # The hidden size and the length: the usual ones, and ten times each.
 SIZES = [(32, 64), (320, 64), (32, 640)]
 # One task scores only the last step, and the other every step.

@@ -92,7 +92,7 @@ class Glu(Linear):
 
     def __init__(self, size: int) -> None:
         super().__init__(size, 2 * size)
-        self.activations = self.working = 3 * size
+        self.activations, self.working = 3 * size, 5 * size
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         halves = map(Projection, weights["weight"].chunk(2, 1), weights["bias"].chunk(2, 1))

@@ -30,7 +30,7 @@ class S4d(Layer):
             "D": vector(options.hidden, scaled=True),
         }
         self.activations, self.recomputed = 2 * options.hidden, options.hidden * options.states
-        self.working, self.activations_on_gpu = 3 * options.hidden, 14 * options.hidden
+        self.working, self.activations_on_gpu = options.hidden, 16 * options.hidden
 
     def multiplications(self, length: int, keep: int) -> int:
         return self.state_width * (min(keep, DIRECT_CONVOLUTION_STEPS) + 8)

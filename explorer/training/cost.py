@@ -32,7 +32,7 @@ _SECONDS_PER_GPU_LOOP = 3e-6
 # An allocator holds about this many times the memory that is in use, on a CPU and on a GPU.
 _WASTE = 1.25, 1.35
 # With the interpreter, torch and cached data, this keeps a CPU worker under 1.5 GB.
-CPU_PACK_BYTES = 400 << 20
+CPU_PACK_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
