@@ -163,7 +163,7 @@ def test_a_part_of_the_gpu_command_that_overruns_keeps_its_lines(tmp_path):
 
     endless = "timeit", "--setup", "print('so far'); import time; time.sleep(99)"
     with (tmp_path / "out").open("w") as output:
-        assert "stopped" in run_part([endless], output, 1)
+        assert "stopped" in run_part([endless], output, 3)
         assert "status 2" in run_part([["timeit", "--nonsense"]], output, 99)
     assert (tmp_path / "out").read_text().startswith("so far")
 

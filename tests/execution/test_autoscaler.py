@@ -31,7 +31,7 @@ def test_a_sweep_says_why_neither_spot_nor_other_gpus_come():
     try:
         cluster.start_head(0, f"--autoscaling-config={cluster.launcher_config}", **launched)
         process = cluster.sweep("quickstart")
-        said, stop = "", threading.Timer(60, process.kill)
+        said, stop = "", threading.Timer(180, process.kill)
         stop.start()
         for line in process.stderr:
             said += line

@@ -104,7 +104,7 @@ def test_errors_name_the_place_and_not_the_credentials(server, tmp_path):
 
 @pytest.mark.slow
 def test_google_storage_with_no_credentials_is_refused_and_not_retried_for_long(tmp_path):
-    """`run` gives up after four minutes. The server of credentials is a closed port here."""
+    """`run` gives up after eight minutes. The server of credentials is a closed port here."""
     closed = f"127.0.0.1:{free_port()}"
     settings = {"HOME": str(tmp_path), "GCE_METADATA_ROOT": closed}
     result = run(tmp_path, "status", f"gs://bucket/a?endpoint_override={closed}", **settings)

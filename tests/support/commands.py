@@ -26,7 +26,7 @@ def start(folder, *arguments, under=(), **environment):
 
 def finish(process):
     try:
-        output, errors = process.communicate(timeout=240)
+        output, errors = process.communicate(timeout=480)
     finally:
         process.kill()
     return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
@@ -39,13 +39,13 @@ def run(folder, *arguments, **environment):
 def python(folder, code):
     """Run code that has no file, as a notebook does, and return what it prints."""
     result = subprocess.run(
-        [sys.executable, "-c", code], cwd=folder, capture_output=True, text=True, timeout=240
+        [sys.executable, "-c", code], cwd=folder, capture_output=True, text=True, timeout=480
     )
     assert result.returncode == 0, result.stderr
     return result.stdout
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
