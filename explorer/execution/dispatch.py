@@ -14,7 +14,7 @@ from explorer.planning.pending import pack_key
 from explorer.planning.planner import Capacity, Planner
 from explorer.space import Trial
 from explorer.store.writer import Writer
-from explorer.training.device import PATHS, fallback_note, safer_path
+from explorer.training.device import PATHS, fallback_note, safer_path, safest
 from explorer.training.recovery import by_curve, halves
 
 ATTEMPTS = 3
@@ -78,7 +78,7 @@ class Dispatcher:
         )
         if not work.trials:
             return work.trials
-        path = max(work.path, self._planner.path_of(work.trials, capacity), key=PATHS.index)
+        path = safest(work.path, self._planner.path_of(work.trials, capacity))
         capacity = replace(capacity, kernels=path)
         count = len(work.trials)
         if work.faulty_path and (size := self._planner.size_of(work.trials, capacity)) < count:

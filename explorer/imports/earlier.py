@@ -44,12 +44,14 @@ def as_stored(runs: pl.DataFrame, columns: dict[str, str], stored: pl.DataFrame)
     options = [json.loads(text) for text in stored["options"]]
     for column, name in columns.items():
         if runs[column].dtype == pl.String:
-            typed = {row[name] for row in options if isinstance(row.get(name), bool | int | float)}
-            texts = set(runs[column].drop_nulls()) - {row.get(name) for row in options}
-            uses = Counter(map(meaning, set(runs[column].drop_nulls())))
+            texts, before = set(runs[column].drop_nulls()), {row.get(name) for row in options}
+            typed = (value for value in before if isinstance(value, bool | int | float))
             known = {meaning(value): str(plain(value)) for value in typed}
+            uses = Counter(map(meaning, texts))
             same = {
-                t: known[meaning(t)] for t in texts if meaning(t) in known and uses[meaning(t)] == 1
+                text: known[meaning(text)]
+                for text in texts - before
+                if meaning(text) in known and uses[meaning(text)] == 1
             }
             runs = runs.with_columns(pl.col(column).replace(same))
     return runs

@@ -122,9 +122,8 @@ def _column_indices(table: Table, roles: Roles) -> dict[str, int]:
 
 def _same_numbers(table: Table, frame: pl.DataFrame, indices: dict[str, int]) -> Iterator[str]:
     """Notes on the --by values that are one number here, though they may be versions."""
-    for role in (
-        role for role in indices if role.startswith("by_") and frame[role].dtype.is_float()
-    ):
+    numeric = [role for role in indices if role.startswith("by_") and frame[role].dtype.is_float()]
+    for role in numeric:
         pairs = pl.DataFrame({"text": table.text(indices[role]), "value": frame[role]}).unique()
         pairs = pairs.filter(pl.col("text").str.contains(r"^\d+\.\d*[1-9]\d*$|^\d{11,}$"))
         if (twins := pairs.filter(pl.col("value").is_duplicated()).sort("value", "text")).height:

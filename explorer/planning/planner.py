@@ -12,7 +12,7 @@ from explorer.planning.missing import MissingWork
 from explorer.planning.pending import PackGroup, group_for_packing, pack_key
 from explorer.space import Trial
 from explorer.training.cost import Cost, estimate_cost
-from explorer.training.device import PATHS
+from explorer.training.device import PATHS, safest
 
 # The longest pack on a CPU core. A longer pack is no faster, and loses more if its worker dies.
 LONGEST_PACK_SECONDS = 20.0
@@ -51,7 +51,7 @@ class _Queue:
     path: str = PATHS[0]
 
     def path_within(self, capacity: Capacity) -> str:
-        return max(self.path, capacity.kernels, key=PATHS.index)
+        return safest(self.path, capacity.kernels)
 
     def take(self, count: int) -> list[Trial]:
         self.left -= count
@@ -126,7 +126,7 @@ class Planner:
     def restrict(self, pack: Sequence[Trial], path: str) -> None:
         """From now on, train packs of this shape on no faster path than this."""
         queue = self._queue_of[pack_key(pack[0])]
-        queue.path = max(queue.path, path, key=PATHS.index)
+        queue.path = safest(queue.path, path)
 
     def seconds_of(self, pack: Sequence[Trial], capacity: Capacity) -> float:
         """The estimated time on one worker."""

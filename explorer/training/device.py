@@ -14,6 +14,10 @@ from explorer.space import Curve
 PATHS = ("auto", "eager", "reference")
 
 
+def safest(*paths: str) -> str:
+    return max(paths, key=PATHS.index)
+
+
 def usable_path(curve: Curve, path: str, is_gpu: bool = True) -> str:
     """The first path, from this one on, that applies to a curve."""
     if not curve.architecture.uses_kernels:
