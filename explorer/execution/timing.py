@@ -54,12 +54,13 @@ def estimate_sweep(work: MissingWork, resources: Resources) -> tuple[int, Capaci
         by_architecture[group.curve.architecture].append(index)
     costliest = sorted(by_architecture.values(), key=lambda indices: -seconds[indices].sum())
     slowness = np.full(len(packs), np.nan)
-    with one_thread(), suppress(PathFailed):
+    with one_thread():
         for indices in costliest[:MOST_SAMPLES]:
             # The pack in the middle of an architecture's work stands for the others.
             elapsed = seconds[indices].cumsum()
             group, _, size = packs[indices[np.searchsorted(elapsed, elapsed[-1] / 2)]]
-            slowness[indices] = _slowness(group, size, work.space.files, capacity)
+            with suppress(PathFailed):
+                slowness[indices] = _slowness(group, size, work.space.files, capacity)
     timed = slowness[np.isfinite(slowness)]
     seconds *= np.nan_to_num(slowness, nan=statistics.median(timed) if len(timed) else 1.0)
     return len(packs), capacity, float(max(seconds.sum() / workers, seconds.max()))

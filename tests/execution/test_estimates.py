@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import explorer
+from explorer.errors import PathFailed
 from explorer.execution import timing
 from explorer.training.cost import estimate_cost
 from tests.support.building import curve_of
@@ -33,6 +34,18 @@ def test_each_slow_architecture_is_timed_at_a_shorter_memory(tmp_path, monkeypat
     plan = explorer.dry_run(WIDE, store=tmp_path, executor="local", device="cpu")
     truth = 300 * 16 * 1024 * sum(seconds_a_token.values())
     assert plan.seconds == pytest.approx(truth, rel=0.25) and sum(spent) < truth / 1000
+
+
+def test_a_faulty_kernel_does_not_keep_other_architectures_from_being_timed(tmp_path, monkeypatch):
+    tried = []
+
+    def faulty(trials, *_):
+        tried.append(trials[0].curve.architecture.name)
+        raise PathFailed("its kernels disagree with the reference", "reference")
+
+    monkeypatch.setattr(timing, "train_with_recovery", faulty)
+    assert explorer.dry_run(WIDE, store=tmp_path, executor="local", device="cpu").seconds > 0
+    assert tried == ["lstm", "gru"]
 
 
 def test_attentions_memory_is_linear_in_the_length_except_on_the_reference():
