@@ -12,7 +12,7 @@ import polars as pl
 
 import explorer
 from explorer.analysis import Tables
-from explorer.analysis.claims import TRENDS
+from explorer.analysis.methods.claims import TRENDS
 from explorer.space import load_space
 from tests.support.jittered import KINDS, Jittered, missed, misses, stated, with_a_finding
 

@@ -22,11 +22,12 @@ from explorer.execution.ray_tune.connection import connected
 from explorer.execution.ray_tune.pool import run_on_tune
 from explorer.execution.ray_tune.worker import Job, Worker
 from explorer.execution.resources import Resources
-from explorer.execution.rows import Rows, rows_of
+from explorer.execution.rows import rows_of
 from explorer.planning import planner
 from explorer.planning.missing import missing_work
 from explorer.space import Trial, load_space
 from explorer.store import Manifest, Store
+from explorer.store.rows import Rows
 from explorer.store.writer import Writer
 from explorer.training import train_pack
 

@@ -15,7 +15,7 @@ import polars as pl
 import explorer
 from benchmarks.on_ray import timed_sweep
 from benchmarks.workload import Workload
-from explorer.execution.resources import local_cpus
+from explorer.machine import local_cpus
 
 BASE = Workload("lstm", 16, 16, 64)
 FIRST_PACKS = """

@@ -19,7 +19,7 @@ from benchmarks import peer
 from benchmarks.training_only import Rate
 from benchmarks.workload import LRS, Workload
 from explorer.execution.ray_tune.pool import quiet_tune
-from explorer.execution.resources import local_cpus
+from explorer.machine import local_cpus
 from explorer.training.process import dedicate_process
 
 

@@ -8,7 +8,7 @@ import time
 import torch
 
 from benchmarks.workload import EVAL_EVERY, EVAL_SIZE, LRS, STEPS, Workload
-from explorer.custom.rehearsal import profile
+from explorer.custom.checks.packing import profile
 from explorer.models import PackInfo
 from explorer.space import Trial, load_space
 from explorer.tasks import build_task

@@ -69,7 +69,7 @@ def main() -> None:
     cores, ray = 0, nullcontext()
     if options.device == "cpu" and not options.training_only:
         from explorer.execution.ray_tune.connection import connected
-        from explorer.execution.resources import local_cpus
+        from explorer.machine import local_cpus
 
         cores, ray = local_cpus(), connected(None)
     limit = training_only.peak_flops(options.device) * max(cores, 1)

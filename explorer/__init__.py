@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from explorer.errors import ExplorerError, InputError
+from explorer.version import __version__
 
 if TYPE_CHECKING:
     from explorer.api.catalog import components
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from explorer.api.stores import compact, status
     from explorer.api.sweeps import DryRun, SweepResult, dry_run, sweep
 
-__version__ = "0.2.0"
 __all__ = [
     "Comparison",
     "DryRun",

@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 
 from explorer.analysis.cautions import on_curves
-from explorer.analysis.matching import is_whole_model
-from explorer.analysis.points import median
+from explorer.analysis.curves.points import median
+from explorer.analysis.methods.matching import is_whole_model
 from explorer.store import Manifest
 
 Row = Mapping[str, Any]

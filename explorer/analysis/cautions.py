@@ -4,13 +4,13 @@ from typing import Any
 
 import polars as pl
 
-from explorer.analysis.labels import axis_name
-from explorer.analysis.measures import IS_OPEN
-from explorer.analysis.settings import NAMES
+from explorer.analysis.curves.measures import IS_OPEN
 from explorer.analysis.stats.intervals import BINNED, TOO_FEW_SEEDS
 from explorer.analysis.stats.resampling import MIN_SEEDS
+from explorer.analysis.trials.labels import axis_name
+from explorer.analysis.trials.settings import NAMES
 from explorer.catalog import CATALOG
-from explorer.custom.options import CUSTOM
+from explorer.custom.code.options import CUSTOM
 from explorer.text.words import counted, listed
 
 _EXAMPLES = 2

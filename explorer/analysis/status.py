@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from explorer.analysis.copies import Copies
+from explorer.analysis.trials.copies import Copies
 from explorer.store import Manifest, Store
 
 SCHEMA = pl.Schema(

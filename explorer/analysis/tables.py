@@ -5,22 +5,24 @@ from functools import cached_property
 
 import polars as pl
 
-from explorer.analysis import advice, fits, probes
+from explorer.analysis import advice
 from explorer.analysis.cautions import cautions, outdated, tuning_cautions
-from explorer.analysis.claims import claims
-from explorer.analysis.comparison import comparison
-from explorer.analysis.curves import Curves
-from explorer.analysis.importance import importance
-from explorer.analysis.labels import LABELS, grows_harder
-from explorer.analysis.matching import matching_cautions, unmatched
-from explorer.analysis.overview import overview
-from explorer.analysis.prediction import prediction
-from explorer.analysis.ranking import ranking
-from explorer.analysis.scaling import scaling
-from explorer.analysis.selection import IDS, Selection, with_imported_state_size
-from explorer.analysis.settings import NAMES
-from explorer.analysis.standings import open_cautions
-from explorer.analysis.verdicts import verdicts, with_verdicts
+from explorer.analysis.curves import probes
+from explorer.analysis.curves.importance import importance
+from explorer.analysis.curves.measured import Curves
+from explorer.analysis.landscapes import fits
+from explorer.analysis.landscapes.prediction import prediction
+from explorer.analysis.landscapes.scaling import scaling
+from explorer.analysis.methods.claims import claims
+from explorer.analysis.methods.comparison import comparison
+from explorer.analysis.methods.matching import matching_cautions, unmatched
+from explorer.analysis.methods.overview import overview
+from explorer.analysis.methods.ranking import ranking
+from explorer.analysis.methods.standings import open_cautions
+from explorer.analysis.methods.verdicts import verdicts, with_verdicts
+from explorer.analysis.trials.labels import LABELS, grows_harder
+from explorer.analysis.trials.selection import IDS, Selection, with_imported_state_size
+from explorer.analysis.trials.settings import NAMES
 
 TABLES = (
     *("trials", "history", "points", "sensitivity", "scaling", "fits", "comparison"),

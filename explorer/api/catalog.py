@@ -5,7 +5,7 @@ import inspect
 import polars as pl
 from pydantic.fields import FieldInfo
 
-from explorer.analysis.settings import as_text
+from explorer.analysis.trials.settings import as_text
 from explorer.catalog import EVERYTHING
 
 _COLUMNS = ("kind", "name", "summary", "option", "default", "description")

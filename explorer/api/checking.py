@@ -7,13 +7,14 @@ from typing import Any
 import polars as pl
 
 from explorer.analysis import Tables
-from explorer.analysis.points import counted_loss, median
+from explorer.analysis.curves.points import counted_loss, median
 from explorer.api.replay_trial import stored_trial
 from explorer.catalog import SettingError
 from explorer.errors import InputError
-from explorer.execution.function_process import end_function_process
-from explorer.execution.resources import Resources, local_gpus
+from explorer.execution.resources import Resources
 from explorer.execution.rows import train_to_rows
+from explorer.execution.scripts.parent import end_function_process
+from explorer.machine import local_gpus
 from explorer.space import Curve, Trial
 from explorer.training.process import one_thread
 

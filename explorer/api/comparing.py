@@ -9,12 +9,12 @@ from typing import Any
 
 import polars as pl
 
-from explorer.analysis.standings import standings
+from explorer.analysis.methods.standings import standings
 from explorer.api.reading import check_output
 from explorer.api.sweeps import sweep
 from explorer.catalog import Architecture
 from explorer.catalog.values import fold
-from explorer.custom.options import CustomMixer
+from explorer.custom.code.options import CustomMixer
 from explorer.errors import InputError, suggest
 from explorer.execution.executor import choose_executor
 from explorer.execution.resources import Resources
@@ -146,7 +146,7 @@ def _newcomer(
     if others:
         raise InputError("A list would make several newcomers. Give each option one value.")
     if newcomer.needs_preflight:
-        from explorer.custom.preflight import has_convolution, preflight
+        from explorer.custom.checks.preflight import has_convolution, preflight
 
         preflight(alone.curves(), alone.files)
         may_double = isinstance(newcomer, CustomMixer) and "convolution" not in asked

@@ -11,7 +11,6 @@ from typing import Any
 
 import polars as pl
 
-from explorer import __version__
 from explorer.api.reading import Stores, check_output, read_tables, write_output
 from explorer.errors import InputError
 from explorer.imports.earlier import (
@@ -32,6 +31,7 @@ from explorer.space.trial import digest
 from explorer.store import Manifest, Store, read_stores, stamped
 from explorer.store.compacting import upgrade_store
 from explorer.text.words import counted
+from explorer.version import __version__
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,7 +49,7 @@ NegativeEigenvalues = Annotated[
 class Architecture(Component):
     kind = "architecture"
     # The class that builds the whole model. The default stacks the layer that `code` names.
-    network: ClassVar[str] = "explorer.models.network:Network"
+    network: ClassVar[str] = "explorer.models.network:Network.build"
     # Whether the compiled kernels apply to it.
     uses_kernels: ClassVar[bool] = True
     # Whether it can be built at another width, which shows the role of each of its matrices.

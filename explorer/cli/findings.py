@@ -4,8 +4,8 @@ from typing import Any
 
 import polars as pl
 
-from explorer.analysis.labels import LABELS, axis_name, grows_harder
-from explorer.analysis.standings import leader_sentence
+from explorer.analysis.methods.standings import leader_sentence
+from explorer.analysis.trials.labels import LABELS, axis_name, grows_harder
 from explorer.cli.output import as_table, table_text
 from explorer.text.words import printable
 

@@ -1,1 +1,1 @@
-"""Users' own modules, optimizers and tasks: loading, hashing, shipping, checking and running."""
+"""Users' own classes and functions. Its three parts sit at different heights among the layers."""

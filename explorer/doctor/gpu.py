@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from explorer.doctor.finding import Finding, describe
-from explorer.execution.resources import gpu_obstacle, local_gpus
+from explorer.machine import gpu_obstacle, local_gpus
 
 _SECONDS = 60
 

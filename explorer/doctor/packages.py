@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from explorer.doctor.finding import Finding, describe
-from explorer.execution.fingerprint import fingerprint
+from explorer.version import fingerprint
 
 REINSTALL = "install Explorer again in a new virtual environment, with its constraints.txt."
 _MODULES = {

@@ -9,10 +9,11 @@ from itertools import islice
 
 from explorer.errors import DeviceLost, ExplorerError, PathFailed
 from explorer.execution.progress import SweepProgress
-from explorer.execution.rows import Rows, rows_of
+from explorer.execution.rows import rows_of
 from explorer.planning.pending import pack_key
 from explorer.planning.planner import Capacity, Planner
 from explorer.space import Trial
+from explorer.store.rows import Rows
 from explorer.store.writer import Writer
 from explorer.training.device import PATHS, fallback_note, safer_path, safest
 from explorer.training.recovery import by_curve, halves

@@ -6,10 +6,11 @@ from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from explorer.custom.tracebacks import user_line
+from explorer.custom.code.tracebacks import user_line
 from explorer.errors import DeviceLost, ExplorerError, InputError, PathFailed
 from explorer.execution.executor import Dispatching, handling
-from explorer.execution.resources import Resources, local_gpus
+from explorer.execution.resources import Resources
+from explorer.machine import local_gpus
 from explorer.space import Trial
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class LocalExecutor:
         resources = self._resources
         device = resources.choose_device(local_gpus())
         accept()
-        from explorer.execution.function_process import end_function_process
+        from explorer.execution.scripts.parent import end_function_process
         from explorer.planning.planner import Capacity
         from explorer.training.cost import pack_budget
         from explorer.training.process import dedicate_process, one_thread

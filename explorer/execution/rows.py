@@ -4,7 +4,6 @@ import json
 import socket
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -12,24 +11,14 @@ import numpy as np
 import polars as pl
 
 from explorer import catalog
-from explorer.custom.calling import KEYS, Outcome
-from explorer.execution.function_process import call_function
+from explorer.execution.scripts.child import KEYS, Outcome
+from explorer.execution.scripts.parent import call_function
 from explorer.space import Curve, Trial
 from explorer.store.manifest import installed_versions
+from explorer.store.rows import Rows
 from explorer.store.schema import HISTORY, PROBES, TRIALS
 from explorer.training import Record
 from explorer.training.recovery import train_with_recovery
-
-
-@dataclass(frozen=True)
-class Rows:
-    """The rows to append to each table, with the trials' statuses and any error."""
-
-    tables: dict[str, pl.DataFrame]
-    statuses: Counter[str]
-    error: str | None = None
-    # See `Record.too_many`.
-    too_many: int | None = None
 
 
 def train_to_rows(

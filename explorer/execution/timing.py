@@ -13,7 +13,8 @@ import numpy as np
 
 from explorer.catalog import Architecture
 from explorer.errors import PathFailed
-from explorer.execution.resources import Resources, local_cpus, local_gpus
+from explorer.execution.resources import Resources
+from explorer.machine import local_cpus, local_gpus
 from explorer.planning.missing import MissingWork
 from explorer.planning.pending import PackGroup
 from explorer.planning.planner import Capacity, Planner

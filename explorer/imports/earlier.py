@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from explorer.analysis.spellings import spellings
+from explorer.analysis.curves.spellings import spellings
 from explorer.catalog.values import rounded
 from explorer.errors import InputError
 from explorer.imports.binning import USUAL_BINS, is_random

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from explorer.analysis.spellings import spellings
+from explorer.analysis.curves.spellings import spellings
 from explorer.errors import InputError
 from explorer.imports.binning import is_random
 from explorer.imports.table import Table

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from explorer.analysis.spellings import spellings
+from explorer.analysis.curves.spellings import spellings
 from explorer.errors import InputError
 from explorer.imports.endings import STATE_COLUMN
 from explorer.imports.logs import ITERATION

@@ -7,9 +7,11 @@ from typing import Any
 
 import polars as pl
 
-from explorer.analysis import measures, ranking, scaling
-from explorer.analysis.labels import LABELS
-from explorer.analysis.settings import COSMETIC, NAMES
+from explorer.analysis.curves import measures
+from explorer.analysis.landscapes import scaling
+from explorer.analysis.methods import ranking
+from explorer.analysis.trials.labels import LABELS
+from explorer.analysis.trials.settings import COSMETIC, NAMES
 from explorer.errors import InputError
 from explorer.imports.runs import Roles
 from explorer.space.trial import digest

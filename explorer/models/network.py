@@ -231,7 +231,7 @@ class Network:
 
 def build_network(task: Task, info: PackInfo) -> Network:
     """Build the architecture of a resolved curve, whether it is built in or a user's."""
-    return pkgutil.resolve_name(info.curve.architecture.network).build(task, info)
+    return pkgutil.resolve_name(info.curve.architecture.network)(task, info)
 
 
 def stacked_network(options: Architecture, task: Task) -> Network:

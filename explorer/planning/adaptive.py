@@ -15,11 +15,11 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from explorer.analysis.copies import Copies
-from explorer.analysis.points import REFERENCES, counted_loss
+from explorer.analysis.curves.points import REFERENCES, counted_loss
 from explorer.analysis.stats.basin import bar, taken, walk
 from explorer.analysis.stats.resampling import medians
 from explorer.analysis.stats.sequential import Looks
+from explorer.analysis.trials.copies import Copies
 from explorer.planning.contests import Contender
 from explorer.planning.pending import PendingTrials
 from explorer.planning.refinement import lrs_between_seeds, next_lrs

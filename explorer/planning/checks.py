@@ -33,7 +33,7 @@ def _check_built(curve: Curve, files: Mapping[str, bytes]) -> None:
 
 def _try_out(curves: list[Curve], space: SearchSpace) -> list[str]:
     """Refuse a user's code that fails on a tiny batch, unless a tuned setting is the cause."""
-    from explorer.custom.preflight import preflight
+    from explorer.custom.checks.preflight import preflight
 
     try:
         return preflight(curves, space.files)

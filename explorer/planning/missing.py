@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from explorer.analysis.copies import Copies
+from explorer.analysis.trials.copies import Copies
 from explorer.catalog import PROBES
 from explorer.planning.adaptive import RESULT, AdaptiveCurve, StoredResults, advanced
 from explorer.planning.contests import contenders_of

@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from explorer.execution.rows import Rows
 from explorer.planning.adaptive import advanced
 from explorer.planning.missing import MissingWork
 from explorer.planning.pending import PackGroup, group_for_packing, pack_key
 from explorer.space import Trial
+from explorer.store.rows import Rows
 from explorer.training.cost import Cost, estimate_cost
 from explorer.training.device import PATHS, safest
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import optuna
 
-from explorer.analysis.studies import Tried, as_trials, distributions, quiet_optuna
+from explorer.analysis.curves.studies import Tried, as_trials, distributions, quiet_optuna
 from explorer.catalog.values import rounded
 from explorer.space.adaptive import Range, Study
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from explorer.analysis import Tables
-from explorer.analysis.standings import against_rivals
+from explorer.analysis.methods.standings import against_rivals
 from explorer.reports import formats
 from explorer.reports.figures.style import method_colour
 from explorer.reports.findings import closing, trends

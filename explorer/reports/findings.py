@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from explorer.analysis.matching import NOUNS, Model, differences
+from explorer.analysis.methods.matching import NOUNS, Model, differences
 from explorer.reports import formats
 from explorer.reports.formats import estimate
 from explorer.reports.phrases import NAMED, at_text, axis_values, listed, name, names

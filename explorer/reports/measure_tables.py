@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
-from explorer.analysis.matching import BLOCKS, Model
-from explorer.analysis.settings import as_text
+from explorer.analysis.methods.matching import BLOCKS, Model
+from explorer.analysis.trials.settings import as_text
 from explorer.reports.figures.style import method_colour
 from explorer.reports.formats import (
     MISSING,

@@ -14,7 +14,7 @@ import vl_convert
 from markupsafe import Markup
 
 from explorer.analysis import Tables
-from explorer.analysis.labels import axis_name
+from explorer.analysis.trials.labels import axis_name
 from explorer.catalog import CATALOG
 from explorer.reports import formats, provenance
 from explorer.reports.answer import answer, overview

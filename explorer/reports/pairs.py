@@ -3,8 +3,8 @@
 from typing import Any
 
 from explorer.analysis import Tables
+from explorer.analysis.methods.verdicts import from_both_sides
 from explorer.analysis.stats.sequential import EQUAL
-from explorer.analysis.verdicts import from_both_sides
 from explorer.reports import formats
 from explorer.reports.sections import Row, Section
 

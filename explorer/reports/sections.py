@@ -14,7 +14,7 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 from explorer.analysis import Tables
-from explorer.analysis.labels import axis_name, grows_harder
+from explorer.analysis.trials.labels import axis_name, grows_harder
 from explorer.reports import formats
 
 Row = dict[str, Any]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from explorer.analysis import Tables
-from explorer.analysis.standings import standings
+from explorer.analysis.methods.standings import standings
 from explorer.reports import formats
 from explorer.reports.sections import Row, grouped
 from explorer.text.words import counted

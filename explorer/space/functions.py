@@ -7,14 +7,14 @@ from typing import Any
 
 from explorer.catalog import CATALOG
 from explorer.catalog.values import fold
-from explorer.custom import function
-from explorer.custom.entries import Axes
-from explorer.custom.loading import locate
-from explorer.custom.options import Code, is_plain, listed, typed
+from explorer.custom.code import function
+from explorer.custom.code.loading import locate
+from explorer.custom.code.options import Code, is_plain, listed, typed
 from explorer.errors import InputError
 from explorer.space.axes import entries
 from explorer.space.document import Document, Place
 from explorer.space.grids import Grid, is_reference
+from explorer.space.own_classes import Axes
 
 _EXAMPLE = '`train: "my.py:train"`'
 

@@ -12,11 +12,11 @@ from pydantic import ValidationError
 
 from explorer.catalog import EVERYTHING, Component, SettingError
 from explorer.catalog.values import fold
-from explorer.custom.entries import Axes, read_own
-from explorer.custom.options import CUSTOM, LAYERS, Code, Custom
+from explorer.custom.code.options import CUSTOM, LAYERS, Code, Custom
 from explorer.errors import suggest
 from explorer.space.axes import entries, explain
 from explorer.space.document import Document, Place
+from explorer.space.own_classes import Axes, read_own
 
 
 @dataclass(frozen=True)

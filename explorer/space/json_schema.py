@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from explorer.catalog import EVERYTHING
-from explorer.custom.options import CUSTOM, LAYERS
+from explorer.custom.code.options import CUSTOM, LAYERS
 from explorer.space.adaptive import Refinement, Tuning
 from explorer.space.seeds import MoreSeeds
 

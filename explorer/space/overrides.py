@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from explorer.catalog.values import fold
-from explorer.custom.options import LAYERS
+from explorer.custom.code.options import LAYERS
 from explorer.errors import InputError
 from explorer.space.document import Document, Place
 

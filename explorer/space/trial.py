@@ -12,7 +12,7 @@ from explorer.catalog.component import SettingError
 from explorer.catalog.inert import effective_options
 from explorer.catalog.tasks import TeacherStudent
 from explorer.catalog.values import TUNED
-from explorer.custom.function import TrainFunction
+from explorer.custom.code.function import TrainFunction
 from explorer.space.adaptive import Study
 
 

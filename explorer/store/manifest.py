@@ -9,12 +9,12 @@ from typing import Any, Literal
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
-from explorer import __version__
 from explorer.space import SearchSpace
 from explorer.space.adaptive import Refinement, Tuning
 from explorer.space.seeds import MoreSeeds
 from explorer.space.trial import digest
 from explorer.store.schema import FORMAT
+from explorer.version import __version__
 
 Target = tuple[float | None, str | None]
 

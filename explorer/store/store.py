@@ -4,7 +4,7 @@ import io
 import json
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import compress
@@ -24,10 +24,10 @@ from explorer.store.import_ids import (
     with_suffixes,
 )
 from explorer.store.manifest import Manifest
+from explorer.store.rows import Tables
 from explorer.store.schema import FORMAT, FORMAT_1_TRIALS, SCHEMAS
 
 Result = TypeVar("Result")
-Tables = Mapping[str, pl.DataFrame]
 
 # The columns that describe a curve. Its trials may differ in `role` and `round`, unless it is a
 # tuning round or an import. `written_at` is taken from one of its first trials.
@@ -241,22 +241,6 @@ def _may_be_damage(error: BaseException) -> bool:
     errors, cause = pl.exceptions, error.__cause__ if isinstance(error, InputError) else error
     failures = errors.ComputeError, errors.ColumnNotFoundError, errors.PanicException
     return isinstance(cause, failures)
-
-
-def stamped(tables: Tables, sweep_id: str | None = None) -> Tables:
-    """Add the time, format and sweep to a pack's rows. The time links history to its trials."""
-    stamps = {"written_at": datetime.now(UTC), "format": FORMAT, "sweep_id": sweep_id}
-    return {
-        table: rows.lazy()
-        .with_columns(
-            pl.lit(value, SCHEMAS[table][name]).alias(name)
-            for name, value in stamps.items()
-            if name in SCHEMAS[table]
-        )
-        .match_to_schema(SCHEMAS[table], missing_columns="insert")
-        .collect()
-        for table, rows in tables.items()
-    }
 
 
 def new_file_name() -> str:

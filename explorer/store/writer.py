@@ -4,7 +4,8 @@ import queue
 import threading
 from typing import Self
 
-from explorer.store.store import Store, Tables, stamped
+from explorer.store.rows import Tables, stamped
+from explorer.store.store import Store
 
 # Past this many unwritten packs, the sweep waits for the store.
 _BACKLOG = 1000

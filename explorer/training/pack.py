@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from explorer.custom import learner as torch_loop
 from explorer.errors import NotPackable
 from explorer.kernels import Kernels
 from explorer.models import Call, PackInfo, build_network
@@ -16,6 +15,7 @@ from explorer.models.layer import Weights
 from explorer.space import Trial
 from explorer.training.feed import Batch, Feed
 from explorer.training.learner import Learner
+from explorer.training.torch_learner import TorchLearner
 
 # Batch norm is evaluated with the statistics of this many fresh training sequences.
 STATISTICS_SEQUENCES = 128
@@ -48,7 +48,7 @@ class Pack:
             for rows in zip(*map(network.initialize, feed.tasks), strict=True)
         )
         self.learner = (
-            torch_loop.TorchLearner(trials, network, parameters, frozen, files)
+            TorchLearner(trials, network, parameters, frozen, files)
             if network.holds_weights or not curve.optimizer.is_batched
             else Learner(trials, network, parameters, frozen)
         )

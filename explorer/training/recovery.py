@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from explorer.custom.tracebacks import user_line
+from explorer.custom.code.tracebacks import user_line
 from explorer.errors import NotPackable
 from explorer.space import Curve, Trial
 from explorer.training.cost import estimate_cost, free_bytes

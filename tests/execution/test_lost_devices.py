@@ -10,8 +10,9 @@ import pytest
 
 import explorer
 from explorer.errors import DeviceLost, PathFailed
-from explorer.execution.rows import Rows, rows_of
+from explorer.execution.rows import rows_of
 from explorer.planning.planner import LONGEST_GPU_PACK_SECONDS, Capacity
+from explorer.store.rows import Rows
 from explorer.training import process, train_pack
 from explorer.training.cost import estimate_cost
 from tests.execution.test_dispatch import dispatching

@@ -10,8 +10,9 @@ import torch
 import yaml
 
 import explorer
-from explorer.execution.resources import Resources, local_cpus, local_gpus
+from explorer.execution.resources import Resources
 from explorer.kernels import caches
+from explorer.machine import local_cpus, local_gpus
 from tests.support.cluster import CAN_ISOLATE
 from tests.support.commands import finish, python, start
 

@@ -16,7 +16,7 @@ import yaml
 
 import explorer
 from explorer.execution.ray_tune.scratch import scratch_folder
-from explorer.execution.resources import local_cpus
+from explorer.machine import local_cpus
 from tests.support.building import train
 from tests.support.commands import (
     append_to_package,

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from explorer.custom.unfused_cells import Unfused
+from explorer.custom.adapters.unfused_cells import Unfused
 from explorer.kernels import Kernels
 from explorer.kernels.compiler.cell import TracedCell
 from tests.support.building import assert_near

@@ -84,8 +84,8 @@ def is_running(process):
 
 
 def append_to_package(folder, code):
-    """Add a line to the `__init__.py` of the copy of Explorer that is in this folder."""
-    file = folder / "explorer/__init__.py"
+    """Add a line to the `version.py` of the copy of Explorer that is in this folder."""
+    file = folder / "explorer/version.py"
     file.write_text(f"{file.read_text('utf-8')}{code}\n", "utf-8")
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from explorer.analysis.claims import holm
+from explorer.analysis.methods.claims import holm
 from explorer.space import Trial
 from explorer.store import Manifest, Store, stamped
 from tests.support.building import space_of

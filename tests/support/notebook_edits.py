@@ -10,7 +10,7 @@ import types
 from contextlib import contextmanager
 from pathlib import Path
 
-from explorer.custom.loading import locate
+from explorer.custom.code.loading import locate
 
 IMPORTS = """
 import abc, argparse, collections, contextlib, dataclasses, decimal, enum, functools, math, os

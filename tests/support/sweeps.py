@@ -12,10 +12,11 @@ from typer.testing import CliRunner
 import explorer
 from explorer.cli import app
 from explorer.execution.dispatch import Dispatcher
-from explorer.execution.rows import Rows, rows_of, train_to_rows
+from explorer.execution.rows import rows_of, train_to_rows
 from explorer.planning.missing import missing_work
 from explorer.planning.planner import Planner
 from explorer.store import Manifest
+from explorer.store.rows import Rows
 from tests.support.planted import planted_rows
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from explorer.errors import ExplorerError
 from explorer.execution.executor import Dispatching
 from explorer.execution.ray_tune.address import check_reachable, chosen_address
-from explorer.execution.resources import Resources, local_gpus
+from explorer.execution.resources import Resources
+from explorer.machine import local_gpus
 
 
 class RayExecutor:

@@ -8,8 +8,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from explorer.doctor.finding import Finding, describe
-from explorer.execution.fingerprint import fingerprint
 from explorer.execution.ray_tune.connection import connected
+from explorer.version import fingerprint
 
 _SECONDS = 600
 _SAME_VERSION = "Install the same Explorer on every node, in the environment that Ray runs in."
@@ -19,7 +19,7 @@ def examine_nodes(address: str) -> Iterator[tuple[str, list[Finding]]]:
     """Yield the name and the findings of each live node. All nodes are checked at once."""
 
     def visit(expected: str, gpus: float) -> Any:  # nested, so it is pickled by value
-        from explorer.execution.fingerprint import fingerprint
+        from explorer.version import fingerprint
 
         if fingerprint() != expected:
             return fingerprint()  # plain text, which can be read whatever the two versions are

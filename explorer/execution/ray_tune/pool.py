@@ -15,13 +15,13 @@ from ray.tune.search import Searcher
 
 from explorer.errors import ExplorerError
 from explorer.execution.dispatch import Dispatcher
-from explorer.execution.fingerprint import fingerprint
 from explorer.execution.ray_tune.cluster import Cluster
 from explorer.execution.ray_tune.internals import environment
 from explorer.execution.ray_tune.worker import Job, Report, Worker
-from explorer.execution.rows import Rows
 from explorer.planning.planner import Capacity
+from explorer.store.rows import Rows
 from explorer.training.cost import CPU_PACK_BYTES
+from explorer.version import fingerprint
 
 _TUNE_SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",

@@ -16,12 +16,13 @@ import ray
 from ray import tune
 
 from explorer.errors import DeviceLost, PathFailed
-from explorer.execution.fingerprint import fingerprint
-from explorer.execution.resources import Resources, gpu_obstacle, local_gpus
+from explorer.execution.resources import Resources
+from explorer.machine import gpu_obstacle, local_gpus
 from explorer.space import Trial
+from explorer.version import fingerprint
 
 if TYPE_CHECKING:
-    from explorer.execution.rows import Rows
+    from explorer.store.rows import Rows
 
 # A worker exits after being idle this long, so that an autoscaler can release its machine.
 IDLE_LIMIT_SECONDS = 60.0

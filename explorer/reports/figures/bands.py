@@ -2,7 +2,7 @@
 
 import math
 
-from explorer.analysis.overview import WORST_SHARE
+from explorer.analysis.curves.relative import WORST_SHARE
 from explorer.analysis.stats.basin import BLOW_UP
 from explorer.reports import formats
 from explorer.reports.sections import Curve, Section

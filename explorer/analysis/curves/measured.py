@@ -1,0 +1,114 @@
+"""The points and measures of a set of curves. Scores are negated, so that lower is better."""
+
+from functools import cached_property
+
+import polars as pl
+
+from explorer.analysis.curves import measures, points
+from explorer.analysis.curves.measures import Measures
+from explorer.analysis.curves.relative import relative_sensitivity
+from explorer.analysis.stats.intervals import BINNED
+from explorer.analysis.stats.resampling import blocks
+from explorer.analysis.trials.selection import Selection
+
+_COUNTS = ("completed", "diverged", "failed")
+
+
+class Curves:
+    def __init__(self, selection: Selection, chosen: pl.Expr) -> None:
+        self._selection = selection
+        # An import's `state_size` is a setting, which may be text or vary within a curve.
+        measured = pl.when(pl.col("role") != "import").then("state_size")
+        trials = (
+            selection.trials.filter(chosen)
+            .with_columns(state_size=measured.cast(pl.Int64))
+            .select(
+                *points.NEEDED,
+                "setting",
+                declared=selection.is_declared(),
+                is_imported=pl.col("role") == "import",
+            )
+        )
+        self.results = points.results(trials, selection.conventions)
+        self._references = points.references(self.results)
+
+    @cached_property
+    def points(self) -> pl.DataFrame:
+        return points.points(self.results, self._references)
+
+    @cached_property
+    def measures(self) -> Measures:
+        return Measures.of(list(blocks(self.results, self._references)))
+
+    @cached_property
+    def frame(self) -> pl.DataFrame:
+        """A row for each curve that has a trial, with its measures and its axis value as `at`."""
+        selection, is_binned = self._selection, pl.col("bins").is_not_null()
+        counts = self.points.group_by("curve_id").agg(
+            pl.len().cast(pl.Int64).alias("lrs"), pl.col(*_COUNTS).sum()
+        )
+        at_best = self.points.select(
+            "curve_id", "share_learned", lowest_lr="lr", best_setting="setting"
+        )
+        keys = selection.curves.select(
+            "curve_id", "landscape_id", "task", at=pl.col(selection.axis).cast(pl.Float64)
+        )
+        problem = pl.struct(list(dict.fromkeys(["task_label", "memory", selection.axis])))
+        contests = selection.curves.select("curve_id", contest=problem.rank("dense"))
+        return (
+            keys.join(counts, on="curve_id", maintain_order="left")
+            .join(selection.conventions, on="curve_id", maintain_order="left")
+            .join(self._references, on="curve_id", how="left", maintain_order="left")
+            .join(self.measures.frame, on="curve_id", how="left", maintain_order="left")
+            .join(at_best, on=["curve_id", "lowest_lr"], how="left", maintain_order="left")
+            .join(
+                relative_sensitivity(self.points, contests),
+                on="curve_id",
+                how="left",
+                maintain_order="left",
+            )
+            .join(self._limits(), on="curve_id", maintain_order="left")
+            .with_columns(most_excess=pl.col("initial_loss") - pl.col("least_loss"))
+            .with_columns(
+                pl.when(is_binned)
+                .then(pl.lit(BINNED))
+                .otherwise("interval_note")
+                .alias("interval_note"),
+                pl.col("seeds_disagree") & ~is_binned,
+                pl.col("best_loss_lower", "best_loss_upper").clip("least_loss", "most_loss"),
+                pl.col("sensitivity_upper").clip(
+                    upper_bound=pl.max_horizontal("most_excess", "sensitivity")
+                ),
+            )
+        )
+
+    def _limits(self) -> pl.DataFrame:
+        curves = self._selection.curves
+        metric = pl.col("task_metric") if "task_metric" in curves else pl.lit(None)
+        keys = curves.select("curve_id", "task_label", metric=metric.cast(pl.String))
+        return points.limits(self.results, keys.join(self._selection.conventions, on="curve_id"))
+
+    def shown_measures(self) -> pl.DataFrame:
+        """The public columns of `frame`, with negated scores restored to their original sign."""
+        shown = self.frame.select(
+            "curve_id",
+            *measures.COLUMNS,
+            "share_learned",
+            *points.REFERENCES,
+            *(*points.SIZES, "seeds", "lrs", *_COUNTS),
+            *measures.BOUNDS,
+            *("interval_note", "best_setting", "relative_sensitivity", "sign"),
+        )
+        bounds = "best_loss_lower", "best_loss_upper"
+        return points.with_original_signs(shown, bounds, also=("best_loss", *points.REFERENCES))
+
+    def shown_points(self) -> pl.DataFrame:
+        basins = self.frame.select("curve_id", "basin_low", "basin_high", "sign")
+        inside = pl.col("lr").is_between("basin_low", "basin_high") & pl.col("loss").is_not_null()
+        shown = (
+            self.points.join(basins, on="curve_id", maintain_order="left")
+            .with_columns(in_basin=inside.fill_null(False))
+            .drop("basin_low", "basin_high")
+        )
+        extremes = "lowest_loss", "highest_loss"
+        return points.with_original_signs(shown, extremes, also=("loss", *points.REFERENCES))

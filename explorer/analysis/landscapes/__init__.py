@@ -1,0 +1,1 @@
+"""How a method's measures change along an axis, such as memory."""

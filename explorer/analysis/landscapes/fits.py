@@ -1,0 +1,139 @@
+"""Straight lines through a landscape's measures, against the log of its axis."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from explorer.analysis.curves.measures import LRS, Measures
+from explorer.analysis.stats.intervals import Spread, deviations, with_ends
+
+MIN_POINTS = 3
+# Each slope, and the measure that it is fitted to.
+SLOPES = {
+    "best_lr_exponent": "best_lr",
+    "basin_high_exponent": "basin_high",
+    "edge_exponent": "edge_lr",
+    "width_slope": "basin_width",
+}
+# The flags that say a measure ran into an end of the lrs tried.
+_CENSORED_BY = {
+    "best_lr": ["best_at_end"],
+    "basin_low": ["basin_low_open"],
+    "basin_high": ["basin_high_open"],
+    "edge_lr": [],
+    "basin_width": ["basin_low_open", "basin_high_open"],
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    """A least-squares fit of y to x = log10(axis). If the measure is an lr, y is its log10."""
+
+    x: np.ndarray
+    y: np.ndarray
+    grid_variance: np.ndarray
+    # (resample, point); no rows if any of the curves has too few seeds.
+    resamples: np.ndarray
+    # The smallest number of seeds among the curves.
+    seeds: int
+
+    def slope(self) -> tuple[float, Spread]:
+        """The slope and its uncertainty."""
+        return self._combined(0.0, 0.0, 1.0)
+
+    def at(self, x: float) -> tuple[float, Spread]:
+        """The fitted value at x and its uncertainty."""
+        return self._combined(1.0, x, 0.0)
+
+    def new_point(self, x: float) -> tuple[float, Spread]:
+        """The fitted value at x, with the uncertainty of a prediction for a new curve there.
+
+        The true relation need not be straight. The residual variance τ² that the seeds and the grid
+        do not explain adds τ²·(1 + leverage), with k − 2 degrees of freedom for k points.
+        """
+        height, line = self.at(x)
+        every, freedom = np.ones(len(self.x), bool), len(self.x) - 2
+        fitting = np.stack([self._coefficients(every, 1.0, at, 0.0) for at in self.x])
+        to_residuals = np.eye(len(self.x)) - fitting
+        explained = ((deviations(self.resamples) @ to_residuals) ** 2).sum() / max(
+            len(self.resamples), 1
+        ) + np.diag(to_residuals) @ self.grid_variance
+        unexplained = max(((self.y @ to_residuals) ** 2).sum() - explained, 0) / freedom
+        leverage = (self._coefficients(every, 1.0, x, 0.0) ** 2).sum()
+        return height, line.plus(unexplained * (1 + leverage), freedom)
+
+    def below(self, x: float) -> "Line":
+        keep = self.x < x
+        kept = self.x[keep], self.y[keep], self.grid_variance[keep], self.resamples[:, keep]
+        return Line(*kept, self.seeds)
+
+    def _combined(self, height: float, x: float, slope: float) -> tuple[float, Spread]:
+        """height·line(x) + slope·(the line's slope), which is linear in y."""
+        c = self._coefficients(np.ones(len(self.x), bool), height, x, slope)
+        defined = np.isfinite(self.resamples)
+        terms = self._coefficients(defined, height, x, slope) * np.where(defined, self.resamples, 0)
+        return float(c @ self.y), Spread.of(terms.sum(1), self.seeds, c**2 @ self.grid_variance)
+
+    def _coefficients(self, used: np.ndarray, height: float, x: float, slope: float) -> np.ndarray:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            count = used.sum(-1, keepdims=True)
+            middle = (self.x * used).sum(-1, keepdims=True) / count
+            offsets = (self.x - middle) * used
+            of_slope = offsets / (offsets**2).sum(-1, keepdims=True)
+            return height * (used / count + (x - middle) * of_slope) + slope * of_slope
+
+
+def lines(curves: pl.DataFrame, measures: Measures, name: str) -> dict[str, Line]:
+    """Fit one measure for each landscape with enough usable points: neither open nor null.
+
+    `curves` holds the rows of `measures.frame`, with `landscape_id` and the axis as `at`.
+    """
+    at, value = pl.col("at"), pl.col(name)
+    usable = curves.filter(
+        at > 0,
+        value.is_not_null(),
+        pl.col("basin_low").is_not_null() if name == "basin_width" else True,
+        *(~pl.col(flag) for flag in _CENSORED_BY[name]),
+    )
+    gathered = (
+        usable.sort("at")
+        .group_by("landscape_id")
+        .agg(
+            at.log10(),
+            value.log10() if name in LRS else value,
+            f"{name}_grid",
+            "column",
+            pl.col("replicates").min(),
+        )
+        .filter(pl.col("at").list.len() >= MIN_POINTS)
+    )
+    return {
+        key: Line(
+            np.array(x),
+            np.array(y),
+            np.array(grid),
+            np.empty((0, len(x))) if None in columns else measures.resamples[name][:, columns],
+            seeds,
+        )
+        for key, x, y, grid, columns, seeds in gathered.iter_rows()
+    }
+
+
+def bands(curves: pl.DataFrame, measures: Measures) -> pl.DataFrame:
+    """Each fitted line, with its interval, at the curves that it was fitted to."""
+    rows = [
+        (key, name, float(f"{10**x:.10g}"), *_band(name, *line.at(x)))
+        for name in SLOPES.values()
+        for key, line in lines(curves, measures, name).items()
+        for x in line.x
+    ]
+    numbers = dict.fromkeys(("at", "fit", "fit_lower", "fit_upper"), pl.Float64)
+    schema = {"landscape_id": pl.String, "measure": pl.String, **numbers}
+    return pl.DataFrame(rows, schema, orient="row").fill_nan(None)
+
+
+def _band(name: str, height: float, spread: Spread) -> list[float]:
+    """Convert a fitted lr back from log10, or clip a fitted width at zero."""
+    values = with_ends(height, spread)
+    return list(10**values if name in LRS else np.maximum(values, 0))

@@ -1,0 +1,1 @@
+"""Comparisons between methods: differences, verdicts and ranks."""

@@ -1,0 +1,1 @@
+"""Which stored trials the tables are computed from, with their settings and labels."""

@@ -1,0 +1,241 @@
+"""The network around a user's modules: a whole model, or a mixer or a cell in each block."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from explorer.catalog import Architecture
+from explorer.custom.adapters.module import Context, ModuleLayer
+from explorer.custom.code.options import CustomArchitecture
+from explorer.custom.code.tracebacks import showing_user_errors
+from explorer.errors import InputError, NotPackable
+from explorer.kernels import Kernels
+from explorer.models import mup
+from explorer.models.call import Call
+from explorer.models.layer import Weights
+from explorer.models.module import Trained
+from explorer.models.network import Footprint, Network, PackInfo, Peaks, Widths, path_of, sized
+from explorer.models.parameters import as_reals, shaped_like
+from explorer.models.stacking import Block, stack
+from explorer.tasks import Task
+from explorer.tasks.streams import stream
+from explorer.training.seeding import seeded
+from explorer.training.state import restored
+
+# A class may refuse some widths, so that this many in a row are tried for `parameters`.
+_WIDTHS_TRIED = 128
+
+_sized: dict[object, Architecture] = {}
+_widths: dict[object, Widths] = {}
+
+
+class ModuleProfile(NamedTuple):
+    # Why the module's trials must run one after another, or None if they can be packed.
+    obstacle: str | None
+    footprint: Footprint
+
+
+def _unchecked() -> ModuleProfile:
+    return ModuleProfile("it has not been checked", Footprint(0, 0, 0, True, 0))
+
+
+class ModuleNetwork(Network):
+    """One trial, which trains on real torch parameters: the modules' own, and the blocks'.
+
+    `profile` is called only when it is needed, since it runs other copies of the modules.
+    """
+
+    holds_weights = True
+
+    def __init__(
+        self,
+        task: Task,
+        info: PackInfo,
+        profile: Callable[[], ModuleProfile] = _unchecked,
+        options: Architecture | None = None,
+    ) -> None:
+        self._profile = profile
+        options = cast(CustomArchitecture, options or _with_hidden(task, info))
+        self._info, self._steps, is_packed = info, 0, not self.holds_weights
+        context = Context(info, task.length, is_packed, lambda: is_packed or not profile().obstacle)
+        kind, ends = options.implementation(), (task.input_size, task.output_size)
+
+        def blocks_at(hidden: int, seed: int) -> list[Block]:
+            with seeded(stream(seed, "weights"), info.device):
+                if kind.maps_to_output:
+                    return [Block("model", {"": kind(options, *ends, context)})]
+                return stack(options.built_at(hidden), *ends, task.symbolic, context)
+
+        blocks, widths = blocks_at(options.hidden, info.seed), None
+        if options.has_roles and (options.is_mup or info.needs_roles):
+            widths = _widths_of(
+                options, (task.input_size, task.output_size, info.curve.memory), blocks_at
+            )
+        super().__init__(options, blocks, widths)
+        self.own = {name: it for name, it in self.layers.items() if isinstance(it, ModuleLayer)}
+        self.modules = nn.ModuleList(it.module for it in self.own.values())
+        if not self.layout.size:
+            raise InputError(
+                f"{options.name} has nothing to train. Keep its weights in torch.nn.Parameter, and "
+                "its layers in attributes or a torch.nn.ModuleList."
+            )
+        self._is_whole = kind.maps_to_output
+        self._trained = {
+            path_of(prefix, name): it
+            for prefix, layer in self.own.items()
+            for name, it in layer.trained.items()
+        }
+        for name, parameter in self._trained.items():
+            if (factor := self.initial_factors.pop(name, 1)) != 1:
+                parameter.detach().mul_(factor)
+        if not self._is_whole:
+            row = torch.from_numpy(self.initialize(info.seed)[0]).float().to(info.device)
+            self._trained = super().trial_parameters(row) | self._trained
+
+    def initialize(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        if seed != self._info.seed:
+            raise NotPackable("a module is built for one seed")
+        return super().initialize(seed)
+
+    def trial_parameters(self, row: Tensor) -> dict[str, nn.Parameter]:
+        return self._trained
+
+    def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        self._steps += call.training
+        probing = nullcontext() if call.trace is None else _as_probes_need()
+        with self._seeded(self._steps * call.training), probing:
+            own = weights or {name: it[None] for name, it in self._trained.items()}
+            return super().__call__(own, inputs, call)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Evaluation leaves no trace in the modules, so how often it happens changes nothing."""
+        with restored(self.modules):
+            self.modules.eval()
+            yield
+            for layer in self.own.values():
+                layer.start_training()
+
+    def as_module(self, weights: Weights, call: Call) -> nn.Module:
+        if self._is_whole:
+            return self.modules[0].eval()
+        return Trained(self, weights, call, {n: it.module for n, it in self.own.items()}).eval()
+
+    def constrain(self, weights: Weights) -> None:
+        pass
+
+    def state_size(self, length: int) -> int | None:
+        return None if self._is_whole else super().state_size(length)
+
+    def footprint(self, length: int) -> Footprint:
+        return self._profile().footprint
+
+    def peaks(self, length: int, keep: int, is_gpu: bool) -> Peaks:
+        """Only what the backward pass keeps has been measured. Its gradients are as many."""
+        saved = self.footprint(length).activations
+        return Peaks((2 + is_gpu) * saved, saved / (2 - is_gpu))
+
+    def multiplications(self, length: int, keep: int) -> float:
+        return length * self.layout.size
+
+    def notes(self) -> list[str]:
+        return [
+            f"{self.options.name} did not train {name}: the optimizer gets the parameters that "
+            "require a gradient when the module is built, and this was not one of them."
+            for name in [name for it in self.own.values() for name in it.untrained()][:1]
+        ]
+
+    def check_probes(self, inputs: Tensor) -> None:
+        """A weight that a module does not reach as an attribute cannot be replaced."""
+        weights = {name: as_reals(it.detach())[None].double() for name, it in self._trained.items()}
+        call = Call(Kernels(), inputs.shape[1], trace={})
+        outputs = self(weights, inputs[:1].double().requires_grad_(), call)
+        found = torch.autograd.grad(outputs.sum(), [*self._trained.values()], allow_unused=True)
+        if any(gradient is not None for gradient in found):
+            raise ValueError(
+                f"{self.options.name} does not read all of its weights from its attributes"
+            )
+
+    def _seeded(self, step: int) -> AbstractContextManager[None]:
+        return seeded(stream(self._info.seed, "module", step), self._info.device)
+
+
+class PackedNetwork(ModuleNetwork):
+    """The trials of one seed. Each sees the random numbers that it would see alone."""
+
+    holds_weights = False
+
+    def trial_parameters(self, row: Tensor) -> dict[str, nn.Parameter]:
+        weights = self.layout.unpack(row[None])
+        return {
+            name: nn.Parameter(shaped_like(original, weights[name])[0].clone())
+            for name, original in self._trained.items()
+        }
+
+    def gradients(self, loss: Tensor, leaves: Sequence[Tensor]) -> Sequence[Tensor]:
+        found = torch.autograd.grad(loss, leaves, torch.ones_like(loss), allow_unused=True)
+        if any(gradient is None for gradient in found):
+            raise NotPackable("it leaves a parameter unused, which an optimizer must then skip")
+        return found
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        yield
+
+    def check_probes(self, inputs: Tensor) -> None:
+        pass
+
+
+@contextmanager
+def _as_probes_need() -> Iterator[None]:
+    """Tensors that a module makes are float64, and its attention has a second derivative."""
+    usual = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.set_default_dtype(usual)
+
+
+def _widths_of(
+    options: Architecture, problem: object, blocks_at: Callable[[int, int], list[Block]]
+) -> Widths:
+    if (key := (options, problem)) not in _widths:
+        narrow = options.base_hidden if options.is_mup else options.hidden
+        with showing_user_errors(
+            f"muP and the lr factors need to know which axes of {options.name} grow, but it cannot "
+            f"be built alike at hidden {narrow} and {mup.WIDER * narrow}"
+        ):
+            _widths[key] = Widths.of(options, blocks_at, mup.WIDER)
+    return _widths[key]
+
+
+def _with_hidden(task: Task, info: PackInfo) -> Architecture:
+    """The architecture, with `parameters` replaced by a width that the class can run at."""
+    curve = info.curve
+    on_cpu, plain = PackInfo(curve, info.files), {"parametrization": "standard"}
+
+    def measure(options: Architecture) -> tuple[int, int]:
+        errors = []
+        for hidden in range(options.hidden, options.hidden + _WIDTHS_TRIED):
+            try:
+                network = ModuleNetwork(
+                    task, on_cpu, options=options.with_options(plain | {"hidden": hidden})
+                )
+                with torch.no_grad():
+                    network({}, torch.zeros(1, task.length, 2, task.input_size), Call(Kernels(), 1))
+                return hidden, network.layout.size
+            except Exception as error:
+                errors.append(error)
+        # A power of two is the width least likely to be the cause.
+        raise errors[-options.hidden % 64]
+
+    if (key := (curve.architecture, curve.task, curve.memory)) not in _sized:
+        _sized[key] = sized(curve.architecture, measure)
+    return _sized[key]

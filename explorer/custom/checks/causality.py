@@ -1,0 +1,40 @@
+"""Whether a user's module leaks information from later steps, or between a batch's sequences."""
+
+from collections.abc import Sequence
+
+from explorer.custom.checks.rehearsal import LIFTED, NEAR, Rehearsal
+
+# An index into (trial, time, batch, feature).
+Part = tuple[slice | int, ...]
+_EVERY = slice(None)
+# Relative to the largest output. It is not zero, since an FFT spreads its rounding everywhere.
+_TOLERANCE = 1e-4
+
+
+def looks_ahead(rehearsal: Rehearsal) -> bool:
+    """Whether changing later inputs changes an earlier output, in training or in evaluation.
+
+    A layer that works in chunks may leak only inside one, so the time is cut at several steps.
+    """
+    length = rehearsal.task.length
+    steps = {1, length // 2, length - 1} - {0, length}
+    cuts = [((_EVERY, slice(step, None)), (_EVERY, slice(step))) for step in steps]
+    return any(_leaks(rehearsal, cuts, training) for training in (True, False))
+
+
+def mixes_sequences(rehearsal: Rehearsal) -> bool:
+    """Whether, in evaluation, one sequence of a batch changes the outputs of the others."""
+    return _leaks(rehearsal, [((_EVERY, _EVERY, 1), (_EVERY, _EVERY, slice(0, None, 2)))], False)
+
+
+def _leaks(rehearsal: Rehearsal, pairs: Sequence[tuple[Part, Part]], training: bool) -> bool:
+    """Whether, for any pair, a change to its first part of the inputs moves its second part."""
+    for row in (NEAR, LIFTED):
+        usual = rehearsal.outputs(rehearsal.alone(row), rehearsal.inputs, training).detach()
+        for source, target in pairs:
+            changed = rehearsal.inputs.clone()
+            changed[source] = 1 - 2 * changed[source]
+            difference = rehearsal.outputs(rehearsal.alone(row), changed, training) - usual
+            if difference[target].abs().max() > _TOLERANCE * usual.abs().max():
+                return True
+    return False

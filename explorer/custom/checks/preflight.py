@@ -1,0 +1,130 @@
+"""Trying users' code on a tiny batch before a sweep starts, so that a mistake shows at once."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from explorer import ops
+from explorer.catalog.task import GeneratedTask
+from explorer.custom.checks.causality import looks_ahead, mixes_sequences
+from explorer.custom.checks.packing import profile
+from explorer.custom.checks.rehearsal import NEAR, Rehearsal
+from explorer.custom.code.loading import load
+from explorer.custom.code.options import Custom, CustomArchitecture, CustomLayer
+from explorer.custom.code.tracebacks import showing_user_errors
+from explorer.errors import InputError
+from explorer.kernels import Kernels
+from explorer.models import PackInfo, build_network
+from explorer.space import Curve, Trial
+from explorer.tasks import build_task
+from explorer.tasks.streams import stream
+from explorer.training.pack import Pack
+from explorer.training.recovery import not_packed
+from explorer.training.seeding import seeded
+
+
+def preflight(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
+    """Train users' classes for two tiny steps. Return warnings, or raise `InputError`."""
+    notes: dict[tuple[str, str], str] = {}
+    tried = set()
+    for curve in sorted(curves, key=lambda curve: curve.memory or 0):
+        if (key := (curve.task, curve.architecture, curve.optimizer)) in tried:
+            continue
+        tried.add(key)
+        own = ", ".join(it.user_code.source for it in curve.components if isinstance(it, Custom))
+        failure = f"{own} failed on a tiny batch of {curve.task.name}"
+        if isinstance(curve.task, GeneratedTask) and curve.task.test_factor > 1:
+            failure += ", where test_factor makes held-out sequences longer than training's"
+        with showing_user_errors(failure):
+            _two_steps(curve, files)
+            if isinstance(model := curve.architecture, CustomArchitecture):
+                notes |= {(model.name, topic): it for topic, it in _findings(curve, model, files)}
+    return list(notes.values())
+
+
+def has_convolution(curve: Curve, files: Mapping[str, bytes]) -> bool:
+    """Whether a user's mixer calls `conv1d` or `ops.short_convolution`."""
+    called = set()
+
+    class Watching(TorchFunctionMode):
+        def __torch_function__(
+            self, function: Any, _: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            called.add(function)
+            return function(*args, **kwargs or {})
+
+    curve, model = curve.resolved(), curve.architecture
+    assert isinstance(model, CustomLayer)
+    task = build_task(curve.task, curve.memory, 0, files)
+    hidden = build_network(task, PackInfo(curve, files)).options.hidden
+    with (
+        showing_user_errors(f"{model.name} failed on a tiny batch"),
+        seeded(stream(0, "inspection")),
+    ):
+        mixer = load(model.user_code, files)(hidden, **model.keywords(memory=curve.memory))
+        with Watching():
+            mixer(torch.rand(2, task.length, hidden))
+    return bool(called & {torch.conv1d, ops._convolve})
+
+
+def _findings(
+    curve: Curve, model: CustomArchitecture, files: Mapping[str, bytes]
+) -> Iterator[tuple[str, str]]:
+    """Yield notes by topic. A layer that is not causal is refused, since it would be compared."""
+    curve, is_layer = curve.resolved(), isinstance(model, CustomLayer)
+    # The blocks' batch norm mixes sequences by design.
+    bare = model.with_options({"block_norm": "none"}) if model.uses_batch_norm else model
+    rehearsal, leaks = Rehearsal(PackInfo(replace(curve, architecture=bare), files)), {}
+    if mixes_sequences(rehearsal):
+        axes = {"mixer": "time, hidden", "cell": "input"}.get(model.key, "time, input")
+        leaks["batch"] = (
+            f"{model.name} mixes the sequences of a batch, even in evaluation. Its inputs are "
+            f"(batch, {axes}): check for a missing batch_first=True."
+        )
+    if looks_ahead(rehearsal):
+        leaks["causality"] = (
+            f"{model.name} looks into the future: its outputs change with later inputs, so its "
+            "losses may not be those of a causal model. Check for a missing mask, padding on both "
+            "sides, or a norm taken across time."
+        )
+    if is_layer and leaks:
+        advice = "If that is meant, put it in a whole model, under `name`."
+        raise InputError(" ".join([*leaks.values(), advice]))
+    yield from leaks.items()
+    if curve.optimizer.recurrent_lr_factor != 1 and not _has_recurrent_parameters(rehearsal):
+        cause = "only mixers, cells and built-in architectures have recurrent parameters"
+        cause = "mark its recurrent parameters with `_recurrent = True`" if is_layer else cause
+        yield "recurrent", f"recurrent_lr_factor does nothing for {model.name}: {cause}."
+    if obstacle := profile(PackInfo(curve, files)).obstacle:
+        yield "packing", not_packed(curve, obstacle)
+    arguments = {it.name for it in model.user_code.parameters[model.leading :]}
+    for name in sorted(arguments & set(model.shared) & model.model_fields_set):
+        yield (
+            name,
+            (
+                f"`{name}` is an option of the blocks around {model.name}, and does not reach its "
+                "argument of that name. To set the argument, rename it."
+            ),
+        )
+
+
+def _has_recurrent_parameters(rehearsal: Rehearsal) -> bool:
+    parameters = rehearsal.alone(NEAR).layout.parameters.values()
+    return any(parameter.is_recurrent for parameter in parameters)
+
+
+def _two_steps(curve: Curve, files: Mapping[str, bytes]) -> None:
+    tiny = replace(
+        curve,
+        task=curve.task.model_copy(update={"eval_size": 3}),
+        training=curve.training.model_copy(update={"steps": 2, "warmup": 0, "batch_size": 3}),
+    )
+    pack = Pack([Trial(tiny, 1e-6, 0)], files, Kernels(), torch.device("cpu"))
+    pack.evaluate()
+    for batch in pack.feed.block(0):
+        pack.step(batch)
+    pack.evaluate()
+    _ = pack.task.baseline, pack.task.target

@@ -1,0 +1,1 @@
+"""Naming, loading, hashing and shipping users' code. Nothing here imports torch."""

@@ -1,0 +1,249 @@
+"""Finding and hashing a user's class on the driver, and loading the same class on a worker."""
+
+import functools
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import json
+import logging
+import pickle
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from explorer.catalog.values import user_path
+from explorer.custom.code.notebooks import Structure, UnsendableError, has_no_file
+from explorer.custom.code.options import Code, Parameter, is_plain
+from explorer.custom.code.pickling import is_sent_by_name
+from explorer.custom.code.sources import (
+    RESERVED,
+    Source,
+    file_of,
+    importable,
+    root_of,
+    with_imports,
+)
+from explorer.custom.code.tracebacks import showing_user_errors
+from explorer.custom.code.unseen import reached_modules, unlike_files, unseen_by
+from explorer.errors import InputError, suggest
+
+_log = logging.getLogger("explorer")
+
+# The classes that this process has loaded, by their hash.
+_loaded: dict[str, Any] = {}
+_TEXT = str, "str", str | None, "str | None"
+
+
+class _Payload(NamedTuple):
+    """What a worker needs to get the class. With no sources or pickle, it is installed there."""
+
+    module: str
+    attribute: str
+    sources: dict[str, Source]
+    pickled: bytes | None = None
+
+
+def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
+    """Import a user's class. Return its description, and the bytes that `load` needs."""
+    if isinstance(given, str):
+        reference, place, attribute = given, *(it.strip() for it in given.rpartition(":")[::2])
+    elif not hasattr(given, "__qualname__"):
+        raise InputError(
+            f"Give the class itself, {type(given).__name__}, with its options beside it."
+        )
+    else:
+        reference, place, attribute = "", given.__module__, given.__qualname__
+    reference = reference or f"{place}:{attribute}"
+    with showing_user_errors(f"Cannot load {reference}"):
+        if place == "__main__" and isinstance(given, str):
+            given = _attribute(sys.modules[place], attribute)
+        if not isinstance(given, str) and has_no_file(given):
+            payload, content, notes = _by_value(given)
+            target = _loaded.get(_hash(content)) or _copy(payload)
+        else:
+            payload = _by_name(place, attribute, folder, is_imported=not isinstance(given, str))
+            content = _content(payload.sources, payload.module, attribute)
+            notes = [] if isinstance(given, str) else _unseen(given, payload.sources)
+            target = _loaded.get(_hash(content)) if payload.sources else None
+            target = target or _open(payload)
+            content = content if payload.sources else _installed_identity(target)
+        if not callable(target):
+            raise InputError(
+                f"{reference} is not a class. Name one, or a function that builds one."
+            )
+        signature = _signature(target)
+    for note in notes:
+        _log.warning(note)
+    _loaded[_hash(content)] = target
+    code = Code(
+        source=reference,
+        name=attribute.rpartition(".")[2],
+        hash=_hash(content),
+        parameters=tuple(_parameter(it) for it in signature if it.kind is not it.VAR_KEYWORD),
+        takes_any=any(it.kind is it.VAR_KEYWORD for it in signature),
+    )
+    return code, pickle.dumps(payload)
+
+
+def load(code: Code, files: Mapping[str, bytes]) -> Any:
+    if code.hash not in _loaded:
+        _loaded[code.hash] = load_afresh(code, files[code.hash])
+    return _loaded[code.hash]
+
+
+def load_afresh(code: Code, parcel: bytes) -> Any:
+    """Run the user's own files again. Installed packages are imported only once."""
+    payload = pickle.loads(parcel)
+    target = _open(payload)
+    if not (payload.sources or payload.pickled) and _hash(_installed_identity(target)) != code.hash:
+        raise ImportError(f"This node has another version of {code.source}. Install the same.")
+    return target
+
+
+def _signature(target: Any) -> list[inspect.Parameter]:
+    """The constructor's arguments, with `memory` and `seed` if **kwargs passes them to a base."""
+    found = dict(inspect.signature(target).parameters)
+    if isinstance(target, type) and any(it.kind is it.VAR_KEYWORD for it in found.values()):
+        for base in target.__mro__[1:]:
+            inherited = inspect.signature(vars(base).get("__init__", lambda: None)).parameters
+            found |= {n: it for n, it in inherited.items() if n in {"memory", "seed"} - set(found)}
+    return list(found.values())
+
+
+def _by_name(place: str, attribute: str, folder: Path, is_imported: bool) -> _Payload:
+    if place.endswith(".py"):
+        file = folder / user_path(place)
+        if not file.is_file():
+            raise InputError(f"There is no file {file}. Paths are relative to {folder}.")
+        root, file = file.resolve().parent, file.resolve()
+        while (root / "__init__.py").is_file() and root.name.isidentifier():
+            root = root.parent
+        parts = file.relative_to(root).with_suffix("").parts
+        is_module = parts[0] not in RESERVED and all(part.isidentifier() for part in parts)
+        module = ".".join(parts).removesuffix(".__init__") if is_module else "own_code"
+        return _Payload(module, attribute, with_imports(module, file, root))
+    is_beside = not is_imported and place.partition(".")[0] not in RESERVED
+    if is_beside and (found := file_of(place, folder)):
+        return _Payload(place, attribute, with_imports(place, found, folder))
+    return _Payload(place, attribute, _local_sources(place))
+
+
+def _local_sources(module: str) -> dict[str, Source]:
+    """The sources of an importable module that is the user's own; none if it is installed."""
+    top = module.partition(".")[0]
+    spec = importlib.util.find_spec(top) if top.isidentifier() else None
+    if spec is None:
+        raise InputError(
+            f"There is no module {module!r}. Install its package, or name a file, as in "
+            "model.py:Class."
+        )
+    root = root_of(top)
+    return with_imports(module, found, root) if root and (found := file_of(module, root)) else {}
+
+
+def _by_value(target: Any) -> tuple[_Payload, Any, list[str]]:
+    """Return the payload, what its hash is made of, and notes on what that hash cannot see."""
+    name = target.__qualname__
+    try:
+        structure = Structure(target)
+    except UnsendableError as error:
+        raise InputError(
+            f"Cannot load {name}: {error}. Make it in the constructor, or put the class in a file."
+        ) from None
+    sources: dict[str, Source] = {}
+    packages = set()
+    modules = structure.modules | {module.__name__ for module in reached_modules(structure)}
+    for module in sorted(modules):
+        top = module.partition(".")[0]
+        if top.isidentifier() and top not in {*RESERVED, "__main__", "cloudpickle"}:
+            if root_of(top):
+                sources |= _local_sources(module)
+            else:
+                packages.add(top)
+    content = [structure.digest, _content(sources, "", ""), _versions(packages)]
+    from explorer.custom.code.pickler import pickled
+
+    payload = _Payload("", "", sources, pickled(target, lambda kind: Structure(kind).digest))
+    return payload, content, [*unseen_by(structure, name), *unlike_files(target, sources)]
+
+
+def _unseen(target: Any, sources: Mapping[str, Source]) -> list[str]:
+    """Notes on how a class that was imported differs from the one that workers will import."""
+    notes = list(unlike_files(target, sources))
+    if isinstance(target, type):
+        bases = [base for base in target.__mro__ if is_sent_by_name(base)]
+        notes += unseen_by(Structure(bases), target.__qualname__)
+    return notes
+
+
+def _copy(payload: _Payload) -> Any:
+    """This process works with what a worker gets, and leaves the notebook's own class alone."""
+    with importable(payload.sources, keep_all=True):
+        return pickle.loads(payload.pickled or b"")
+
+
+def _content(sources: Mapping[str, Source], main: str, attribute: str) -> Any:
+    """The main file's own name stays out, so that renaming it retrains nothing."""
+    return [attribute, {"" if name == main else name: it.text for name, it in sources.items()}]
+
+
+def _installed_identity(target: Any) -> Any:
+    """What identifies an installed class. Torch's version is left out, as for built-in ones."""
+    top = target.__module__.partition(".")[0]
+    if top == "torch":
+        return [top, target.__qualname__]
+    return [target.__module__, target.__qualname__, _versions({top}).get(top, [])]
+
+
+def _versions(packages: set[str]) -> dict[str, list[str]]:
+    from importlib import metadata
+
+    owners = metadata.packages_distributions() if packages else {}
+    return {top: sorted({*map(metadata.version, owners[top])}) for top in packages & set(owners)}
+
+
+def _hash(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _open(payload: _Payload) -> Any:
+    with importable(payload.sources):
+        if payload.pickled:
+            return pickle.loads(payload.pickled)
+        return _attribute(importlib.import_module(payload.module), payload.attribute)
+
+
+def _attribute(module: Any, name: str) -> Any:
+    try:
+        return functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        classes = [key for key, value in vars(module).items() if _is_own(value, module)]
+        place = Path(getattr(module, "__file__", None) or module.__name__).name
+        place = module.__name__ if place == "__init__.py" else place
+        raise InputError(f"{place} has no {name!r}. {suggest(name, classes)}") from None
+
+
+def _is_own(value: Any, module: Any) -> bool:
+    return isinstance(value, type) or (
+        inspect.isfunction(value) and value.__module__ == module.__name__
+    )
+
+
+def _parameter(found: inspect.Parameter) -> Parameter:
+    has_default = found.default is not found.empty
+    is_known = has_default and is_plain(found.default)
+    return Parameter(
+        name=found.name,
+        is_required=not has_default and found.kind is not found.VAR_POSITIONAL,
+        has_plain_default=is_known,
+        default=_hashable(found.default) if is_known else None,
+        is_text=isinstance(found.default, str) or found.annotation in _TEXT,
+        is_tuple=isinstance(found.default, tuple),
+        is_variadic=found.kind is found.VAR_POSITIONAL,
+    )
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value

@@ -1,0 +1,1 @@
+"""Running a user's training function in a child process of the worker."""
