@@ -12,7 +12,7 @@ import polars as pl
 
 from benchmarks.large_store import timed, write_store
 from explorer.store import Store, stamped
-from explorer.store.store import as_parquet, new_file_name
+from explorer.store.parquet import as_parquet, new_file_name
 from tests.support.browser import chromium, opened
 
 ROWS, LOGGED_STEPS = 1_000_000, range(0, 301, 10)

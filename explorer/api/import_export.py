@@ -15,12 +15,10 @@ from explorer.api.reading import Stores, check_output, read_tables, write_output
 from explorer.errors import InputError
 from explorer.imports.earlier import (
     as_stored,
-    chosen_before,
     curve_bins,
     not_stored,
     stale_notes,
     stored_runs,
-    under_stored_ids,
 )
 from explorer.imports.runs import Roles, read_runs
 from explorer.imports.sources import read_source
@@ -127,11 +125,10 @@ def import_results(
     runs = read_runs(table, roles, decimal, empty_diverged, failed_diverged)
     frame = runs.frame if start is None else runs.frame.with_columns(initial_loss=start)
     earlier = [it for it in reversed(opened.manifests) if (it.kind, it.name) == ("import", name)]
-    if earlier:
-        known_ids = pl.col("curve_id").is_in([key for old in earlier for key in old.curve_ids])
-        curves = read_stores([opened], lambda stores: stores[0].curves()).filter(known_ids)
-        columns = {f"by_{index}": column_name(column) for index, column in enumerate(roles.by)}
-        frame = as_stored(frame, columns, curves)
+    known_ids = pl.col("curve_id").is_in([key for old in earlier for key in old.curve_ids])
+    curves = read_stores([opened], lambda stores: stores[0].curves()).filter(known_ids)
+    columns = {f"by_{index}": column_name(column) for index, column in enumerate(roles.by)}
+    frame = as_stored(frame, columns, curves)
     readings: dict[str, Any] = {
         "task_metric": loss,
         "task_metric_direction": "maximize" if maximize else "minimize",
@@ -141,15 +138,11 @@ def import_results(
         "import_initial_loss": roles.initial_loss if start is None else str(start),
     }
     options = {key: value for key, value in readings.items() if value is not None}
-    rows = under_stored_ids(
-        lambda extra: trial_rows(
-            frame, roles, None if task_column else task or name, options | extra
-        ),
-        earlier,
-    )
+    rows = trial_rows(frame, roles, None if task_column else task or name, options, curves)
     stored = read_stores([opened], lambda stores: stored_runs(stores[0], rows))
     new = not_stored(rows, stored, opened, name)
-    bins = chosen_before(earlier) if bins is None else bins
+    chosen_before = earlier[0].source["flags"]["bins"] if earlier else None
+    bins = chosen_before if bins is None else bins
     binning = curve_bins(
         pl.concat([stored.select("curve_id", "lr"), new.select("curve_id", "lr")]), bins
     )
@@ -171,9 +164,9 @@ def import_results(
         curve_ids=curve_ids,
         bins=binning,
     )
-    known = {key: it for old in reversed(earlier) for key, it in (old.bins or {}).items()}
+    known = {key: it for old in reversed(earlier) for key, it in old.bins.items()}
     is_rebinned = any(known.get(key) != it for key, it in binning.items())
-    if new.height or is_rebinned or bins != chosen_before(earlier):
+    if new.height or is_rebinned or bins != chosen_before:
         upgrade_store(opened)
         opened.write_manifest(manifest)
     if new.height:

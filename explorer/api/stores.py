@@ -27,7 +27,7 @@ def status(store: str | Path) -> pl.DataFrame:
 
 
 def compact(store: str | Path) -> pl.DataFrame:
-    """Merge small files, add checksums to those that lack them, and remove stale `.tmp` files.
+    """Merge small files, migrate those of an earlier format, and remove stale `.tmp` files.
 
     Returns `table`, `files_before` and `files_after`.
     """

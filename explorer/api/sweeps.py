@@ -221,7 +221,12 @@ class _Plan:
             self.store.folder.remove_stale()
             self.store.write_manifest(self.work.manifest)
         except ExplorerError as error:
-            raise InputError(str(error)) from None
+            if self.work.groups:
+                raise InputError(str(error)) from None
+            logging.getLogger("explorer").warning(
+                f"The store {self.store.folder.name} has every trial of this sweep, but cannot be "
+                "written to. Later queries will not see any new name, labels or targets."
+            )
         if self.work.groups:
             upgrade_store(self.store)
 

@@ -2,9 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,16 +15,6 @@ from explorer.imports.binning import USUAL_BINS, is_random
 from explorer.imports.trials import plain
 from explorer.store import Manifest, Store
 from explorer.text.words import counted
-
-
-def under_stored_ids(
-    make: Callable[[dict[str, Any]], pl.DataFrame], earlier: list[Manifest]
-) -> pl.DataFrame:
-    """Early imports had their bins in their ids. Such curves keep those ids, so none is doubled."""
-    rows, known = make({}), {key for it in earlier for key in it.curve_ids}
-    old = (it.source["flags"]["bins"] for it in earlier if it.bins is None)
-    others = (make({"import_bins": float(bins)}) for bins in dict.fromkeys(old) if bins)
-    return next((it for it in chain([rows], others) if not known.isdisjoint(it["curve_id"])), rows)
 
 
 def as_stored(runs: pl.DataFrame, columns: dict[str, str], stored: pl.DataFrame) -> pl.DataFrame:
@@ -55,14 +43,6 @@ def as_stored(runs: pl.DataFrame, columns: dict[str, str], stored: pl.DataFrame)
             }
             runs = runs.with_columns(pl.col(column).replace(same))
     return runs
-
-
-def chosen_before(earlier: list[Manifest]) -> float | None:
-    """The --bins that was last given. Early imports also recorded the default, as 2."""
-    if not earlier:
-        return None
-    bins: float | None = earlier[0].source["flags"]["bins"]
-    return None if earlier[0].bins is None and bins == USUAL_BINS else bins
 
 
 def curve_bins(trials: pl.DataFrame, bins: float | None) -> dict[str, float]:

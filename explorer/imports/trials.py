@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import polars as pl
@@ -15,7 +15,7 @@ from explorer.analysis.trials.settings import COSMETIC, NAMES
 from explorer.errors import InputError
 from explorer.imports.runs import Roles
 from explorer.space.trial import digest
-from explorer.store.import_ids import missing_suffixes, with_suffixes
+from explorer.store.import_ids import HASH_LENGTH, with_suffixes
 from explorer.store.schema import SCHEMAS
 from explorer.text.words import normalized
 
@@ -45,9 +45,16 @@ def column_name(name: str) -> str:
 
 
 def trial_rows(
-    runs: pl.DataFrame, roles: Roles, task: str | None, options: dict[str, Any]
+    runs: pl.DataFrame,
+    roles: Roles,
+    task: str | None,
+    options: dict[str, Any],
+    stored: pl.DataFrame,
 ) -> pl.DataFrame:
-    """`options` describe the whole import. With no `task`, the first --by column holds it."""
+    """`options` describe the whole import. With no `task`, the first --by column holds it.
+
+    A landscape that is among the `stored` curves keeps the id that it has there.
+    """
     by = [f"by_{i}" for i in range(len(roles.by))]
     curves = runs.select(*by, "memory").unique(maintain_order=True)
     if curves.height > MAX_CURVES:
@@ -64,8 +71,12 @@ def trial_rows(
             f"--task: The column {roles.by[0]!r} has both blanks and the task {_NO_TASK!r}, which "
             "is what a blank is called here. Fill in the blanks, or rename that task."
         )
+    stored_ids = {
+        _hashed(dict(zip(NAMES, kinds, strict=True)), json.loads(text), options): key[:HASH_LENGTH]
+        for key, text, *kinds in stored.select("landscape_id", "options", *NAMES).unique().rows()
+    }
     described = [
-        _curve({"task": task} | dict(zip(names, values, strict=True)), memory, options)
+        _curve({"task": task} | dict(zip(names, values, strict=True)), memory, options, stored_ids)
         for *values, memory in curves.iter_rows()
     ]
     text = dict.fromkeys(("curve_id", "landscape_id", *NAMES, "options"), pl.String)
@@ -90,22 +101,30 @@ def trial_rows(
         resolved=pl.lit("{}"),
         role=pl.lit("import"),
     )
-    return with_suffixes(trials, missing_suffixes(trials))
+    return with_suffixes(trials, trials["options"].unique())
 
 
-def _curve(by: dict[str, Any], memory: float | None, shared: dict[str, Any]) -> dict[str, Any]:
+def _curve(
+    by: dict[str, Any], memory: float | None, shared: dict[str, Any], stored_ids: dict[str, str]
+) -> dict[str, Any]:
     names = {kind: None if by.get(kind) is None else str(by[kind]) for kind in NAMES}
     names["task"] = names["task"] or _NO_TASK
     options = {column_name(name): value for name, value in by.items() if name not in NAMES} | shared
-    # Values are hashed as text, because one word in a column turns all its numbers into text.
-    texts = {name: str(plain(value)) for name, value in options.items()}
-    texts |= {name: normalized(texts[name]) for name in shared}  # these hold columns' names
-    landscape_id = digest([names, {normalized(name): text for name, text in texts.items()}])
+    hashed = _hashed(names, options, shared)
+    landscape_id = stored_ids.get(hashed, hashed)
     return names | {
         "curve_id": digest({"landscape": landscape_id, "memory": memory}),
         "landscape_id": landscape_id,
         "options": json.dumps(options),
     }
+
+
+def _hashed(names: dict[str, Any], options: dict[str, Any], shared: Container[str]) -> str:
+    """Values are hashed as text, because one word in a column turns all its numbers into text."""
+    texts = {name: str(plain(value)) for name, value in options.items()}
+    # The values of the shared options are columns' names.
+    texts |= {name: normalized(text) for name, text in texts.items() if name in shared}
+    return digest([names, {normalized(name): text for name, text in texts.items()}])
 
 
 def _settings(runs: pl.DataFrame, names: Sequence[str]) -> pl.Series:

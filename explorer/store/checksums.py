@@ -23,7 +23,6 @@ def sealed_json(data: bytes) -> bytes:
 
 
 def has_seal(data: bytes) -> bool:
-    """Files that the first release wrote have no checksum."""
     return data.rfind(_PREFIX) >= 0
 
 

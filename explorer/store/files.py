@@ -11,6 +11,7 @@ from pathlib import Path
 
 # No write takes this long, so an unfinished file of this age was left by a killed process.
 STALE_SECONDS = 3600
+UNFINISHED_NAME = re.compile(r"\.explorer-[0-9a-f]{32}\.tmp")
 
 
 def unfinished_name() -> str:

@@ -62,10 +62,9 @@ class Manifest(BaseModel):
     most_trials: int = 0
     # The (target, task label) pairs of each curve and study. No entry means the task's default.
     # They are kept here because a trial may be shared between sweeps with different targets.
-    targets: dict[str, list[Target]] | None = None
+    targets: dict[str, list[Target]] = {}
     # An import's lr bins in a decade, by curve, with 0 for none. A later import's entry wins.
-    # Where it is missing, the bins are among the curve's options.
-    bins: dict[str, float] | None = None
+    bins: dict[str, float] = {}
 
     @classmethod
     def of(cls, space: SearchSpace) -> "Manifest":
@@ -109,7 +108,7 @@ class Manifest(BaseModel):
         )
 
     def targets_of(self, key: str | None, label: str | None = None) -> list[Target]:
-        return (self.targets or {}).get(key or "", [(None, label)])
+        return self.targets.get(key or "", [(None, label)])
 
     def renamed(self, ids: Mapping[str, Sequence[str]]) -> "Manifest":
         """Replace each of these ids of a curve, a landscape or a study by one or more others."""
@@ -133,8 +132,8 @@ class Manifest(BaseModel):
                 "versus_ids": listed(self.versus_ids),
                 "labels": keyed(self.labels),
                 "refined": {key: sorted(lrs) for key, lrs in refined.items()},
-                "targets": self.targets and keyed(self.targets),
-                "bins": self.bins and keyed(self.bins),
+                "targets": keyed(self.targets),
+                "bins": keyed(self.bins),
             }
         )
 

@@ -1,8 +1,8 @@
-"""The columns on disk. Any change to them is a new format, and needs a migration."""
+"""The columns on disk. After a release, any change to them is a new format with a migration."""
 
 import polars as pl
 
-FORMAT = 2
+FORMAT = 3
 
 _TIME = pl.Datetime("us", "UTC")
 
@@ -42,10 +42,9 @@ TRIALS = pl.Schema(
         "sweep_id": pl.String(),
         "written_at": _TIME,
         "format": pl.Int32(),
-        "state_size": pl.Int64(),  # since format 2
+        "state_size": pl.Int64(),
     }
 )
-FORMAT_1_TRIALS = pl.Schema({name: it for name, it in TRIALS.items() if name != "state_size"})
 
 HISTORY = pl.Schema(
     {

@@ -1,31 +1,32 @@
 """Reading and appending rows. A trial counts once, however often it was written."""
 
-import io
 import json
 import time
-import uuid
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from itertools import compress
-from operator import not_
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import polars as pl
 
 from explorer.errors import InputError
-from explorer.store.checksums import BLANK_SEAL, has_broken_seal, has_seal, sealed, sealed_json
-from explorer.store.folder import Folder, open_folder
-from explorer.store.import_ids import (
-    lacks_suffixes,
-    missing_suffixes,
-    with_suffixed_curves,
-    with_suffixes,
-)
+from explorer.store import migrations
+from explorer.store.checksums import has_broken_seal, sealed_json
+from explorer.store.folder import Folder
+from explorer.store.local import LocalFolder
 from explorer.store.manifest import Manifest
+from explorer.store.parquet import (
+    UNREADABLE,
+    Source,
+    as_parquet,
+    new_file_name,
+    scan_exactly,
+    stamped_format,
+)
 from explorer.store.rows import Tables
-from explorer.store.schema import FORMAT, FORMAT_1_TRIALS, SCHEMAS
+from explorer.store.schema import FORMAT, SCHEMAS
 
 Result = TypeVar("Result")
 
@@ -48,18 +49,25 @@ CURVE_COLUMNS = (
 # At least a minute of them: on a busy machine, one `compact` after another can outlast many.
 _READ_ATTEMPTS = 600
 _NAMED_FILES = 5
-_ROWS_PER_GROUP = 1 << 18
-_UNREADABLE = pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError
+
+
+def open_folder(location: str | Path) -> Folder:
+    if str(location).startswith("file://"):
+        return LocalFolder(url2pathname(urlsplit(str(location)).path))
+    if "://" not in str(location):
+        return LocalFolder(location)
+    from explorer.store.remote import RemoteFolder  # pyarrow is slow to import
+
+    return RemoteFolder(str(location))
 
 
 class Store:
-    """A view of a store's files as they were when it first read them."""
+    """A view of a store's files as they were when it first read them, in today's format."""
 
     def __init__(self, location: str | Path | Folder) -> None:
         self.folder = location if isinstance(location, Folder) else open_folder(location)
         self._names: dict[str, list[str]] = {}
         self._scans: dict[str, pl.LazyFrame] = {}
-        self._unsealed: dict[str, set[str]] = {}
         self._outdated: dict[str, set[str]] = {}
 
     @classmethod
@@ -75,10 +83,7 @@ class Store:
     @cached_property
     def manifests(self) -> list[Manifest]:
         """Every sweep's manifest, oldest first."""
-        found = [self._read_manifest(name) for name in self.folder.files("sweeps")]
-        if any(map(lacks_suffixes, found)):
-            curves = read_stores([self], lambda stores: stores[0].curves())
-            found = with_suffixed_curves(found, curves["curve_id"])
+        found = [self.read_manifest(name) for name in self.folder.files("sweeps")]
         return sorted(found, key=lambda manifest: manifest.written_at)
 
     def trials(self) -> pl.LazyFrame:
@@ -96,37 +101,52 @@ class Store:
         return self._index[1]
 
     def scan(self, table: str) -> pl.LazyFrame:
-        """Every row of a table as it was written, repeats included."""
+        """Every row of a table, repeats included."""
         if table not in self._scans:
             sources = self.folder.sources(table, self.names(table))
             try:
-                self._verify(sources, table)
-                is_outdated = [_is_outdated(source, table) for source in sources]
-                self._outdated[table] = set(compress(self.names(table), is_outdated))
-                rows = scan_files(sources, table, is_outdated)
+                rows = self.rows_in(table, dict(zip(self.names(table), sources, strict=True)))
                 if table == "trials":
-                    rows = self._indexed(rows)
+                    index = rows.select("trial_id", "status", "format", *CURVE_COLUMNS).collect()
+                    self._index = _repeats_and_curves(index)
+                    self._check_format(index.select(pl.col("format").max()).item())
                 else:
                     self._check_format(rows.select(pl.col("format").max()).collect().item())
-            except _UNREADABLE as error:
+            except UNREADABLE as error:
                 raise self._find_damage(sources, table) or error from None
             self._scans[table] = rows
         return self._scans[table]
+
+    def rows_in(self, table: str, files: Mapping[str, Source]) -> pl.LazyFrame:
+        """Verify some files of a table, given by name, and scan them in today's format."""
+        broken, outdated = [], self._outdated.setdefault(table, set())
+        for name, source in files.items():  # local files are read one at a time
+            data = source if isinstance(source, bytes) else Path(source).read_bytes()
+            if has_broken_seal(data):
+                broken.append(name)
+                continue
+            self._check_format(version := stamped_format(data))
+            if migrations.is_outdated(data, version):
+                outdated.add(name)
+        if broken:
+            raise self.damaged(table, broken)
+        rows = scan_exactly([files[name] for name in files if name not in outdated], SCHEMAS[table])
+        if older := [files[name] for name in files if name in outdated]:
+            rows = pl.concat([migrations.scan_outdated(older, table), rows])
+            if table == "trials":
+                stored = self.curves().lazy() if table in self._scans else rows.clear()
+                return migrations.migrated_imports(rows, stored)
+        return rows
 
     def names(self, table: str) -> list[str]:
         if table not in self._names:
             self._names[table] = self.folder.files(table)
         return self._names[table]
 
-    def unsealed(self, table: str) -> set[str]:
-        """The files of a table that have no checksum."""
-        self.scan(table)
-        return self._unsealed[table]
-
-    def outdated(self, table: str) -> set[str]:
-        """The files of a table that may have the columns or the ids of an earlier release."""
-        self.scan(table)
-        return self._outdated[table]
+    def outdated(self, part: str) -> set[str]:
+        """The files of a table, or of "sweeps", that are migrated each time that they are read."""
+        _ = self.scan(part) if part in SCHEMAS else self.manifests
+        return self._outdated.get(part, set())
 
     def is_stale(self) -> bool:
         """Whether a file of this view has gone, as it does when the store is compacted."""
@@ -139,9 +159,9 @@ class Store:
             if parts := [rows[table] for rows in batches if len(rows.get(table, ()))]:
                 self.folder.write(table, name, as_parquet(pl.concat(parts)))
 
-    def write_manifest(self, manifest: Manifest) -> None:
+    def write_manifest(self, manifest: Manifest, name: str | None = None) -> None:
         data = sealed_json(manifest.model_dump_json().encode())
-        self.folder.write("sweeps", f"{manifest.sweep_id}.json", data)
+        self.folder.write("sweeps", name or f"{manifest.sweep_id}.json", data)
 
     def check_for_damage(self) -> None:
         """Decode every file of the tables in use, and raise an error that names damaged files."""
@@ -149,34 +169,12 @@ class Store:
             if error := self._find_damage(self.folder.sources(table, names), table):
                 raise error from None
 
-    def _indexed(self, trials: pl.LazyFrame) -> pl.LazyFrame:
-        """Index the trials in one pass over their files, and return them under today's ids."""
-        index = trials.select("trial_id", "status", "format", *CURVE_COLUMNS).collect()
-        self._check_format(index.select(pl.col("format").max()).item())
-        if suffixes := missing_suffixes(index):
-            self._outdated["trials"] = set(self.names("trials"))
-        self._index = _repeats_and_curves(with_suffixes(index, suffixes))
-        return with_suffixes(trials, suffixes)
-
-    def _verify(self, sources: list[Any], table: str) -> None:
-        """Raise an error if a file fails its checksum. Local files are read one at a time."""
-        broken, self._unsealed[table] = [], set()
-        for name, source in zip(self.names(table), sources, strict=True):
-            data = source if isinstance(source, bytes) else Path(source).read_bytes()
-            if not has_seal(data):
-                self._unsealed[table].add(name)
-            elif has_broken_seal(data):
-                broken.append(name)
-        if broken:
-            raise self.damaged(table, broken)
-
-    def _find_damage(self, sources: list[Any], table: str) -> InputError | None:
+    def _find_damage(self, sources: list[Source], table: str) -> InputError | None:
         bad = []
         for name, source in zip(self.names(table), sources, strict=True):
             try:
-                scan_files([source], table).collect()
-            except _UNREADABLE:
-                self._check_format(_stamped_format(source))
+                migrations.scan_outdated([source], table).collect()
+            except UNREADABLE:
                 bad.append(name)
         return self.damaged(table, bad) if bad else None
 
@@ -190,7 +188,7 @@ class Store:
             f"Move it out of the store; running the sweep again {then}."
         )
 
-    def _read_manifest(self, name: str) -> Manifest:
+    def read_manifest(self, name: str) -> Manifest:
         path = self._shown(f"sweeps/{name}")
         remedy = "move it out of the store and run the sweep again, which retrains nothing."
         try:
@@ -202,13 +200,20 @@ class Store:
                 )
             fields = json.loads(data)
             self._check_format(fields["format"])
-            return Manifest.model_validate(fields)
+            if not migrations.is_outdated(data, fields["format"]):
+                return Manifest.model_validate(fields)
+            self._outdated.setdefault("sweeps", set()).add(name)
+            return migrations.migrated_manifest(fields, lambda: self._latest_curves)
         except InputError:
             raise
         except (ValueError, KeyError, TypeError, OSError):
             raise InputError(
                 f"{path} is damaged, or is not one of Explorer's manifests. To replace it, {remedy}"
             ) from None
+
+    @cached_property
+    def _latest_curves(self) -> pl.DataFrame:
+        return read_stores([self], lambda stores: stores[0].curves())
 
     def _shown(self, path: str) -> str:
         return f"{self.folder.name.partition('?')[0].rstrip('/')}/{path}"
@@ -241,65 +246,6 @@ def _may_be_damage(error: BaseException) -> bool:
     errors, cause = pl.exceptions, error.__cause__ if isinstance(error, InputError) else error
     failures = errors.ComputeError, errors.ColumnNotFoundError, errors.PanicException
     return isinstance(cause, failures)
-
-
-def new_file_name() -> str:
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:12]}.parquet"
-
-
-def as_parquet(rows: pl.DataFrame) -> bytes:
-    """Encode rows with Explorer's checksum, and with page checksums, which polars cannot write."""
-    from pyarrow import parquet
-
-    buffer, table = io.BytesIO(), rows.to_arrow()
-    # Floats and ids seldom repeat, and the range of a column of JSON would only swell the footer.
-    repeating = [name for name, dtype in rows.schema.items() if not dtype.is_float()]
-    with parquet.ParquetWriter(
-        buffer,
-        table.schema,
-        compression="zstd",
-        use_dictionary=[name for name in repeating if name != "trial_id"],
-        write_statistics=[name for name, dtype in rows.schema.items() if dtype != pl.String],
-        write_page_checksum=True,
-    ) as writer:
-        writer.write_table(table, _ROWS_PER_GROUP)
-        writer.add_key_value_metadata(
-            {"explorer.format": str(FORMAT), "explorer.checksum": BLANK_SEAL}
-        )
-    return sealed(buffer.getvalue())
-
-
-def scan_files(
-    sources: list[Any], table: str, is_outdated: list[bool] | None = None
-) -> pl.LazyFrame:
-    """Scan files as today's format. Each must have exactly the columns of its own format."""
-    is_outdated = is_outdated or [_is_outdated(source, table) for source in sources]
-    rows = _scan(list(compress(sources, map(not_, is_outdated))), SCHEMAS[table])
-    if not any(is_outdated):
-        return rows
-    older = _scan(list(compress(sources, is_outdated)), FORMAT_1_TRIALS)
-    return pl.concat([older.match_to_schema(SCHEMAS[table], missing_columns="insert"), rows])
-
-
-def _scan(sources: list[Any], schema: pl.Schema) -> pl.LazyFrame:
-    if not sources:
-        return pl.LazyFrame(schema=schema)
-    return pl.scan_parquet(sources, schema=schema, glob=False, hive_partitioning=False)
-
-
-def _is_outdated(source: Any, table: str) -> bool:
-    if table != "trials":
-        return False
-    # The stamp is the quicker to read, but a file that another tool has rewritten has none.
-    version = _stamped_format(source)
-    return version == 1 if version else "state_size" not in pl.read_parquet_schema(source)
-
-
-def _stamped_format(source: Any) -> int | None:
-    try:
-        return int(pl.read_parquet_metadata(source)["explorer.format"])
-    except (*_UNREADABLE, KeyError, ValueError):
-        return None
 
 
 def _repeats_and_curves(index: pl.DataFrame) -> tuple[pl.Series, pl.DataFrame]:

@@ -12,7 +12,7 @@ import pytest
 import explorer
 from explorer.store import Store, compacting
 from explorer.store.checksums import has_seal
-from explorer.store.folder import LocalFolder
+from explorer.store.local import LocalFolder
 from explorer.store.schema import SCHEMAS
 from tests.support.building import SPACE
 from tests.support.planted import plant
@@ -133,7 +133,7 @@ def test_compaction_verifies_the_very_bytes_that_it_merges(tmp_path, monkeypatch
         plant(tmp_path, lambda trial: trial.lr / 7, lr=[1, 2, 3], memory=memory)
     file = min(tmp_path.glob("trials/*"))
     data = flipped(file.read_bytes(), first_loss_bit(file))
-    monkeypatch.setattr(LocalFolder, "remove_stale", lambda self: file.write_bytes(data))
+    monkeypatch.setattr(LocalFolder, "remove_stale", lambda *_: file.write_bytes(data))
     with pytest.raises(explorer.InputError, match=f"{file} is damaged"):
         explorer.compact(tmp_path)
 

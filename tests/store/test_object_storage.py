@@ -7,6 +7,7 @@ import subprocess
 import time
 import types
 from contextlib import suppress
+from pathlib import Path
 
 import boto3
 import pytest
@@ -190,3 +191,20 @@ def test_a_store_on_azure_needs_no_move(kind, tmp_path, request, monkeypatch):
     monkeypatch.setattr("explorer.store.folder.STALE_SECONDS", -60)
     explorer.compact(uri)
     assert left not in folder.sizes("trials")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["format_1", "format_2_targets"])
+def test_a_released_store_opens_resumes_and_is_migrated_on_s3(server, tmp_path, name):
+    (client, uri_of), released = server, Path(__file__).parents[1] / "stores" / name
+    for file in released.glob("*/*"):
+        client.upload_file(str(file), "bucket", f"{name}/{file.relative_to(released)}")
+    uri, sql = uri_of(f"bucket/{name}"), "SELECT * FROM trials ORDER BY trial_id, curve_id"
+    assert explorer.query(uri, sql).equals(expected := explorer.query(released, sql))
+    spaces = [manifest.source for manifest in Store(uri).manifests if manifest.kind == "sweep"]
+    assert [sweep_locally(space, uri) for space in spaces] == [[]] * len(spaces)
+    assert "vegaEmbed" in explorer.report(uri, tmp_path / "page.html").read_text("utf-8")
+    assert len(sweep_locally(SPACE, uri)) == 4
+    assert not any(Store(uri).outdated(part) for part in ("trials", "history", "probes", "sweeps"))
+    kept = explorer.query(uri, sql, where="task <> 'adding'")
+    assert kept["trial_id", "curve_id", "loss"].equals(expected["trial_id", "curve_id", "loss"])

@@ -147,9 +147,9 @@ def test_only_stale_unfinished_files_leave_a_store(tmp_path, command):
     sweep_locally(space, tmp_path)
     kept = set()
     for folder in tmp_path.iterdir():
-        aged(folder / f".{'a' * 32}.tmp", hours=2)
         aged(folder / f".explorer-{'a' * 32}.tmp", hours=2)
-        kept |= {aged(folder / f".{'b' * 32}.tmp", hours=0.5), aged(folder / ".mine.tmp", hours=2)}
+        kept.add(aged(folder / f".explorer-{'b' * 32}.tmp", hours=0.5))
+        kept.add(aged(folder / ".mine.tmp", hours=2))
     if command == "compact":
         explorer.compact(tmp_path)
     else:

@@ -1,9 +1,8 @@
-"""A store beside other writers, under compaction, on a full disk, and from an earlier release."""
+"""A store beside other writers, under compaction, and on a full disk."""
 
 import multiprocessing
 import os
 import random
-import shutil
 import subprocess
 import sys
 import time
@@ -13,13 +12,11 @@ import polars as pl
 import pytest
 
 import explorer
-from explorer.store import Store
-from explorer.store.folder import LocalFolder
+from explorer.store.local import LocalFolder
 from explorer.store.schema import FORMAT
 from tests.support.cluster import CAN_ISOLATE
 from tests.support.commands import run
 from tests.support.planted import plant
-from tests.support.sweeps import sweep_locally
 from tests.support.writers import compact_for_ever, write_packs
 
 TESTS = Path(__file__).parents[1]
@@ -130,21 +127,3 @@ def test_a_full_disk_is_a_clear_error_and_the_store_still_opens(tmp_path):
     error, opens = subprocess.check_output(command, cwd=TESTS.parent, text=True).splitlines()
     assert "No space left on device" in error and "same command" in error
     assert opens == "True"
-
-
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_store_of_each_format_opens_whole_extends_and_draws(tmp_path, version):
-    """These stores were written by the releases themselves. Never write them again."""
-    store = shutil.copytree(TESTS / f"stores/format_{version}", tmp_path / "store")
-    for table in ("trials", "history", "probes"):
-        written = pl.read_parquet(store / table).drop("format", "written_at")
-        written = written.drop("options", "resolved", "revision", strict=False)
-        if table == "probes":
-            written = written.drop_nulls("quantity")
-        shown = explorer.query(store, f"SELECT * FROM {table}").select(written.columns)
-        assert shown.sort(pl.all()).equals(written.sort(pl.all()))
-    assert set(explorer.status(store)["missing"]) == {0}
-    (space,) = (m.source for m in Store(store).manifests if m.name == "grid")
-    assert sweep_locally(space, store) == []
-    assert {trial.seed for trial in sweep_locally(space | {"seeds": 2}, store)} == {1}
-    assert "vegaEmbed" in explorer.report(store, tmp_path / "page.html").read_text("utf-8")

@@ -39,7 +39,8 @@ class StoredCurve:
 
     @property
     def target(self) -> float | None:
-        return self.options.get("task_target")
+        """An import has no target, even if one of its own columns has this name."""
+        return None if self.row["role"] == "import" else self.options.get("task_target")
 
     @property
     def is_round(self) -> bool:
@@ -134,8 +135,7 @@ class Copies:
             curve_id, study_id = self.ids[it.id], self.ids.get(it.study_id)
             key = study_id if it.is_round else curve_id
             # A sweep that wants the default target of a user's task needs trials that ran with it.
-            listed = manifest.targets is not None and key in planned
-            targets = [target for target, _ in manifest.targets_of(key)] if listed else []
+            targets = [target for target, _ in manifest.targets_of(key)] if key in planned else []
             if None not in targets or it.target is None or it.usual_target():
                 changes.append((it.id, curve_id, study_id, *retargeting(it, None)))
         schema = dict.fromkeys(("stored_id", "curve_id", "study_id"), pl.String) | RETARGETING

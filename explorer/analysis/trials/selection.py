@@ -138,19 +138,16 @@ class Selection:
     def described(self, resolved: bool) -> pl.DataFrame:
         """Each curve's ids, labels and options. `resolved` is as in `Settings.typed`."""
         names = self._keys.select(*IDS, *NAMES, "memory", *LABELS)
-        curves = names.join(self._settings.typed(resolved), on="curve_id", maintain_order="left")
-        if "import_bins" not in curves.columns and not any(self._bins.values()):
-            return curves
-        bins = pl.col("curve_id").replace_strict(
-            self._bins,
-            default=curves.get_column("import_bins", default=None),
-            return_dtype=pl.Float64,
-        )
-        return curves.with_columns(import_bins=pl.when(bins > 0).then(bins))
+        options = self._with_bins(self._settings.typed(resolved))
+        return names.join(options, on="curve_id", maintain_order="left")
 
-    @cached_property
-    def _bins(self) -> dict[str, float]:
-        return {key: bins for it in self._manifests for key, bins in (it.bins or {}).items()}
+    def _with_bins(self, curves: pl.DataFrame) -> pl.DataFrame:
+        """Add `import_bins` from the manifests, if any is an import's."""
+        known = {key: bins for sweep in self._manifests for key, bins in sweep.bins.items()}
+        if not known:
+            return curves
+        bins = pl.col("curve_id").replace_strict(known, default=None, return_dtype=pl.Float64)
+        return curves.with_columns(import_bins=pl.when(bins > 0).then(bins))
 
     @cached_property
     def conventions(self) -> pl.DataFrame:
@@ -212,7 +209,7 @@ class Selection:
         members = self._views.members.join(described, on="curve_id", how="semi")
         members = (
             members.select("stored_id", "study_id", "counts", *RETARGETING)
-            .hstack(Settings(members).typed(resolved=True))
+            .hstack(self._with_bins(Settings(members).typed(resolved=True)))
             .join(described.select(*IDS, *LABELS), on="curve_id")
         )
         order = dict.fromkeys([*rows.collect_schema(), *described.columns])
@@ -228,7 +225,6 @@ class Selection:
             asked = (
                 it.in_rounds() | (it.covers() & pl.col("curve_id").is_in(it.curve_ids))
                 for it in self.manifests
-                if it.targets is not None
             )
             rows = rows.filter(pl.any_horizontal(~pl.col("_retargeted"), *asked))
             rows = self._with_steps_to_target(rows, pl.col("_retargeted"))
@@ -246,9 +242,6 @@ class Selection:
         if self.axis != "memory":
             self._check_axis(keys)
         keys = keys.drop(self._settings.inert - {self.axis})
-        if "import_bins" in keys.columns:  # a later import has replaced the bins in these ids
-            is_replaced = pl.col("curve_id").is_in(list(self._bins)).any().over("landscape_id")
-            keys = keys.with_columns(import_bins=pl.when(~is_replaced).then("import_bins"))
         if self._views.changes_ids:
             # The curves of a pooled landscape may spell one setting in several ways.
             own = pl.exclude(*IDS, "memory")

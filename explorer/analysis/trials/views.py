@@ -103,11 +103,7 @@ class Views:
         named += [(key, it) for key in sweep.study_ids for it in self._rounds[pooled.get(key, key)]]
         for key, curve in named:
             label = sweep.labels.get(curve.row["landscape_id"], Labelled()).task
-            if sweep.targets is not None:
-                yield from ((curve, *target) for target in sweep.targets_of(key, label))
-            elif key in (curve.id, curve.study_id):
-                # An older manifest lists no targets, since it trained every curve that it names.
-                yield curve, curve.target, label
+            yield from ((curve, *target) for target in sweep.targets_of(key, label))
 
     def _shown_id(self, key: str, target: float | None) -> str:
         """The id of the first copy that was stored with this target, or else a new id."""
