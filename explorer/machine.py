@@ -36,7 +36,9 @@ def gpu_obstacle() -> str | None:
                 f"CUDA does not start: {cause}. Install an NVIDIA driver that supports CUDA "
                 f"{torch.version.cuda}, or a build of torch for the CUDA that `nvidia-smi` shows."
             )
-        built_for = [int(it) for it in re.findall(r"sm_(\d+)", str(torch.cuda.get_arch_list()))]
+        built_for = [
+            int(number) for number in re.findall(r"sm_(\d+)", str(torch.cuda.get_arch_list()))
+        ]
         for index in range(min(count, torch.cuda.device_count())):
             major, minor = torch.cuda.get_device_capability(index)
             if 10 * major + minor < (oldest := min(built_for, default=0)):

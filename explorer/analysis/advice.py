@@ -53,7 +53,7 @@ def advice(curves: pl.DataFrame, sweep: Manifest, axis: str) -> dict[str, list[s
     for curve in curves.sort("memory", "lr_max").iter_rows(named=True):
         if found := _range_of_lrs(curve, sweep) or _training(curve, sweep):
             ids[found[0]].append(curve["curve_id"])
-            changes[found[0]] |= {it.partition("=")[0]: it for it in found[1]}
+            changes[found[0]] |= {change.partition("=")[0]: change for change in found[1]}
     has_tasks = curves["task_label"].n_unique() > 1
     return {
         f"{on_curves(curves.filter(pl.col('curve_id').is_in(ids[cause])), axis, has_tasks)}, "
@@ -67,7 +67,7 @@ def _range_of_lrs(curve: Row, sweep: Manifest) -> Diagnosis | None:
         if isinstance(sweep.source["lr"], Mapping):
             return [f"lr.{end}={lr:.10g}"]
         nearer = math.sqrt(lr * {"min": min, "max": max}[end](sweep.lrs))
-        return [f"lr=[{', '.join(f'{it:.10g}' for it in sorted([*sweep.lrs, nearer, lr]))}]"]
+        return [f"lr=[{', '.join(f'{rate:.10g}' for rate in sorted([*sweep.lrs, nearer, lr]))}]"]
 
     lowest, low, high = curve["lowest_lr"], min(sweep.lrs), max(sweep.lrs)
     if sweep.refine and math.isfinite(curve["best_loss"]):  # it has widened the range already
@@ -123,16 +123,18 @@ def _scaled(sweep: Manifest, kind: str, option: str, factor: int, curve: Row) ->
     """Multiply an option in each entry for this curve's component. An axis stays an axis."""
     given = sweep.source[kind]
     entries = [
-        it if isinstance(it, Mapping) else {"name": it}
-        for it in (given if isinstance(given, list) else [given])
+        entry if isinstance(entry, Mapping) else {"name": entry}
+        for entry in (given if isinstance(given, list) else [given])
     ]
     name = curve.get(kind)
-    own = [i for i, it in enumerate(entries) if name in (None, it.get("name"))]
+    own = [i for i, entry in enumerate(entries) if name in (None, entry.get("name"))]
     overrides = []
     for index in own or [0]:
         value = entries[index].get(option) if own else None
         value = curve[f"{kind}_{option}"] if value is None else value
-        scaled = [factor * it for it in value] if isinstance(value, list) else factor * value
+        scaled = (
+            [factor * number for number in value] if isinstance(value, list) else factor * value
+        )
         place = [str(index)] if own[1:] else [name] * bool(name)
         overrides.append(f"{'.'.join([kind, *place, option])}={json.dumps(scaled)}")
     return overrides

@@ -89,7 +89,7 @@ def outdated(curves: pl.DataFrame) -> list[str]:
     """A caution if any of these curves was trained before one of its components was revised."""
     names: set[str] = set()
     stale: set[str] = set()
-    for kind in (it for it in CATALOG if f"{it}_revision" in curves.columns):
+    for kind in (kind for kind in CATALOG if f"{kind}_revision" in curves.columns):
         code = f"{kind}_code_hash"
         groups = curves.group_by(
             name=pl.col(kind) if kind in NAMES else pl.lit(kind),
@@ -124,7 +124,9 @@ def tuning_cautions(rounds: pl.DataFrame, ended: list[str], by_width: list[str])
             study.is_in(by_width) & IS_OPEN & (width >= width.max().over(study) - 1e-6)
         ),
     }
-    counts = {text: rounds.filter(it)["study_id"].n_unique() for text, it in kinds.items()}
+    counts = {
+        text: rounds.filter(condition)["study_id"].n_unique() for text, condition in kinds.items()
+    }
     return [f"On {counted(count, 'curve')}, {text}." for text, count in counts.items() if count]
 
 

@@ -179,16 +179,16 @@ class Tables(Selection):
         ended = self.stored_curves.filter(pl.col("role") != "tune")["study_id"].drop_nulls()
         by_width = [
             key
-            for it in self.manifests
-            if it.tune and it.tune.objective == "basin_width"
-            for key in it.study_ids
+            for manifest in self.manifests
+            if manifest.tune and manifest.tune.objective == "basin_width"
+            for key in manifest.study_ids
         ]
         return found + tuning_cautions(self.tuning.filter(chosen), ended.to_list(), by_width)
 
     def advice_on(self, chosen: pl.Expr) -> dict[str, list[str]]:
         """Why the latest sweep may have learned nothing, with the overrides that would test it."""
         curves = self.sensitivity.filter(chosen)
-        sweeps = [it for it in self.manifests_of(curves) if it.kind == "sweep"]
+        sweeps = [manifest for manifest in self.manifests_of(curves) if manifest.kind == "sweep"]
         if not sweeps:
             return {}
         wanted = pl.col("curve_id").is_in(sweeps[-1].versus_ids or sweeps[-1].curve_ids)
@@ -210,7 +210,10 @@ class Tables(Selection):
     def _unsettled(self) -> pl.DataFrame:
         """Whether refinement has yet to locate a basin end or the edge to its resolution."""
         asked = {
-            key: it.refine.resolution for it in self.manifests if it.refine for key in it.curve_ids
+            key: manifest.refine.resolution
+            for manifest in self.manifests
+            if manifest.refine
+            for key in manifest.curve_ids
         }
         resolution = pl.col("curve_id").replace_strict(asked, default=None, return_dtype=pl.Float64)
         gap = (12 * pl.max_horizontal("basin_low_grid", "basin_high_grid", "edge_lr_grid")).sqrt()
@@ -234,7 +237,12 @@ class Tables(Selection):
         return self.importance_of(self.tuning)
 
     def importance_of(self, rounds: pl.DataFrame) -> pl.DataFrame:
-        plans = {key: it.tune for it in self.manifests if it.tune for key in it.study_ids}
+        plans = {
+            key: manifest.tune
+            for manifest in self.manifests
+            if manifest.tune
+            for key in manifest.study_ids
+        }
         stored = self.stored_curves.select("curve_id", "resolved")
         rounds = rounds.join(stored, on="curve_id", maintain_order="left")
         values = importance(rounds, self._rounds.points, plans)

@@ -57,9 +57,9 @@ def _check(row: dict[str, Any], tables: Tables, device: str) -> dict[str, Any]:
     logging.getLogger("explorer").warning(f"Training {row['method_label']} at lr {row['lr']:.2g}.")
     pack = [Trial(curve, row["lr"], seed) for seed in space.seeds[:_MOST_SEEDS]]
     parts, _ = train_to_rows(pack, space.files, device, "auto")
-    if cause := next((it.error for it in parts if it.error), None):
+    if cause := next((part.error for part in parts if part.error), None):
         return {"check_note": f"The check failed: {cause}"}
-    results = pl.concat(it.tables["trials"] for it in parts)
+    results = pl.concat(part.tables["trials"] for part in parts)
     given = tables.target if tables.target is not None else row.get("task_target")
     target = pl.col("target_loss").median() if given is None else pl.lit(given)
     found = results.select(

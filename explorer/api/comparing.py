@@ -104,7 +104,7 @@ def comparison_space(
 ) -> dict[str, Any]:
     """The suite's search space with the newcomer in it, and only the newcomer's comparisons."""
     given = {"mixer": mixer, "cell": cell, "name": architecture}
-    if len(named := {key: it for key, it in given.items() if it is not None}) != 1:
+    if len(named := {key: value for key, value in given.items() if value is not None}) != 1:
         raise InputError(
             "Name one newcomer: --mixer my.py:Layer, --cell my.py:Cell or --architecture NAME."
         )
@@ -112,8 +112,11 @@ def comparison_space(
         raise InputError(f"There is no --suite {suite!r}. {suggest(suite, SUITES)}")
     rivals = load_space(SUITES[fold(suite)])
     entry, newcomer = _newcomer(named, options, rivals)
-    space, labels = dict(rivals.declared), [it.label or it.name for it in rivals.architectures]
-    identities = [it.identity() for it in rivals.architectures]
+    space, labels = (
+        dict(rivals.declared),
+        [architecture.label or architecture.name for architecture in rivals.architectures],
+    )
+    identities = [architecture.identity() for architecture in rivals.architectures]
     if newcomer.identity() in identities:
         label = labels[identities.index(newcomer.identity())]
     else:
@@ -132,7 +135,9 @@ def _newcomer(
     asked = {fold(key) for key in options}
     is_whole = "name" in named and (callable(named["name"]) or is_reference(named["name"]))
     left_out = {"name", *asked} | ({"parameters"} if "hidden" in asked else set())
-    blocks = {k: it for k, it in rivals.declared["architecture"][0].items() if k not in left_out}
+    blocks = {
+        k: value for k, value in rivals.declared["architecture"][0].items() if k not in left_out
+    }
     entry = named | ({} if is_whole else blocks) | dict(options)
 
     def loaded() -> SearchSpace:

@@ -101,9 +101,9 @@ def import_results(
     opened = Store(store)
     _ = opened.manifests  # refuses a store of a newer format
     named = (
-        it
+        named
         for given in (seed, task, memory, by, best_over)
-        for it in ([given] if isinstance(given, str) else given or ())
+        for named in ([given] if isinstance(given, str) else given or ())
     )
     keys = frozenset(name.strip() for text in named for name in text.split(","))
     table = read_source(source, Wanted(lr, loss, step is not None, keys), study, sheet, encoding)
@@ -124,7 +124,11 @@ def import_results(
     )  # fmt: skip
     runs = read_runs(table, roles, decimal, empty_diverged, failed_diverged)
     frame = runs.frame if start is None else runs.frame.with_columns(initial_loss=start)
-    earlier = [it for it in reversed(opened.manifests) if (it.kind, it.name) == ("import", name)]
+    earlier = [
+        manifest
+        for manifest in reversed(opened.manifests)
+        if (manifest.kind, manifest.name) == ("import", name)
+    ]
     known_ids = pl.col("curve_id").is_in([key for old in earlier for key in old.curve_ids])
     curves = read_stores([opened], lambda stores: stores[0].curves()).filter(known_ids)
     columns = {f"by_{index}": column_name(column) for index, column in enumerate(roles.by)}
@@ -148,7 +152,9 @@ def import_results(
     )
 
     notes = runs.notes + _notes(roles, binning)
-    notes += read_stores([opened], lambda it: stale_notes(it[0], rows, earlier, table.origin))
+    notes += read_stores(
+        [opened], lambda stores: stale_notes(stores[0], rows, earlier, table.origin)
+    )
     curve_ids = rows["curve_id"].unique().sort().to_list()
     flags = vars(roles) | {"maximize": maximize, "initial_loss": initial_loss, "name": name}
     flags |= {"empty_diverged": empty_diverged, "failed_diverged": failed_diverged, "sheet": sheet}
@@ -164,8 +170,8 @@ def import_results(
         curve_ids=curve_ids,
         bins=binning,
     )
-    known = {key: it for old in reversed(earlier) for key, it in old.bins.items()}
-    is_rebinned = any(known.get(key) != it for key, it in binning.items())
+    known = {key: bins for old in reversed(earlier) for key, bins in old.bins.items()}
+    is_rebinned = any(known.get(key) != bins for key, bins in binning.items())
     if new.height or is_rebinned or bins != chosen_before:
         upgrade_store(opened)
         opened.write_manifest(manifest)
@@ -190,7 +196,7 @@ def export_optuna(store: Stores, url: str, *, where: str | None = None) -> pl.Da
     from explorer.imports.optuna_export import export_studies
 
     trials = read_tables(
-        store, lambda it: it.trials.filter(pl.col("role") != "tune").collect(), where
+        store, lambda tables: tables.trials.filter(pl.col("role") != "tune").collect(), where
     )
     if trials.is_empty():
         raise InputError("There is no trial to export. Check --where, or run a sweep first.")
@@ -231,12 +237,12 @@ def _notes(roles: Roles, binning: dict[str, float]) -> list[str]:
     renamed = [
         f"The column {name!r} is called {column_name(name)!r} here, since its own name is taken."
         for name in (
-            *(it for it in roles.by if it not in ("task", "architecture", "optimizer")),
+            *(column for column in roles.by if column not in ("task", "architecture", "optimizer")),
             *roles.best_over,
         )
         if column_name(name) != name
     ]
-    if not (bins := [it for it in binning.values() if it]):
+    if not (bins := list(filter(None, binning.values()))):
         return renamed
     return [
         *renamed,

@@ -126,12 +126,15 @@ def predict(
     def read(tables: Tables) -> pl.DataFrame:
         found = tables.prediction(memory)
         if not found["fitted_curves"].count():
-            swept = {it.source.get("against") for it in tables.manifests} - {None, tables.axis}
+            swept = {manifest.source.get("against") for manifest in tables.manifests} - {
+                None,
+                tables.axis,
+            }
             raise InputError(
                 f"There is too little to predict from: no landscape has three values of "
                 f"{tables.axis} above 0 whose best lr lies inside the lrs tried. Add some, or "
                 "widen lr."
-                + "".join(f" For the sweep's own axis, give --against {it}." for it in swept)
+                + "".join(f" For the sweep's own axis, give --against {axis}." for axis in swept)
             )
         if not check:
             return found

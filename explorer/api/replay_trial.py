@@ -66,7 +66,7 @@ class Replay(_Pair):
         parts = []
         for batch in batches:
             given = self._pack.examples(batch, self._pack.seed_of)
-            inputs, targets = (it[0].transpose(0, 1) for it in given)
+            inputs, targets = (tensor[0].transpose(0, 1) for tensor in given)
             with torch.no_grad():
                 parts.append((inputs, targets, self.model(inputs)[:, -targets.shape[1] :]))
         return Examples(*(torch.cat(column) for column in zip(*parts, strict=True)))
@@ -123,9 +123,11 @@ def stored_trial(
     if space is not None:
         loaded = load_space(space)
     else:
-        manifests = (it for store in stores for it in store.manifests)
+        manifests = (manifest for store in stores for manifest in store.manifests)
         if (
-            manifest := next((it for it in manifests if it.sweep_id == row["sweep_id"]), None)
+            manifest := next(
+                (manifest for manifest in manifests if manifest.sweep_id == row["sweep_id"]), None
+            )
         ) is None:
             raise InputError(
                 "The store has lost that trial's manifest. Give its search space as space=."
@@ -136,7 +138,7 @@ def stored_trial(
 
 def _row(stores: Sequence[Store], trial_id: str) -> dict[str, Any]:
     def find(opened: list[Store]) -> pl.DataFrame:
-        return pl.concat(it.trials().filter(trial_id=trial_id) for it in opened).collect()
+        return pl.concat(store.trials().filter(trial_id=trial_id) for store in opened).collect()
 
     if (found := read_stores(stores, find)).is_empty():
         name = stores[0].folder.name

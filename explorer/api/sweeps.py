@@ -133,7 +133,7 @@ def sweep(
     manifest = plan.work.manifest
     if plan.work.adaptive_curves and plan.work.groups:
         plan.store.write_manifest(manifest)
-    retried = sum((it.retried for it in plan.work.adaptive_curves.values()), Counter[str]())
+    retried = sum((curve.retried for curve in plan.work.adaptive_curves.values()), Counter[str]())
 
     def conclude(stores: list[Store]) -> SweepResult:
         tables = Tables(stores, sweep=manifest, against=plan.work.space.against)
@@ -181,8 +181,8 @@ def dry_run(
         stored=stored,
         missing=planned - stored,
         unprobed=unprobed,
-        refining=sum(it.may_refine for it in plan.work.adaptive_curves.values()),
-        seeding=sum(it.may_seed for it in plan.work.adaptive_curves.values()),
+        refining=sum(curve.may_refine for curve in plan.work.adaptive_curves.values()),
+        seeding=sum(curve.may_seed for curve in plan.work.adaptive_curves.values()),
     )
     # The only way to time a user's function would be to run it whole.
     if not plan.work.groups or plan.work.groups[0].curve.function:

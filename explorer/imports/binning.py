@@ -40,7 +40,7 @@ def _is_stepped(lrs: np.ndarray, digits: int) -> bool:
     # Among many lrs with few digits, some pair always fits by chance.
     if len(lrs) > 300 or len(lrs) ** 2 * tolerance > 0.1 * np.log(lrs[-1] / lrs[0]):
         return False
-    low, high = (lrs[it] for it in np.triu_indices(len(lrs), 2))
+    low, high = (lrs[end] for end in np.triu_indices(len(lrs), 2))
     middles = np.concatenate([np.sqrt(low * high), (low + high) / 2])
     return bool(np.mean([np.abs(middles / lr - 1).min() < tolerance for lr in lrs]) >= 0.4)
 
@@ -54,5 +54,5 @@ def _is_typed(decades: np.ndarray, digits: int) -> bool:
         distances = np.abs((decades[:, None] - offset) % 1 - _TYPED).min(1)
         return float((distances <= tolerance + 1e-9).mean())
 
-    scaled = (fitting(decades[anchor] - it, errors + errors[anchor]) for it in _TYPED)
+    scaled = (fitting(decades[anchor] - typed, errors + errors[anchor]) for typed in _TYPED)
     return fitting(0, 0) >= 0.7 or max(scaled) >= 0.92

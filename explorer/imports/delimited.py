@@ -29,7 +29,9 @@ def _read(text: str, origin: str, lr: str | None) -> Table:
     lines = io.StringIO(text, newline="")
     first = list(itertools.islice(lines, HEADER_WITHIN))
     separator = _separator(first)
-    cells = (next(csv.reader([it], delimiter=separator, skipinitialspace=True), []) for it in first)
+    cells = (
+        next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in first
+    )
     before = header_of(cells, origin, lr)
     lines.seek(0)
     rows = _rows(itertools.islice(lines, before, None), separator, origin, before)
@@ -104,7 +106,7 @@ def header_of(rows: Iterable[Sequence[str]], origin: str, lr: str | None) -> int
     filled = [[cell.strip() for cell in row if cell.strip()] for row in rows]
     if not any(filled):
         raise InputError(f"{origin} is empty.")
-    if named := [i for i, cells in enumerate(filled) if any(is_lr(it, lr) for it in cells)]:
+    if named := [i for i, cells in enumerate(filled) if any(is_lr(cell, lr) for cell in cells)]:
         return min(named, key=lambda index: len(filled[index]) < 2)
     # An unnamed index column leaves a header one cell short of its rows.
     widest = max(map(len, filled))

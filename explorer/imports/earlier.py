@@ -77,7 +77,7 @@ def not_stored(rows: pl.DataFrame, stored: pl.DataFrame, store: Store, name: str
 def stale_notes(
     store: Store, rows: pl.DataFrame, earlier: list[Manifest], origin: str
 ) -> list[str]:
-    sweeps = [it.sweep_id for it in earlier if it.source["source"] == origin]
+    sweeps = [manifest.sweep_id for manifest in earlier if manifest.source["source"] == origin]
     if not sweeps:
         return []
     own = store.trials().filter(pl.col("sweep_id").is_in(sweeps))

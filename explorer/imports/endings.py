@@ -47,14 +47,14 @@ class Runs:
 
 def states_of(table: Table) -> pl.Expr:
     known = ["diverged", *(state for states in _UNFINISHED.values() for state in states)]
-    known = [it for it in known if table.is_of_runs or it not in ("damaged", "deleted")]
+    known = [key for key in known if table.is_of_runs or key not in ("damaged", "deleted")]
     columns = [
         pl.lit(table.text(index).str.to_lowercase().str.extract(r"^(?:\w+\.)?(\w+)"))
         for index, name in enumerate(table.names)
         if STATE_COLUMN.fullmatch(name)
     ]
     return pl.coalesce(
-        *(pl.when(it.is_in(known)).then(it) for it in columns), pl.lit(None, pl.String)
+        *(pl.when(column.is_in(known)).then(column) for column in columns), pl.lit(None, pl.String)
     )
 
 
@@ -69,10 +69,11 @@ def skip_totals(runs: Runs, table: Table) -> None:
 
     def matches(summary: pl.DataFrame) -> bool:
         return all(
-            math.isclose(last[it.name] or 0, it[0] or math.inf, rel_tol=1e-2) for it in summary
+            math.isclose(last[column.name] or 0, column[0] or math.inf, rel_tol=1e-2)
+            for column in summary
         )
 
-    is_labelled = any(_TOTAL.fullmatch((it or "").strip()) for it in table.cells.row(-1))
+    is_labelled = any(_TOTAL.fullmatch((cell or "").strip()) for cell in table.cells.row(-1))
     if (matches(above.sum()) and (is_labelled or above.height > 3)) or (
         is_labelled and matches(above.mean())
     ):

@@ -24,9 +24,11 @@ def refuse_schedule(table: Table, runs: pl.DataFrame, curve: list[str], given: s
     `curve` names the columns of `runs` that stay the same throughout a run, but for the lr.
     """
     names = [name for name in table.names if name == given or _COUNTER.fullmatch(last_part(name))]
-    for name in [] if table.is_of_runs else sorted(names, key=lambda it: "step" not in it.lower()):
+    for name in (
+        [] if table.is_of_runs else sorted(names, key=lambda column: "step" not in column.lower())
+    ):
         rows = runs.with_columns(at=steps_of(table, name).gather(runs["row"])).drop_nulls("at")
-        gap, change = (pl.col(it).diff().over(curve or pl.lit(0)) for it in ("at", "lr"))
+        gap, change = (pl.col(column).diff().over(curve or pl.lit(0)) for column in ("at", "lr"))
         moves = rows.sort(*curve, "row").select(gap=gap.round_sig_figs(2), change=change.sign())
         if _is_schedule(moves, is_step=last_part(name).endswith(("step", "epoch"))):
             raise InputError(

@@ -62,23 +62,28 @@ def _records_in(document: Any, lr: str | None) -> Iterable[Any]:
         return document if isinstance(document, list) else []
 
     def has_lr(record: Any) -> bool:
-        return isinstance(record, dict) and any(is_lr(it, lr) for it in flattened(record))
+        return isinstance(record, dict) and any(is_lr(key, lr) for key in flattened(record))
 
-    nested = {key: it for key, it in document.items() if isinstance(it, list | dict) and it}
-    if any(is_lr(it, lr) for it in nested):  # the document is stored by column
+    nested = {
+        key: value for key, value in document.items() if isinstance(value, list | dict) and value
+    }
+    if any(is_lr(key, lr) for key in nested):  # the document is stored by column
         columns = {
-            k: it if isinstance(it, dict) else dict(enumerate(it)) for k, it in nested.items()
+            k: value if isinstance(value, dict) else dict(enumerate(value))
+            for k, value in nested.items()
         }
         rows = dict.fromkeys(row for column in columns.values() for row in column)
         return ({name: column.get(row) for name, column in columns.items()} for row in rows)
     if isinstance(nested.get("columns"), list) and isinstance(nested.get("data"), list):
         return (dict(zip(map(str, nested["columns"]), row, strict=False)) for row in nested["data"])
     # Otherwise the runs are stored under names, which become the column `key`.
-    groups = {key: it if isinstance(it, list) else [it] for key, it in nested.items()}
+    groups = {key: value if isinstance(value, list) else [value] for key, value in nested.items()}
     runs = {key: group for key, group in groups.items() if any(map(has_lr, group))}
     if any(isinstance(nested[key], dict) for key in runs):  # keep runs with no lr, to count them
         runs = {
-            key: groups.get(key, [{}]) for key, it in document.items() if key in groups or not it
+            key: groups.get(key, [{}])
+            for key, value in document.items()
+            if key in groups or not value
         }
     if not runs:
         return [document]

@@ -41,10 +41,12 @@ def export_studies(trials: pl.DataFrame, url: str) -> pl.DataFrame:
                 load_if_exists=True,
             )
             held = {
-                (it.user_attrs.get("trial_id"), it.user_attrs.get("status"))
-                for it in study.get_trials(False)
+                (trial.user_attrs.get("trial_id"), trial.user_attrs.get("status"))
+                for trial in study.get_trials(False)
             }
-            new = [it for it in own.rows(named=True) if (it["trial_id"], it["status"]) not in held]
+            new = [
+                row for row in own.rows(named=True) if (row["trial_id"], row["status"]) not in held
+            ]
             axes: dict[str, BaseDistribution] = {
                 axis: _distribution(own[axis]) for axis in ("lr", "memory") if own[axis].count()
             }

@@ -83,8 +83,12 @@ def _read(storage: BaseStorage, source: str, name: str | None) -> Table:
         renamed = {f"params.{n}" if n in known | values else n: v for n, v in trial.params.items()}
         return renamed | known | values
 
-    table = from_records(origin, "trial", ((it.number, run(it)) for it in study.get_trials(False)))
-    maximized = [it == optuna.study.StudyDirection.MAXIMIZE for it in study.directions]
+    table = from_records(
+        origin, "trial", ((trial.number, run(trial)) for trial in study.get_trials(False))
+    )
+    maximized = [
+        direction == optuna.study.StudyDirection.MAXIMIZE for direction in study.directions
+    ]
     table.objectives = dict(zip([*objectives, *aliases], maximized * 2, strict=False))
     table.title = study.study_name
     return table

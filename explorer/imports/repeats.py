@@ -16,7 +16,7 @@ def without_copies(
 
     A random search may draw one lr twice, so there the column `repeat` numbers such rows.
     """
-    content = table.cells.drop(str(indices[it]) for it in key if it in indices)
+    content = table.cells.drop(str(indices[part]) for part in key if part in indices)
     runs = runs.with_columns(content=content.hash_rows().gather(runs["row"]), repeat=0)
     runs = runs.filter(pl.struct(*key, "content").is_first_distinct()).drop("content")
     curve = [role for role in key if role == "memory" or role.startswith("by_")]

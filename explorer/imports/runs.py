@@ -63,9 +63,9 @@ def read_runs(
     ).with_row_index("row")
     frame = frame.with_columns(
         *(
-            pl.lit(None, pl.Float64).alias(it)
-            for it in ("memory", "initial_loss")
-            if it not in indices
+            pl.lit(None, pl.Float64).alias(column)
+            for column in ("memory", "initial_loss")
+            if column not in indices
         ),
         seed=_seeds(frame["seed"]) if "seed" in indices else pl.lit(None, pl.Int64),
         state=states_of(table),
@@ -169,7 +169,7 @@ def _note_doubts(runs: Runs, table: Table, run: list[str], indices: dict[str, in
             "row"
         ]
         if short.len():
-            names = listed([f"{table.unit} {it}" for it in table.row_ids.gather(short[:4])])
+            names = listed([f"{table.unit} {line}" for line in table.row_ids.gather(short[:4])])
             runs.notes.append(
                 f"{counted(short.len(), 'run')} ended at an earlier step than others of the same "
                 f"curve ({names}). The last logged loss is used, so remove any that was cut off."

@@ -35,11 +35,11 @@ def columns_of(table: Table) -> pl.DataFrame:
     rows = [
         (
             name,
-            it.len(),
-            it.n_unique(),
-            ", ".join(it.unique(maintain_order=True).head(3).str.head(20)),
+            text.len(),
+            text.n_unique(),
+            ", ".join(text.unique(maintain_order=True).head(3).str.head(20)),
         )
-        for name, it in zip(table.names, texts, strict=True)
+        for name, text in zip(table.names, texts, strict=True)
     ]
     return pl.DataFrame(rows, ["column", "filled", "values", "examples"], orient="row")
 
@@ -53,40 +53,55 @@ def suggested(table: Table, decimal: str | None, lr: str | None = None) -> Sugge
     # A setting is exact, where a folder's name may be rounded and a logged lr may miss its peak.
     lr = min(
         lrs,
-        key=lambda it: (counts[it] < 2, it in table.scheduled, it.startswith("path.")),
+        key=lambda column: (
+            counts[column] < 2,
+            column in table.scheduled,
+            column.startswith("path."),
+        ),
         default=None,
     )
-    results = [it for it in numeric if is_result(it, None)]
+    results = [column for column in numeric if is_result(column, None)]
     loss = next(iter(table.objectives), None) or min(
         results,
-        key=lambda it: (
-            counts[it] < 2,
-            not LOSS.search(it.lower()),
-            not _HELD_OUT.search(it.lower()),
-            len(it),
+        key=lambda column: (
+            counts[column] < 2,
+            not LOSS.search(column.lower()),
+            not _HELD_OUT.search(column.lower()),
+            len(column),
         ),
         default=None,
     )
     if lr is None or loss is None:
         return None
-    varying = [it for it in texts if counts[it] > 1 and it not in (lr, loss, *results)]
-    seed = next((it for it in varying if SEED.fullmatch(last_part(it))), None)
+    varying = [
+        column for column in texts if counts[column] > 1 and column not in (lr, loss, *results)
+    ]
+    seed = next((column for column in varying if SEED.fullmatch(last_part(column))), None)
     memory = next(
-        (it for it in varying if it in numeric and _MEMORY.fullmatch(last_part(it))), None
+        (
+            column
+            for column in varying
+            if column in numeric and _MEMORY.fullmatch(last_part(column))
+        ),
+        None,
     )
-    steps = [it for it in varying if last_part(it) in STEPS and it in numeric]
+    steps = [column for column in varying if last_part(column) in STEPS and column in numeric]
     settings = [
-        it
-        for it in varying
-        if it not in (seed, memory, *steps)
-        and 2 * counts[it] <= table.cells.height + (it not in numeric)
-        and not (STATE_COLUMN.fullmatch(it) or _BOOKKEEPING.search(it.lower()))
+        column
+        for column in varying
+        if column not in (seed, memory, *steps)
+        and 2 * counts[column] <= table.cells.height + (column not in numeric)
+        and not (STATE_COLUMN.fullmatch(column) or _BOOKKEEPING.search(column.lower()))
     ]
     settings.sort(
-        key=lambda it: (it.startswith("path"), not _METHOD.search(it.lower()), counts[it])
+        key=lambda column: (
+            column.startswith("path"),
+            not _METHOD.search(column.lower()),
+            counts[column],
+        )
     )
     key = pl.DataFrame({"lr": _lrs(table, lr, decimal)})
-    key = key.with_columns(texts[it].alias(f"key {it}") for it in (seed, memory) if it)
+    key = key.with_columns(texts[part].alias(f"key {part}") for part in (seed, memory) if part)
     by: list[str] = []
     best_over: list[str] = []
     for name in settings:
@@ -99,7 +114,9 @@ def suggested(table: Table, decimal: str | None, lr: str | None = None) -> Sugge
     roles = Roles(lr, loss, memory, seed, by=by, best_over=best_over)
     if key.is_duplicated().any():
         if steps and (not table.is_of_runs or ITERATION in steps):
-            roles = replace(roles, step=min(steps, key=lambda it: STEPS.index(last_part(it))))
+            roles = replace(
+                roles, step=min(steps, key=lambda column: STEPS.index(last_part(column)))
+            )
         elif seed is None and "path" in texts:
             roles = replace(roles, seed="path")
     maximize = table.objectives.get(loss, not LOSS.search(loss.lower()))

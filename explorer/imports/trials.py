@@ -63,7 +63,9 @@ def trial_rows(
             "Leave out a column that differs for every run."
         )
     names = list(roles.by) if task else ["task", *roles.by[1:]]
-    shown = [it if it in NAMES else column_name(it) for it in (*names, *roles.best_over)]
+    shown = [
+        column if column in NAMES else column_name(column) for column in (*names, *roles.best_over)
+    ]
     if twice := [name for name in shown if shown.count(name) > 1]:
         raise InputError(f"Two columns would both be called {twice[0]!r} here. Rename one.")
     if not task and curves["by_0"].has_nulls() and _NO_TASK in curves["by_0"].cast(pl.String):
@@ -134,7 +136,7 @@ def _settings(runs: pl.DataFrame, names: Sequence[str]) -> pl.Series:
     values = runs.select(own for _, own in columns)
     distinct = values.unique()
     texts = [
-        json.dumps({name: plain(it) for (name, _), it in zip(columns, row, strict=True)})
+        json.dumps({name: plain(value) for (name, _), value in zip(columns, row, strict=True)})
         for row in distinct.iter_rows()
     ]
     named = distinct.with_columns(setting=pl.Series(texts))

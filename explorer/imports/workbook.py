@@ -17,7 +17,7 @@ from explorer.imports.table import MAX_BYTES, Table
 def read_workbook(file: Path, lr: str | None, sheet: str | None) -> Table:
     try:
         with zipfile.ZipFile(file) as archive:
-            size = sum(it.file_size for it in archive.infolist())
+            size = sum(member.file_size for member in archive.infolist())
         if size > MAX_BYTES:
             raise InputError(f"{file} unpacks to over the limit of {MAX_BYTES:,} bytes.")
         with file.open("rb") as opened:
@@ -33,7 +33,7 @@ def read_workbook(file: Path, lr: str | None, sheet: str | None) -> Table:
             f"Cannot read {file} as a workbook: {error}. If it is a zip file, unpack it."
         ) from None
     cells = {name: chain(*rows[:HEADER_WITHIN]) for name, rows in sheets.items()}
-    having = [name for name, own in cells.items() if any(is_lr(it, lr) for it in own)]
+    having = [name for name, own in cells.items() if any(is_lr(cell, lr) for cell in own)]
     if len(having) > 1:
         raise InputError(f"--sheet: Several sheets of {file} have an lr. {suggest('', having)}")
     rows = sheets[having[0]] if having else max(sheets.values(), key=len)

@@ -45,11 +45,14 @@ class BuiltInOptimizer:
     @torch.no_grad()
     def step(self) -> None:
         rule, parameters = self._rule, self._parameters
-        used = [it.grad is not None for it in parameters]
+        used = [parameter.grad is not None for parameter in parameters]
         self._steps = [count + is_used for count, is_used in zip(self._steps, used, strict=True)]
         weights = _widened(flattened(parameters))
-        grads = [torch.zeros_like(it) if it.grad is None else it.grad for it in parameters]
-        gradient = flattened(it.to_dense() for it in grads).to(weights)
+        grads = [
+            torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+            for parameter in parameters
+        ]
+        gradient = flattened(grad.to_dense() for grad in grads).to(weights)
         steps = weights.new_tensor([self._steps], dtype=torch.float64)
         step = steps[0, 0] if len(set(self._steps)) == 1 else rule.spread(steps)
         before = {name: rule.state[name].clone() for name in rule.buffers if not all(used)}

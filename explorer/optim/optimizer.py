@@ -47,11 +47,13 @@ class Optimizer(ABC):
         }
         # For each parameter: which tensor it belongs to, and whether that one is recurrent.
         tensor_of = torch.repeat_interleave(torch.tensor(layout.sizes))
-        flags = [(it.is_recurrent, it.decays) for it in layout.parameters.values()]
+        flags = [
+            (parameter.is_recurrent, parameter.decays) for parameter in layout.parameters.values()
+        ]
         self._recurrent, self._decays = torch.tensor(flags)[tensor_of].T.to(device)
         self._tensor_of = tensor_of.to(device)
         described = layout.parameters.values()
-        factors = [[it.lr_factor(p.role, p.is_recurrent) for p in described] for it in options]
+        factors = [[own.lr_factor(p.role, p.is_recurrent) for p in described] for own in options]
         if any(factor != 1 for row in factors for factor in row):
             self._settings["lr_factor"] = self.spread(parameters.new_tensor(factors))
         self._width_factors = layout.spread(map(self.width_factor, described), parameters)
@@ -70,7 +72,10 @@ class Optimizer(ABC):
 
     def set_own_lrs(self, full_lr: Tensor) -> None:
         """Give the tensors that have an lr of their own its ratio to each trial's, (trial, 1)."""
-        lrs = [math.nan if it.lr is None else it.lr for it in self.layout.parameters.values()]
+        lrs = [
+            math.nan if parameter.lr is None else parameter.lr
+            for parameter in self.layout.parameters.values()
+        ]
         if not all(map(math.isnan, lrs)):
             self._settings["own_lr_factor"] = self.spread(full_lr.new_tensor([lrs]) / full_lr)
 

@@ -28,9 +28,9 @@ class Soap(Optimizer):
         self._frequency, self._steps = cast(optimizers.Soap, options[0]).frequency, -1
         # Turning along an axis of one would only change a sign, which Adam ignores.
         self._axes = {
-            name: [axis for axis, size in enumerate(it.shape, 1) if size > 1]
-            for name, it in layout.parameters.items()
-            if it.is_matrix
+            name: [axis for axis, size in enumerate(parameter.shape, 1) if size > 1]
+            for name, parameter in layout.parameters.items()
+            if parameter.is_matrix
         }
 
     def change(self, gradient: Tensor, parameters: Tensor, lr: Tensor, step: Tensor) -> Tensor:

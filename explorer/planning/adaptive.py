@@ -56,7 +56,7 @@ class StoredResults:
 
     def setting(self, curve: Curve) -> Mapping[str, Any] | None:
         """Return the tuned values that the curve's stored trials were run with, if it has any."""
-        return next((it.setting for it in self.copies.pool_of(curve)), None)
+        return next((stored.setting for stored in self.copies.pool_of(curve)), None)
 
 
 class AdaptiveCurve:
@@ -101,7 +101,7 @@ class AdaptiveCurve:
     def may_seed(self) -> int:
         """Likewise for more seeds."""
         rules = self._space.more_seeds
-        if rules is None or not any(it.may_go_on for it in self._contenders):
+        if rules is None or not any(contender.may_go_on for contender in self._contenders):
             return 0
         lrs = len(self._space.lrs) + len(self.refined) + self._spare_lrs
         waiting = self.pending.size if self.pending and self._is_refined else 0
@@ -154,9 +154,9 @@ class AdaptiveCurve:
 
     def _add_seeds(self) -> Steps[None]:
         lrs, sizes = sorted([*self._space.lrs, *self.refined]), self._contenders[0].rules.sizes
-        looks = {it: Looks(np.array(lrs), sizes) for it in self._contenders}
-        while any(it.may_go_on for it in looks):
-            contender = next((it for it in looks if it.wants_look), None)
+        looks = {contender: Looks(np.array(lrs), sizes) for contender in self._contenders}
+        while any(contender.may_go_on for contender in looks):
+            contender = next((contender for contender in looks if contender.wants_look), None)
             if contender is None:
                 yield None
                 continue
@@ -164,10 +164,10 @@ class AdaptiveCurve:
             values = self._values(lrs, seeds, contender.target)
             tried = np.array([[self._is_tried(lr, seed) for seed in seeds] for lr in lrs])
             is_done = own.advance(values[..., 0], values[..., -1], tried)
-            asked = np.max([it.seeds for it in looks.values()], 0)
+            asked = np.max([look.seeds for look in looks.values()], 0)
             self.seeded = int((asked - sizes[0]).sum())
             if is_done:
-                self.roused += [it.curve_id for it in contender.add(own.done[-1])]
+                self.roused += [rival.curve_id for rival in contender.add(own.done[-1])]
                 continue
             wanted = [lr for lr, count in zip(lrs, own.seeds, strict=True) if count == len(seeds)]
             if tried[own.seeds == len(seeds)].all():  # too many of its trials have failed
@@ -205,7 +205,10 @@ class AdaptiveCurve:
         rounds = [self.curve.in_round(number) for number in range(1, study.rounds + 1)]
         # Until some setting has worked, the fault may lie elsewhere, and may since have been fixed.
         size, results = len(study.lrs) * len(study.seeds), self._past.results
-        has_worked = any(len(results.get(self._past.copies.id_of(it), ())) == size for it in rounds)
+        has_worked = any(
+            len(results.get(self._past.copies.id_of(round_curve), ())) == size
+            for round_curve in rounds
+        )
         tried: list[tuple[Mapping[str, Any], float]] = []
         whole = []
         for curve in rounds:
@@ -219,14 +222,16 @@ class AdaptiveCurve:
                 tried.append((setting, math.inf))
         if not whole:
             raise _Stalled
-        return min(whole, key=lambda it: it[1])[0]
+        return min(whole, key=lambda pair: pair[1])[0]
 
     def _try(self, curve: Curve, trust_failures: bool) -> Steps[bool]:
         """Run a round until it has every result. Return False if it keeps failing."""
         assert curve.study
 
         def keeps_failing() -> bool:
-            return any(n >= FAILURES and it not in self._known for it, n in self._failures.items())
+            return any(
+                n >= FAILURES and failed not in self._known for failed, n in self._failures.items()
+            )
 
         if trust_failures and keeps_failing():
             return False
@@ -282,7 +287,7 @@ class AdaptiveCurve:
         """(lr, seed, 4): the final, initial, baseline and target losses, or NaN if not known."""
         unknown = [math.nan] * 4
         values = np.array(
-            [[self._known.get((lr, it), unknown) for it in seeds] for lr in lrs], float
+            [[self._known.get((lr, seed), unknown) for seed in seeds] for lr in lrs], float
         )
         if target is not None:
             values[..., -1] = target

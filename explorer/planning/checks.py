@@ -11,7 +11,7 @@ from explorer.space import Curve, SearchSpace
 def check_components(groups: Sequence[PackGroup], space: SearchSpace) -> list[str]:
     """Raise `InputError` for trials that cannot run, and return notes on those that can."""
     wanted = (pending.curve for group in groups for pending in group.members)
-    untried = [it for it in wanted if any(part.needs_preflight for part in it.components)]
+    untried = [curve for curve in wanted if any(part.needs_preflight for part in curve.components)]
     notes = _try_out(untried, space) if untried else []
     for curve in (group.curve for group in groups):
         if curve.architecture.parameters is not None or isinstance(curve.task, Arrays):
@@ -41,4 +41,6 @@ def _try_out(curves: list[Curve], space: SearchSpace) -> list[str]:
         if not any(curve.round for curve in curves):
             raise
     declared = {curve.study_id: curve for curve, *_ in space.distinct_curves}
-    return preflight([declared[it.study_id] if it.round else it for it in curves], space.files)
+    return preflight(
+        [declared[curve.study_id] if curve.round else curve for curve in curves], space.files
+    )

@@ -40,9 +40,11 @@ class Contender:
         """Judge a new look against each rival that has had it. Return those that must go on."""
         index, going_on = len(self.looks), []
         self.looks.append(look)
-        for rival in [it for it in self.rivals if len(it.looks) > index]:
+        for rival in [rival for rival in self.rivals if len(rival.looks) > index]:
             if verdict_at(look, rival.looks[index], levels(self.rules.sizes)[index]).wants_seeds:
-                self._wanted, rival._wanted = (max(it._wanted, index + 2) for it in (self, rival))
+                self._wanted, rival._wanted = (
+                    max(contender._wanted, index + 2) for contender in (self, rival)
+                )
                 going_on.append(rival)
             else:
                 del self.rivals[rival], rival.rivals[self]
@@ -58,7 +60,7 @@ def contenders_of(space: SearchSpace) -> dict[str, list[Contender]]:
     for group in space.distinct_curves:
         first = group[0]
         is_chosen = rules.versus is None or rules.singles_out(first.architecture)
-        for task in {it.task.target: it.task for it in group}.values():
+        for task in {curve.task.target: curve.task for curve in group}.values():
             found[first.id].append(contender := Contender(first.id, task.target, rules))
             contests[task, first.memory, first.options().get(space.against or "")].append(
                 (contender, is_chosen)

@@ -35,9 +35,11 @@ class MissingWork:
     def manifest(self) -> Manifest:
         """The manifest, with the lrs that refinement has added so far, and what may follow."""
         curves = self.adaptive_curves.values()
-        refined = {it.id: sorted(it.refined) for it in curves if it.refined}
-        to_come = sum(it.may_refine + it.may_seed for it in curves)
-        waiting = sum(it.pending.size for it in curves if it.pending and it.pending.round)
+        refined = {curve.id: sorted(curve.refined) for curve in curves if curve.refined}
+        to_come = sum(curve.may_refine + curve.may_seed for curve in curves)
+        waiting = sum(
+            curve.pending.size for curve in curves if curve.pending and curve.pending.round
+        )
         most_trials = self.planned + to_come - waiting if to_come else 0
         return self.adopted.model_copy(update={"refined": refined, "most_trials": most_trials})
 
@@ -45,7 +47,9 @@ class MissingWork:
     def planned(self) -> int:
         """The sweep's trials, with those that have been added so far."""
         seeds, curves = len(self.space.seeds), self.adaptive_curves.values()
-        return self.adopted.planned + sum(len(it.refined) * seeds + it.seeded for it in curves)
+        return self.adopted.planned + sum(
+            len(curve.refined) * seeds + curve.seeded for curve in curves
+        )
 
 
 def missing_work(space: SearchSpace, manifest: Manifest, store: Store) -> MissingWork:
@@ -77,7 +81,7 @@ def missing_work(space: SearchSpace, manifest: Manifest, store: Store) -> Missin
         elif key not in finished:
             wanted.append(PendingTrials(curve, space.lrs, space.seeds, probes, begun.get(key)))
     wanted += advanced(adaptive_curves, adaptive_curves)
-    curves |= {it.id: it.curve for it in adaptive_curves.values()}
+    curves |= {adaptive.id: adaptive.curve for adaptive in adaptive_curves.values()}
     stored, notes = int(done["rows"].list.len().sum()), _history_notes(curves, copies)
     notes += _target_notes(manifest, curves, copies)
     work = MissingWork(space, [], adaptive_curves, stored, manifest, notes)
@@ -104,7 +108,7 @@ def _failures(rows: pl.LazyFrame) -> dict[str, dict[tuple[float, int], int]]:
 
 
 def _target_notes(manifest: Manifest, curves: dict[str, Curve], copies: Copies) -> list[str]:
-    stored = {(key, it.target) for key in curves for it in copies.pools.get(key, ())}
+    stored = {(key, stored.target) for key in curves for stored in copies.pools.get(key, ())}
     if all(target in dict(manifest.targets_of(key)) for key, target in stored):
         return []
     return [
@@ -117,7 +121,7 @@ def _history_notes(curves: dict[str, Curve], copies: Copies) -> list[str]:
     kept: set[tuple[str, int]] = set()
     for key, curve in curves.items():
         for name in () if curve.function else ("eval_every", "log_every"):
-            values = {it.options[f"training_{name}"] for it in copies.pools.get(key, ())}
+            values = {stored.options[f"training_{name}"] for stored in copies.pools.get(key, ())}
             kept |= {(name, value) for value in values - {curve.training.option(name)}}
     if not kept:
         return []

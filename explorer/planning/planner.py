@@ -82,7 +82,9 @@ class Planner:
         # A function's pack is one trial, and it may fail only at some lrs.
         each_lr = sum(len(work.space.lrs) for group in work.groups if group.curve.function)
         self._patience = GIVE_UP_AFTER_PACKS + each_lr
-        self._untried = {it.curve.optimizer for group in work.groups for it in group.members}
+        self._untried = {
+            member.curve.optimizer for group in work.groups for member in group.members
+        }
 
     def _add(self, groups: Sequence[PackGroup]) -> None:
         for group in groups:
@@ -117,7 +119,9 @@ class Planner:
         enough = (self._failed_packs or 0) >= self._patience and not self._untried
         if not (enough and self.has_work and all(queue.has_failed for queue in self._queues)):
             return False
-        rounds = (it.pending.curve.round for it in self._adaptive.values() if it.pending)
+        rounds = (
+            adaptive.pending.curve.round for adaptive in self._adaptive.values() if adaptive.pending
+        )
         return not any(number and number <= GIVE_UP_AFTER_ROUNDS for number in rounds)
 
     def path_of(self, pack: Sequence[Trial], capacity: Capacity) -> str:

@@ -38,9 +38,9 @@ def propose(study: Study, study_id: str, past: Sequence[Tried]) -> dict[str, Any
     tried = [trial.params for trial in as_trials(ranges, past)]
     return next(
         (
-            it
-            for it in itertools.chain([setting], others)
-            if {name: span.place_of(it[name]) for name, span in ranges.items()} not in tried
+            candidate
+            for candidate in itertools.chain([setting], others)
+            if {name: span.place_of(candidate[name]) for name, span in ranges.items()} not in tried
         ),
         setting,
     )

@@ -39,7 +39,9 @@ def lrs_between_seeds(lrs: np.ndarray, reached: np.ndarray, rules: Refinement) -
     gaps = np.flatnonzero(is_mixed[1:] | is_mixed[:-1]).tolist()
     beyond = [x[end] + way * _loose(rules) for end, way in ((0, -1), (-1, 1)) if is_mixed[end]]
     steps = [
-        round(it * rules.per_decade) for it in beyond if rules.min_lr <= 10**it <= rules.max_lr
+        round(log_lr * rules.per_decade)
+        for log_lr in beyond
+        if rules.min_lr <= 10**log_lr <= rules.max_lr
     ]
     return _on_lattice([*steps, *_halved(x, dict.fromkeys(gaps, _loose(rules)), rules)], rules)
 

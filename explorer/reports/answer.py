@@ -30,12 +30,12 @@ def answer(section: Section, verdicts: pl.DataFrame) -> list[str]:
         return _on_a_chosen_axis(section)
     if not section.distinct("target_loss"):
         return _without_target(section, pairs)
-    tied = [it for it in pairs if it[1].width == pairs[0][1].width]
+    tied = [pair for pair in pairs if pair[1].width == pairs[0][1].width]
     (leader, curve), others = pairs[0], pairs[len(tied) :]
     verdict = against_rivals(verdicts, curve.measures["curve_id"], marked)
     claim = "learns" if len(pairs) == 1 else "is the easiest to tune"
     if tied[1:]:
-        claim = f"ties with {names([it for it, _ in tied[1:]])} for the widest basin"
+        claim = f"ties with {names([landscape for landscape, _ in tied[1:]])} for the widest basin"
     elif re.search("not clearly|narrower|within", verdict):
         claim = "has the widest basin"
     sentences = [f"{name(leader)} {claim}{at_text(curve.at, section)}{_advice(curve)}"]
@@ -56,28 +56,33 @@ def _advice(curve: Curve) -> str:
     lr, accuracy = curve.advised_lr, curve.measures["best_accuracy"]
     use = "" if lr is None else f": use learning rate (lr) {formats.number(lr, 2)}"
     result = "" if accuracy is None or lr is None else f", for an accuracy of {accuracy:.0%}"
-    low, high = (formats.number(curve.measures[it], 2) for it in ("basin_low", "basin_high"))
+    low, high = (formats.number(curve.measures[end], 2) for end in ("basin_low", "basin_high"))
     return f"{use}{result}, in a working range of {low} to {high}."
 
 
 def _without_target(section: Section, pairs: list[tuple[Landscape, Curve]]) -> list[str]:
-    leader, curve = min(pairs, key=lambda it: section.sign * it[1].measures["best_loss"])
+    leader, curve = min(pairs, key=lambda pair: section.sign * pair[1].measures["best_loss"])
     sentences = [_best(leader, curve, section)]
-    known = [it for it in pairs if it[1].measures["relative_sensitivity"] is not None]
+    known = [pair for pair in pairs if pair[1].measures["relative_sensitivity"] is not None]
     if len(known) > 1:
-        calm, own = min(known, key=lambda it: it[1].measures["relative_sensitivity"])
+        calm, own = min(known, key=lambda pair: pair[1].measures["relative_sensitivity"])
         reaches = formats.number(own.measures["best_loss"])
         sentences.append(f"{name(calm)} is the least sensitive to the lr, and reaches {reaches}.")
     return sentences
 
 
 def _on_a_chosen_axis(section: Section) -> list[str]:
-    usable = [(it, curve) for it in section.ranked for curve in it.curves if curve.advised_lr]
+    usable = [
+        (landscape, curve)
+        for landscape in section.ranked
+        for curve in landscape.curves
+        if curve.advised_lr
+    ]
     if not usable:
         return [f"No lr improved on the initial {section.noun}."]
-    leader, curve = min(usable, key=lambda it: section.sign * it[1].measures["best_loss"])
+    leader, curve = min(usable, key=lambda pair: section.sign * pair[1].measures["best_loss"])
     # Each trend is a pair of sentences, which are joined so that the answer stays within three.
-    moving = [it.replace(". Its", ": its") for it in trends(section, "best_lr_exponent")]
+    moving = [text.replace(". Its", ": its") for text in trends(section, "best_lr_exponent")]
     return [_best(leader, curve, section), *moving][:3]
 
 
@@ -97,7 +102,10 @@ def overview(tables: Tables, sections: list[Section]) -> Overview | None:
     """Each method on each task, in the order of the table `overview`."""
     if len(sections) < 2 or not any(section.ranked for section in sections):
         return None
-    by_method = grouped((it for section in sections for it in section.ranked), lambda it: it.method)
+    by_method = grouped(
+        (landscape for section in sections for landscape in section.ranked),
+        lambda landscape: landscape.method,
+    )
 
     def key(row: Row) -> tuple[str, float | None]:
         return row["method_label"], None if tables.axis == "memory" else row["memory"]
@@ -114,36 +122,40 @@ def overview(tables: Tables, sections: list[Section]) -> Overview | None:
         )
 
     forms = {
-        it.task: formats.for_column(c.measures["best_loss"] for c in it.curves if c.has_basin)
-        for it in sections
+        section.task: formats.for_column(
+            c.measures["best_loss"] for c in section.curves if c.has_basin
+        )
+        for section in sections
     }
     groups = []
     for method in order[:MOST_RANKED]:
-        own = {it.measures["task_label"]: it for it in by_method[method]}
+        own = {landscape.measures["task_label"]: landscape for landscape in by_method[method]}
         cells = [
-            (value(it.ranking), _detail(it, forms[section.task]))
-            if (it := own.get(section.task))
+            (value(landscape.ranking), _detail(landscape, forms[section.task]))
+            if (landscape := own.get(section.task))
             else (formats.MISSING, "")
             for section in sections
         ]
         colour = method_colour(by_method[method][0].colour_index)
         groups.append(Group(method, colour, [[(value(totals[method]), ""), *cells]]))
-    table = Table(["mean", *(it.task for it in sections)], groups, sections[0].method_heading)
+    table = Table(
+        ["mean", *(section.task for section in sections)], groups, sections[0].method_heading
+    )
     first = totals[order[0]]
     lead = "No task was run by every method, so there is no mean."
     if first.get(measure) is not None:
-        tied = [marked(it) for it in order if value(totals[it]) == value(first)]
+        tied = [marked(method) for method in order if value(totals[method]) == value(first)]
         what = "has the widest basin" if has_targets else "is the least sensitive to the lr"
         ties = f", level with {len(tied) - 1:,} more" * bool(tied[1:])
         lead = (
             f"Over {formats.extent([first['tasks']], 'task')}, {tied[0]} {what} on average{ties}."
         )
         worst = [
-            max(it.ranked, key=lambda own: it.sign * own.ranking["best_loss"])
-            for it in sections
-            if it.ranked[1:]
+            max(section.ranked, key=lambda own: section.sign * own.ranking["best_loss"])
+            for section in sections
+            if section.ranked[1:]
         ]
-        if count := sum(it.method == order[0] for it in worst):
+        if count := sum(landscape.method == order[0] for landscape in worst):
             lead += f" But its best result is the worst of all on {count} of them."
         lead = "No method learned any task." if has_targets and not first[measure] else lead
     return Overview(sections[0].in_own_words(lead), table)

@@ -14,7 +14,11 @@ from explorer.text.words import counted
 
 def unfinished(tables: Tables) -> list[str]:
     """Return a sentence for each sweep on the page that still has trials to run."""
-    sweeps = [it.sweep_id for it in tables.manifests_of(tables.sensitivity) if it.kind == "sweep"]
+    sweeps = [
+        manifest.sweep_id
+        for manifest in tables.manifests_of(tables.sensitivity)
+        if manifest.kind == "sweep"
+    ]
     if not sweeps:
         return []
     rows = pl.concat(map(status, tables.stores)).filter(pl.col("sweep_id").is_in(sweeps))
@@ -33,7 +37,7 @@ def unfinished(tables: Tables) -> list[str]:
 def cautions(tables: Tables, section: Section) -> list[str]:
     is_own = pl.col("task_label") == section.task
     curves = tables.sensitivity.filter(is_own)
-    found = [text for name, it in section.by_memory.items() for text in _of_ranking(it, name)]
+    found = [text for name, part in section.by_memory.items() for text in _of_ranking(part, name)]
     found += tables.cautions_on(is_own)
     if failed := int(curves["failed"].sum()):
         found.append(
@@ -41,7 +45,7 @@ def cautions(tables: Tables, section: Section) -> list[str]:
             "the errors, and running the sweep again retries the trials."
         )
     for sentence, overrides in tables.advice_on(is_own).items():
-        flags = shlex.join(word for it in overrides for word in ("--set", it))
+        flags = shlex.join(word for override in overrides for word in ("--set", override))
         found.append(sentence + f" To test that, sweep again with {flags}" * bool(flags))
     found += [
         f"Each lr shows its best setting of {names}, which is optimistic if the runs are noisy."

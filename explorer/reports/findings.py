@@ -48,16 +48,20 @@ def findings(section: Section) -> dict[str, list[str]]:
 
 def stricter_ranking(section: Section) -> str:
     """Say whether the ranking holds under the stricter target."""
-    ranked = [it for it in section.ranked if it.ranking["strict_rank"] is not None]
-    if len(ranked) < 2 or not any(it.ranking["strict_basin_width"] for it in ranked):
+    ranked = [
+        landscape for landscape in section.ranked if landscape.ranking["strict_rank"] is not None
+    ]
+    if len(ranked) < 2 or not any(landscape.ranking["strict_basin_width"] for landscape in ranked):
         return ""
-    pairs = sorted((it.ranking["rank"], it.ranking["strict_rank"]) for it in ranked)
+    pairs = sorted(
+        (landscape.ranking["rank"], landscape.ranking["strict_rank"]) for landscape in ranked
+    )
     if all(a[1] <= b[1] for a, b in itertools.pairwise(pairs)):
         tie = any(a[0] < b[0] and a[1] == b[1] for a, b in itertools.pairwise(pairs))
         caveat = ", although some methods now tie" * tie
         return f"The ranking survives the stricter target: no method overtakes another{caveat}."
-    first = [it for it in ranked if it.ranking["strict_rank"] == 1]
-    if any(it.ranking["rank"] == 1 for it in first):
+    first = [landscape for landscape in ranked if landscape.ranking["strict_rank"] == 1]
+    if any(landscape.ranking["rank"] == 1 for landscape in first):
         return "Under the stricter target the best method stays first, but the others change order."
     return f"The ranking changes under the stricter target: first place goes to {names(first)}."
 
@@ -69,12 +73,15 @@ def _widest(section: Section) -> Iterator[str]:
             yield f"No method {reached} at any lr, so there is no basin."
         return
     if not section.shared:
-        for it in section.ranked[:NAMED]:
-            yield f"{name(it)} works over {_mean_width([it], _UNIT)}{_ranked_over(it, section)}."
+        for landscape in section.ranked[:NAMED]:
+            width = _mean_width([landscape], _UNIT)
+            yield f"{name(landscape)} works over {width}{_ranked_over(landscape, section)}."
         return
     # With no target, sensitivity breaks ties, which says nothing about the basins.
     place = "rank" if section.has_targets else "mean_basin_width"
-    first, *others = grouped(section.ranked, lambda it: round(it.ranking[place], 6)).values()
+    first, *others = grouped(
+        section.ranked, lambda landscape: round(landscape.ranking[place], 6)
+    ).values()
     verb, where = "each work" if first[1:] else "works", _ranked_over(first[0], section)
     yield f"{names(first)} {verb} over {_mean_width(first, _UNIT)}{where}."
     if first[1:]:
@@ -101,13 +108,15 @@ def _lead(ahead: list[Landscape], behind: list[Landscape]) -> str:
 
 
 def _unmatched(a: Landscape, b: Landscape) -> Iterator[str]:
-    if options := differences(*(Model.of(it.ranked_curve.measures) for it in (a, b))):
-        yield f"{name(a)} and {name(b)} differ in {listed([NOUNS[it] for it in options])}."
+    if options := differences(*(Model.of(landscape.ranked_curve.measures) for landscape in (a, b))):
+        yield f"{name(a)} and {name(b)} differ in {listed([NOUNS[option] for option in options])}."
 
 
 def closing(section: Section) -> Iterator[str]:
-    if closed := [it for it in section.ranked if it.has_closed]:
-        largest = axis_values(section.axis, [max(it.curves[-1].at or 0 for it in closed)])
+    if closed := [landscape for landscape in section.ranked if landscape.has_closed]:
+        largest = axis_values(
+            section.axis, [max(landscape.curves[-1].at or 0 for landscape in closed)]
+        )
         yield f"The basin collapses for {names(closed)}: by {largest}, no lr reaches the target."
 
 
@@ -121,19 +130,21 @@ def trends(section: Section, slope: str) -> Iterator[str]:
             return "" if landscape.has_closed else "level"
         return "falling" if landscape.measures[slope] < 0 else "rising"
 
-    fitted = (it for it in section.ranked if it.measures[slope] is not None)
-    groups = grouped(sorted(fitted, key=lambda it: -abs(it.measures[slope])), trend)
+    fitted = (landscape for landscape in section.ranked if landscape.measures[slope] is not None)
+    groups = grouped(sorted(fitted, key=lambda landscape: -abs(landscape.measures[slope])), trend)
     subject, falls, rises, measure = _TRENDS[slope]
     verbs = {"falling": falls, "rising": rises}
     for kind, verb in verbs.items():
         slopes = [
-            f"{estimate(it.measures, slope, formats.fixed)} for {name(it)}" for it in groups[kind]
+            f"{estimate(landscape.measures, slope, formats.fixed)} for {name(landscape)}"
+            for landscape in groups[kind]
         ]
         if slopes:
             fit = measure.format(axis=section.axis)
             yield f"{subject} {verb} as {section.axis} grows. {fit} is {listed(slopes)}."
     if slopes := [
-        f"{formats.fixed(it.measures[slope])} for {name(it)}" for it in groups["untested"]
+        f"{formats.fixed(landscape.measures[slope])} for {name(landscape)}"
+        for landscape in groups["untested"]
     ]:
         fit = measure.format(axis=section.axis).replace("Its", f"{subject}’s")
         place = f" in {section.axis}" * slope.endswith("exponent")
@@ -145,17 +156,31 @@ def trends(section: Section, slope: str) -> Iterator[str]:
 
 
 def _stopping(section: Section) -> Iterator[str]:
-    judged = [it for it in section.ranked if it.measures["curves_learned"] is not None]
-    always = [it for it in judged if it.measures["curves_learned"] == it.measures["curves"]]
-    never = [it for it in judged if not it.measures["curves_learned"]]
-    partly = [it for it in judged if 0 < it.measures["curves_learned"] < it.measures["curves"]]
+    judged = [
+        landscape
+        for landscape in section.ranked
+        if landscape.measures["curves_learned"] is not None
+    ]
+    always = [
+        landscape
+        for landscape in judged
+        if landscape.measures["curves_learned"] == landscape.measures["curves"]
+    ]
+    never = [landscape for landscape in judged if not landscape.measures["curves_learned"]]
+    partly = [
+        landscape
+        for landscape in judged
+        if 0 < landscape.measures["curves_learned"] < landscape.measures["curves"]
+    ]
     if len(never) == len(judged) or (section.is_flat and not never):
         return
     if always and not section.is_flat:
         who = "Every method" if len(always) == len(judged) > 1 else names(always)
         yield f"{who} learned at every {section.axis} tried."
-    partly.sort(key=lambda it: -(it.measures["horizon"] or 0))
-    for where, group in grouped(partly, lambda it: _where_learned(it, section.axis)).items():
+    partly.sort(key=lambda landscape: -(landscape.measures["horizon"] or 0))
+    for where, group in grouped(
+        partly, lambda landscape: _where_learned(landscape, section.axis)
+    ).items():
         yield f"{names(group)} learned {where}."
     if never:
         yield f"{names(never)} never reached the target."
@@ -180,9 +205,9 @@ def _best_loss(section: Section) -> Iterator[str]:
         return  # the longest memory would belong to whichever method alone was run there
     for at in reversed(section.shared):
         results = [
-            (it, curve.measures)
-            for it in section.ranked
-            for curve in it.curves
+            (landscape, curve.measures)
+            for landscape in section.ranked
+            for curve in landscape.curves
             if curve.at == at and curve.measures["best_lr"] is not None
         ]
         if results:
@@ -194,14 +219,14 @@ def _best_loss(section: Section) -> Iterator[str]:
 
 def _optima(section: Section) -> Iterator[str]:
     """Give each method's joint optimum of the lr and the axis, the best first."""
-    found = [(it, curve) for it in section.ranked if (curve := it.optimum)]
+    found = [(landscape, curve) for landscape in section.ranked if (curve := landscape.optimum)]
     found.sort(key=lambda pair: section.sign * pair[1].measures["best_loss"])
-    for it, curve in found[:NAMED]:
+    for landscape, curve in found[:NAMED]:
         value, lr = estimate(curve.measures, "best_loss", formats.number), curve.measures["best_lr"]
-        end = " That is an end of the values tried." * bool(it.measures["optimum_at_end"])
+        end = " That is an end of the values tried." * bool(landscape.measures["optimum_at_end"])
         place = f"{at_text(curve.at, section)} with lr {formats.lr(lr)}"
-        end += _as_good(it, curve, section)
-        yield f"{name(it)} is best{place}, where it reaches {value}.{end}"
+        end += _as_good(landscape, curve, section)
+        yield f"{name(landscape)} is best{place}, where it reaches {value}.{end}"
     if found[NAMED:]:
         yield "The ranking has those of the other methods."
 
@@ -211,21 +236,27 @@ def _as_good(landscape: Landscape, best: Curve, section: Section) -> str:
     worse_end = best.measures["best_loss_upper" if section.sign > 0 else "best_loss_lower"]
     limit = section.sign * (best.measures["best_loss"] if worse_end is None else worse_end)
     close = [
-        it.at
-        for it in landscape.curves
-        if it is not best and it.has_basin and section.sign * it.measures["best_loss"] <= limit
+        curve.at
+        for curve in landscape.curves
+        if curve is not best
+        and curve.has_basin
+        and section.sign * curve.measures["best_loss"] <= limit
     ]
     return f" It is not clearly worse at {axis_values(section.axis, close)}." if close else ""
 
 
 def _advice(section: Section) -> Iterator[str]:
     """Give each method's best lr at the longest memory that it learned, or at its optimum."""
-    usable = [(it, curve) for it in section.ranked if (curve := _longest_learned(it))]
+    usable = [
+        (landscape, curve) for landscape in section.ranked if (curve := _longest_learned(landscape))
+    ]
     if not usable:
         return
     sharing: dict[tuple[float | None, str], list[Landscape]] = defaultdict(list)
-    for it, curve in usable:
-        sharing[curve.at, estimate(_within_basin(curve.measures), "best_lr", formats.lr)].append(it)
+    for landscape, curve in usable:
+        sharing[curve.at, estimate(_within_basin(curve.measures), "best_lr", formats.lr)].append(
+            landscape
+        )
     by_place = defaultdict(list)
     for (at, lr), own in list(sharing.items())[:NAMED]:
         by_place[at].append(f"{lr} for {names(own)}")
@@ -254,7 +285,11 @@ def _within_basin(measures: Row) -> Row:
 
 
 def _longest_learned(landscape: Landscape) -> Curve | None:
-    usable = [it for it in landscape.curves if it.has_basin and it.measures["best_lr"] is not None]
+    usable = [
+        curve
+        for curve in landscape.curves
+        if curve.has_basin and curve.measures["best_lr"] is not None
+    ]
     if not landscape.grows_harder:
         return landscape.optimum if landscape.optimum in usable else None
     return usable[-1] if usable else None
@@ -262,7 +297,7 @@ def _longest_learned(landscape: Landscape) -> Curve | None:
 
 def _mean_width(tied: list[Landscape], unit: str = " decades") -> str:
     """Tied methods have the same width. Its interval is shown only if that is the same too."""
-    rows, form = [it.ranking for it in tied], partial(formats.fixed, decimals=1)
+    rows, form = [landscape.ranking for landscape in tied], partial(formats.fixed, decimals=1)
     texts = {estimate(row, "mean_basin_width", form, unit) for row in rows}
     text = texts.pop() if len(texts) == 1 else form(rows[0]["mean_basin_width"]) + unit
     return f"at least {text}" if any(row["basin_open"] for row in rows) else text

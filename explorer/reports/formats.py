@@ -34,7 +34,9 @@ def even_lr(value: float | None) -> str:
 
 def for_column(values: Iterable[float | None]) -> Format:
     form = column_format(values)
-    return lambda it: _signed(form(it)) if it is not None and math.isfinite(it) else number(it)
+    return lambda value: (
+        _signed(form(value)) if value is not None and math.isfinite(value) else number(value)
+    )
 
 
 def setting(value: float | None) -> str:

@@ -32,14 +32,19 @@ def within_limits(sections: list[Section]) -> tuple[list[LimitedTask], list[str]
 def _limited(section: Section, cells: int) -> LimitedTask:
     kept: dict[str, Landscape] = {}
     room = cells
-    for landscape in section.ranked + [it for it in section.landscapes if not it.ranking]:
+    for landscape in section.ranked + [
+        landscape for landscape in section.landscapes if not landscape.ranking
+    ]:
         thinned = _thinned(landscape, cells)
         room -= sum(len(curve.points) for curve in thinned.curves)
         if kept and (room < 0 or len(kept) == MOST_METHODS):
             break
         kept[landscape.method] = thinned
-    whole = replace(section, landscapes=[it for it in section.landscapes if it.method in kept])
-    drawn = replace(section, landscapes=[kept[it.method] for it in whole.landscapes])
+    whole = replace(
+        section,
+        landscapes=[landscape for landscape in section.landscapes if landscape.method in kept],
+    )
+    drawn = replace(section, landscapes=[kept[landscape.method] for landscape in whole.landscapes])
     parts = []
     if len(kept) < len(section.landscapes):
         parts.append(f"the {len(kept)} best-ranked of {len(section.landscapes):,} methods")
@@ -58,7 +63,8 @@ def _thinned(landscape: Landscape, cells: int) -> Landscape:
     lrs = min(max(len(curve.points) for curve in landscape.curves), MOST_LRS)
     curves = evenly_spaced(landscape.curves, min(MOST_CURVES, cells // lrs))
     return replace(
-        landscape, curves=[replace(it, points=evenly_spaced(it.points, MOST_LRS)) for it in curves]
+        landscape,
+        curves=[replace(curve, points=evenly_spaced(curve.points, MOST_LRS)) for curve in curves],
     )
 
 

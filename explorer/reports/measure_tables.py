@@ -50,35 +50,46 @@ class Table:
 
 def ranking_table(section: Section) -> Table:
     def ranked(heading: str, name: str, form: Format) -> Column[Landscape]:
-        return _measure(heading, name, form, lambda it: it.ranking)
+        return _measure(heading, name, form, lambda landscape: landscape.ranking)
 
     def width(heading: str, name: str, flag: str) -> Column[Landscape]:
         column = ranked(heading, name, fixed)
-        return replace(column, text=lambda it: at_least(column.text(it), it.ranking[flag]))
+        return replace(
+            column, text=lambda subject: at_least(column.text(subject), subject.ranking[flag])
+        )
 
     def at_longest(heading: str, name: str, form: Format) -> Column[Landscape]:
-        return _measure(heading, name, form, lambda it: it.ranked_curve.measures)
+        return _measure(heading, name, form, lambda landscape: landscape.ranked_curve.measures)
 
     def model(landscape: Landscape) -> Model:
         return Model.of(landscape.ranked_curve.measures)
 
     def block(option: str) -> Column[Landscape]:
-        return Column(option.replace("_", "-"), lambda it: setting(getattr(model(it), option)))
+        return Column(
+            option.replace("_", "-"), lambda landscape: setting(getattr(model(landscape), option))
+        )
 
     models = set(map(model, section.ranked))
-    differing = [it for it in BLOCKS if len({getattr(m, it) for m in models} - {None}) > 1]
+    differing = [block for block in BLOCKS if len({getattr(m, block) for m in models} - {None}) > 1]
     columns: list[Column[Landscape]] = [
         ranked("rank", "rank", setting),
         width("basin width", "mean_basin_width", "basin_open"),
         *[ranked("relative sensitivity", "relative_sensitivity", fixed)]
         * (not section.has_targets),
-        Column("horizon", lambda it: MISSING if section.is_flat else it.horizon_text),
-        Column(f"best {section.axis}", lambda it: it.optimum.name if it.optimum else MISSING),
-        at_longest(
-            f"best {section.noun}", "best_loss", _losses(it.ranked_curve for it in section.ranked)
+        Column("horizon", lambda landscape: MISSING if section.is_flat else landscape.horizon_text),
+        Column(
+            f"best {section.axis}",
+            lambda landscape: landscape.optimum.name if landscape.optimum else MISSING,
         ),
-        Column("accuracy", lambda it: fixed(it.ranked_curve.measures["best_accuracy"], 3)),
-        Column("best lr", lambda it: _best_lr(it.ranked_curve)),
+        at_longest(
+            f"best {section.noun}",
+            "best_loss",
+            _losses(landscape.ranked_curve for landscape in section.ranked),
+        ),
+        Column(
+            "accuracy", lambda landscape: fixed(landscape.ranked_curve.measures["best_accuracy"], 3)
+        ),
+        Column("best lr", lambda landscape: _best_lr(landscape.ranked_curve)),
         at_longest("parameters", "parameters", _count),
         Column("state size", _state_size),
         *map(block, differing),
@@ -92,7 +103,7 @@ def ranking_table(section: Section) -> Table:
 def landscape_table(section: Section) -> Table:
     columns: list[Column[Landscape]] = [
         Column("curves learned", _learned),
-        Column("horizon", lambda it: it.horizon_text),
+        Column("horizon", lambda landscape: landscape.horizon_text),
         _measure("width slope", "width_slope", fixed),
         _measure("edge exponent", "edge_exponent", fixed),
         _measure("basin high exponent", "basin_high_exponent", fixed),
@@ -105,46 +116,55 @@ def landscape_table(section: Section) -> Table:
 
 def curve_table(section: Section) -> Table:
     columns: list[Column[Curve]] = [
-        Column(section.axis, lambda it: it.name),
+        Column(section.axis, lambda curve: curve.name),
         Column(
             "basin width",
-            lambda it: it.width_text(decimals=2),
-            lambda it: bounds(it.measures, "basin_width", fixed),
+            lambda curve: curve.width_text(decimals=2),
+            lambda curve: bounds(curve.measures, "basin_width", fixed),
         ),
         Column("basin", _basin),
         Column("best lr", _best_lr),
-        Column("edge", lambda it: even_lr(it.measures["edge_lr"]), _between),
+        Column("edge", lambda curve: even_lr(curve.measures["edge_lr"]), _between),
         _measure(f"best {section.noun}", "best_loss", _losses(section.curves)),
-        Column("accuracy", lambda it: fixed(it.measures["best_accuracy"], 3)),
+        Column("accuracy", lambda curve: fixed(curve.measures["best_accuracy"], 3)),
     ]
     if len(section.distinct("target_loss")) > 1:
         columns.append(_plain("target", "target_loss", section.curves))
     columns += [
         _plain("sensitivity", "sensitivity", section.curves),
-        Column("over lrs", lambda it: _range(it.measures["lr_min"], it.measures["lr_max"])),
+        Column(
+            "over lrs", lambda curve: _range(curve.measures["lr_min"], curve.measures["lr_max"])
+        ),
     ]
     # A count that is the same for every curve is shown in the task's heading instead.
     for name in "training_steps", "seeds":
         if len(section.distinct(name)) > 1:
             columns.append(_measure(name.removeprefix("training_"), name, _count))
     columns += [
-        _measure(it, it, _count) for it in ("diverged", "failed") if any(section.distinct(it))
+        _measure(status, status, _count)
+        for status in ("diverged", "failed")
+        if any(section.distinct(status))
     ]
     columns.append(Column("tuned to", _tuned))
     return _table(section, section.landscapes, columns, lambda landscape: landscape.curves)
 
 
 def _measure(
-    heading: str, name: str, form: Format, row: Callable[[Subject], Row] = lambda it: it.measures
+    heading: str,
+    name: str,
+    form: Format,
+    row: Callable[[Subject], Row] = lambda subject: subject.measures,
 ) -> Column[Subject]:
     return Column(
-        heading, lambda it: form(row(it).get(name)), lambda it: bounds(row(it), name, form)
+        heading,
+        lambda subject: form(row(subject).get(name)),
+        lambda subject: bounds(row(subject), name, form),
     )
 
 
 def _plain(heading: str, name: str, subjects: list[Subject]) -> Column[Subject]:
-    form = for_column(it.measures[name] for it in subjects)
-    return Column(heading, lambda it: form(it.measures[name]))
+    form = for_column(subject.measures[name] for subject in subjects)
+    return Column(heading, lambda subject: form(subject.measures[name]))
 
 
 def _losses(curves: Iterable[Curve]) -> Format:
@@ -162,12 +182,19 @@ def _table(
     subjects: Callable[[Landscape], list[Subject]],
 ) -> Table:
     every = [subject for landscape in landscapes for subject in subjects(landscape)]
-    used = [column for column in columns if any(column.text(it) != MISSING for it in every)]
+    used = [
+        column for column in columns if any(column.text(subject) != MISSING for subject in every)
+    ]
     groups = []
     for landscape in landscapes:
-        rows = [[(it.text(row), it.interval(row)) for it in used] for row in subjects(landscape)]
+        rows = [
+            [(column.text(row), column.interval(row)) for column in used]
+            for row in subjects(landscape)
+        ]
         groups.append(Group(landscape.method, method_colour(landscape.colour_index), rows))
-    return Table([section.in_own_words(it.heading) for it in used], groups, section.method_heading)
+    return Table(
+        [section.in_own_words(column.heading) for column in used], groups, section.method_heading
+    )
 
 
 def _count(value: float | None) -> str:
@@ -207,5 +234,7 @@ def _range(low: float | None, high: float | None) -> str:
 
 def _tuned(curve: Curve) -> str:
     names = filter(None, curve.measures["tuned"].split(", "))
-    values = (f"{it.removeprefix('optimizer_')}={as_text(curve.measures[it])}" for it in names)
+    values = (
+        f"{name.removeprefix('optimizer_')}={as_text(curve.measures[name])}" for name in names
+    )
     return ", ".join(values) or MISSING

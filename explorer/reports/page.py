@@ -40,11 +40,11 @@ class Report:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         self._tasks, self._omissions = within_limits(sections(tables))
-        self._charts = {it.drawn.task: figures(it.drawn, tables) for it in self._tasks}
+        self._charts = {task.drawn.task: figures(task.drawn, tables) for task in self._tasks}
 
     def charts(self) -> dict[str, alt.TopLevelMixin]:
         """Return every chart, named by task and figure, such as `copy/heat_map`."""
-        for omission in self._omissions + [text for it in self._tasks for text in it.omissions]:
+        for omission in self._omissions + [text for task in self._tasks for text in task.omissions]:
             logging.getLogger("explorer").warning(omission)
         return {
             f"{task}/{name}": chart
@@ -55,7 +55,7 @@ class Report:
     def page(self, title: str) -> str:
         """Return the page's HTML. It is not ASCII, so write it as UTF-8."""
         tables = self._tables
-        histories = training_curves(tables, [it.drawn for it in self._tasks])
+        histories = training_curves(tables, [task.drawn for task in self._tasks])
         return _template().render(
             title=title,
             tables=tables,
@@ -64,12 +64,12 @@ class Report:
             .row(0, named=True),
             omissions=unfinished(tables) + self._omissions,
             matrices=matrices(tables),
-            overview=overview(tables, [it.whole for it in self._tasks]),
+            overview=overview(tables, [task.whole for task in self._tasks]),
             most_basins=basins.MOST_METHODS,
             most_panels=MOST_PANELS,
             tasks=[
-                self._task(it, histories.filter(section=index).drop("section"))
-                for index, it in enumerate(self._tasks)
+                self._task(section, histories.filter(section=index).drop("section"))
+                for index, section in enumerate(self._tasks)
             ],
             training={scale: compressed_chart(training.draw(scale)) for scale in training.SCALES},
             most_seeds=MOST_SEEDS,
@@ -94,7 +94,9 @@ class Report:
             "pairs": (verdicts.height, pair_rows(verdicts)),
             "charts": charts,
             "histories": compressed(histories.write_json().encode()) if histories.height else None,
-            "probes": [it for it in TOPICS if any(part.name in charts for part in it.quantities)],
+            "probes": [
+                topic for topic in TOPICS if any(part.name in charts for part in topic.quantities)
+            ],
         }
 
 
@@ -115,13 +117,15 @@ def _facts(section: Section) -> Iterator[str]:
         if losses := section.distinct(f"{name}_loss"):
             ends = dict.fromkeys(map(formats.number, (losses[0], losses[-1])))
             yield f"{name} {section.noun} {' to '.join(ends)}"
-    memories = {it.measures.get("memory") for it in section.landscapes} - {None}
+    memories = {landscape.measures.get("memory") for landscape in section.landscapes} - {None}
     if len(memories) == 1:  # only with --against does a landscape have one memory
         noun = axis_name([section.curves[0].measures], "memory")
         yield f"{noun} {formats.setting(memories.pop())}"
     yield section.steps_text
     if not section.distinct("import_bins"):
-        counts = (it["completed"] + it["diverged"] + it["failed"] for it in section.points)
+        counts = (
+            point["completed"] + point["diverged"] + point["failed"] for point in section.points
+        )
         yield formats.extent(counts, "seed")
 
 

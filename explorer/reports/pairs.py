@@ -22,8 +22,8 @@ def pair_choices(tables: Tables, section: Section, tasks: int) -> dict[str, Any]
         return None
     curves = {
         curve.measures["curve_id"]: (index, curve)
-        for index, it in enumerate(methods)
-        for curve in it.curves
+        for index, landscape in enumerate(methods)
+        for curve in landscape.curves
     }
     loss = formats.for_column(curve.measures["best_loss"] for _, curve in curves.values())
     # Where seeds were added, the verdict is on the seeds' mean width, so that is the one to show.
@@ -34,13 +34,17 @@ def pair_choices(tables: Tables, section: Section, tasks: int) -> dict[str, Any]
         sides = curves[row["curve_id_a"]], curves[row["curve_id_b"]]
         (i, a), (j, b) = sorted(sides, key=lambda side: side[0])
         own = [
-            [it.width_text(2), formats.even_lr(it.advised_lr), loss(it.measures["best_loss"])]
-            for it in (a, b)
+            [
+                curve.width_text(2),
+                formats.even_lr(curve.advised_lr),
+                loss(curve.measures["best_loss"]),
+            ]
+            for curve in (a, b)
         ]
-        for texts, it, other in zip(own, (a, b), (b, a), strict=True):
-            mean = means.get((it.measures["curve_id"], other.measures["curve_id"]))
+        for texts, curve, other in zip(own, (a, b), (b, a), strict=True):
+            mean = means.get((curve.measures["curve_id"], other.measures["curve_id"]))
             texts[0] = (
-                texts[0] if mean is None else formats.at_least(formats.fixed(mean), it.is_open)
+                texts[0] if mean is None else formats.at_least(formats.fixed(mean), curve.is_open)
             )
         names = [curve.method for _, curve in sides]
         verdicts = (
@@ -48,8 +52,8 @@ def pair_choices(tables: Tables, section: Section, tasks: int) -> dict[str, Any]
             _verdict(row, "best_loss", names, loss),
         )
         rows.setdefault(f"{i} {j}", []).append([a.name, *own, *verdicts, row["unmatched"]])
-    first = min(([int(it) for it in key.split()] for key in rows), default=[0, 1])
-    return {"methods": [it.method for it in methods], "rows": rows, "first": first}
+    first = min(([int(number) for number in key.split()] for key in rows), default=[0, 1])
+    return {"methods": [landscape.method for landscape in methods], "rows": rows, "first": first}
 
 
 def _verdict(row: Row, measure: str, names: list[str], form: formats.Format) -> str:
@@ -59,7 +63,7 @@ def _verdict(row: Row, measure: str, names: list[str], form: formats.Format) -> 
         return str(verdict)
     is_a = row[name] > 0
     ends = row[f"{name}_lower"], row[f"{name}_upper"]
-    lower, upper = ends if is_a else (None if it is None else -it for it in reversed(ends))
+    lower, upper = ends if is_a else (None if end is None else -end for end in reversed(ends))
     gap = formats.estimate({"x": abs(row[name]), "x_lower": lower, "x_upper": upper}, "x", form)
     if verdict[1:].startswith(" is "):
         return f"{names[verdict[0] == 'b']}{verdict[1:]}, by {gap}"

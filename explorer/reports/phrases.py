@@ -24,12 +24,16 @@ def marked(method: str) -> str:
 
 
 def names(landscapes: list[Landscape]) -> str:
-    return listed([name(it) for it in landscapes])
+    return listed([name(landscape) for landscape in landscapes])
 
 
 def axis_values(axis: str, values: list[float | None]) -> str:
     """Return "memory 2, 8 and 32"."""
-    return axis + " " + listed(["none" if it is None else formats.setting(it) for it in values])
+    return (
+        axis
+        + " "
+        + listed(["none" if value is None else formats.setting(value) for value in values])
+    )
 
 
 def at_text(at: float | None, section: Section) -> str:

@@ -39,7 +39,9 @@ def sources(tables: Tables) -> list[Source]:
 def report_command(tables: Tables) -> str:
     names = ("where", "target", "against", "all_revisions")
     flags = _flags({name: getattr(tables, name) for name in names})
-    return shlex.join(["explorer", "report", *(it.folder.name for it in tables.stores), *flags])
+    return shlex.join(
+        ["explorer", "report", *(store.folder.name for store in tables.stores), *flags]
+    )
 
 
 def downloads(tables: Tables) -> tuple[dict[str, str], list[str]]:

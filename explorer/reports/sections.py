@@ -69,7 +69,7 @@ class Curve:
         """The two lrs that were run on either side of the edge."""
         edge, lrs = (
             self.measures["edge_lr"],
-            [it["lr"] for it in self.points if it["loss"] is not None],
+            [point["lr"] for point in self.points if point["loss"] is not None],
         )
         after = bisect(lrs, edge or 0)
         return lrs[after - 1 : after + 1] if edge and after else []
@@ -122,7 +122,9 @@ class Landscape:
     @property
     def ranked_curve(self) -> Curve:
         """The optimum, or else the curve at the longest memory that the ranking covers."""
-        return self.optimum or next(it for it in self.curves if it.at == self.ranking["ranked_to"])
+        return self.optimum or next(
+            curve for curve in self.curves if curve.at == self.ranking["ranked_to"]
+        )
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,7 @@ class Section:
         own = {"lr": self.lr_name, "method": self.method_heading}
         parts = sentence.split(MARK)
         parts[::2] = (
-            re.sub(r"(?<![\w./-])(lr|method)(?![\w/])", lambda it: own[it[0]], part)
+            re.sub(r"(?<![\w./-])(lr|method)(?![\w/])", lambda match: own[match[0]], part)
             for part in parts[::2]
         )
         return MARK.join(parts)
@@ -166,10 +168,10 @@ class Section:
         Usually there is one group, named "". With --against, each memory is a separate problem, so
         it has its own group, with a name such as "memory 8".
         """
-        groups = grouped(self.landscapes, lambda it: it.measures.get("memory"))
+        groups = grouped(self.landscapes, lambda landscape: landscape.measures.get("memory"))
         if len(groups) == 1:
             return {"": self}
-        noun = axis_name([it.measures for it in self.landscapes], "memory")
+        noun = axis_name([landscape.measures for landscape in self.landscapes], "memory")
         return {
             f"{noun} {formats.setting(memory)}": replace(self, landscapes=groups[memory])
             for memory in ascending(groups)
@@ -180,20 +182,23 @@ class Section:
         """The group that the page opens with: the longest memory at which any has a basin."""
         groups = list(self.by_memory.values())
         return next(
-            (it for it in reversed(groups) if any(c.has_basin for c in it.curves)), groups[-1]
+            (group for group in reversed(groups) if any(c.has_basin for c in group.curves)),
+            groups[-1],
         )
 
     @cached_property
     def ranked(self) -> list[Landscape]:
         """The landscapes that have a result, best first."""
-        ranked = (it for it in self.landscapes if it.ranking)
-        return sorted(ranked, key=lambda it: (it.ranking["rank"], it.ranking["row"]))
+        ranked = (landscape for landscape in self.landscapes if landscape.ranking)
+        return sorted(
+            ranked, key=lambda landscape: (landscape.ranking["rank"], landscape.ranking["row"])
+        )
 
     @cached_property
     def is_shared(self) -> dict[float | None, bool]:
         """For each memory that has a result, in order, whether every ranked method has one."""
-        measured = (it for it in self.curves if it.measures["basin_width"] is not None)
-        curves = grouped(measured, lambda it: it.at)
+        measured = (curve for curve in self.curves if curve.measures["basin_width"] is not None)
+        curves = grouped(measured, lambda curve: curve.at)
         return {at: len(curves[at]) == len(self.ranked) for at in ascending(curves)}
 
     @property
@@ -204,9 +209,14 @@ class Section:
     def contenders(self) -> list[tuple[Landscape, Curve]]:
         """Each method at the longest shared memory at which any has a basin, the widest first."""
         for at in reversed(self.shared):
-            pairs = [(it, curve) for it in self.ranked for curve in it.curves if curve.at == at]
+            pairs = [
+                (landscape, curve)
+                for landscape in self.ranked
+                for curve in landscape.curves
+                if curve.at == at
+            ]
             if any(curve.has_basin for _, curve in pairs):
-                return sorted(pairs, key=lambda it: -it[1].width)
+                return sorted(pairs, key=lambda pair: -pair[1].width)
         return []
 
     @cached_property
@@ -264,7 +274,12 @@ def sections(tables: Tables) -> list[Section]:
     claims = grouped(tables.claims.iter_rows(named=True), by_landscape)
     ranks = enumerate(tables.ranking.iter_rows(named=True))
     ranking = {row["landscape_id"]: row | {"row": index} for index, row in ranks}
-    planned = (key for it in tables.manifests if it.kind == "sweep" for key in it.curve_ids)
+    planned = (
+        key
+        for manifest in tables.manifests
+        if manifest.kind == "sweep"
+        for key in manifest.curve_ids
+    )
     order = {curve_id: i for i, curve_id in enumerate(dict.fromkeys(planned))}
 
     def declared_position(landscape: Row) -> int:
@@ -290,10 +305,10 @@ def sections(tables: Tables) -> list[Section]:
                 method += f" [{key[:8]}]"
             colour_index = colour_indices.setdefault(method, len(colour_indices))
             members = [curve_of(curve, method, colour_index) for curve in curves[key]]
-            is_clear = {it["claim"]: it["is_clear"] for it in claims[key]}
+            is_clear = {claim["claim"]: claim["is_clear"] for claim in claims[key]}
             if row["curves_learned"] == 0:  # the least bad of the lrs that all fail is no finding
                 row = row | {name: None for name in row if name.startswith("best_lr_exponent")}
-                fits[key] = [it for it in fits[key] if it["measure"] != "best_lr"]
+                fits[key] = [fit for fit in fits[key] if fit["measure"] != "best_lr"]
             is_harder = grows_harder(axis, row.get("import_memory"))
             landscapes[method] = Landscape(
                 method,
@@ -311,14 +326,16 @@ def sections(tables: Tables) -> list[Section]:
 
 
 def _with_imported_names(section: Section, tables: Tables) -> Section:
-    if not all(it.measures.get("import_name") for it in section.landscapes):
+    if not all(landscape.measures.get("import_name") for landscape in section.landscapes):
         return section
     names = section.distinct("import_name")
     flags = [
-        it.source["flags"] for it in tables.manifests if it.kind == "import" and it.name in names
+        manifest.source["flags"]
+        for manifest in tables.manifests
+        if manifest.kind == "import" and manifest.name in names
     ]
-    lrs = {it["lr"] for it in flags}
-    columns = {", ".join(name for name in it["by"] if name != it["task"]) for it in flags}
+    lrs = {flag["lr"] for flag in flags}
+    columns = {", ".join(name for name in flag["by"] if name != flag["task"]) for flag in flags}
     return replace(
         section,
         lr_name=lrs.pop() if len(lrs) == 1 else "lr",

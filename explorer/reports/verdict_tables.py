@@ -32,10 +32,12 @@ class Matrix(NamedTuple):
 
 def matrices(tables: Tables) -> list[Matrix]:
     """A table for each method that the latest sweep with `versus` singled out."""
-    singled_out = next((it.versus_ids for it in reversed(tables.manifests) if it.versus_ids), [])
+    singled_out = next(
+        (sweep.versus_ids for sweep in reversed(tables.manifests) if sweep.versus_ids), []
+    )
     own = tables.verdicts.filter(pl.col("curve_id_a").is_in(singled_out)).head(MOST_ROWS)
     rows = standings(own, tables.sensitivity).rows(named=True)
-    return [_matrix(*it) for it in grouped(rows, lambda row: row["method"]).items()]
+    return [_matrix(*pair) for pair in grouped(rows, lambda row: row["method"]).items()]
 
 
 def pair_rows(verdicts: pl.DataFrame) -> list[list[str]]:
@@ -53,17 +55,21 @@ def pair_rows(verdicts: pl.DataFrame) -> list[list[str]]:
 def _matrix(method: str, rows: list[Row]) -> Matrix:
     has_memories = len({row["memory"] for row in rows}) > 1
     columns = grouped(
-        rows, lambda it: it["task"] + f" at {formats.setting(it['memory'])}" * has_memories
+        rows, lambda row: row["task"] + f" at {formats.setting(row['memory'])}" * has_memories
     )
-    lines: dict[str, list[Entry | None]] = {method: [_own_entry(it) for it in columns.values()]}
+    lines: dict[str, list[Entry | None]] = {
+        method: [_own_entry(column) for column in columns.values()]
+    }
     for rival in dict.fromkeys(row["rival"] for row in rows):
-        found = (next((it for it in own if it["rival"] == rival), None) for own in columns.values())
+        found = (
+            next((row for row in own if row["rival"] == rival), None) for own in columns.values()
+        )
         lines[rival] = [_rival_entry(row) if row else None for row in found]
     return Matrix(method, list(columns), lines)
 
 
 def _own_entry(rows: list[Row]) -> Entry:
-    row = max(rows, key=lambda it: it["seeds"] or 0)
+    row = max(rows, key=lambda row: row["seeds"] or 0)
     return Entry("", f"{_tenths(row['width'])} decades", list(_facts(row, "")))
 
 

@@ -163,11 +163,13 @@ def _read_range(
     place = ("tune", "ranges", name)
     if name == "lr":
         raise document.error(place, "Every round tries each lr of the key `lr`. Remove this range.")
-    takers = [it for it in optimizers if it.takes(name)]
+    takers = [optimizer for optimizer in optimizers if optimizer.takes(name)]
     if not takers:
-        names = dict.fromkeys(n for it in optimizers for n in it.option_names() if it.takes(n))
+        names = dict.fromkeys(
+            n for optimizer in optimizers for n in optimizer.option_names() if optimizer.takes(n)
+        )
         raise document.error(place, f"No optimizer here has it to tune. {suggest(name, names)}")
-    takers = [it for it in takers if not it.is_set(name)]
+    takers = [taker for taker in takers if not taker.is_set(name)]
     if not takers:
         raise document.error(
             place, "Every optimizer that has it sets it. Remove it from the entries to tune."
@@ -175,7 +177,7 @@ def _read_range(
 
     def checked(item: Any, at: Place) -> Any:
         try:
-            return _hashable([it.checked(name, item) for it in takers].pop())
+            return _hashable([taker.checked(name, item) for taker in takers].pop())
         except ValidationError as error:
             raise document.error(at, explain(error.errors()[0])) from None
 

@@ -30,7 +30,8 @@ def function_grids(document: Document, top: Mapping[str, Any]) -> dict[str, list
             )
     axes = _config_axes(document, top.get("config"))
     found = [
-        (at, *_located(document, it, at)) for at, it in entries(document, top["train"], ("train",))
+        (at, *_located(document, given, at))
+        for at, given in entries(document, top["train"], ("train",))
     ]
     names = Counter(code.name for _, code, _ in found)
     task = function.NoTaskOrMemory if top.get("memory") is None else function.NoTask
@@ -71,7 +72,7 @@ def _located(document: Document, given: Any, place: Place) -> tuple[Code, bytes]
         code, parcel = locate(given, document.folder)
     except InputError as error:
         raise document.error(place, str(error)) from error.__cause__
-    if not code.parameters or any(it.is_required for it in code.parameters[1:]):
+    if not code.parameters or any(parameter.is_required for parameter in code.parameters[1:]):
         raise document.error(
             place,
             f"{code.name} must take one argument: a dict with {', '.join(function.SUPPLIED)} and "
@@ -93,7 +94,7 @@ def _config_axes(document: Document, config: Any) -> Axes:
             raise document.error(place, f"Explorer sets it from {where}. Remove it from `config`.")
         # YAML's scalars arrive as text, but text from Python is meant as text.
         is_text = document.root is None and not any(
-            place[: len(it)] == it[:2] for it in document.overridden
+            place[: len(overridden)] == overridden[:2] for overridden in document.overridden
         )
         axes[key] = []
         for at, value in entries(document, given, place):

@@ -68,7 +68,9 @@ class Grid:
         for name in self.axes:
             values = list(dict.fromkeys(setting.option(name) for setting in settings))
             if any(isinstance(value, tuple) for value in values):
-                options[name] = [list(it) if isinstance(it, tuple) else it for it in values]
+                options[name] = [
+                    list(value) if isinstance(value, tuple) else value for value in values
+                ]
             else:
                 options[name] = values if len(values) > 1 else values[0]
         if self.entry.kind == "training":

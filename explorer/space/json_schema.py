@@ -42,7 +42,7 @@ def json_schema() -> Schema:
         "title": "An Explorer search space",
         **_mapping(keys, ["lr"]),
         "anyOf": [{"required": list(CUSTOM)}, {"required": ["train"]}],
-        "$defs": {"numbers": _one_or_list(_NUMBER)} | {it: _entries(it) for it in EVERYTHING},
+        "$defs": {"numbers": _one_or_list(_NUMBER)} | {kind: _entries(kind) for kind in EVERYTHING},
     }
 
 
@@ -62,7 +62,7 @@ def _entries(kind: str) -> Schema:
         keys = ["name", *(LAYERS if kind == "architecture" else ())]
         choices += [
             own,
-            *({"type": "object", "properties": {it: own}, "required": [it]} for it in keys),
+            *({"type": "object", "properties": {key: own}, "required": [key]} for key in keys),
         ]
     return {"anyOf": choices}
 
@@ -70,7 +70,7 @@ def _entries(kind: str) -> Schema:
 def _options(model: type[BaseModel], **leading: Schema) -> Schema:
     described = model.model_json_schema()
     hidden = getattr(model, "derived", ())
-    options = {k: _option(it) for k, it in described["properties"].items() if k not in hidden}
+    options = {k: _option(field) for k, field in described["properties"].items() if k not in hidden}
     return _mapping(leading | options, [*leading, *described.get("required", ())])
 
 

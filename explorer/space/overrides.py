@@ -56,7 +56,7 @@ def apply_override(document: Document, override: str) -> None:
             raise InputError(f"--set {override}: {place[-1]} has no parts. Set it as a whole.")
         # Keys keep their spelling, since a user's function reads those of `config` as they are.
         entries, typed = dict(node or {}), key.split(".")[-len(rest)].strip()
-        name = next((it for it in entries if fold(it) == rest[0]), typed)
+        name = next((entry for entry in entries if fold(entry) == rest[0]), typed)
         return entries | {name: assign(entries.get(name), (*place, rest[0]), rest[1:])}
 
     def assign_in_list(

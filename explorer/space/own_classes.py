@@ -23,7 +23,9 @@ def read_own(
         code, parcel = locate(given, document.folder)
     except InputError as error:
         raise document.error(place, str(error)) from error.__cause__
-    if len(code.parameters) < entry.leading and not any(it.is_variadic for it in code.parameters):
+    if len(code.parameters) < entry.leading and not any(
+        parameter.is_variadic for parameter in code.parameters
+    ):
         hint = " A function that does a whole training goes under `train`." * (code.name.islower())
         raise document.error(place, f"{code.name} must take {entry.signature}.{hint}")
     settable = entry.settable(code)

@@ -90,7 +90,9 @@ def load_space(
         refine = read_refinement(document, top["refine"], len(lrs), len(seeds))
         declared["refine"] = refine.model_dump(exclude_none=True) if refine else []
     if top.get("tune") is not None:
-        tune = read_tuning(document, top["tune"], [it for it, _ in found["optimizer"]], seeds)
+        tune = read_tuning(
+            document, top["tune"], [optimizer for optimizer, _ in found["optimizer"]], seeds
+        )
         declared["tune"] = tune.declared()
         del sizes["seeds"]
         _check_size(document, sizes | {"tune": len(seeds) + tune.rounds * tune.seeds})
@@ -99,7 +101,12 @@ def load_space(
     _check_optimizers(document, settings, tune)
     if more_seeds:
         sizes |= {kind: len(placed) for kind, placed in settings.items()}
-        check_comparisons(document, more_seeds, [it for it, _ in settings["architecture"]], sizes)
+        check_comparisons(
+            document,
+            more_seeds,
+            [architecture for architecture, _ in settings["architecture"]],
+            sizes,
+        )
         declared["seeds"] = more_seeds.declared()
     probes: Placed = []
     if top.get("probes") not in (None, []):
@@ -110,16 +117,19 @@ def load_space(
         declared["against"] = against = _read_axis(document, against, settings)
     return SearchSpace(
         name=name,
-        tasks=tuple(it for it, _ in settings["task"]),
+        tasks=tuple(task for task, _ in settings["task"]),
         memories=tuple(memories),
-        architectures=tuple(it for it, _ in settings["architecture"]),
+        architectures=tuple(architecture for architecture, _ in settings["architecture"]),
         optimizers=tuple(
-            (it, tune.study(it, lrs) if tune else None) for it, _ in settings["optimizer"]
+            (optimizer, tune.study(optimizer, lrs) if tune else None)
+            for optimizer, _ in settings["optimizer"]
         ),
-        trainings=tuple(it for it, _ in settings["training"]),
+        trainings=tuple(training for training, _ in settings["training"]),
         lrs=lrs,
         seeds=tuple(seeds),
-        probes=tuple(sorted({(it.name, stage) for it, _ in probes for stage in it.stages})),
+        probes=tuple(
+            sorted({(probe.name, stage) for probe, _ in probes for stage in probe.stages})
+        ),
         refine=refine,
         tune=tune,
         more_seeds=more_seeds,
@@ -150,10 +160,10 @@ def _read_axis(document: Document, name: Any, settings: dict[str, Placed]) -> st
     numeric = {
         fold(column): column
         for column, values in columns.items()
-        if {type(it) for it in values} - {type(None)} in ({int}, {float}, {int, float})
+        if {type(value) for value in values} - {type(None)} in ({int}, {float}, {int, float})
     } | {"memory": "memory"}
     if (wanted := fold(str(name)).replace(".", "_")) not in numeric:
-        varied = [it for it in numeric.values() if len(set(columns[it])) > 1]
+        varied = [column for column in numeric.values() if len(set(columns[column])) > 1]
         hint = suggest(wanted, [*varied, "memory"])
         raise document.error(("against",), f"{name!r} is no option that is set to numbers. {hint}")
     return numeric[wanted]
@@ -243,7 +253,7 @@ def _check_optimizers(document: Document, settings: dict[str, Placed], tune: Tun
         settings["architecture"], settings["optimizer"]
     ):
         if model.is_mup and not optimizer.has_mup_rule:
-            known = ", ".join(it.name for it in OPTIMIZERS if it.has_mup_rule)
+            known = ", ".join(optimizer.name for optimizer in OPTIMIZERS if optimizer.has_mup_rule)
             raise document.error(
                 (*place, "parametrization"),
                 f"No muP rule is known for {optimizer.name}. Use one of {known}, or sweep that "

@@ -57,7 +57,7 @@ class SearchSpace:
         groups: dict[Hashable, list[Curve]] = {}
         for curve in self.curves():
             groups.setdefault((curve.training_key, curve.memory), []).append(curve)
-        return [sorted(it, key=lambda c: c.task.target is not None) for it in groups.values()]
+        return [sorted(group, key=lambda c: c.task.target is not None) for group in groups.values()]
 
     def notes(self) -> list[str]:
         """Return warnings about trials that are valid but will not show what the user expects."""
@@ -74,7 +74,7 @@ class SearchSpace:
 
     def _repeated(self) -> list[str]:
         count, names = 0, set[str]()
-        for group in (it for it in self.distinct_curves if len(it) > 1):
+        for group in (group for group in self.distinct_curves if len(group) > 1):
             firsts: dict[float | None, Curve] = {}
             for curve in group:
                 if (first := firsts.setdefault(curve.task.target, curve)) is not curve:

@@ -61,7 +61,9 @@ def check_comparisons(
     methods = sizes["architecture"] * sizes.get("optimizer", 1) * sizes.get("training", 1)
     singled_out = sum(map(rules.singles_out, architectures)) * methods // len(architectures)
     if rules.versus is not None and not singled_out:
-        names = dict.fromkeys(it.label or it.name for it in architectures)
+        names = dict.fromkeys(
+            architecture.label or architecture.name for architecture in architectures
+        )
         raise document.error(
             ("seeds", "versus"), f"No architecture is called so. {suggest(rules.versus, names)}"
         )

@@ -82,7 +82,7 @@ class Curve:
     @property
     def training_key(self) -> str:
         if self.landscape_id not in _training_keys:
-            names = [it.name for it in (self.task, self.architecture, self.optimizer)]
+            names = [component.name for component in (self.task, self.architecture, self.optimizer)]
             _training_keys[self.landscape_id] = training_key(names, self.options())
         return _training_keys[self.landscape_id]
 
@@ -91,7 +91,9 @@ class Curve:
         return None if self.memory is None else float(self.memory)
 
     def _identity(self) -> dict[str, Any]:
-        identity: dict[str, Any] = {it.kind: it.identity() for it in self.components}
+        identity: dict[str, Any] = {
+            component.kind: component.identity() for component in self.components
+        }
         if self.study:
             for name in self.study.names:
                 identity["optimizer"]["options"].pop(name, None)
@@ -145,7 +147,11 @@ class Curve:
         return {name: value for name, value in values.items() if value != declared[name]}
 
     def _values(self) -> dict[str, Any]:
-        return {name: value for it in self.components for name, value in it.columns().items()}
+        return {
+            name: value
+            for component in self.components
+            for name, value in component.columns().items()
+        }
 
 
 @dataclass(frozen=True)

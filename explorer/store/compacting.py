@@ -65,7 +65,9 @@ def upgrade_store(store: Store) -> None:
 
 def copy_store(source: Store, target: Store) -> None:
     """Add a store's files to another, unless that has its sweeps already. Manifests go last."""
-    if {it.sweep_id for it in source.manifests} <= {it.sweep_id for it in target.manifests}:
+    if {manifest.sweep_id for manifest in source.manifests} <= {
+        manifest.sweep_id for manifest in target.manifests
+    }:
         return
     try:
         for table in ("history", "probes", "trials", "sweeps"):

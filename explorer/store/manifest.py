@@ -76,7 +76,7 @@ class Manifest(BaseModel):
             study_ids += [curve.study_id] if curve.study_id else []
             if curve.landscape_id not in labels:
                 labels[curve.landscape_id] = Labelled(
-                    **{it.kind: it.label for it in curve.components}
+                    **{component.kind: component.label for component in curve.components}
                 )
             own: dict[float | None, str | None] = {}
             for copy in group:
@@ -103,7 +103,9 @@ class Manifest(BaseModel):
             tune=space.tune,
             study_ids=study_ids,
             more_seeds=rules,
-            versus_ids=[it.id for it in firsts if rules and rules.singles_out(it.architecture)],
+            versus_ids=[
+                curve.id for curve in firsts if rules and rules.singles_out(curve.architecture)
+            ],
             targets=targets,
         )
 

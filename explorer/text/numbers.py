@@ -8,7 +8,7 @@ _DIGITS = 3
 
 def column_format(values: Iterable[float | None]) -> Callable[[float], str]:
     """Fixed decimals if they show every value to two digits or more, and otherwise exponents."""
-    sizes = [abs(it) for it in values if it and math.isfinite(it)] or [1.0]
+    sizes = [abs(value) for value in values if value and math.isfinite(value)] or [1.0]
     if min(sizes) < 0.01 or max(sizes) >= 1e5:
         return scientific
     decimals = min(max(_DIGITS - 1 - math.floor(math.log10(min(sizes))), 0), _DIGITS)

@@ -66,7 +66,7 @@ def as_markdown(frame: pl.DataFrame) -> str:
     def text(words: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", words)
 
-    aligned, (header, *body) = _cells(frame, text, lambda it: re.sub("^-", "−", it))
+    aligned, (header, *body) = _cells(frame, text, lambda text: re.sub("^-", "−", text))
     rule = ["--:" if side == "r" else "---" for side in aligned]
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *body))
 
@@ -76,7 +76,9 @@ def _cells(
 ) -> tuple[str, list[list[str]]]:
     """Return l or r for each column, and the rows, of which the first is the header."""
     numeric = [name for name, dtype in frame.schema.items() if dtype.is_numeric()]
-    bounded = [it for it in numeric if {f"{it}_lower", f"{it}_upper"} <= set(numeric)]
+    bounded = [
+        column for column in numeric if {f"{column}_lower", f"{column}_upper"} <= set(numeric)
+    ]
     merged = {f"{name}_{end}" for name in bounded for end in ("lower", "upper")}
     merged |= {flag for name in numeric for flag in _OPEN.get(name, ())}
     names = [name for name in frame.columns if name not in merged]
@@ -85,14 +87,15 @@ def _cells(
         if name not in numeric:
             return [text(_words(value)) for value in frame[name]]
         form = _format(frame[name], is_estimate=name in bounded)
-        flags = [it for it in _OPEN.get(name, ()) if it in frame.columns]
+        flags = [flag for flag in _OPEN.get(name, ()) if flag in frame.columns]
         cells = []
         for row in frame.iter_rows(named=True):
             if (value := row[name]) is None or math.isnan(value):
                 cells.append(text(_MISSING))
                 continue
             cell = number(
-                ("≤ " if name == "basin_low" else "≥ ") * any(row[it] for it in flags) + form(value)
+                ("≤ " if name == "basin_low" else "≥ ") * any(row[flag] for flag in flags)
+                + form(value)
             )
             ends = [row[f"{name}_{end}"] for end in ("lower", "upper") if name in bounded]
             known = [number(form(end)) for end in ends if end is not None]
@@ -107,8 +110,10 @@ def _cells(
 
 
 def _format(values: pl.Series, is_estimate: bool) -> Callable[[float], str]:
-    known = [float(it) for it in values.drop_nulls() if math.isfinite(it)]
-    is_whole = not is_estimate and all(it.is_integer() and abs(it) < 1e15 for it in known)
+    known = [float(number) for number in values.drop_nulls() if math.isfinite(number)]
+    is_whole = not is_estimate and all(
+        number.is_integer() and abs(number) < 1e15 for number in known
+    )
     form = "{:.0f}".format if is_whole else column_format(known)
     return lambda value: form(value) if math.isfinite(value) else "-∞" if value < 0 else "∞"
 

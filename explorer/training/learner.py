@@ -32,7 +32,7 @@ class Learner:
         options = [trial.curve.optimizer.at(trial.curve.architecture) for trial in trials]
         self.optimizer: Optimizer = options[0].implementation()(options, parameters, network.layout)
         self.optimizer.set_own_lrs(self._lr)
-        multipliers = (it.multiplier for it in network.layout.parameters.values())
+        multipliers = (parameter.multiplier for parameter in network.layout.parameters.values())
         self._multipliers = network.layout.spread(multipliers, parameters)
 
     @property

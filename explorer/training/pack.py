@@ -76,7 +76,10 @@ class Pack:
         """Each trial's parameters after so many steps at its full lr. This pack stays as it is."""
         changes = {"steps": steps, "warmup": 0, "schedule": "constant"}
         brief = self._first_trials[0].curve.training.with_options(changes)
-        trials = [replace(it, curve=replace(it.curve, training=brief)) for it in self._first_trials]
+        trials = [
+            replace(trial, curve=replace(trial.curve, training=brief))
+            for trial in self._first_trials
+        ]
         twin = Pack(trials, self._files, self.call.kernels, self.seed_of.device)
         for batch in twin.feed.block(0):
             twin.step(batch)

@@ -65,7 +65,7 @@ class TorchLearner(Learner):
         for row in self.alive[:, 0].nonzero()[:, 0].tolist():
             run, own_noise = self._runs[row], None if noise is None else noise[row]
             run.update(factor, number, own_noise, lambda: backward()[0])
-            weights = {name: it.detach()[None] for name, it in run.parameters.items()}
+            weights = {name: parameter.detach()[None] for name, parameter in run.parameters.items()}
             self._network.constrain(self._network.frozen.unpack(self.frozen[row, None]) | weights)
         return figures
 
@@ -83,7 +83,9 @@ class TorchLearner(Learner):
 
     def next_update(self, rows: Tensor, gradient: Tensor, step: Tensor) -> Tensor:
         pairs = zip(rows.tolist(), gradient, strict=True)
-        return torch.cat([self._runs[row].next_update(it, int(step)) for row, it in pairs])
+        return torch.cat(
+            [self._runs[row].next_update(gradient_row, int(step)) for row, gradient_row in pairs]
+        )
 
     def effective_lr(self, rows: Tensor, step: Tensor) -> Tensor | None:
         run = self._runs[0]  # a built-in optimizer is here only for a module that runs alone
@@ -113,8 +115,13 @@ class _Run:
         with seeded(stream(self.seed, "optimizer"), self._device):
             build = BuiltInOptimizer if self._options.is_batched else self._options.implementation()
             self.optimizer = build(self._options, self.parameters, network.layout, trial.lr, files)
-        described = ((it, self._layout.parameters[name]) for name, it in self.parameters.items())
-        self._multiplied = [(it, p.multiplier) for it, p in described if p.multiplier != 1]
+        described = (
+            (parameter, self._layout.parameters[name])
+            for name, parameter in self.parameters.items()
+        )
+        self._multiplied = [
+            (parameter, p.multiplier) for parameter, p in described if p.multiplier != 1
+        ]
         self.has_stepped = False
         is_built_in = isinstance(self.optimizer, BuiltInOptimizer)
         self.averages = self.optimizer.averages if is_built_in else hasattr(self.optimizer, "eval")
@@ -128,8 +135,10 @@ class _Run:
                 parameter.grad.mul_(multiplier)
 
     def gradient_norm(self) -> Tensor:
-        grads = [it.grad for it in self.parameters.values() if it.grad is not None]
-        dense = [it.coalesce().values() if it.is_sparse else it for it in grads]
+        grads = [
+            parameter.grad for parameter in self.parameters.values() if parameter.grad is not None
+        ]
+        dense = [grad.coalesce().values() if grad.is_sparse else grad for grad in grads]
         values = flattened(dense or [torch.zeros(1, device=self._device)])
         return torch.linalg.vector_norm(values, dtype=torch.float64)
 
@@ -170,7 +179,9 @@ class _Run:
         """As in `Optimizer.update`. A parameter with no gradient gets no noise either."""
         options = self._options
         with_gradient: dict[str, Any] = {
-            name: it for name, it in self.parameters.items() if it.grad is not None
+            name: parameter
+            for name, parameter in self.parameters.items()
+            if parameter.grad is not None
         }
         if options.clip is not None:
             scale = (options.clip / (self.gradient_norm() + 1e-6)).clamp(max=1)

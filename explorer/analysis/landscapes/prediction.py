@@ -54,7 +54,7 @@ def _predicted(
     lr, low, high = _advice(found, x)
     neighbors = _neighbors(curves, at)
     missed = neighbors.filter(pl.col("basin_low").is_null())["at"]
-    not_learned = f"nothing was learned at {axis} {' or '.join(f'{it:g}' for it in missed)}"
+    not_learned = f"nothing was learned at {axis} {' or '.join(f'{value:g}' for value in missed)}"
     all_missed = len(missed) == neighbors.height
     extrapolation = 10 ** _beyond(best, x)
     far = f"This is {extrapolation:.3g}× beyond the data." if extrapolation > _FAR else ""

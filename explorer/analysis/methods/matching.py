@@ -46,7 +46,7 @@ class Model(NamedTuple):
         code = curve.get("architecture_code_hash")
         # An import's column or a user's argument of the same name could mean anything.
         is_stacked = curve.get("architecture_revision") is not None and not is_whole_model(curve)
-        blocks = [float(curve[f"architecture_{it}"]) if is_stacked else None for it in BLOCKS]
+        blocks = [float(curve[f"architecture_{block}"]) if is_stacked else None for block in BLOCKS]
         # A user's mixer may have a convolution inside, which is not known.
         if curve.get("architecture_code_role") == "mixer" and not blocks[1]:
             blocks[1] = None
@@ -87,15 +87,15 @@ def matching_cautions(curves: pl.DataFrame, axis: str) -> list[str]:
     for row in _rows(known, *places):
         groups[tuple(row[name] for name in places)].append(row)
     models = {place: frozenset(map(Model.of, rows)) for place, rows in groups.items()}
-    options = {it: _unmatched_options(it) for it in set(models.values())}
+    options = {model: _unmatched_options(model) for model in set(models.values())}
     # Sizes can change with the task and the memory, so the last place stands for those like it.
-    examples = {options[it]: place for place, it in models.items()}
+    examples = {options[model]: place for place, model in models.items()}
     found = []
     for differing, place in examples.items():
         if differing and not any(set(differing) < set(other) for other in examples):
             rows = groups[place]
             where = _where(rows[0], axis, known["task_label"].n_unique() > 1)
-            parts = [f"{NOUNS[it]} ({_values(models[place], it)})" for it in differing]
+            parts = [f"{NOUNS[option]} ({_values(models[place], option)})" for option in differing]
             found.append(
                 f"{f'{where}, the' if where and len(options) > 1 else 'The'} architectures differ "
                 f"in {joined(parts)}, which may explain a difference in their results. "
@@ -133,10 +133,11 @@ def _advice(options: Sequence[str], rows: list[dict[str, Any]]) -> str:
     asked = {row.get("architecture_parameters") for row in rows}
     sentences = []
     if "parameters" in options and len(asked) == 1 and None not in asked and not own:
-        options = [it for it in options if it != "parameters"]
+        options = [option for option in options if option != "parameters"]
         sentences.append("No widths bring the sizes closer, so ask for more `parameters`.")
     if names := [
-        "`parameters` (in place of `hidden`)" if it == "parameters" else f"`{it}`" for it in options
+        "`parameters` (in place of `hidden`)" if option == "parameters" else f"`{option}`"
+        for option in options
     ]:
         sentences.append(f"To match them, give each the same {joined(names)}.")
     if own and "parameters" in options:
@@ -178,6 +179,8 @@ def _named(names: list[str]) -> str:
 
 def _rows(curves: pl.DataFrame, *more: str) -> list[dict[str, Any]]:
     """Only the columns that are read here, since a store can have very many curves."""
-    options = (f"architecture_{it}" for it in (*NOUNS, "revision", "code_hash", "code_role"))
+    options = (
+        f"architecture_{option}" for option in (*NOUNS, "revision", "code_hash", "code_role")
+    )
     names = {"curve_id", "architecture", "parameters", *options, *more}
     return curves.select(name for name in curves.columns if name in names).rows(named=True)

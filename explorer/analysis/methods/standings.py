@@ -41,8 +41,11 @@ def standings(verdicts: pl.DataFrame, sensitivity: pl.DataFrame) -> pl.DataFrame
             verdict=pl.col("verdict").replace_strict(WORDS, default="open"),
             width="width_a",
             rival_width="width_b",
-            **{it: it for it in ("difference", "difference_lower", "difference_upper", "seeds")},
-            **{it: it for it in ("seeds_to_settle", "obstacle", "unmatched")},
+            **{
+                column: column
+                for column in ("difference", "difference_lower", "difference_upper", "seeds")
+            },
+            **{column: column for column in ("seeds_to_settle", "obstacle", "unmatched")},
             curve_id="curve_id_a",
             rival_curve_id="curve_id_b",
         )
@@ -66,8 +69,8 @@ def leader_sentence(verdicts: pl.DataFrame, axis: str) -> str:
     # Comparisons end at different looks, so a method's width is taken from its last one.
     latest = rows.sort("seeds").unique("curve_id_a", keep="last", maintain_order=True)
     leader = latest.sort("width_a", "method_label_a", descending=[True, False]).row(0, named=True)
-    axes = [it for it in dict.fromkeys(["memory", axis]) if leader[it] is not None]
-    at = " and ".join(f"{axis_name([], it)} {leader[it]:g}" for it in axes)
+    axes = [column for column in dict.fromkeys(["memory", axis]) if leader[column] is not None]
+    at = " and ".join(f"{axis_name([], axis)} {leader[axis]:g}" for axis in axes)
     place = f"At {at}, the" if at else "The"
     standing = against_rivals(verdicts, leader["curve_id_a"])
     return f"{place} basin of {leader['method_label_a']} is {standing}."
@@ -80,7 +83,7 @@ def against_rivals(verdicts: pl.DataFrame, curve_id: str, name: Callable[[str], 
     words = tested["verdict"].replace_strict(WORDS, default="open")
     parts = []
     for word, phrase in _PHRASES.items():
-        rivals = [name(it) for it in tested["method_label_b"].filter(words == word)]
+        rivals = [name(rival) for rival in tested["method_label_b"].filter(words == word)]
         if len(rivals) > _MOST_NAMED:
             rivals = [f"{'all ' * (len(rivals) == own.height)}{len(rivals)} others"]
         if rivals:

@@ -29,7 +29,7 @@ def verdicts(
     agree in the `shared` columns.
     """
     rows, keys = {}, curves.select("curve_id", *shared, "method_label")
-    for manifest in (it for it in manifests if it.more_seeds):
+    for manifest in (manifest for manifest in manifests if manifest.more_seeds):
         looks = _looks(results, manifest)
         order = pl.DataFrame({"curve_id": manifest.curve_ids}).filter(
             pl.col("curve_id").is_in(looks)
@@ -37,8 +37,8 @@ def verdicts(
         own = order.join(curves, on="curve_id", maintain_order="left")
         chosen = set(manifest.versus_ids or looks)
         for contest in own.partition_by(list({*shared, manifest.source.get("against", "memory")})):
-            ids = sorted(contest["curve_id"], key=lambda it: it not in chosen)
-            for a, b in (it for it in itertools.combinations(ids, 2) if it[0] in chosen):
+            ids = sorted(contest["curve_id"], key=lambda curve_id: curve_id not in chosen)
+            for a, b in (pair for pair in itertools.combinations(ids, 2) if pair[0] in chosen):
                 found = verdict(looks[a], looks[b])
                 row = vars(found) if found else {}
                 row = row if found and found.seeds >= FIRST_VERDICT else row | {"verdict": UNKNOWN}

@@ -182,7 +182,7 @@ def levels(sizes: tuple[int, ...]) -> tuple[float, ...]:
     def overspent(bound: float, step: float, share: float) -> float:
         return float(2 * mass @ ndtr((places - bound) / step**0.5) - _SPENT * share)
 
-    times = np.array([it for it in sizes if it >= FIRST_VERDICT]) / sizes[-1]
+    times = np.array([size for size in sizes if size >= FIRST_VERDICT]) / sizes[-1]
     places, mass, found = np.zeros(1), np.ones(1), [0.0] * (len(sizes) - len(times))
     for time, step in zip(times, np.diff(times, prepend=0), strict=True):
         bound = brentq(overspent, 0, 10, args=(step, time**2 - (time - step) ** 2))

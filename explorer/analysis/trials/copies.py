@@ -84,13 +84,13 @@ class Copies:
         self.pools: dict[str, list[StoredCurve]] = defaultdict(list)
         self._firsts: dict[Hashable, str] = {}
         self._studies: dict[Hashable, str] = {}
-        for it in self.stored.values():
-            landscape_id, study_id = it.row["landscape_id"], self.ids.get(it.study_id)
-            self.ids[landscape_id] = self._firsts.setdefault(it.landscape, landscape_id)
-            self.ids[it.id] = self._firsts.setdefault((it.copy_key, study_id), it.id)
-            self.pools[self.ids[it.id]].append(it)
+        for stored in self.stored.values():
+            landscape_id, study_id = stored.row["landscape_id"], self.ids.get(stored.study_id)
+            self.ids[landscape_id] = self._firsts.setdefault(stored.landscape, landscape_id)
+            self.ids[stored.id] = self._firsts.setdefault((stored.copy_key, study_id), stored.id)
+            self.pools[self.ids[stored.id]].append(stored)
             if study_id:
-                self._studies.setdefault((it.training_key, it.row["memory"]), study_id)
+                self._studies.setdefault((stored.training_key, stored.row["memory"]), study_id)
 
     def id_of(self, curve: Curve) -> str:
         """The id of this curve's pool, or the curve's own id if no copy is stored."""
@@ -128,16 +128,19 @@ class Copies:
         default target wherever that is known.
         """
         rows = rows.with_columns(stored_id="curve_id")
-        if all(self.ids[it.id] == it.id and it.target is None for it in self.stored.values()):
+        if all(
+            self.ids[stored.id] == stored.id and stored.target is None
+            for stored in self.stored.values()
+        ):
             return rows
         planned, changes = {*manifest.curve_ids, *manifest.study_ids}, []
-        for it in self.stored.values():
-            curve_id, study_id = self.ids[it.id], self.ids.get(it.study_id)
-            key = study_id if it.is_round else curve_id
+        for stored in self.stored.values():
+            curve_id, study_id = self.ids[stored.id], self.ids.get(stored.study_id)
+            key = study_id if stored.is_round else curve_id
             # A sweep that wants the default target of a user's task needs trials that ran with it.
             targets = [target for target, _ in manifest.targets_of(key)] if key in planned else []
-            if None not in targets or it.target is None or it.usual_target():
-                changes.append((it.id, curve_id, study_id, *retargeting(it, None)))
+            if None not in targets or stored.target is None or stored.usual_target():
+                changes.append((stored.id, curve_id, study_id, *retargeting(stored, None)))
         schema = dict.fromkeys(("stored_id", "curve_id", "study_id"), pl.String) | RETARGETING
         frame = pl.LazyFrame(changes, schema, orient="row")
         joined = rows.drop("curve_id", "study_id").join(
@@ -197,7 +200,7 @@ def _study_ids(curves: Iterable[StoredCurve]) -> dict[Any, str]:
         if curve.study_id:
             studies[curve.study_id].append(curve)
     groups: dict[Hashable, list[tuple[list[str], dict[Hashable, Any]]]] = defaultdict(list)
-    for study_id, own in sorted(studies.items(), key=lambda it: all(c.is_round for c in it[1])):
+    for study_id, own in sorted(studies.items(), key=lambda pair: all(c.is_round for c in pair[1])):
         settings = {curve.copy_key: curve.setting for curve in own}
         alike = groups[own[0].training_key, own[0].row["memory"]]
         for members, tried in alike:

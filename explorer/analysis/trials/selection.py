@@ -165,9 +165,12 @@ class Selection:
         )
         sign = pl.when(pl.col("task_metric_direction") == "maximize").then(-1).otherwise(1)
         rules = {
-            key: it.more_seeds for it in self.manifests if it.more_seeds for key in it.curve_ids
+            key: manifest.more_seeds
+            for manifest in self.manifests
+            if manifest.more_seeds
+            for key in manifest.curve_ids
         }
-        rows = [(key, it.min, len(it.sizes)) for key, it in rules.items()]
+        rows = [(key, seeds.min, len(seeds.sizes)) for key, seeds in rules.items()]
         schema = {"curve_id": pl.String, "first_seeds": pl.Int64, "looks": pl.Int64}
         return known.select("curve_id", sign=sign, bins="import_bins").join(
             pl.DataFrame(rows, schema, orient="row"),
@@ -223,8 +226,9 @@ class Selection:
         if members["target_share"].count():
             # A trial is shown under another target only if a sweep with that target includes it.
             asked = (
-                it.in_rounds() | (it.covers() & pl.col("curve_id").is_in(it.curve_ids))
-                for it in self.manifests
+                manifest.in_rounds()
+                | (manifest.covers() & pl.col("curve_id").is_in(manifest.curve_ids))
+                for manifest in self.manifests
             )
             rows = rows.filter(pl.any_horizontal(~pl.col("_retargeted"), *asked))
             rows = self._with_steps_to_target(rows, pl.col("_retargeted"))
@@ -278,7 +282,9 @@ class Selection:
         texts = self._rows.select(pl.col("setting").drop_nulls().unique()).collect()["setting"]
         settings = [json.loads(text) for text in texts]
         names = sorted({name for setting in settings for name in setting})
-        columns = [typed_column(name, [it.get(name) for it in settings]) for name in names]
+        columns = [
+            typed_column(name, [setting.get(name) for setting in settings]) for name in names
+        ]
         # One import's --best-over column may be another's --by.
         shared = [name for name in names if name in self.curves or name == "state_size"]
         joined = trials.join(

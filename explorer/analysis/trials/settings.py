@@ -67,7 +67,10 @@ class Settings:
         SQL would silently compare such a word with a number, so the words go in columns of their
         own: `auto` and `tuned` list the options that had them.
         """
-        words = [{n: it for n, it in row.items() if it in (AUTO, TUNED)} for row in self._options]
+        words = [
+            {n: value for n, value in row.items() if value in (AUTO, TUNED)}
+            for row in self._options
+        ]
         columns = {
             name: [self._options[index].get(name) for index in self._indices]
             for name in set().union(*words)
@@ -77,11 +80,15 @@ class Settings:
         for row, (index, text) in enumerate(zip(self._indices, self._resolved, strict=True)):
             values = parsed(text)
             # The same words in a user's own option, or in an imported column, are only text.
-            placeholders = {n: it for n, it in words[index].items() if n in values or n in declared}
+            placeholders = {
+                n: value for n, value in words[index].items() if n in values or n in declared
+            }
             for name in placeholders:
                 columns[name][row] = values.get(name) if resolved else None
             for word, texts in named.items():
-                texts.append(", ".join(name for name, it in placeholders.items() if it == word))
+                texts.append(
+                    ", ".join(name for name, value in placeholders.items() if value == word)
+                )
         return self.keys.drop("landscape_id", *NAMES, "memory").with_columns(
             *(typed_column(name, values) for name, values in columns.items()),
             *(pl.Series(word, texts, pl.String) for word, texts in named.items()),
@@ -95,7 +102,7 @@ def latest_revisions(keys: pl.DataFrame) -> pl.DataFrame:
     only with classes of that name which have the same import path or the same code.
     """
     newest = []
-    for kind in (it for it in CATALOG if f"{it}_revision" in keys.columns):
+    for kind in (kind for kind in CATALOG if f"{kind}_revision" in keys.columns):
         revision, name = pl.col(f"{kind}_revision"), pl.col(kind) if kind in NAMES else pl.lit(0)
         groups = [[name]]
         if f"{kind}_code_hash" in keys.columns:

@@ -33,7 +33,11 @@ class Views:
             if curve.is_round:
                 self._rounds[copies.ids[curve.study_id]].append(curve)
         wanted = [(curve, curve.target) for curve in reversed(copies.stored.values())]
-        wanted += [(curve, target) for it in manifests for curve, target, _ in self._asked_by(it)]
+        wanted += [
+            (curve, target)
+            for manifest in manifests
+            for curve, target, _ in self._asked_by(manifest)
+        ]
         # Copies of a tuned curve may have different winners. The latest sweep's winner counts.
         winners = {(curve.copy_key, target): copies.ids[curve.id] for curve, target in wanted}
         # For each view, whether its trials count towards the measures.
@@ -47,7 +51,10 @@ class Views:
         self.is_plain = (
             len(self._counts) == len(copies.stored) == len(copies.pools)
             and all(self._counts.values())
-            and all(copies.ids.get(it.study_id) == it.study_id for it in copies.stored.values())
+            and all(
+                copies.ids.get(stored.study_id) == stored.study_id
+                for stored in copies.stored.values()
+            )
         )
 
     @cached_property
@@ -58,7 +65,7 @@ class Views:
             # A curve whose trials all failed may not have resolved its options.
             shown = min(
                 self._copies.pools[pool],
-                key=lambda it: ("null" in it.row["resolved"], it.target != target),
+                key=lambda stored: ("null" in stored.row["resolved"], stored.target != target),
             )
             rows.append(self._row(shown, target))
         return pl.DataFrame(rows, self._copies.schema)
@@ -100,7 +107,11 @@ class Views:
         """Yield each stored curve that a sweep names, with each target and its task's label."""
         stored, pooled = self._copies.stored, self._copies.ids
         named = [(key, stored[key]) for key in sweep.curve_ids if key in stored]
-        named += [(key, it) for key in sweep.study_ids for it in self._rounds[pooled.get(key, key)]]
+        named += [
+            (key, stored)
+            for key in sweep.study_ids
+            for stored in self._rounds[pooled.get(key, key)]
+        ]
         for key, curve in named:
             label = sweep.labels.get(curve.row["landscape_id"], Labelled()).task
             yield from ((curve, *target) for target in sweep.targets_of(key, label))

@@ -39,7 +39,9 @@ class CellLayer(StackedModule):
             state, sizes = None, set()
             for x in self._example(3, 2):
                 state = self.module.eval().step(x, state)
-                sizes.add(sum(it.numel() for it in tree_leaves(state) if isinstance(it, Tensor)))
+                sizes.add(
+                    sum(leaf.numel() for leaf in tree_leaves(state) if isinstance(leaf, Tensor))
+                )
         return sizes.pop() // 2 if len(sizes) == 1 else None
 
     def _build(self) -> nn.Module:
@@ -56,8 +58,8 @@ class CellLayer(StackedModule):
             call.kernels.note_reference(f"{self.options.name} is not compiled: it cannot be packed")
             return None
         given = {
-            name: shaped_like(it, weights[name]) if self.context.is_packed else it[None]
-            for name, it in self.tensors().items()
+            name: shaped_like(tensor, weights[name]) if self.context.is_packed else tensor[None]
+            for name, tensor in self.tensors().items()
         }
         training = call.training or not self._remembered(self._reads_its_mode, call.scope, "mode")
         traced = self._remembered(partial(self._traced, training), call.scope, "trace", training)
@@ -90,7 +92,7 @@ class CellLayer(StackedModule):
                 raise NotCompiled("writes to an attribute or a buffer")
             return state
 
-        example = {name: it.detach().clone() for name, it in self.tensors().items()}
+        example = {name: tensor.detach().clone() for name, tensor in self.tensors().items()}
         return TracedCell(self.options.name, step, example, self.trained, self.input_size)
 
 

@@ -37,7 +37,7 @@ def multiplying_the_state(
     step: Callable[[Tensor, Any], Any], x: Tensor, parameters: Mapping[str, Tensor]
 ) -> set[str]:
     """The parameters that, alone or through other weights, multiply a function of the state."""
-    names = {id(it): name for name, it in parameters.items()}
+    names = {id(parameter): name for name, parameter in parameters.items()}
 
     def leaf(value: Any) -> Any:
         if not isinstance(value, Tensor) or not value.is_floating_point():
@@ -53,10 +53,10 @@ def multiplying_the_state(
     def sources(node: Any) -> frozenset[str]:
         if node is None or hasattr(node, "variable"):
             return frozenset([names.get(id(node.variable), "")] if node else [])
-        operands = [sources(it) for it, _ in node.next_functions]
+        operands = [sources(source) for source, _ in node.next_functions]
         factors = operands[_PRODUCTS.get(node.name().partition("Backward")[0], len(operands)) :]
-        if any("the state" in it for it in factors):
-            found.update(*(it for it in factors if not it & {"the state", "the input"}))
+        if any("the state" in factor for factor in factors):
+            found.update(*(factor for factor in factors if not factor & {"the state", "the input"}))
         return frozenset().union(*operands)
 
     found: set[str] = set()
@@ -72,7 +72,9 @@ def fan_in_axes(parameters: Mapping[str, Tensor], run: Callable[[], Any]) -> dic
 
     A product sees only a view of a parameter, so the axis is recognised by its size and stride.
     """
-    owners = {it.untyped_storage().data_ptr(): name for name, it in parameters.items()}
+    owners = {
+        parameter.untyped_storage().data_ptr(): name for name, parameter in parameters.items()
+    }
     found: dict[str, int] = {}
 
     class Watching(TorchDispatchMode):

@@ -38,7 +38,7 @@ class StackedModule(ModuleLayer):
         if options.is_mup or context.info.needs_roles:
             with self._inspecting():
                 axes = fan_in_axes(self.trained, lambda: self.module(self._example(2, 3)))
-            for name in (it for it in axes if self.parameters[it].is_matrix):
+            for name in (name for name in axes if self.parameters[name].is_matrix):
                 self.parameters[name] = replace(self.parameters[name], fan_in_axis=axes[name])
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
@@ -46,7 +46,7 @@ class StackedModule(ModuleLayer):
 
     def _recurrent(self) -> set[str]:
         """The parameters that set the dynamics, unless `_recurrent` says otherwise."""
-        return {name for name, it in self.trained.items() if _is_exempt(it)}
+        return {name for name, parameter in self.trained.items() if _is_exempt(parameter)}
 
     def _marked(self, name: str, parameter: Parameter, is_recurrent: bool) -> Parameter:
         tensor = self.trained[name]

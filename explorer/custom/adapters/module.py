@@ -50,21 +50,27 @@ class ModuleLayer(Layer):
         self.input_size, self.output_size, self._has_trained = input_size, output_size, False
         self.module = module = self._build()
         # A part that the constructor put in evaluation mode is meant to stay there.
-        self._frozen_parts = [it for it in module.modules() if it.training < module.training]
+        self._frozen_parts = [part for part in module.modules() if part.training < module.training]
         if any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
             module.eval()(torch.zeros(2, context.length, input_size))
         module.to(context.info.device)
         self.start_training()
         named = module.named_parameters()
-        self.trained = {name: it for name, it in named if it.requires_grad and it.numel()}
+        self.trained = {
+            name: parameter
+            for name, parameter in named
+            if parameter.requires_grad and parameter.numel()
+        }
         self.parameters = {
-            name: Parameter(tuple(as_reals(it).shape), is_trained=name in self.trained)
-            for name, it in (self.trained | (self.tensors() if context.is_packed else {})).items()
+            name: Parameter(tuple(as_reals(tensor).shape), is_trained=name in self.trained)
+            for name, tensor in (
+                self.trained | (self.tensors() if context.is_packed else {})
+            ).items()
         }
 
     def tensors(self) -> dict[str, Tensor]:
         named = (*self.module.named_parameters(), *self.module.named_buffers())
-        return {name: it for name, it in named if it.numel()}
+        return {name: tensor for name, tensor in named if tensor.numel()}
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         tensors = self.tensors()
@@ -82,8 +88,10 @@ class ModuleLayer(Layer):
         """The parameters that got a gradient, but that the optimizer does not have."""
         return [
             name
-            for name, it in self.module.named_parameters()
-            if it.grad is not None and it.numel() and it is not self.trained.get(name)
+            for name, parameter in self.module.named_parameters()
+            if parameter.grad is not None
+            and parameter.numel()
+            and parameter is not self.trained.get(name)
         ]
 
     def _build(self) -> nn.Module:
@@ -142,8 +150,11 @@ class ModuleLayer(Layer):
         """Run on a probe's float64 weights, with no dropout."""
         module = self.module
         named = (*module.named_parameters(), *module.named_buffers())
-        tensors = {name: it.double() for name, it in named if it.dtype == torch.float32}
-        tensors |= {name: shaped_like(it, weights[name])[0] for name, it in self.trained.items()}
+        tensors = {name: tensor.double() for name, tensor in named if tensor.dtype == torch.float32}
+        tensors |= {
+            name: shaped_like(parameter, weights[name])[0]
+            for name, parameter in self.trained.items()
+        }
         for name, original in named:
             vars(tensors.get(name, original)).update(vars(original))
         with restored(module):

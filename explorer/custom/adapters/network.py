@@ -77,8 +77,10 @@ class ModuleNetwork(Network):
                 options, (task.input_size, task.output_size, info.curve.memory), blocks_at
             )
         super().__init__(options, blocks, widths)
-        self.own = {name: it for name, it in self.layers.items() if isinstance(it, ModuleLayer)}
-        self.modules = nn.ModuleList(it.module for it in self.own.values())
+        self.own = {
+            name: layer for name, layer in self.layers.items() if isinstance(layer, ModuleLayer)
+        }
+        self.modules = nn.ModuleList(layer.module for layer in self.own.values())
         if not self.layout.size:
             raise InputError(
                 f"{options.name} has nothing to train. Keep its weights in torch.nn.Parameter, and "
@@ -86,9 +88,9 @@ class ModuleNetwork(Network):
             )
         self._is_whole = kind.maps_to_output
         self._trained = {
-            path_of(prefix, name): it
+            path_of(prefix, name): parameter
             for prefix, layer in self.own.items()
-            for name, it in layer.trained.items()
+            for name, parameter in layer.trained.items()
         }
         for name, parameter in self._trained.items():
             if (factor := self.initial_factors.pop(name, 1)) != 1:
@@ -109,7 +111,7 @@ class ModuleNetwork(Network):
         self._steps += call.training
         probing = nullcontext() if call.trace is None else _as_probes_need()
         with self._seeded(self._steps * call.training), probing:
-            own = weights or {name: it[None] for name, it in self._trained.items()}
+            own = weights or {name: tensor[None] for name, tensor in self._trained.items()}
             return super().__call__(own, inputs, call)
 
     @contextmanager
@@ -124,7 +126,9 @@ class ModuleNetwork(Network):
     def as_module(self, weights: Weights, call: Call) -> nn.Module:
         if self._is_whole:
             return self.modules[0].eval()
-        return Trained(self, weights, call, {n: it.module for n, it in self.own.items()}).eval()
+        return Trained(
+            self, weights, call, {n: layer.module for n, layer in self.own.items()}
+        ).eval()
 
     def constrain(self, weights: Weights) -> None:
         pass
@@ -147,12 +151,14 @@ class ModuleNetwork(Network):
         return [
             f"{self.options.name} did not train {name}: the optimizer gets the parameters that "
             "require a gradient when the module is built, and this was not one of them."
-            for name in [name for it in self.own.values() for name in it.untrained()][:1]
+            for name in [name for layer in self.own.values() for name in layer.untrained()][:1]
         ]
 
     def check_probes(self, inputs: Tensor) -> None:
         """A weight that a module does not reach as an attribute cannot be replaced."""
-        weights = {name: as_reals(it.detach())[None].double() for name, it in self._trained.items()}
+        weights = {
+            name: as_reals(tensor.detach())[None].double() for name, tensor in self._trained.items()
+        }
         call = Call(Kernels(), inputs.shape[1], trace={})
         outputs = self(weights, inputs[:1].double().requires_grad_(), call)
         found = torch.autograd.grad(outputs.sum(), [*self._trained.values()], allow_unused=True)

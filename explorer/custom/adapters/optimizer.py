@@ -22,10 +22,14 @@ def build_optimizer(
     # Some classes take no groups, so there are several only where they differ.
     groups: dict[tuple[tuple[str, float], ...], list[nn.Parameter]] = {(): []}
     for name, parameter in parameters.items():
-        it, own = layout.parameters[name], {}
-        if (factor := options.lr_factor(it.role, it.is_recurrent)) != 1 or it.lr is not None:
-            own["lr"] = lr * factor if it.lr is None else it.lr
-        if not it.decays or (decays and it.is_recurrent and not options.decay_recurrent):
+        described, own = layout.parameters[name], {}
+        if (
+            factor := options.lr_factor(described.role, described.is_recurrent)
+        ) != 1 or described.lr is not None:
+            own["lr"] = lr * factor if described.lr is None else described.lr
+        if not described.decays or (
+            decays and described.is_recurrent and not options.decay_recurrent
+        ):
             own["weight_decay"] = 0.0
         groups.setdefault(tuple(own.items()), []).append(parameter)
     grouped = [{"params": members, **dict(own)} for own, members in groups.items() if members]

@@ -41,12 +41,14 @@ def run_packed(
     checked: Callable[[Any], Tensor],
 ) -> Tensor:
     """Map (trial or 1, batch, time, input) to each trial's `checked` outputs, inside `mode`."""
-    buffers = {name: it for name, it in module.named_buffers() if it.numel()}
+    buffers = {name: tensor for name, tensor in module.named_buffers() if tensor.numel()}
     originals = dict(module.named_parameters()) | buffers
     tensors = {name: shaped_like(originals[name], rows) for name, rows in weights.items()}
     # Copies, because writing a buffer back would mark all the frozen row's views as changed.
-    tensors |= {name: it.clone() for name, it in tensors.items() if name not in trained}
-    has_changed = watch((module, [it for name, it in tensors.items() if name not in buffers]))
+    tensors |= {name: tensor.clone() for name, tensor in tensors.items() if name not in trained}
+    has_changed = watch(
+        (module, [tensor for name, tensor in tensors.items() if name not in buffers])
+    )
 
     def one_trial(given: dict[str, Tensor], inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         with mode, Guard():
@@ -75,12 +77,14 @@ def called_with(
 
     `functional_call` alone would not restore a layer that the module holds under two names.
     """
-    names = {id(it): name for name, it in (*module.named_parameters(), *module.named_buffers())}
+    names = {
+        id(tensor): name for name, tensor in (*module.named_parameters(), *module.named_buffers())
+    }
     places = {
-        f"{prefix}.{attribute}".lstrip("."): names[id(it)]
+        f"{prefix}.{attribute}".lstrip("."): names[id(tensor)]
         for prefix, part in module.named_modules()
-        for attribute, it in (*part._parameters.items(), *part._buffers.items())
-        if names.get(id(it)) in tensors
+        for attribute, tensor in (*part._parameters.items(), *part._buffers.items())
+        if names.get(id(tensor)) in tensors
     }
     held = {place: tensors[name] for place, name in places.items()}
     outputs = torch.func.functional_call(module, held, arguments, tie_weights=False)
@@ -90,28 +94,38 @@ def called_with(
 def check_structure(module: nn.Module, marks: frozenset[str]) -> None:
     """Raise `NotPackable` if the module holds anything that a pack cannot give each trial."""
     parts, parameters = list(module.modules()), list(module.parameters())
-    for part in (it for it in parts if isinstance(it, nn.RNNBase)):
+    for part in (part for part in parts if isinstance(part, nn.RNNBase)):
         raise NotPackable(f"torch.func.vmap cannot run {type(part).__name__}")
     methods = {method for part in parts for method in (type(part).train, type(part).eval)}
     if methods - {nn.Module.train, nn.Module.eval} or not all(part.training for part in parts):
         raise NotPackable("it sets its own training modes")
-    hooks = [it for part in parts for name, it in vars(part).items() if name.endswith("ward_hooks")]
+    hooks = [
+        value for part in parts for name, value in vars(part).items() if name.endswith("ward_hooks")
+    ]
     hooks += [part._forward_pre_hooks or part._backward_pre_hooks for part in parts]
-    hooks += [it._backward_hooks or it._post_accumulate_grad_hooks for it in parameters]
+    hooks += [
+        parameter._backward_hooks or parameter._post_accumulate_grad_hooks
+        for parameter in parameters
+    ]
     if any(hooks):
         raise NotPackable("it has hooks")
     held = [*parameters, *module.buffers()]
-    attributes = {name for it in held for name in vars(it)} - _BY_TORCH - marks
-    if attributes or any(type(it) not in (nn.Parameter, Tensor) for it in held):
+    attributes = {name for tensor in held for name in vars(tensor)} - _BY_TORCH - marks
+    if attributes or any(type(tensor) not in (nn.Parameter, Tensor) for tensor in held):
         raise NotPackable("a parameter or buffer has attributes or a class of its own")
     if not all(map(_fits_float32, held)):
         raise NotPackable("it has tensors that are sparse or not float32")
     items = list(reachable(module))
-    storages = [it.untyped_storage() for it in items if isinstance(it, Tensor) and _is_dense(it)]
+    storages = [
+        item.untyped_storage() for item in items if isinstance(item, Tensor) and _is_dense(item)
+    ]
     addresses = [storage.data_ptr() for storage in storages if storage.size()]
-    registries = {id(it) for part in parts for it in (part._parameters, part._buffers)}
+    registries = {id(registry) for part in parts for registry in (part._parameters, part._buffers)}
     elsewhere = {
-        id(it) for item in items if id(item) not in registries for it in held_by(item) or ()
+        id(reference)
+        for item in items
+        if id(item) not in registries
+        for reference in held_by(item) or ()
     }
     if len(set(addresses)) < len(addresses) or not elsewhere.isdisjoint(map(id, held)):
         raise NotPackable("it keeps a second reference to a parameter or buffer")

@@ -82,7 +82,9 @@ class CustomTask(Task):
             pair = draw(rng, count)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise self._refusal("must return a pair, (inputs, targets)")
-        inputs, targets = (np.asarray(it.detach() if torch.is_tensor(it) else it) for it in pair)
+        inputs, targets = (
+            np.asarray(array.detach() if torch.is_tensor(array) else array) for array in pair
+        )
         given = (
             f"returns inputs of {inputs.shape} and targets of {targets.shape} for {count} sequences"
         )

@@ -143,7 +143,7 @@ def _saved(
     network: ModuleNetwork, weights: Weights, held: Iterable[Tensor], inputs: Tensor, call: Call
 ) -> tuple[int, int]:
     """What autograd keeps besides the `held` weights: floats for each token, and tensors."""
-    addresses, sizes = {it.data_ptr() for it in held if not it.is_sparse}, []
+    addresses, sizes = {tensor.data_ptr() for tensor in held if not tensor.is_sparse}, []
 
     def note(tensor: Tensor) -> Tensor:
         sizes.append(0 if tensor.is_sparse or tensor.data_ptr() in addresses else tensor.numel())

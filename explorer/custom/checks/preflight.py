@@ -34,14 +34,20 @@ def preflight(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
         if (key := (curve.task, curve.architecture, curve.optimizer)) in tried:
             continue
         tried.add(key)
-        own = ", ".join(it.user_code.source for it in curve.components if isinstance(it, Custom))
+        own = ", ".join(
+            component.user_code.source
+            for component in curve.components
+            if isinstance(component, Custom)
+        )
         failure = f"{own} failed on a tiny batch of {curve.task.name}"
         if isinstance(curve.task, GeneratedTask) and curve.task.test_factor > 1:
             failure += ", where test_factor makes held-out sequences longer than training's"
         with showing_user_errors(failure):
             _two_steps(curve, files)
             if isinstance(model := curve.architecture, CustomArchitecture):
-                notes |= {(model.name, topic): it for topic, it in _findings(curve, model, files)}
+                notes |= {
+                    (model.name, topic): note for topic, note in _findings(curve, model, files)
+                }
     return list(notes.values())
 
 
@@ -100,7 +106,7 @@ def _findings(
         yield "recurrent", f"recurrent_lr_factor does nothing for {model.name}: {cause}."
     if obstacle := profile(PackInfo(curve, files)).obstacle:
         yield "packing", not_packed(curve, obstacle)
-    arguments = {it.name for it in model.user_code.parameters[model.leading :]}
+    arguments = {parameter.name for parameter in model.user_code.parameters[model.leading :]}
     for name in sorted(arguments & set(model.shared) & model.model_fields_set):
         yield (
             name,

@@ -48,7 +48,7 @@ class _Payload(NamedTuple):
 def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
     """Import a user's class. Return its description, and the bytes that `load` needs."""
     if isinstance(given, str):
-        reference, place, attribute = given, *(it.strip() for it in given.rpartition(":")[::2])
+        reference, place, attribute = given, *(part.strip() for part in given.rpartition(":")[::2])
     elif not hasattr(given, "__qualname__"):
         raise InputError(
             f"Give the class itself, {type(given).__name__}, with its options beside it."
@@ -81,8 +81,12 @@ def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
         source=reference,
         name=attribute.rpartition(".")[2],
         hash=_hash(content),
-        parameters=tuple(_parameter(it) for it in signature if it.kind is not it.VAR_KEYWORD),
-        takes_any=any(it.kind is it.VAR_KEYWORD for it in signature),
+        parameters=tuple(
+            _parameter(parameter)
+            for parameter in signature
+            if parameter.kind is not parameter.VAR_KEYWORD
+        ),
+        takes_any=any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature),
     )
     return code, pickle.dumps(payload)
 
@@ -105,10 +109,16 @@ def load_afresh(code: Code, parcel: bytes) -> Any:
 def _signature(target: Any) -> list[inspect.Parameter]:
     """The constructor's arguments, with `memory` and `seed` if **kwargs passes them to a base."""
     found = dict(inspect.signature(target).parameters)
-    if isinstance(target, type) and any(it.kind is it.VAR_KEYWORD for it in found.values()):
+    if isinstance(target, type) and any(
+        parameter.kind is parameter.VAR_KEYWORD for parameter in found.values()
+    ):
         for base in target.__mro__[1:]:
             inherited = inspect.signature(vars(base).get("__init__", lambda: None)).parameters
-            found |= {n: it for n, it in inherited.items() if n in {"memory", "seed"} - set(found)}
+            found |= {
+                n: parameter
+                for n, parameter in inherited.items()
+                if n in {"memory", "seed"} - set(found)
+            }
     return list(found.values())
 
 
@@ -186,7 +196,10 @@ def _copy(payload: _Payload) -> Any:
 
 def _content(sources: Mapping[str, Source], main: str, attribute: str) -> Any:
     """The main file's own name stays out, so that renaming it retrains nothing."""
-    return [attribute, {"" if name == main else name: it.text for name, it in sources.items()}]
+    return [
+        attribute,
+        {"" if name == main else name: source.text for name, source in sources.items()},
+    ]
 
 
 def _installed_identity(target: Any) -> Any:

@@ -160,7 +160,9 @@ class Structure:
         elif kind is FunctionType and not rebuilt_wrapper(value):
             self._add_function(value)
         elif isinstance(value, ModuleType):
-            self._add_named({n: it for n, it in vars(value).items() if not n.startswith("__")})
+            self._add_named(
+                {n: member for n, member in vars(value).items() if not n.startswith("__")}
+            )
         else:
             try:
                 parts = list(_parts(value))
@@ -183,7 +185,7 @@ class Structure:
             self._add_named({} if home in self._beside else used_globals(function))
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         self._add_named(cells)
-        self._add_named({n: it for n, it in vars(function).items() if n not in _DERIVED})
+        self._add_named({n: value for n, value in vars(function).items() if n not in _DERIVED})
         self._add_all("names", [function.__name__, function.__qualname__, function.__doc__])
         self._add((function.__defaults__, function.__kwdefaults__, function.__annotations__))
 
@@ -217,7 +219,7 @@ def _is_library_code(function: FunctionType) -> bool:
 
 
 def _members(kind: type) -> dict[str, Any]:
-    members = {name: it for name, it in vars(kind).items() if name not in _DERIVED}
+    members = {name: value for name, value in vars(kind).items() if name not in _DERIVED}
     if not members.get("__annotations__"):  # reading them adds an empty dict
         members.pop("__annotations__", None)
     if "__dataclass_fields__" in members and f"{kind.__doc__}".startswith(f"{kind.__name__}("):
@@ -241,7 +243,7 @@ def _parts(value: Any) -> Iterator[Any]:
     numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
     if isinstance(value, enum.Enum):
         yield value.name, value.value
-        yield {name: it for name, it in vars(value).items() if name not in _DERIVED}
+        yield {name: member for name, member in vars(value).items() if name not in _DERIVED}
     elif isinstance(value, TypeVar):
         yield value.__name__  # its pickle holds a random id
     elif numpy and type(value) is numpy.ndarray:
@@ -253,15 +255,15 @@ def _parts(value: Any) -> Iterator[Any]:
         yield value.get_state()
     elif torch and isinstance(value, torch.nn.Module):
         # Hooks are filed under numbers from a counter of the whole process.
-        for name, it in value.__getstate__().items():
-            is_hooks = name.startswith("_") and "_hooks" in name and isinstance(it, dict)
-            yield name, list(it.values()) if is_hooks else it
+        for name, member in value.__getstate__().items():
+            is_hooks = name.startswith("_") and "_hooks" in name and isinstance(member, dict)
+            yield name, list(member.values()) if is_hooks else member
     elif type(value).__module__.startswith("numba.") and hasattr(value, "py_func"):
         yield value.py_func, value.targetoptions, value.locals  # its pickle holds a random id
     elif isinstance(recipe := reduced(value), str):
         yield getattr(value, "__module__", None), recipe, getattr(value, "__wrapped__", None)
     else:
-        yield from (list(it) if isinstance(it, Iterator) else it for it in recipe)
+        yield from (list(part) if isinstance(part, Iterator) else part for part in recipe)
 
 
 def _tensor_parts(tensor: Any, torch: Any) -> Iterator[Any]:

@@ -79,9 +79,10 @@ class Custom(Component):
     def settable(cls, code: Code) -> dict[str, Parameter]:
         """The constructor's arguments that a search space may give."""
         return {
-            it.name: it
-            for it in code.parameters[cls.leading :]
-            if not it.is_variadic and it.name not in (*cls.supplied, *cls.option_names())
+            parameter.name: parameter
+            for parameter in code.parameters[cls.leading :]
+            if not parameter.is_variadic
+            and parameter.name not in (*cls.supplied, *cls.option_names())
         }
 
     @classmethod
@@ -117,7 +118,8 @@ class Custom(Component):
         options = self._defaults() | dict(self.arguments) | ours
         code = {"code": self.user_code.source, "code_hash": self.user_code.hash}
         return {self.column_name(name): value for name, value in options.items()} | {
-            f"{self.kind}_{name}": it for name, it in (*code.items(), ("revision", self.revision))
+            f"{self.kind}_{name}": value
+            for name, value in (*code.items(), ("revision", self.revision))
         }
 
     def identity(self) -> dict[str, Any]:
@@ -138,13 +140,17 @@ class Custom(Component):
             if self.user_code.has(name) and value is not None
         }
         # Options are kept as tuples, but were written as lists.
-        pairs = {it.name for it in self.user_code.parameters if it.is_tuple}
-        given = {n: it if n in pairs else listed(it) for n, it in self.arguments}
+        pairs = {parameter.name for parameter in self.user_code.parameters if parameter.is_tuple}
+        given = {n: value if n in pairs else listed(value) for n, value in self.arguments}
         return given | wanted
 
     def _defaults(self) -> dict[str, Any]:
         known = self.settable(self.user_code).values()
-        return {it.name: self.argument(it.name, it.default) for it in known if it.has_plain_default}
+        return {
+            parameter.name: self.argument(parameter.name, parameter.default)
+            for parameter in known
+            if parameter.has_plain_default
+        }
 
 
 class CustomArchitecture(Custom, Architecture):
@@ -219,10 +225,10 @@ class CustomTask(Custom, Task):
 
 
 CUSTOM: dict[str, type[Custom]] = {
-    it.kind: it for it in (CustomTask, CustomArchitecture, CustomOptimizer)
+    kind.kind: kind for kind in (CustomTask, CustomArchitecture, CustomOptimizer)
 }
 # The architectures that an entry names by a key other than `name`.
-LAYERS: dict[str, type[Custom]] = {it.key: it for it in (CustomMixer, CustomCell)}
+LAYERS: dict[str, type[Custom]] = {kind.key: kind for kind in (CustomMixer, CustomCell)}
 
 
 def listed(value: Any) -> Any:

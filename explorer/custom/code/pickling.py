@@ -94,7 +94,9 @@ def _is_in_notebook(wrapper: Any) -> bool:
 
 def _added_attributes(wrapper: Any) -> dict[str, Any]:
     rebuilt = {"cache_parameters", "register", "dispatch", "registry"}
-    return {n: it for n, it in vars(wrapper).items() if n not in rebuilt and not n.startswith("_")}
+    return {
+        n: value for n, value in vars(wrapper).items() if n not in rebuilt and not n.startswith("_")
+    }
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:

@@ -120,8 +120,12 @@ def importable(sources: Mapping[str, Source], keep_all: bool = False) -> Iterato
         yield
     finally:
         # It stays behind Python's own finders, for an import inside a function.
-        ours = [it for it in sys.meta_path if isinstance(it, _Importer) and it is not importer]
-        others = [it for it in sys.meta_path if not isinstance(it, _Importer)]
+        ours = [
+            finder
+            for finder in sys.meta_path
+            if isinstance(finder, _Importer) and finder is not importer
+        ]
+        others = [finder for finder in sys.meta_path if not isinstance(finder, _Importer)]
         sys.meta_path[:] = [*others, importer, *ours]
         sys.modules.update(
             (name, module)

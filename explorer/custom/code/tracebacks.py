@@ -43,4 +43,8 @@ def _frames(error: BaseException) -> list[traceback.FrameSummary]:
 
 def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:
     frames = traceback.extract_tb(error.__traceback__)
-    return [it for it in frames if "<frozen" not in it.filename and not is_installed(it.filename)]
+    return [
+        frame
+        for frame in frames
+        if "<frozen" not in frame.filename and not is_installed(frame.filename)
+    ]

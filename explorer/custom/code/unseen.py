@@ -52,7 +52,7 @@ def unlike_files(target: Any, sources: Mapping[str, Source]) -> Iterator[str]:
         held = dict(vars(module))
         if target.__module__ == name and target.__qualname__ in held:
             held[target.__qualname__] = target  # it may be from before a reload
-        key = name, *(it.text for it in sources.values())
+        key = name, *(source.text for source in sources.values())
         if key not in _as_imported:
             with importable(sources, keep_all=True):
                 fresh = vars(importlib.import_module(name))

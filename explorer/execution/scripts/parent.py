@@ -25,7 +25,7 @@ class _Process:
         lifeline, self._lifeline = Pipe(duplex=False)
         ends = [theirs.fileno(), lifeline.fileno()]
         # A trial has one core, and imports what this process would.
-        path = os.pathsep.join(str(Path(it).absolute()) for it in sys.path)
+        path = os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path)
         settings = {"OMP_NUM_THREADS": "1"} | os.environ | {"PYTHONPATH": path}
         with theirs, lifeline:
             self.child = subprocess.Popen(

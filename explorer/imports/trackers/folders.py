@@ -67,11 +67,11 @@ def table_of(runs: list[Run], origin: str) -> Table:
         raise InputError(f"No run of {origin} can be read: {listed(damaged)}.")
     for run in runs:
         for name in (
-            it
-            for it in run.disputed
-            if normalized(it) in map(normalized, filter(None, run.wanted[:2]))
+            key
+            for key in run.disputed
+            if normalized(key) in map(normalized, filter(None, run.wanted[:2]))
         ):
-            choices = sorted(it for it in run.settings if it.endswith(f".{name}"))
+            choices = sorted(setting for setting in run.settings if setting.endswith(f".{name}"))
             raise InputError(
                 f"{origin}, run {run.place}: Its files give {name!r} different values. "
                 + suggest("", choices)
@@ -79,7 +79,9 @@ def table_of(runs: list[Run], origin: str) -> Table:
     table = from_records(origin, "run", ((run.place, run.record()) for run in runs))
     if damaged:
         table.notes.append(f"{counted(len(damaged), 'run')} cannot be read: {listed(damaged, 10)}.")
-    peaks = (n for it in runs for n, m in it.metrics.items() if m.is_peak and n not in it.settings)
+    peaks = (
+        n for run in runs for n, m in run.metrics.items() if m.is_peak and n not in run.settings
+    )
     table.scheduled = set(peaks)
     return table
 
@@ -96,9 +98,9 @@ class _Finder:
             if (identity := (folder.stat().st_dev, folder.stat().st_ino)) in self._seen:
                 return []
             self._seen.add(identity)
-            entries = sorted(os.scandir(folder), key=lambda it: (it.is_symlink(), it.name))
-            files = [it.name for it in entries if it.is_file()]
-            folders = [it.name for it in entries if it.is_dir()]
+            entries = sorted(os.scandir(folder), key=lambda entry: (entry.is_symlink(), entry.name))
+            files = [entry.name for entry in entries if entry.is_file()]
+            folders = [entry.name for entry in entries if entry.is_dir()]
             if ray_tune.is_trial(folder, files):
                 return [self._read(folder, ray_tune.read_trial)]
         except OSError as error:
@@ -136,7 +138,7 @@ class _Finder:
                 is_state = name.startswith("trainer_state")
                 part = self._read(folder / name, hugging_face.read_state if is_state else reader)
                 if part.inner and not part.damage:
-                    yield from (it.inheriting(part) for it in part.inner)
+                    yield from (run.inheriting(part) for run in part.inner)
                 elif part.damage or part.values:
                     yield part
 
@@ -188,7 +190,7 @@ def _latest_state(folder: Path, files: Collection[str], folders: list[str]) -> P
     """The Trainer's state is in each checkpoint, and at the top if the script saved it there."""
     if "trainer_state.json" in files:
         return folder / "trainer_state.json"
-    steps = {int(it[1]): it[0] for name in folders if (it := _CHECKPOINT.fullmatch(name))}
+    steps = {int(match[1]): match[0] for name in folders if (match := _CHECKPOINT.fullmatch(name))}
     states = (folder / steps[step] / "trainer_state.json" for step in sorted(steps, reverse=True))
     return next((file for file in states if file.is_file()), None)
 
@@ -201,7 +203,7 @@ def _is_split(name: str, found: Run) -> bool:
 def _with_resumed_joined(runs: list[Run]) -> list[Run]:
     firsts: dict[object, Run] = {}
     # W&B names a folder after its mode and then its time.
-    for run in sorted(runs, key=lambda it: it.place.replace("offline-run-", "run-")):
+    for run in sorted(runs, key=lambda run: run.place.replace("offline-run-", "run-")):
         if (first := firsts.setdefault(run.identity or run, run)) is not run:
             first.resume(run)
     return list(firsts.values())
@@ -213,5 +215,5 @@ def _add_paths(runs: list[Run]) -> None:
     counts = Counter(name for own in found for name in own)
     for run, own in zip(runs, found, strict=True):
         parts = {f"path.{i}": part for i, part in enumerate(run.place.split("/"), 1)}
-        common = {name: it for name, it in own.items() if 2 * counts[name] >= len(runs)}
+        common = {name: value for name, value in own.items() if 2 * counts[name] >= len(runs)}
         run.settings = run.settings | {"path": run.place} | parts | common

@@ -17,9 +17,9 @@ _SAVED_MODEL = re.compile(r"(best|last|final)([_-](model|checkpoint|ckpt))?")
 
 def assembled(place: Run, files: list[Run], below: list[Run], summaries: list[str]) -> list[Run]:
     """The runs of the folder `place`. Results that are left out are added to `summaries`."""
-    saved = [it for it in (*files, *below) if _is_checkpoint(it)]
-    files, below = ([it for it in own if not _is_checkpoint(it)] for own in (files, below))
-    if saved and not any(it.has_result for it in files):
+    saved = [run for run in (*files, *below) if _is_checkpoint(run)]
+    files, below = ([run for run in own if not _is_checkpoint(run)] for own in (files, below))
+    if saved and not any(file.has_result for file in files):
         files.append(_as_log(saved, place.place))
     if separate := _separate_runs(files):
         return separate + below
@@ -27,16 +27,16 @@ def assembled(place: Run, files: list[Run], below: list[Run], summaries: list[st
         return below
     own = _joined(files, place)
     if own.has_result:
-        below = [it for it in below if not _SAVED_MODEL.fullmatch(PurePosixPath(it.place).name)]
+        below = [run for run in below if not _SAVED_MODEL.fullmatch(PurePosixPath(run.place).name)]
     if whole := _if_agreeing(own, below):
         return [whole]
     if not own.has_result:
-        return [it.inheriting(own) for it in below] + [own] * bool(own.damage)
-    if own.has_lr and not any(it.has_lr for it in below):
-        summaries += [it.place for it in below if it.has_result]
+        return [run.inheriting(own) for run in below] + [own] * bool(own.damage)
+    if own.has_lr and not any(run.has_lr for run in below):
+        summaries += [run.place for run in below if run.has_result]
         return [own]
     if len(below) > 1:
-        summaries += [it.place for it in files if it.has_result]
+        summaries += [file.place for file in files if file.has_result]
         return below
     return [own, *below]
 
@@ -46,32 +46,32 @@ def _is_checkpoint(part: Run) -> bool:
 
 
 def _as_log(saved: list[Run], place: str) -> Run:
-    saved = sorted(saved, key=lambda it: paths.checkpoint_step(it.place) or 0)
+    saved = sorted(saved, key=lambda run: paths.checkpoint_step(run.place) or 0)
     log = Run(saved[0].wanted, place, state=saved[-1].state, damage=saved[-1].damage)
-    log.log_rows([(paths.checkpoint_step(it.place), it.values) for it in saved])
+    log.log_rows([(paths.checkpoint_step(run.place), run.values) for run in saved])
     log.is_checkpoint = bool(re.search("(checkpoints?|ckpts?)$", place))
     return log
 
 
 def _separate_runs(files: list[Run]) -> list[Run]:
     """If a folder has a file for each run, return those, each with the files that belong to it."""
-    sound = [it for it in files if not it.damage]
-    heads = [it for it in sound if it.has_result] or [it for it in sound if it.has_lr]
-    kinds = {paths.pattern(it.place) for it in heads}
+    sound = [file for file in files if not file.damage]
+    heads = [run for run in sound if run.has_result] or [run for run in sound if run.has_lr]
+    kinds = {paths.pattern(head.place) for head in heads}
     # A file like the others that has no result, or cannot be read, is a run that went wrong.
-    heads = [it for it in files if paths.pattern(it.place) in kinds]
-    if len(kinds) == len(heads) and not any(_are_two(heads[0], it) for it in heads[1:]):
+    heads = [file for file in files if paths.pattern(file.place) in kinds]
+    if len(kinds) == len(heads) and not any(_are_two(heads[0], head) for head in heads[1:]):
         return []
-    owners = {paths.owner(it.place): it for it in heads}
+    owners = {paths.owner(head.place): head for head in heads}
     shared, strays = Run(heads[0].wanted), []
-    for part in (it for it in files if paths.pattern(it.place) not in kinds):
+    for part in (file for file in files if paths.pattern(file.place) not in kinds):
         if (name := paths.owner(part.place)) and name in owners:
             owners[name].absorb(part)
         elif name and (part.damage or part.has_lr):
             strays.append(part)
         else:
             shared.absorb(part)
-    return [it.inheriting(shared) for it in heads] + strays
+    return [head.inheriting(shared) for head in heads] + strays
 
 
 def _are_two(a: Run, b: Run) -> bool:
@@ -88,16 +88,16 @@ def _are_two(a: Run, b: Run) -> bool:
 def _joined(files: list[Run], run: Run) -> Run:
     """Join one run's files. A result that several give is also named after each file."""
     # A file that cannot be read matters unless the others give both the lr and the result.
-    sound = [it for it in files if not it.damage]
-    is_complete = any(it.has_lr for it in sound) and any(it.has_result for it in sound)
+    sound = [file for file in files if not file.damage]
+    is_complete = any(run.has_lr for run in sound) and any(run.has_result for run in sound)
     disputed = set()
     for part in files:
         if not (part.damage and is_complete and not part.is_log):
             disputed |= set(run.conflicts(part)) - _CLOCKS
             run.absorb(part)
-    run.is_checkpoint = all(it.is_checkpoint for it in files)
-    for name in {name for it in sound for name in it.values} if sound[1:] else ():
-        givers = [it for it in sound if name in it.values]
+    run.is_checkpoint = all(file.is_checkpoint for file in files)
+    for name in {name for run in sound for name in run.values} if sound[1:] else ():
+        givers = [run for run in sound if name in run.values]
         if givers[1:] and name not in _CLOCKS:
             for part in givers:
                 run.settings[f"{PurePosixPath(part.place).stem}.{name}"] = str(part.values[name])
@@ -109,7 +109,9 @@ def _if_agreeing(own: Run, below: list[Run]) -> Run | None:
     whole, spelled = Run(own.wanted, own.place, is_checkpoint=own.is_checkpoint), dict[str, str]()
     for run in (own, *below):
         named = {
-            n: it for n, it in paths.settings_in(run.place).items() if re.search("lr|rate|seed", n)
+            n: value
+            for n, value in paths.settings_in(run.place).items()
+            if re.search("lr|rate|seed", n)
         }
         if set(whole.conflicts(run)) - _CLOCKS or spelled | named != named | spelled:
             return None

@@ -31,13 +31,15 @@ def read_run(folder: Path, run: Run) -> None:
     run.settings = {"run_name": str(meta.get("run_name"))}
     if experiment.is_file():
         run.settings["experiment"] = str(yaml_of(experiment).get("name"))
-    run.settings |= {f"tags.{name}": it for name, it in _texts(folder / "tags") if _is_own(name)}
+    run.settings |= {
+        f"tags.{name}": value for name, value in _texts(folder / "tags") if _is_own(name)
+    }
     run.settings |= dict(_texts(folder / "params"))
     for name, text in _texts(folder / "metrics"):
         if not text.endswith("\n"):
             raise Damaged(f"the last line of metrics/{name} is cut short")
         # A line is a time, a value and a step. As in MLflow, the highest step is the last.
-        rows = sorted(map(str.split, text.splitlines()), key=lambda it: int(it[2]))
+        rows = sorted(map(str.split, text.splitlines()), key=lambda row: int(row[2]))
         run.log(name, [row[2] for row in rows], [row[1] for row in rows])
 
 
@@ -47,7 +49,9 @@ def _is_own(tag: str) -> bool:
 
 def _texts(folder: Path) -> Iterator[tuple[str, str]]:
     """A name with slashes is stored as a path."""
-    files = (it for it in sorted(folder.rglob("*")) if it.is_file() and it.name[0] != ".")
+    files = (
+        entry for entry in sorted(folder.rglob("*")) if entry.is_file() and entry.name[0] != "."
+    )
     return ((file.relative_to(folder).as_posix(), text_of(file)) for file in files)
 
 
@@ -65,7 +69,7 @@ def read_database(database: sqlite3.Connection, wanted: Wanted) -> list[Run]:
         runs[key].settings |= {f"tags.{name}": value} if _is_own(name) else {}
     for key, name, value in database.execute("SELECT run_uuid, key, value FROM params"):
         runs[key].settings[name] = value
-    for (key, name), group in itertools.groupby(database.execute(_METRICS), lambda it: it[:2]):
+    for (key, name), group in itertools.groupby(database.execute(_METRICS), lambda row: row[:2]):
         rows = list(group)
         runs[key].log(name, [row[2] for row in rows], [_restored(*row[3:]) for row in rows])
     return list(runs.values())

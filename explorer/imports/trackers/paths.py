@@ -17,7 +17,9 @@ def settings_in(path: str) -> dict[str, str]:
     """`adam_lr_0.1` gives `path.lr`. If two settings end alike, each keeps its whole name."""
     found = _SETTING.findall(re.sub(r"\.[a-z]+$", "", path))
     short = [_LAST_WORDS.findall(words)[0] for words, _ in found]
-    values = Counter(name for name, _ in set(zip(short, (it for _, it in found), strict=True)))
+    values = Counter(
+        name for name, _ in set(zip(short, (value for _, value in found), strict=True))
+    )
     return {
         f"path.{name if values[name] == 1 else words}": value
         for name, (words, value) in zip(short, found, strict=True)

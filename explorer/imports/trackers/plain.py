@@ -81,11 +81,11 @@ def _read_object(record: dict[str, Any], prefix: str, run: Run) -> None:
 
 
 def _read_history(entries: list[Any], prefix: str, run: Run) -> None:
-    rows = [flattened(it, prefix, null="") for it in entries if isinstance(it, dict)]
+    rows = [flattened(entry, prefix, null="") for entry in entries if isinstance(entry, dict)]
     names = list(dict.fromkeys(name for row in rows for name in row))[:_MOST_FIELDS]
     columns: Columns = {name: [row.get(name) for row in rows] for name in names}
     is_table = (
-        not prefix and _axis(columns) is None and any(is_lr(it, run.wanted.lr) for it in names)
+        not prefix and _axis(columns) is None and any(is_lr(name, run.wanted.lr) for name in names)
     )
     _read_runs(columns, run, is_table)
 
@@ -100,27 +100,33 @@ def read_csv(file: Path, run: Run) -> None:
             raise Damaged("its last row is cut short")
     columns: Columns = dict(zip(map(str.strip, header), itertools.zip_longest(*rows), strict=False))
     # With no step, many rows that each have an lr are a table of runs, and no run's own file.
-    has_lr = any(is_lr(it, run.wanted.lr) for it in columns)
-    is_log = not has_lr and any(is_result(it, run.wanted.loss) for it in columns)
+    has_lr = any(is_lr(column, run.wanted.lr) for column in columns)
+    is_log = not has_lr and any(is_result(column, run.wanted.loss) for column in columns)
     if len(rows) == 1 or is_log or _axis(columns):
         _read_runs(columns, run, is_table=False)
 
 
 def _axis(columns: Columns) -> str | None:
     named = {last_part(name): name for name in columns}
-    return next((named[it] for it in STEPS if it in named), None)
+    return next((named[step] for step in STEPS if step in named), None)
 
 
 def _read_runs(columns: Columns, run: Run, is_table: bool) -> None:
     """A file may hold several runs: one in each row, or one for each seed or method in it."""
     count = max(map(len, columns.values()), default=0)
-    keys = [it for it in columns if it in run.wanted.keys or SEED.fullmatch(last_part(it))]
     keys = [
-        it for it in keys if last_part(it) not in STEPS and len(set(filter(None, columns[it]))) > 1
+        column
+        for column in columns
+        if column in run.wanted.keys or SEED.fullmatch(last_part(column))
+    ]
+    keys = [
+        key
+        for key in keys
+        if last_part(key) not in STEPS and len(set(filter(None, columns[key]))) > 1
     ]
     if not keys and not (is_table and count > 1):
         return _read_log(columns, run)
-    labels = range(count) if is_table else list(zip(*(columns[it] for it in keys), strict=True))
+    labels = range(count) if is_table else list(zip(*(columns[key] for key in keys), strict=True))
     for index, own in enumerate(_grouped(columns, labels).values(), 1):
         run.inner.append(Run(run.wanted, f"{run.place}#{index}"))
         _read_log(own, run.inner[-1])
@@ -138,7 +144,11 @@ def _grouped(columns: Columns, labels: Sequence[Any]) -> dict[Any, Columns]:
 
 
 def _read_log(columns: Columns, run: Run, prefix: str = "") -> None:
-    for name in (it for it in columns if last_part(it) in _SPLITS and len(set(columns[it])) > 1):
+    for name in (
+        column
+        for column in columns
+        if last_part(column) in _SPLITS and len(set(columns[column])) > 1
+    ):
         rest = {other: values for other, values in columns.items() if other != name}
         for split, own in _grouped(rest, columns[name]).items():
             _read_log(own, run, f"{split}/" if split else "")
@@ -147,7 +157,7 @@ def _read_log(columns: Columns, run: Run, prefix: str = "") -> None:
     # A last row that starts a new column, such as a test's, leaves the others empty on purpose.
     has_summary = any(values[-1] and not values[0] for values in columns.values() if values)
     for name, values in columns.items() if steps else ():
-        written = [it for it in values if it is not None] if not values[-1] else []
+        written = [value for value in values if value is not None] if not values[-1] else []
         # A column that is full until it turns empty has met a NaN, as pandas and JSON save it.
         is_excused = has_summary and values[-1] is not None
         gap = written.index("") if written and written[-1] == "" and not is_excused else 0
@@ -163,10 +173,10 @@ def _ordered_steps(columns: Columns) -> Sequence[Any]:
     """Put the rows in the order in which they were logged, and return their steps."""
     if (axis := _axis(columns)) is None:
         return range(1, max(map(len, columns.values()), default=0) + 1)
-    steps = [number(it) for it in columns[axis]]
+    steps = [number(cell) for cell in columns[axis]]
     # A footer such as a mean has a word where its step would be.
-    rows = [i for i, it in enumerate(columns[axis]) if not it or steps[i] is not None]
-    known = [it for it in steps if it is not None]
+    rows = [i for i, cell in enumerate(columns[axis]) if not cell or steps[i] is not None]
+    known = [step for step in steps if step is not None]
     if known != sorted(known) == known[::-1]:
         rows.reverse()
     elif any(later <= known[0] < earlier for earlier, later in itertools.pairwise(known)):

@@ -42,7 +42,7 @@ def read_trial(folder: Path, run: Run) -> None:
 def recorded_states(experiment: Path, files: Collection[str]) -> dict[str, str]:
     """Each trial's state, by its folder. Unlike error.txt, it knows of a trial that recovered."""
     states = {}
-    for name in sorted(it for it in files if it.startswith("experiment_state-"))[-1:]:
+    for name in sorted(file for file in files if file.startswith("experiment_state-"))[-1:]:
         with suppress(ValueError, KeyError, TypeError):  # the layout is Tune's own, and varies
             for text, _ in json.loads((experiment / name).read_bytes())["trial_data"]:
                 trial = json.loads(text)

@@ -66,17 +66,19 @@ class Run:
     def restarts(self, earlier: "Run") -> bool:
         """Whether its log begins again at the step at which the earlier one began."""
         return any(
-            it.first_step == before.first_step != before.step
-            for name, it in self.metrics.items()
+            metric.first_step == before.first_step != before.step
+            for name, metric in self.metrics.items()
             if (before := earlier.metrics.get(name))
         )
 
     def resume(self, later: "Run") -> None:
-        for name, it in later.metrics.items():
-            before = self.metrics.get(name, it)
-            if is_lr(name, self.wanted.lr) and (before.is_peak or before.value != it.value):
-                it = it._replace(value=max(before.value, it.value, key=float), is_peak=True)
-            self.metrics[name] = it._replace(first_step=before.first_step)
+        for name, metric in later.metrics.items():
+            before = self.metrics.get(name, metric)
+            if is_lr(name, self.wanted.lr) and (before.is_peak or before.value != metric.value):
+                metric = metric._replace(
+                    value=max(before.value, metric.value, key=float), is_peak=True
+                )
+            self.metrics[name] = metric._replace(first_step=before.first_step)
         self.settings |= later.settings
         self.state, self.damage = later.state, later.damage
 
@@ -92,9 +94,9 @@ class Run:
 
         But the result and the step are what was logged, even beside a setting `loss: mse`.
         """
-        logged = {name: it.value for name, it in self.metrics.items()}
+        logged = {name: metric.value for name, metric in self.metrics.items()}
         both = logged.keys() & self.settings.keys()
-        kept = (it for it in both if it in STEPS or is_result(it, self.wanted.loss))
+        kept = (key for key in both if key in STEPS or is_result(key, self.wanted.loss))
         return logged | self.settings | {name: logged[name] for name in kept}
 
     @property
@@ -135,7 +137,9 @@ class Run:
     def absorb(self, other: "Run", prefix: str = "") -> None:
         """Add what another file says about this run."""
         self.settings = other.settings | self.settings
-        self.metrics = {prefix + name: it for name, it in other.metrics.items()} | self.metrics
+        self.metrics = {
+            prefix + name: metric for name, metric in other.metrics.items()
+        } | self.metrics
         self.state, self.damage = self.state or other.state, self.damage or other.damage
         self.disputed |= other.disputed
 
@@ -148,11 +152,13 @@ class Run:
         if self.damage:
             return {"state": "damaged"}
         asked = normalized(self.wanted.loss or "")
-        loss = next((it for name, it in self.metrics.items() if normalized(name) == asked), None)
-        steps = [it.step for it in self.metrics.values() if it.step is not None]
+        loss = next(
+            (metric for name, metric in self.metrics.items() if normalized(name) == asked), None
+        )
+        steps = [metric.step for metric in self.metrics.values() if metric.step is not None]
         step = loss.step if loss and loss.step is not None else max(steps, default=None)
         state = "diverged" if self._has_diverged(loss) else self.state
-        row = {name: it for name, it in self.values.items() if name not in self.disputed}
+        row = {name: value for name, value in self.values.items() if name not in self.disputed}
         row |= {} if step is None else {"step": step}
         return row | ({"state": state} if state else {})
 
@@ -163,9 +169,12 @@ class Run:
         return any(
             "loss" in name.lower()
             and not re.search("test|val", name.lower())
-            and not _is_finite(it.value)
-            and (asked is None or (it.step or 0) > (math.inf if asked.step is None else asked.step))
-            for name, it in self.metrics.items()
+            and not _is_finite(metric.value)
+            and (
+                asked is None
+                or (metric.step or 0) > (math.inf if asked.step is None else asked.step)
+            )
+            for name, metric in self.metrics.items()
         )
 
 

@@ -25,18 +25,18 @@ def read_events(file: Path, run: Run) -> None:
     steps: dict[str, list[int]] = defaultdict(list)
     values: dict[str, list[float]] = defaultdict(list)
     for event in _events(file):
-        for it in event.summary.value:
-            if it.HasField("simple_value"):
-                value = it.simple_value
-            elif it.metadata.plugin_data.plugin_name == "hparams":
-                run.settings |= _settings(it.metadata.plugin_data.content)
+        for entry in event.summary.value:
+            if entry.HasField("simple_value"):
+                value = entry.simple_value
+            elif entry.metadata.plugin_data.plugin_name == "hparams":
+                run.settings |= _settings(entry.metadata.plugin_data.content)
                 continue
-            elif it.HasField("tensor") and not it.tensor.tensor_shape.dim:
-                value = make_ndarray(it.tensor).item()
+            elif entry.HasField("tensor") and not entry.tensor.tensor_shape.dim:
+                value = make_ndarray(entry.tensor).item()
             else:
                 continue
-            steps[it.tag].append(event.step)
-            values[it.tag].append(value)
+            steps[entry.tag].append(event.step)
+            values[entry.tag].append(value)
     for tag, logged in values.items():
         if isinstance(logged[-1], float | int):
             run.log(tag, steps[tag], logged)
@@ -47,9 +47,9 @@ def read_events(file: Path, run: Run) -> None:
 def _settings(content: bytes) -> dict[str, str]:
     given = HParamsPluginData.FromString(content).session_start_info.hparams
     return {
-        name: str(getattr(it, kind))
-        for name, it in given.items()
-        if (kind := it.WhichOneof("kind"))
+        name: str(getattr(value, kind))
+        for name, value in given.items()
+        if (kind := value.WhichOneof("kind"))
     }
 
 

@@ -31,7 +31,7 @@ def read_records(file: Path, run: Run) -> None:
             case "run":
                 run.identity = record.run.run_id
                 names = {"run_name": record.run.display_name, "group": record.run.run_group}
-                run.settings |= {name: it for name, it in names.items() if it}
+                run.settings |= {name: value for name, value in names.items() if value}
                 run.settings |= _values(record.run.config.update)
             case "config":
                 run.settings |= _values(record.config.update)
@@ -49,8 +49,10 @@ def read_records(file: Path, run: Run) -> None:
 
 
 def _values(items: Any) -> dict[str, str]:
-    values = {it.key or ".".join(it.nested_key): json.loads(it.value_json) for it in items}
-    return flattened({name: it for name, it in values.items() if not name.startswith("_wandb")})
+    values = {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+    return flattened(
+        {name: value for name, value in values.items() if not name.startswith("_wandb")}
+    )
 
 
 def _records(file: Path) -> Iterator[Any]:

@@ -44,7 +44,9 @@ def figures(section: Section, tables: Tables) -> dict[str, alt.TopLevelMixin]:
         drawn["importance"] = importance.draw(section, rows)
     if any(curve.has_basin for curve in section.curves):
         shown = section.headlined
-        drawn["basins"] = basins.draw(shown, [it for it, _ in shown.contenders] or shown.ranked)
+        drawn["basins"] = basins.draw(
+            shown, [landscape for landscape, _ in shown.contenders] or shown.ranked
+        )
     return drawn | sizes.draw_all(section) | probes.draw_all(section)
 
 
@@ -53,7 +55,7 @@ def _groups(section: Section) -> dict[str, list[Landscape]]:
     every, size = section.landscapes, _MOST_LINES
     if len(every) == 1 and not section.is_flat:
         return {}
-    by_architecture = grouped(every, lambda it: it.measures["architecture_label"])
+    by_architecture = grouped(every, lambda landscape: landscape.measures["architecture_label"])
     groups = {name: own for name, own in by_architecture.items() if name and 1 < len(own) <= size}
     if len(every) <= size:
         return {"all methods": every} | (groups if len(by_architecture) > 1 else {})

@@ -98,13 +98,13 @@ class _ByTask(Bands):
     def __init__(self, section: Section) -> None:
         self._sign, losses = section.sign, (point["loss"] for point in section.points)
         costs = sorted(
-            self._sign * it for it in losses if it is not None and math.isfinite(it)
+            self._sign * loss for loss in losses if loss is not None and math.isfinite(loss)
         ) or [0]
         best, poor = costs[0], costs[math.ceil(WORST_SHARE * (len(costs) - 1))]
         cuts = [best + share * (poor - best) for share in (0.03, 0.08, 0.18, 0.35, 0.55, 0.8)]
         digits = 3 + max(round(math.log10((abs(best) or 1) / (poor - best or 1))), 0)
         within = "≤" if self._sign > 0 else "≥"
-        self._cuts = {f"{within} {formats.number(self._sign * it, digits)}": it for it in cuts}
+        self._cuts = {f"{within} {formats.number(self._sign * cut, digits)}": cut for cut in cuts}
         self.title = f"median {section.noun}"
         self.colours = (
             dict(zip(self._cuts, _BLUES + _WARM, strict=False)) | {WORSE: _WARM[-1]} | _NO_LOSS

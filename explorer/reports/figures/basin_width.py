@@ -43,10 +43,16 @@ def _draw(section: Section, measure: str, title: str, unit: str, top: float) -> 
     )
     legend = style.method_legend()
     colours = style.scale_of(
-        {it.method: style.method_colour(it.colour_index) for it in section.landscapes}
+        {
+            landscape.method: style.method_colour(landscape.colour_index)
+            for landscape in section.landscapes
+        }
     )
     dashes = style.scale_of(
-        {it.method: style.method_dash(it.colour_index) for it in section.landscapes}
+        {
+            landscape.method: style.method_dash(landscape.colour_index)
+            for landscape in section.landscapes
+        }
     )
     colour = alt.Color("method:N", scale=colours, legend=legend)
     dash = alt.StrokeDash("method:N", scale=dashes, legend=legend)
@@ -76,7 +82,7 @@ def _draw(section: Section, measure: str, title: str, unit: str, top: float) -> 
             height=_HEIGHT,
             title=alt.Title(title, anchor="start", frame="group", fontSize=13, fontWeight=600),
         )
-        .add_params(style.legend_lines([it.method for it in section.landscapes]))
+        .add_params(style.legend_lines([landscape.method for landscape in section.landscapes]))
     )
 
 

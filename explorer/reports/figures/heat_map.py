@@ -47,10 +47,10 @@ class _Grid:
         self.bands = Bands.for_section(section)
         self.lr = axes.lr_axis(section)
         self._positions = axes.positions(section)
-        self.most_rows = max(len(it.curves) for it in section.landscapes)
+        self.most_rows = max(len(landscape.curves) for landscape in section.landscapes)
         # Where the panels were run at different memories, each has only its own rows.
         self.is_ragged = self.most_rows < len(self._positions) or any(
-            len(it.curves) < self.most_rows for it in section.landscapes
+            len(landscape.curves) < self.most_rows for landscape in section.landscapes
         )
         self.memory = axes.LogAxis(None, 1, 2, {}) if self.is_ragged else axes.memory_axis(section)
         self._joins_edges = not section.is_transposed
@@ -60,10 +60,10 @@ class _Grid:
         yield {"layer": "caption", "text": _caption(landscape)}
         curves, places = landscape.curves, self._positions
         if self.is_ragged:
-            ordered = ascending(it.at for it in curves)
+            ordered = ascending(curve.at for curve in curves)
             places = {at: 2 ** ((i + 0.5) / len(curves)) for i, at in enumerate(ordered)}
         edges = axes.cell_edges(places.values())
-        for curve in sorted(curves, key=lambda it: places[it.at]):
+        for curve in sorted(curves, key=lambda curve: places[curve.at]):
             place = places[curve.at]
             y, y2 = edges[place]
             yield from [{"layer": "row", "y": place, "text": curve.name}] * self.is_ragged

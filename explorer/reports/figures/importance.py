@@ -31,7 +31,10 @@ def rows_of(section: Section, tables: Tables) -> dict[str, list[Row]]:
 
 
 def draw(section: Section, rows: dict[str, list[Row]]) -> alt.TopLevelMixin:
-    section = replace(section, landscapes=[it for it in section.landscapes if it.method in rows])
+    section = replace(
+        section,
+        landscapes=[landscape for landscape in section.landscapes if landscape.method in rows],
+    )
     settings = list(dict.fromkeys(row["setting"] for own in rows.values() for row in own))
     axis = alt.Axis(title="share of the loss’s variance", format="%", tickCount=5)
     share = alt.Scale(domain=[0, 1])
@@ -52,4 +55,4 @@ def draw(section: Section, rows: dict[str, list[Row]]) -> alt.TopLevelMixin:
         ),
     ]
     height = _ROW_HEIGHT * len(settings)
-    return panels.small_multiples(section, layers, lambda it: rows[it.method], height)
+    return panels.small_multiples(section, layers, lambda landscape: rows[landscape.method], height)

@@ -39,7 +39,8 @@ class LossScale:
         references = _finite(section.distinct("target_loss") + section.distinct("baseline_loss"))
         shown = losses + references or [1.0]
         shown = [
-            math.copysign(min(max(abs(it), 1 / _HUGE), _HUGE), it) if it else 0 for it in shown
+            math.copysign(min(max(abs(loss), 1 / _HUGE), _HUGE), loss) if loss else 0
+            for loss in shown
         ]
         floor, ceiling = min(shown), max(shown)
         if section.sign > 0:
@@ -144,7 +145,11 @@ def _reference_rows(landscape: Landscape, scale: LossScale) -> Iterator[Row]:
 def _layers(section: Section, scale: LossScale) -> list[alt.Chart]:
     x, y = axes.lr_axis(section).x("lr"), scale.y("y")
     colour = axes.curve_colour(section)
-    known = {name: it for name, it in _REFERENCES.items() if section.distinct(f"{name}_loss")}
+    known = {
+        name: reference
+        for name, reference in _REFERENCES.items()
+        if section.distinct(f"{name}_loss")
+    }
     dash = alt.StrokeDash(
         "reference:N",
         scale=style.scale_of(known),

@@ -79,7 +79,7 @@ def point_tooltip(section: Section) -> list[alt.Tooltip]:
 def _arranged(landscapes: list[Landscape]) -> tuple[list[Landscape], int]:
     """Order the panels and count their columns: one per architecture or optimizer, if that fits."""
     for label in "architecture_label", "optimizer_label":
-        columns = grouped(landscapes, lambda it: it.measures.get(label, ""))  # noqa: B023
+        columns = grouped(landscapes, lambda landscape: landscape.measures.get(label, ""))  # noqa: B023
         is_grid = len({len(column) for column in columns.values()}) == 1
         if is_grid and 1 < len(columns) <= _MOST_COLUMNS:
             rows = zip(*columns.values(), strict=True)

@@ -62,7 +62,9 @@ def draw_all(section: Section) -> dict[str, alt.TopLevelMixin]:
     """Return a chart for each quantity that has a value in this section, by name."""
     charts = {}
     for quantity in (quantity for topic in TOPICS for quantity in topic.quantities):
-        if probed := [it for it in section.landscapes if _has_values(it, quantity)]:
+        if probed := [
+            landscape for landscape in section.landscapes if _has_values(landscape, quantity)
+        ]:
             charts[quantity.name] = _draw(replace(section, landscapes=probed), quantity)
     return charts
 
@@ -78,7 +80,7 @@ def _draw(section: Section, quantity: Quantity) -> alt.TopLevelMixin:
         quantity = replace(quantity, lines="method")
     if quantity.lines != "edge":
         section = _without_repeats(section, quantity)
-    rows = {it.method: list(_rows(it, quantity)) for it in section.landscapes}
+    rows = {landscape.method: list(_rows(landscape, quantity)) for landscape in section.landscapes}
     every = [row for own in rows.values() for row in own]
     values = [row["value"] for row in every if row["value"] is not None]
     scale = ValueScale.of(values, quantity.is_log)
@@ -91,7 +93,9 @@ def _draw(section: Section, quantity: Quantity) -> alt.TopLevelMixin:
     colour = _colour(section, quantity, every)
     layers = _layers(section, quantity, every, axis.x("x"), scale.y(quantity.title), colour)
     if quantity.lines != "method":
-        return panels.small_multiples(section, layers, lambda it: rows[it.method], _HEIGHT)
+        return panels.small_multiples(
+            section, layers, lambda landscape: rows[landscape.method], _HEIGHT
+        )
     chart = alt.LayerChart(data=style.inline(every), layer=layers, width=_WIDTH, height=_HEIGHT)
     return style.styled(chart.add_params(style.legend_lines(list(rows))))
 
@@ -106,7 +110,11 @@ def _without_repeats(section: Section, quantity: Quantity) -> Section:
     alike, merged = grouped(section.landscapes, key), []
     variants = Counter(label for label, _ in alike)
     for (label, _), own in alike.items():
-        method = label if own[1:] and variants[label] == 1 else " = ".join(it.method for it in own)
+        method = (
+            label
+            if own[1:] and variants[label] == 1
+            else " = ".join(landscape.method for landscape in own)
+        )
         merged.append(replace(own[0], method=method))
     return replace(section, landscapes=merged)
 
@@ -156,7 +164,10 @@ def _colour(section: Section, quantity: Quantity, rows: list[Row]) -> alt.Color:
             scale=alt.Scale(domain=kinds, scheme=scheme),
             legend=legend if len(kinds) <= _MOST_ENTRIES else None,
         )
-    methods = {it.method: style.method_colour(it.colour_index) for it in section.landscapes}
+    methods = {
+        landscape.method: style.method_colour(landscape.colour_index)
+        for landscape in section.landscapes
+    }
     method_legend = style.method_legend() if quantity.lines == "method" else None
     return alt.Color("method:N", scale=style.scale_of(methods), legend=method_legend)
 

@@ -22,9 +22,11 @@ _HEIGHT, _LINE = 170, 13
 
 
 def draw(section: Section) -> alt.TopLevelMixin:
-    section = replace(section, landscapes=[it for it in section.landscapes if it.fits])
+    section = replace(
+        section, landscapes=[landscape for landscape in section.landscapes if landscape.fits]
+    )
     positions = axes.positions(section)
-    rows = {it.method: list(_rows(it, positions)) for it in section.landscapes}
+    rows = {landscape.method: list(_rows(landscape, positions)) for landscape in section.landscapes}
     values = [row["y"] for own in rows.values() for row in own if "y" in row] or [1.0]
     low, high = min(values) / 3, max(values) * 3
     ticks = {tick: formats.lr(tick) for tick in axes.round_ticks(low, high)}
@@ -44,7 +46,7 @@ def draw(section: Section) -> alt.TopLevelMixin:
         "measure:N",
         alt.Tooltip("text:N", title="lr"),
     ]
-    has_closed = any(it.has_closed for it in section.landscapes)
+    has_closed = any(landscape.has_closed for landscape in section.landscapes)
     layers = [
         style.layer("fit")
         .mark_area(aria=False, opacity=0.14, clip=True)
@@ -63,7 +65,9 @@ def draw(section: Section) -> alt.TopLevelMixin:
             x=alt.value(0), y=alt.value(-4 - _LINE * (len(_MEASURES) + has_closed)), text="text:N"
         ),
     ]
-    return panels.small_multiples(section, layers, lambda it: rows[it.method], _HEIGHT)
+    return panels.small_multiples(
+        section, layers, lambda landscape: rows[landscape.method], _HEIGHT
+    )
 
 
 def _rows(landscape: Landscape, positions: dict[float | None, float]) -> Iterator[Row]:

@@ -17,24 +17,25 @@ def draw_all(section: Section) -> dict[str, alt.TopLevelMixin]:
 def _draw(section: Section, size: str) -> alt.TopLevelMixin | None:
     # An import's column of either name is a setting of its own, and may be text.
     methods = [
-        it
-        for it in section.ranked
-        if "import_name" not in it.measures or not it.measures["import_name"]
+        landscape
+        for landscape in section.ranked
+        if "import_name" not in landscape.measures or not landscape.measures["import_name"]
     ]
     rows = [
         {
-            "method": it.method,
-            "size": float(it.ranking[size]),
-            "width": it.ranking["mean_basin_width"],
-            "lower": it.ranking["mean_basin_width_lower"],
-            "upper": it.ranking["mean_basin_width_upper"] or it.ranking["mean_basin_width"],
+            "method": landscape.method,
+            "size": float(landscape.ranking[size]),
+            "width": landscape.ranking["mean_basin_width"],
+            "lower": landscape.ranking["mean_basin_width_lower"],
+            "upper": landscape.ranking["mean_basin_width_upper"]
+            or landscape.ranking["mean_basin_width"],
             "text": formats.at_least(
-                formats.estimate(it.ranking, "mean_basin_width", formats.fixed),
-                it.ranking["basin_open"],
+                formats.estimate(landscape.ranking, "mean_basin_width", formats.fixed),
+                landscape.ranking["basin_open"],
             ),
         }
-        for it in methods
-        if it.ranking[size]
+        for landscape in methods
+        if landscape.ranking[size]
     ]
     if len(rows) < 2 or not section.grows_harder:
         return None
@@ -46,7 +47,9 @@ def _draw(section: Section, size: str) -> alt.TopLevelMixin | None:
         scale=alt.Scale(domain=[0, top]),
         axis=alt.Axis(title="basin width (decades of lr)", tickCount=5),
     )
-    colours = {it.method: style.method_colour(it.colour_index) for it in methods}
+    colours = {
+        landscape.method: style.method_colour(landscape.colour_index) for landscape in methods
+    }
     colour = alt.Color(
         "method:N", scale=style.scale_of(colours), legend=style.method_legend("circle")
     )

@@ -16,8 +16,10 @@ def measure(given: ProbeInput) -> Iterator[Measurement]:
     starts large can hide an update that is too large or too small.
     """
     assert given.stepped is not None
-    before, after = (given.run(it, given.inputs)[1] for it in (given.parameters, given.stepped))
-    for name in (it for it in after if it.endswith(("/branch", "state"))):
+    before, after = (
+        given.run(weights, given.inputs)[1] for weights in (given.parameters, given.stepped)
+    )
+    for name in (name for name in after if name.endswith(("/branch", "state"))):
         part = name.removesuffix("/branch")
         yield Measurement("coordinates", _mean_size(after[name]), part)
         yield Measurement("coordinates_change", _mean_size(after[name] - before[name]), part)

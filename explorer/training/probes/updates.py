@@ -28,5 +28,7 @@ def measure(given: ProbeInput) -> Iterator[Measurement]:
     relative = (layout.norms(next_step.update(gradient)) / sizes).where(sizes > 0, math.nan)
     for name, values in zip(layout.parameters, relative.unbind(1), strict=True):
         yield Measurement("relative_update", values, name)
-    is_matrix = sizes.new_tensor([it.is_matrix for it in layout.parameters.values()]).bool()
+    is_matrix = sizes.new_tensor(
+        [parameter.is_matrix for parameter in layout.parameters.values()]
+    ).bool()
     yield Measurement("trust", relative.where(is_matrix & (sizes > 0), 0.0).log1p().sum(1).expm1())
