@@ -6,7 +6,7 @@ from typer import Option
 
 import explorer
 from explorer.cli import options as shared
-from explorer.cli.sweeps import interruptible, print_dry_run, print_errors, report_choice
+from explorer.cli.sweeps import interruptible, print_dry_run, print_errors
 from explorer.text.words import printable
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def compare(
+    store: shared.Store = None,
     mixer: Annotated[str | None, Option(metavar="FILE:CLASS", help="Your own mixer.")] = None,
     cell: Annotated[str | None, Option(metavar="FILE:CLASS", help="Your own cell.")] = None,
     architecture: Annotated[
@@ -24,9 +25,7 @@ def compare(
         Option("--set", metavar="OPTION=VALUE", help="An option of the newcomer, as in heads=2."),
     ] = None,
     suite: Annotated[str, Option(help="small for a laptop, or full for a cluster.")] = "small",
-    store: Annotated[
-        str, Option(help="Where trials are kept: a folder or a URI.")
-    ] = "runs/compare",
+    store_flag: shared.StoreFlag = None,
     dry_run: shared.DryRun = False,
     executor: shared.Executor = "ray",
     address: shared.Address = None,
@@ -37,7 +36,13 @@ def compare(
     report: shared.Report = None,
     no_report: shared.NoReport = False,
 ) -> None:
-    """Find out whether a layer's basin is wider than those of today's mixers, fairly compared."""
+    """Find out whether a layer's basin is wider than those of today's mixers, fairly compared.
+
+    The store is runs/compare unless you give one.
+    """
+    page = shared.report_choice(report, no_report)
+    if (store := shared.store_to_write(store, store_flag)) is None:
+        store = "runs/compare"
     options = dict(map(_assignment, settings or ()))
     running: dict[str, Any] = {
         "executor": executor.lower(),
@@ -66,7 +71,7 @@ def compare(
             store=store,
             address=address,
             pack_timeout=pack_timeout,
-            report=report_choice(report, no_report),
+            report=page,
             **running,
         )
     if result.verdicts.height:
@@ -109,7 +114,7 @@ def _print_verdicts(verdicts: "pl.DataFrame") -> None:
     own = own.select(
         "task",
         pl.col("width").round(1),
-        *(pl.col(it).round_sig_figs(2) for it in ("lr", "accuracy", "loss")),
+        *(pl.col(name).round_sig_figs(2) for name in ("lr", "accuracy", "loss")),
         *("parameters", "state_size"),
     )
     print(as_table(own, "–"))

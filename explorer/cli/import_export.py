@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 import explorer
-from explorer.cli.options import StoreArgument, Where
+from explorer.cli import options as shared
 from explorer.text.words import counted, printable
 
 
@@ -19,7 +19,8 @@ def import_results(
     source: Annotated[
         str, Argument(help="A table, a folder of runs, MLflow's database or an Optuna storage.")
     ],
-    store: Annotated[str | None, Option(help="The store to add to, or to make.")] = None,
+    store: shared.Store = None,
+    store_flag: shared.StoreFlag = None,
     lr: Annotated[
         str | None, _column("The learning rate. Nested fields by path: config.lr.")
     ] = None,
@@ -58,20 +59,24 @@ def import_results(
 
     With no flags, it shows what the source holds and suggests a command.
     """
+    store = shared.store_to_write(store, store_flag)
     if store is None or lr is None:
         from explorer.cli.survey import show_source
 
         show_source(source, store, lr, study=study, sheet=sheet, decimal=decimal, encoding=encoding)
-        given = {name for name, it in context.params.items() if it not in (None, False, (), [])}
+        given = {
+            name for name, value in context.params.items() if value not in (None, False, (), [])
+        }
         if given - {"source", "study", "sheet", "decimal", "encoding"} or bins is not None:
             missing = " and ".join(
-                flag for flag, it in (("--store", store), ("--lr", lr)) if not it
+                flag for flag, value in (("--store", store), ("--lr", lr)) if not value
             )
             raise explorer.InputError(f"Nothing was imported. Give {missing}.")
         return
     # The flags have the same names as the function's arguments.
     options: dict[str, Any] = context.params | {"by": by or (), "best_over": best_over or ()}
-    result = explorer.import_results(**options)
+    del options["store_flag"]
+    result = explorer.import_results(**options | {"store": store})
     print(
         f"{counted(result.trials, 'trial')} ({result.diverged:,} diverged) on "
         f"{counted(result.curves, 'curve')}: {result.added:,} added to {result.store}"
@@ -83,11 +88,14 @@ def import_results(
 
 
 def export(
-    store: StoreArgument,
+    *,
+    store: shared.Store = None,
+    store_flag: shared.StoreFlag = None,
     optuna: Annotated[str, Option(metavar="URL", help="A storage, such as sqlite:///studies.db.")],
-    where: Where = None,
+    where: shared.Where = None,
 ) -> None:
     """Write each landscape as an Optuna study, for optuna-dashboard."""
     from explorer.cli.output import Destination
 
+    (store,) = shared.existing_stores(store, store_flag)
     Destination("table", None).write(explorer.export_optuna(store, optuna, where=where))

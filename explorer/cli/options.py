@@ -1,11 +1,26 @@
-"""The arguments that several commands share."""
+"""The arguments that several commands share, and the rules for combining them."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-StoreArgument = Annotated[str, Argument(help="A folder such as runs/quickstart, or a URI.")]
+from explorer.errors import InputError
+from explorer.text.uris import without_credentials
+
+# Every command that has a store takes it by position or by --store.
+Store = Annotated[
+    str | None, Argument(help="Where trials are kept: a folder such as runs/quickstart, or a URI.")
+]
+StoreFlag = Annotated[str | None, Option("--store", help="The store, in place of the argument.")]
+StoreFlags = Annotated[
+    list[str] | None,
+    Option("--store", help="The store, in place of the argument. Repeat it to read several."),
+]
+
+# What is read, and where the result goes.
 Format = Annotated[
     str | None,
     Option(
@@ -15,6 +30,13 @@ Format = Annotated[
     ),
 ]
 Output = Annotated[Path | None, Option("--output", "-o", help="Write to this file.")]
+Report = Annotated[
+    Path | None,
+    Option(
+        "--report", "--output", "-o", help="The report's file.", show_default="reports/NAME.html"
+    ),
+]
+NoReport = Annotated[bool, Option("--no-report", help="Write no report.")]
 Where = Annotated[
     str | None, Option(metavar="SQL", help="Keep the trials that meet this condition.")
 ]
@@ -44,5 +66,52 @@ PackTimeout = Annotated[
     float | None,
     Option(metavar="SECONDS", help="The time limit of one pack.", show_default="by its size"),
 ]
-Report = Annotated[Path | None, Option(help="The report's file.", show_default="reports/NAME.html")]
-NoReport = Annotated[bool, Option("--no-report", help="Write no report.")]
+
+
+def existing_stores(
+    by_position: str | Sequence[str] | None, by_flag: str | Sequence[str] | None
+) -> list[str]:
+    """Return the stores of a command that reads, which needs at least one."""
+    if stores := _agreed(by_position, by_flag):
+        return stores
+    raise InputError(
+        "No store is given. Name its folder or URI after the command, or with --store, as in "
+        "--store runs/quickstart."
+    )
+
+
+def store_to_write(by_position: str | None, by_flag: str | None) -> str | None:
+    """Return the store of a command that may create one, or None if none is given.
+
+    A new store that is given by position must look like a path. Otherwise the stray last word of
+    `--memory 2 4` or `--set a=1 b=2` would become a store, and the wrong trials would run.
+    """
+    if by_position and "/" not in by_position.partition("=")[0] and not Path(by_position).is_dir():
+        raise InputError(
+            f"The argument {without_credentials(by_position)!r} is not expected. If it is a new "
+            "store, write --store before it. If it is one more value of a flag, repeat the flag."
+        )
+    return next(iter(_agreed(by_position, by_flag)), None)
+
+
+def report_choice(report: Path | None, no_report: bool) -> Path | bool:
+    """Return the `report` argument of `explorer.sweep` and `explorer.compare`."""
+    if report and no_report:
+        raise InputError("--report (or -o) and --no-report contradict each other. Keep one.")
+    return report or not no_report
+
+
+def _agreed(*ways: str | Sequence[str] | None) -> list[str]:
+    """Return the stores that were given, and refuse an argument and a flag that disagree."""
+    by_position, by_flag = ([way] if isinstance(way, str) else list(way or ()) for way in ways)
+    if (
+        by_position
+        and by_flag
+        and {*map(os.path.normpath, by_position)} != {*map(os.path.normpath, by_flag)}
+    ):
+        first, second = (", ".join(map(without_credentials, way)) for way in (by_position, by_flag))
+        raise InputError(
+            f"The store is given twice: {first} as an argument, and {second} with --store. "
+            "Keep one of the two."
+        )
+    return by_position or by_flag

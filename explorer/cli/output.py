@@ -34,10 +34,13 @@ class Destination:
         self._file = check_output(output) if output else None
 
     def write(self, frame: pl.DataFrame) -> None:
+        self.write_bytes(encode(frame, self.form))
+
+    def write_bytes(self, data: bytes) -> None:
         if self._file:
-            write_output(self._file, encode(frame, self.form))
+            write_output(self._file, data)
         else:
-            sys.stdout.buffer.write(encode(frame, self.form))
+            sys.stdout.buffer.write(data)
             sys.stdout.flush()
 
 

@@ -1,12 +1,11 @@
 """`explorer query`, `explorer predict` and `explorer report`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 import explorer
-from explorer.cli.options import Against, AllRevisions, Format, Output, StoreArgument, Target, Where
+from explorer.cli import options as shared
 
 _ADVICE = (
     *("lr_lower", "lr_upper", "basin_low", "basin_high", "basin_closed"),
@@ -15,36 +14,49 @@ _ADVICE = (
 
 
 def query(
-    store: StoreArgument,
-    sql: Annotated[str, Argument(help="SQL over trials, sensitivity, scaling and the rest.")],
-    form: Format = None,
-    output: Output = None,
-    where: Where = None,
-    target: Target = None,
-    against: Against = None,
-    all_revisions: AllRevisions = False,
+    store: shared.Store = None,
+    sql: Annotated[
+        str | None, Argument(help="SQL over trials, sensitivity, scaling and the rest.")
+    ] = None,
+    store_flags: shared.StoreFlags = None,
+    form: shared.Format = None,
+    output: shared.Output = None,
+    where: shared.Where = None,
+    target: shared.Target = None,
+    against: shared.Against = None,
+    all_revisions: shared.AllRevisions = False,
 ) -> None:
     """Run SQL over a store's trials and measures."""
     from explorer.cli.output import Destination
 
+    if store_flags and sql is None and store not in store_flags:
+        store, sql = None, store  # The only argument is the query.
+    if sql is None:
+        raise explorer.InputError(
+            "Give both a store and a query, as in: explorer query runs/quickstart 'SHOW TABLES'. "
+            "The store may also be given with --store."
+        )
+    stores = shared.existing_stores(store, store_flags)
     Destination(form, output).write(
         explorer.query(
-            store, sql, where=where, target=target, against=against, all_revisions=all_revisions
+            stores, sql, where=where, target=target, against=against, all_revisions=all_revisions
         )
     )
 
 
 def predict(
-    store: StoreArgument,
+    *,
+    store: shared.Store = None,
+    store_flags: shared.StoreFlags = None,
     memory: Annotated[
         float, Option("--memory", "--at", help="The memory, or value of --against, to predict for.")
     ],
-    form: Format = None,
-    output: Output = None,
-    where: Where = None,
-    target: Target = None,
-    against: Against = None,
-    all_revisions: AllRevisions = False,
+    form: shared.Format = None,
+    output: shared.Output = None,
+    where: shared.Where = None,
+    target: shared.Target = None,
+    against: shared.Against = None,
+    all_revisions: shared.AllRevisions = False,
     check: Annotated[
         bool, Option("--check", help="Train at each advised lr, and say whether it learned.")
     ] = False,
@@ -56,7 +68,7 @@ def predict(
 
     destination = Destination(form, output)
     advice = explorer.predict(
-        store,
+        shared.existing_stores(store, store_flags),
         memory,
         where=where,
         target=target,
@@ -76,23 +88,21 @@ def predict(
 
 
 def report(
-    stores: Annotated[list[str], Argument(metavar="STORE...", help="One store, or several.")],
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", help="The file to write.", show_default="reports/STORE.html"),
-    ] = None,
+    stores: Annotated[list[str] | None, Argument(help="One store, or several.")] = None,
+    store_flags: shared.StoreFlags = None,
+    output: shared.Report = None,
     figures: Annotated[
         str | None, Option(metavar="DIR", help="Also write each chart as a file in this folder.")
     ] = None,
     figure_format: Annotated[str, Option(help="svg, pdf or png.")] = "svg",
-    where: Where = None,
-    target: Target = None,
-    against: Against = None,
-    all_revisions: AllRevisions = False,
+    where: shared.Where = None,
+    target: shared.Target = None,
+    against: shared.Against = None,
+    all_revisions: shared.AllRevisions = False,
 ) -> None:
     """Write a report on one or more stores, as one HTML file that works offline."""
     page = explorer.report(
-        stores,
+        shared.existing_stores(stores, store_flags),
         output,
         figures=figures,
         figure_format=figure_format,

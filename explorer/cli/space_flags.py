@@ -15,7 +15,9 @@ def space_from_flags(
 ) -> tuple[str | dict[str, Any], list[str]]:
     """Return the search space, and the flags as overrides of it. Each may be a list with commas."""
     given = {key: ", ".join(values) for key, values in flags.items() if values}
-    overrides = [f"{key}={it if it.startswith('[') else f'[{it}]'}" for key, it in given.items()]
+    overrides = [
+        f"{key}={text if text.startswith('[') else f'[{text}]'}" for key, text in given.items()
+    ]
     if space is not None:
         return space, overrides
     if "task" not in given or "architecture" not in given:

@@ -1,31 +1,48 @@
 """`explorer status` and `explorer compact`."""
 
-from typing import Annotated
-
-from typer import Option
+from typing import TYPE_CHECKING
 
 import explorer
-from explorer.cli.options import StoreArgument
-from explorer.errors import InputError, suggest
+from explorer.cli import options as shared
 from explorer.text.words import counted, duration, printable
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _COUNTS = "planned", "completed", "diverged", "failed", "missing"
 _SHOWN_ERRORS = 10
 
 
 def status(
-    store: StoreArgument,
-    form: Annotated[str, Option("--format", help="table or json.")] = "table",
+    store: shared.Store = None,
+    store_flag: shared.StoreFlag = None,
+    form: shared.Format = None,
+    output: shared.Output = None,
 ) -> None:
     """Count each sweep's trials, and group its errors. This is safe during a sweep."""
+    from explorer.cli.output import Destination
+
+    destination = Destination(form, output)
+    sweeps = explorer.status(*shared.existing_stores(store, store_flag))
+    if destination.form == "table":
+        destination.write_bytes(_status_text(sweeps).encode())
+    else:
+        # Each sweep has a list of errors, which only these two formats can hold.
+        is_nested = destination.form in ("json", "parquet")
+        destination.write(sweeps if is_nested else sweeps.drop("errors"))
+
+
+def compact(store: shared.Store = None, store_flag: shared.StoreFlag = None) -> None:
+    """Merge a store's small files. This is safe to interrupt, and to run during a sweep."""
+    tables = explorer.compact(*shared.existing_stores(store, store_flag))
+    for table, before, after in tables.iter_rows():
+        if before:
+            print(f"{table}: {counted(before, 'file')} → {after:,}")
+
+
+def _status_text(sweeps: "pl.DataFrame") -> str:
     from explorer.cli.output import table_text
 
-    if form.lower() not in ("table", "json"):
-        raise InputError(f"There is no --format {form!r}. {suggest(form, ('table', 'json'))}")
-    sweeps = explorer.status(store)
-    if form.lower() == "json":
-        print(sweeps.write_json())
-        return
     rows = [
         [
             sweep["name"],
@@ -37,23 +54,17 @@ def status(
         for sweep in sweeps.iter_rows(named=True)
     ]
     header = ["sweep", "id", *_COUNTS, "compute", "last trial"]
-    print(table_text(header, rows, numeric=range(2, 8)), end="")
+    text = table_text(header, rows, numeric=range(2, 8))
     for name, count in sweeps.select("name", "may_add").iter_rows():
         if count:
-            print(
-                f"\nRefinement or more seeds may add up to {count:,} trials to {printable(name)}."
+            text += (
+                f"\nRefinement or more seeds may add up to {count:,} trials to {printable(name)}.\n"
             )
     for name, sweep_id, errors in sweeps.select("name", "sweep_id", "errors").iter_rows():
         if errors:
-            print(f"\nErrors of {printable(name)} ({sweep_id[:8]}):")
+            text += f"\nErrors of {printable(name)} ({sweep_id[:8]}):\n"
         for group in errors[:_SHOWN_ERRORS]:
-            print(f"  {counted(group['trials'], 'trial')}: {printable(str(group['error']))}")
-        if errors[_SHOWN_ERRORS:]:
-            print(f"  … and {len(errors) - _SHOWN_ERRORS:,} more; --format json gives them all.")
-
-
-def compact(store: StoreArgument) -> None:
-    """Merge a store's small files. This is safe to interrupt, and to run during a sweep."""
-    for table, before, after in explorer.compact(store).iter_rows():
-        if before:
-            print(f"{table}: {counted(before, 'file')} → {after:,}")
+            text += f"  {counted(group['trials'], 'trial')}: {printable(str(group['error']))}\n"
+        if hidden := len(errors[_SHOWN_ERRORS:]):
+            text += f"  … and {hidden:,} more; --format json gives them all.\n"
+    return text

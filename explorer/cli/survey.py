@@ -27,10 +27,13 @@ def show_source(source: str, store: str | None, lr: str | None, **reading: str |
         columns = columns.filter(columns["values"] > 1)
         table.notes.append(f"These never vary: {listed(constant['column'].to_list(), 40, ', ')}")
     empty = (
-        it for i, it in enumerate(table.names) if is_lr(it, None) and not table.text(i).count()
+        name
+        for index, name in enumerate(table.names)
+        if is_lr(name, None) and not table.text(index).count()
     )
     table.notes += [
-        f"{it!r} is empty. A logged lr is no substitute if it followed a schedule." for it in empty
+        f"{name!r} is empty. A logged lr is no substitute if it followed a schedule."
+        for name in empty
     ]
     Destination("table", None).write(columns)
     for note in table.notes:
@@ -43,7 +46,7 @@ def show_source(source: str, store: str | None, lr: str | None, **reading: str |
         "--store",
         store or f"runs/{name}",
     ]
-    command += [word for flag, it in reading.items() if it for word in (f"--{flag}", it)]
+    command += [word for flag, value in reading.items() if value for word in (f"--{flag}", value)]
     if (found := suggested(table, reading["decimal"], lr)) is None:
         print("\nNo filled column is named like an lr, or none like a loss. Name them yourself:")
         command += ["--lr", lr or "COLUMN", "--loss", "COLUMN"]

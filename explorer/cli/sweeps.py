@@ -4,7 +4,6 @@ import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -33,10 +32,8 @@ def sweep(
     space: Annotated[
         str | None, Argument(help="A YAML file, or the name of a bundled search space.")
     ] = None,
-    store: Annotated[
-        str | None,
-        Option(help="Where trials are kept: a folder or a URI.", show_default="runs/NAME"),
-    ] = None,
+    store: shared.Store = None,
+    store_flag: shared.StoreFlag = None,
     overrides: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Change one value, as in training.steps=100."),
@@ -57,12 +54,15 @@ def sweep(
     memory: _Axis = None,
     against: shared.Against = None,
 ) -> None:
-    """Train the trials of a search space that the store lacks, and write its report."""
-    page = report_choice(report, no_report)
+    """Train the trials of a search space that the store lacks, and write its report.
+
+    The store is runs/NAME unless you give one.
+    """
+    page = shared.report_choice(report, no_report)
     axes = {"task": task, "architecture": architecture, "optimizer": optimizer, "memory": memory}
     source, changes = space_from_flags(space, axes)
     options: dict[str, Any] = {
-        "store": store,
+        "store": shared.store_to_write(store, store_flag),
         "overrides": [*changes, *[f"against={against}"] * bool(against), *(overrides or ())],
         "executor": executor.lower(),
         "device": device.lower(),
@@ -87,12 +87,6 @@ def sweep(
     print_errors(result.errors)
 
 
-def report_choice(report: Path | None, no_report: bool) -> Path | bool:
-    if report and no_report:
-        raise explorer.InputError("--report and --no-report contradict each other. Keep one.")
-    return report or not no_report
-
-
 @contextmanager
 def interruptible() -> Iterator[None]:
     try:
@@ -106,16 +100,16 @@ def interruptible() -> Iterator[None]:
 
 
 def _command(context: typer.Context, overrides: list[str]) -> str:
-    """The command that is running, with more overrides."""
+    """Return the command that is running, with more overrides."""
     given = context.params | {"overrides": [*(context.params["overrides"] or ()), *overrides]}
     words = ["explorer", "sweep"]
     for parameter in context.command.params:
         value = given[parameter.name or ""]
-        flag = [it for it in parameter.opts[:1] if it.startswith("--")]
+        flag = [name for name in parameter.opts[:1] if name.startswith("--")]
         if value not in (parameter.default, None):
             for item in value if isinstance(value, list | tuple) else [value]:
                 words += flag if item is True else [*flag, str(item)]
-    return shlex.join(without_credentials(it) if "://" in it else it for it in words)
+    return shlex.join(without_credentials(word) if "://" in word else word for word in words)
 
 
 def print_dry_run(plan: "DryRun", store: str) -> None:
