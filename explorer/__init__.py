@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from explorer.errors import ExplorerError, InputError
 
 if TYPE_CHECKING:
+    from explorer import ops
     from explorer.api.catalog import components
     from explorer.api.comparing import Comparison, compare
     from explorer.api.import_export import ImportResult, export_optuna, import_results
@@ -36,6 +37,7 @@ __all__ = [
     "export_optuna",
     "import_results",
     "init",
+    "ops",
     "predict",
     "query",
     "replay",
@@ -51,7 +53,9 @@ _API = (
 
 
 def __getattr__(name: str) -> Any:
-    """Import each name on first use, so that training needs no polars and `--help` is quick."""
+    """Import each name on first use, so that training needs no polars and reading no torch."""
+    if name == "ops":
+        return importlib.import_module("explorer.ops")
     if name in __all__:
         for part in _API:
             module = importlib.import_module(f"explorer.api.{part}")

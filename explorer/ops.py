@@ -1,7 +1,7 @@
 """Recurrences for your own layers. Tensors are batch-first: (batch, time, ...).
 
-Anywhere, these are plain torch loops that autograd can differentiate. In a `mixer` of a sweep they
-run on Explorer's compiled kernels. Every state starts at zero.
+In your own program, these are plain torch loops that autograd can differentiate. In a `mixer` of a
+sweep, they run on Explorer's compiled kernels. Every state starts at zero.
 """
 
 from typing import Any, Literal
@@ -52,7 +52,7 @@ def delta_rule(
     """
     _require(value.dim() == 4, "delta_rule", "value of (batch, time, head, V)", value=value)
     heads, size = value.shape[:3], key.shape[-1]
-    fits = all(it.dim() == 4 and _broadcasts(it, (*heads, size)) for it in (query, key))
+    fits = all(tensor.dim() == 4 and _broadcasts(tensor, (*heads, size)) for tensor in (query, key))
     wanted = "query and key of (batch, time, head, K)"
     _require(
         fits and query.shape[-1] == size, "delta_rule", wanted, query=query, key=key, value=value
@@ -100,7 +100,7 @@ def _broadcasts(tensor: Tensor, shape: Any) -> bool:
 
 def _require(holds: bool, name: str, wanted: str, **given: Tensor) -> None:
     if not holds:
-        shapes = ", ".join(f"{key} is {tuple(it.shape)}" for key, it in given.items())
+        shapes = ", ".join(f"{key} is {tuple(tensor.shape)}" for key, tensor in given.items())
         raise ValueError(f"{name} needs {wanted}, but {shapes}.")
 
 

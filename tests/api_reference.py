@@ -12,14 +12,16 @@ FILE = Path(__file__).parents[1] / "docs/api.md"
 START = """# API reference
 
 These are all the names that `import explorer` offers. This page is generated from their docstrings.
-The recurrences in `explorer.ops` are described with [your own layer](own-layers.md#recurrences).
+[Your own layer](own-layers.md#recurrences) shows the recurrences of `explorer.ops` in use.
 """
 
 
 def signature(name, function):
     given = inspect.signature(function)
     parameters = [
-        it.replace(annotation=it.empty) for it in given.parameters.values() if it.name != "self"
+        parameter.replace(annotation=parameter.empty)
+        for parameter in given.parameters.values()
+        if parameter.name != "self"
     ]
     text = name + str(given.replace(parameters=parameters, return_annotation=given.empty))
     text = re.sub(r"PosixPath\((.*?)\)", r"\1", text)
@@ -46,9 +48,18 @@ def fields(value):
     return "\n".join(line.replace('"', "").rstrip() for line in lines)
 
 
+def exported(module=explorer, prefix=""):
+    """Yield every public name with its value. A module is followed by its own names."""
+    for name in module.__all__:
+        value = getattr(module, name)
+        yield prefix + name, value
+        if inspect.ismodule(value):
+            yield from exported(value, f"{prefix}{name}.")
+
+
 def sections():
-    values = {name: getattr(explorer, name) for name in explorer.__all__ if name[0] != "_"}
-    for name, value in sorted(values.items(), key=lambda it: inspect.isclass(it[1])):
+    values = {name: value for name, value in exported() if name[0] != "_"}
+    for name, value in sorted(values.items(), key=lambda entry: inspect.isclass(entry[1])):
         yield f"## `{name}`"
         if inspect.isfunction(value):
             yield signature(name, value)

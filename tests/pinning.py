@@ -17,6 +17,7 @@ from explorer.catalog import CATALOG
 from explorer.cli import app
 from explorer.space import Trial, load_space
 from explorer.training import train_pack
+from tests.api_reference import exported
 
 FILE = Path(__file__).with_name("pinned.json")
 BASE = {
@@ -86,10 +87,12 @@ def trained(changes, device="cpu"):
 
 def defaults():
     return {
-        f"{name}.{option}": list(it.default) if isinstance(it.default, tuple) else it.default
+        f"{name}.{option}": list(field.default)
+        if isinstance(field.default, tuple)
+        else field.default
         for entries in CATALOG.values()
         for name, entry in entries.items()
-        for option, it in entry.model_fields.items()
+        for option, field in entry.model_fields.items()
         if option not in entry.cosmetic | entry.derived
     }
 
@@ -97,12 +100,13 @@ def defaults():
 def interface():
     """The arguments of each exported name, the flags of each command and each table's columns."""
     found = {}
-    for name in explorer.__all__:
-        value = getattr(explorer, name)
+    for name, value in exported():
         has_arguments = callable(value) and not name.endswith("Error")
         found[f"explorer.{name}"] = [*inspect.signature(value).parameters] if has_arguments else []
     for name, command in typer.main.get_command(app).commands.items():
-        found[f"explorer {name}"] = [flag for it in command.params for flag in it.opts]
+        found[f"explorer {name}"] = [
+            flag for parameter in command.params for flag in parameter.opts
+        ]
     store = Path(__file__).parent / "stores/format_1"
     for table in explorer.query(store, "SHOW TABLES")["name"]:
         found[table] = explorer.query(store, f"SELECT * FROM {table} LIMIT 1").columns
@@ -110,7 +114,7 @@ def interface():
 
 
 def keeps(names, earlier):
-    return [it for it in names if it in earlier] == earlier
+    return [name for name in names if name in earlier] == earlier
 
 
 def pinned():
@@ -119,7 +123,7 @@ def pinned():
 
 if __name__ == "__main__":
     old = pinned() if FILE.exists() else {"curves": {}, "defaults": {}, "interface": {}}
-    curves = {name: {"space": it} | trained(it) for name, it in cases().items()}
+    curves = {name: {"space": changes} | trained(changes) for name, changes in cases().items()}
     # New names take their places among the old. A list that lost or moved one stays, and fails.
     names = {
         name: values
@@ -133,7 +137,9 @@ if __name__ == "__main__":
     }
     parts = (
         f'"{part}": {{\n'
-        + ",\n".join(f"  {json.dumps(name)}: {json.dumps(it)}" for name, it in entries.items())
+        + ",\n".join(
+            f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in entries.items()
+        )
         + "\n}"
         for part, entries in new.items()
     )

@@ -3,6 +3,7 @@
 import pytest
 
 from tests import pinning
+from tests.support.commands import python
 
 PINNED = pinning.pinned()
 
@@ -27,4 +28,15 @@ def test_defaults_never_change():
 def test_no_name_argument_flag_or_column_is_lost():
     current = pinning.interface()
     for name, expected in PINNED["interface"].items():
-        assert [it for it in current[name] if it in expected] == expected, name
+        assert pinning.keeps(current[name], expected), (name, current[name], expected)
+
+
+@pytest.mark.slow
+def test_ops_is_reached_from_a_bare_import_which_loads_no_torch(tmp_path):
+    program = """
+import sys, explorer
+
+print("ops" in dir(explorer), "torch" in sys.modules)
+print(explorer.ops.scan.__module__, "torch" in sys.modules)
+"""
+    assert python(tmp_path, program).split() == ["True", "False", "explorer.ops", "True"]
