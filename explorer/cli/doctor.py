@@ -45,8 +45,7 @@ def _machines(address: str | None) -> "Iterable[tuple[str, Iterable[Finding]]]":
 
     if (address := chosen_address(address)) is None:
         return [("This machine", examine())]
-    if address != "auto":
-        check_reachable(address)
+    check_reachable(address)
     try:
         from explorer.execution.ray_tune.node_checks import examine_nodes
     except ImportError as error:

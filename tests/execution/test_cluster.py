@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 import explorer
-from tests.support.cluster import CAN_ISOLATE, Cluster, free_port
+from tests.support.cluster import CAN_ISOLATE, KNOWS_AUTH_MODE, Cluster, free_port
 from tests.support.commands import (
     append_to_package,
     finish,
@@ -65,6 +65,7 @@ def trials(store):
     return explorer.query(store, "SELECT * FROM trials ORDER BY trial_id")
 
 
+@pytest.mark.skipif(not KNOWS_AUTH_MODE, reason="cluster.yaml needs the launcher of Ray 2.61")
 def test_cluster_yaml_passes_rays_schema_and_opens_nothing():
     from ray.autoscaler._private.util import prepare_config, validate_config
 
@@ -95,9 +96,15 @@ def test_a_bad_address_is_refused_before_ray_is_imported(tmp_path, address, advi
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("token", ["", "0" * 64], ids=["none", "another"])
-def test_a_missing_token_is_explained(cluster, token):
-    result = finish(cluster.sweep("space.yaml", RAY_AUTH_TOKEN=token))
+@pytest.mark.parametrize(
+    "environment",
+    [{"RAY_AUTH_TOKEN": ""}, {"RAY_AUTH_TOKEN": "0" * 64}, {"RAY_AUTH_MODE": "disabled"}],
+    ids=["none", "another", "turned off"],
+)
+def test_a_missing_token_is_explained(cluster, environment):
+    started = time.monotonic()
+    result = finish(cluster.sweep("space.yaml", **environment))
+    assert time.monotonic() - started < 60  # Ray itself may retry for minutes
     assert result.returncode == 2, result.stderr
     assert "needs a token" in result.stderr and "Traceback" not in result.stderr
 
@@ -176,7 +183,9 @@ def test_a_users_module_reaches_a_worker_that_cannot_see_it(cluster):
     shutil.copy(ROOT / "tests/support/own_code.py", cluster.folder / "cells.py")
     (cluster.folder / "model.py").write_text("from cells import PlainGru as Cell")
     changes = "architecture=model.py:Cell", "memory=4", "training.steps=20"
-    result = finish(cluster.sweep("space.yaml", "--store=own", *(f"--set={it}" for it in changes)))
+    result = finish(
+        cluster.sweep("space.yaml", "--store=own", *(f"--set={change}" for change in changes))
+    )
     assert result.returncode == 0, result.stderr
     rows = trials(cluster.folder / "own")
     assert rows.select("architecture", "status").rows() == [("Cell", "completed")] * 6

@@ -9,11 +9,12 @@ import pytest
 import yaml
 
 from tests.execution.test_machine import TINY
-from tests.support.cluster import Cluster, free_port
+from tests.support.cluster import CAN_ISOLATE, Cluster, free_port
 from tests.support.commands import finish
 
 pytestmark = pytest.mark.slow
 RESOURCE = "apis/ray.io/v1/namespaces/lab/rayclusters/sweeps"
+ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 PENDING = """
 import ray, time
 ray.init(logging_level="ERROR", log_to_driver=False)
@@ -54,6 +55,11 @@ def cluster():
     certify = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=api"
     certify += f" -addext subjectAltName=IP:127.0.0.1 -keyout {pem} -out {pem}"
     subprocess.run(certify.split(), check=True, capture_output=True)
+    if CAN_ISOLATE:  # Older Rays ignore the variables below, and read only a pod's own files.
+        cluster.head.shell(
+            f"mount -t tmpfs none /var/run; mkdir -p {ACCOUNT}; cp {pem} {ACCOUNT}/ca.crt; "
+            f"printf unused > {ACCOUNT}/token"
+        )
     serve = (
         sys.executable,
         "-P",
@@ -71,7 +77,8 @@ def cluster():
                 KUBERNETES_SERVICE_HOST="127.0.0.1",
                 KUBERNETES_SERVICE_PORT_HTTPS=port,
                 **{
-                    f"RAY_KUBERAY_{it}_PATH": pem for it in ("CA_CERT", "CLIENT_CERT", "CLIENT_KEY")
+                    f"RAY_KUBERAY_{kind}_PATH": pem
+                    for kind in ("CA_CERT", "CLIENT_CERT", "CLIENT_KEY")
                 },
             )
             yield cluster

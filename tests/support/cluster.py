@@ -12,9 +12,11 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 import psutil
+from packaging.version import Version
 
 from tests.support.commands import start, wait_for
 
@@ -22,6 +24,8 @@ CAN_ISOLATE = (
     bool(shutil.which("ip") and shutil.which("unshare"))
     and subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode == 0
 )
+# cluster.yaml is written for the Ray in constraints.txt. Older ones lack its key `auth_mode`.
+KNOWS_AUTH_MODE = Version(metadata.version("ray")) >= Version("2.61")
 
 
 def free_port():
@@ -72,6 +76,7 @@ class Cluster:
         self.address = f"{self.head.ip}:{free_port()}"
         self.environment = {
             "HOME": str(self.folder),
+            "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
@@ -124,9 +129,9 @@ class Cluster:
         environment = self.environment | {"RAY_ADDRESS": self.address} | environment
         return start(self.folder, *arguments, under=enter, **environment)
 
-    def python(self, code):
+    def python(self, code, **environment):
         command = [*self.head.enter, sys.executable, "-c", code]
-        environment = os.environ | self.environment | {"RAY_ADDRESS": self.address}
+        environment = os.environ | self.environment | {"RAY_ADDRESS": self.address} | environment
         return subprocess.check_output(command, env=environment, text=True, timeout=120)
 
     def close(self):

@@ -18,7 +18,10 @@ def chosen_address(address: str | None) -> str | None:
     return address
 
 
-def check_reachable(address: str) -> None:
+def check_reachable(address: str | None) -> None:
+    """Refuse a HOST:PORT at which nothing listens. Only Ray can find the place of "auto"."""
+    if address is None or address == "auto":
+        return
     try:
         socket.create_connection(_host_and_port(address), _CONNECT_SECONDS).close()
     except OSError as error:

@@ -46,7 +46,10 @@ class Cluster:
         if self._launchable is None:
             planned, asked = max(live, 1), limit or 2 * live + _SPARE_WORKERS
         else:
-            slots = (self.resources.slots(self.device, o) * n for o, n in self._launchable)
+            slots = (
+                self.resources.slots(self.device, offer) * count
+                for offer, count in self._launchable
+            )
             planned = asked = max(live, sum(slots))
         return min(planned, limit or planned), min(asked, limit or asked)
 

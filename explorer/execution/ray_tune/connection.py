@@ -2,13 +2,14 @@
 
 import gc
 import os
-import secrets
 import signal
 import site
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
+import loky
 import ray
 
 from explorer.errors import InputError
@@ -16,9 +17,11 @@ from explorer.execution.executor import handling
 from explorer.execution.ray_tune import internals
 from explorer.execution.ray_tune.address import check_reachable
 from explorer.execution.ray_tune.scratch import scratch_folder
-from explorer.execution.resources import local_cpus, local_gpus
+from explorer.execution.resources import local_gpus
 
 _OBJECT_STORE_BYTES = 1 << 30  # it holds the user's data files and rows in flight
+# Without this, Ray before 2.56 hides the GPUs from a task that reserves none, and warns about it.
+KEEP_GPUS_VISIBLE = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 
 
 @contextmanager
@@ -31,8 +34,7 @@ def connected(address: str | None) -> Iterator[Path]:
             stack.enter_context(handling(signal.default_int_handler, signal.SIGTERM))
             with _interrupts_deferred(), internals.unobtrusive_start():
                 if address is None:
-                    # A token for this run alone keeps the machine's other users out.
-                    stack.enter_context(internals.loopback_only(secrets.token_hex(32)))
+                    stack.enter_context(internals.isolated())
                 stack.callback(ray.shutdown)
                 _join(address) if address else _start(scratch)
             # Tune's resource manager calls Ray when it is freed, so it must go while Ray is up.
@@ -56,6 +58,12 @@ def _interrupts_deferred() -> Iterator[None]:
         raise KeyboardInterrupt
 
 
+def _init(address: str, **options: Any) -> None:
+    """Call `ray.init` quietly, and undo its changes to the environment."""
+    with internals.environment(KEEP_GPUS_VISIBLE):
+        ray.init(address, logging_level="ERROR", log_to_driver=False, **options)
+
+
 def _start(scratch: Path) -> None:
     """Start a Ray that talks to nothing beyond this machine.
 
@@ -68,19 +76,16 @@ def _start(scratch: Path) -> None:
         "HOME": str(home),
         "EXPLORER_REAL_HOME": os.path.expanduser("~"),  # noqa: PTH111 (there may be no home)
         "PYTHONUSERBASE": site.getuserbase(),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_TMPDIR": str(scratch),
         "RAY_USAGE_STATS_ENABLED": "0",
     }
     with internals.environment(settings):
-        ray.init(
-            address="local",
-            num_cpus=max(1, min(local_cpus(), internals.cpu_quota())),
+        _init(
+            "local",
+            num_cpus=loky.cpu_count(),  # it respects both `taskset` and a container's quota
             num_gpus=local_gpus(),
             object_store_memory=_OBJECT_STORE_BYTES,
             include_dashboard=False,
-            logging_level="ERROR",
-            log_to_driver=False,
         )
 
 
@@ -94,15 +99,14 @@ def _join(address: str) -> None:
         ) from None
     check_reachable(address)
     try:
-        with internals.environment({}):  # Ray sets variables of its own
-            internals.check_token(address)
-            ray.init(address=address, logging_level="ERROR", log_to_driver=False)
+        internals.check_token(address)
+        _init(address)
     except ray.exceptions.AuthenticationError:
         raise InputError(
             f"The cluster at {address} needs a token, and this machine has none or another. "
             "Put the cluster's token in ~/.ray/auth_token, or in RAY_AUTH_TOKEN; "
-            "`ray get-auth-token` prints it on the head. If the cluster has no "
-            "authentication, set RAY_AUTH_MODE=disabled here too."
+            "`ray get-auth-token` prints it on the head. Also set RAY_AUTH_MODE=token, or "
+            "RAY_AUTH_MODE=disabled if the cluster has no authentication."
         ) from None
     except (ray.exceptions.RayError, ConnectionError, RuntimeError, ValueError) as error:
         raise InputError(

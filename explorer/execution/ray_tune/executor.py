@@ -24,7 +24,7 @@ class RayExecutor:
             if self._resources.device == "cuda":
                 self._resources.choose_device(local_gpus())  # refuses if there is no GPU
             accept()
-        elif self._address and self._address != "auto" and not is_joined:
+        elif not is_joined:
             check_reachable(self._address)
         try:
             import explorer.execution.ray_tune.internals  # noqa: F401 (checks Ray's version)

@@ -1,27 +1,30 @@
-"""Every use of Ray's private API. Each is here because no public setting does the same.
+"""Every use of Ray's private API. Each function says why no public one serves.
 
-To support another version of Ray, run the slow tests on it, and then add it to `TESTED` and to
+To support a newer Ray, run the slow tests on it, and then raise the bound in `SUPPORTED` and in
 pyproject.toml.
 """
 
 import os
+import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import ray
+from packaging.specifiers import SpecifierSet
 
-TESTED = ("2.61",)
+# Ray 2.52 cannot be kept from handling SIGTERM as a crash, and older versions have no tokens.
+SUPPORTED = ">=2.53,<2.62"
 # The resource that only the head has.
 HEAD = "node:__internal_head__"
 
-if ray.__version__.rpartition(".")[0] not in TESTED:
-    raise ImportError(f"Explorer needs Ray {' or '.join(TESTED)}, and this is {ray.__version__}")
+if not SpecifierSet(SUPPORTED).contains(ray.__version__, prereleases=True):
+    raise ImportError(f"Explorer needs ray{SUPPORTED}, and this is {ray.__version__}")
 
 from ray._private import ray_constants, services, utils  # noqa: E402
 from ray._private.authentication import authentication_token_setup  # noqa: E402
-from ray._raylet import AuthenticationTokenLoader, GcsClient  # type: ignore[attr-defined]  # noqa: E402
+from ray._raylet import AuthenticationTokenLoader, Config, GcsClient  # type: ignore[attr-defined]  # noqa: E402
 
 
 @contextmanager
@@ -50,8 +53,9 @@ def _replaced(module: Any, **values: Any) -> Iterator[None]:
 def unobtrusive_start() -> Iterator[None]:
     """Keep a starting Ray from taking over signals, and from logging the command line.
 
-    Ray's signal handlers would print a C++ stack and abort, and the variable that disables them is
-    read only when Ray is imported. The command line may hold a store's URI with credentials.
+    Ray's C++ signal handler would print a stack and abort, and the variable that disables it is
+    read only when Ray is imported. Its Python handler would exit while Ray is half started. The
+    command line may hold a store's URI with credentials. No setting turns off the last two.
     """
     with (
         _replaced(ray_constants, RAY_DISABLE_FAILURE_SIGNAL_HANDLER=True),
@@ -63,39 +67,53 @@ def unobtrusive_start() -> Iterator[None]:
 
 
 @contextmanager
-def loopback_only(token: str) -> Iterator[None]:
-    """Make a new Ray listen on loopback alone and demand this token.
+def isolated() -> Iterator[None]:
+    """Make a new Ray listen on loopback alone, and demand a token that only this run knows.
 
-    Both have public variables, but Ray reads each once in a process, which may have been earlier.
+    Ray's own processes obey the public variables. This one reads each of them only once, which may
+    have been earlier. The token keeps the machine's other users out.
     """
-    settings = {"RAY_AUTH_TOKEN": token}
-    with _replaced(ray_constants, ENABLE_RAY_CLUSTER=False), environment(settings):
-        (tokens := AuthenticationTokenLoader.instance()).reset_cache()
-        try:
+    settings = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+    try:
+        with _replaced(ray_constants, ENABLE_RAY_CLUSTER=False), environment(settings):
+            _reread_authentication()
             yield
-        finally:
-            tokens.reset_cache()
+    finally:
+        _reread_authentication()
 
 
-def cpu_quota() -> int:
-    """Ray's own count of this machine's CPUs, which respects a container's quota."""
-    return int(utils.get_num_cpus(True))
+def _reread_authentication() -> None:
+    """Make this process read RAY_AUTH_MODE and the token again."""
+    Config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 def resolve_address(address: str) -> str:
-    """Turn "auto" into HOST:PORT, or raise ConnectionError."""
+    """Turn "auto" into HOST:PORT, or raise ConnectionError.
+
+    `ray.init` would do so too, but it retries for minutes if the Ray that it finds has ended.
+    """
     with environment({"RAY_ADDRESS": address}):  # the variable would override the argument
         return services.canonicalize_bootstrap_address(address) or address
 
 
 def check_token(address: str) -> None:
-    """Raise AuthenticationError where `ray.init` would abort the process or retry for minutes."""
+    """Raise AuthenticationError at once. In older Rays, `ray.init` retries a wrong token."""
+    _reread_authentication()
+    # With no token at all, the client below would abort the process.
     authentication_token_setup.ensure_token_if_auth_enabled(create_token_if_missing=False)
     GcsClient(address=address).internal_kv_exists(b"explorer", None, timeout=5)
 
 
 def autoscaler_config() -> dict[str, Any]:
-    """Read the autoscaler's configuration on the head. It is empty if there is none to read."""
+    """Read the autoscaler's configuration on the head. It is empty if there is none to read.
+
+    Ray has no public function that lists the node types which a cluster could launch.
+    """
 
     def read() -> Any:  # nested, so that it is pickled by value and the head needs no Explorer
         import yaml

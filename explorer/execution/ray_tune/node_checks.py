@@ -9,7 +9,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from explorer.doctor.finding import Finding, describe
 from explorer.execution.fingerprint import fingerprint
-from explorer.execution.ray_tune.connection import connected
+from explorer.execution.ray_tune.connection import KEEP_GPUS_VISIBLE, connected
 
 _SECONDS = 600
 _SAME_VERSION = "Install the same Explorer on every node, in the environment that Ray runs in."
@@ -29,7 +29,8 @@ def examine_nodes(address: str) -> Iterator[tuple[str, list[Finding]]]:
 
     # The task reserves nothing, so that it need not wait for a sweep, yet it sees the node's GPUs.
     # Its process then ends, which frees them.
-    task = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(visit)
+    runtime = {"env_vars": KEEP_GPUS_VISIBLE}
+    task = ray.remote(num_cpus=0, max_calls=1, max_retries=0, runtime_env=runtime)(visit)
     with connected(address):
         visits = []
         for node in filter(lambda node: node["Alive"], ray.nodes()):
