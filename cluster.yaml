@@ -1,7 +1,7 @@
 # A small head, and GPU workers that come and go with demand. docs/clusters.md is the guide, and
 # says how to check the quotas for GPUs, which are zero in a new account.
 # Fill in ImageId below. Then run `ray up cluster.yaml` from this folder, which is copied to every
-# node and installed there.
+# node and installed there. The launcher must be Ray 2.61, which constraints.txt gives the nodes.
 cluster_name: explorer
 max_workers: 16
 upscaling_speed: 16

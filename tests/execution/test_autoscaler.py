@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support.cluster import KNOWS_AUTH_MODE, Cluster
+from tests.support.cluster import READS_CLUSTER_YAML, Cluster
 from tests.support.commands import finish
 
 ROOT = Path(__file__).parents[2]
@@ -18,8 +18,8 @@ def test_a_sweep_says_why_neither_spot_nor_other_gpus_come():
     from ray.autoscaler._private.util import prepare_config
 
     cluster, config = Cluster(), yaml.safe_load((ROOT / "cluster.yaml").read_text())
-    if not KNOWS_AUTH_MODE:
-        del config["auth_mode"]
+    if not READS_CLUSTER_YAML:
+        del config["auth_mode"], config["available_node_types"]["gpu"]["priority"]
     config = prepare_config(config) | {"file_mounts": {}}
     config["provider"] = {
         "type": "external",

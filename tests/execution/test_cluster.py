@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 import explorer
-from tests.support.cluster import CAN_ISOLATE, KNOWS_AUTH_MODE, Cluster, free_port
+from tests.support.cluster import CAN_ISOLATE, READS_CLUSTER_YAML, Cluster, free_port
 from tests.support.commands import (
     append_to_package,
     finish,
@@ -65,7 +65,7 @@ def trials(store):
     return explorer.query(store, "SELECT * FROM trials ORDER BY trial_id")
 
 
-@pytest.mark.skipif(not KNOWS_AUTH_MODE, reason="cluster.yaml needs the launcher of Ray 2.61")
+@pytest.mark.skipif(not READS_CLUSTER_YAML, reason="cluster.yaml needs the launcher of Ray 2.61")
 def test_cluster_yaml_passes_rays_schema_and_opens_nothing():
     from ray.autoscaler._private.util import prepare_config, validate_config
 

@@ -24,8 +24,8 @@ CAN_ISOLATE = (
     bool(shutil.which("ip") and shutil.which("unshare"))
     and subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode == 0
 )
-# cluster.yaml is written for the Ray in constraints.txt. Older ones lack its key `auth_mode`.
-KNOWS_AUTH_MODE = Version(metadata.version("ray")) >= Version("2.61")
+# cluster.yaml is written for the Ray in constraints.txt. Older ones lack some of its keys.
+READS_CLUSTER_YAML = Version(metadata.version("ray")) >= Version("2.61")
 
 
 def free_port():

@@ -126,7 +126,7 @@ def autoscaler_config() -> dict[str, Any]:
                 namespace = os.environ.get("RAY_CLUSTER_NAMESPACE") or Path(
                     "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
                 ).read_text("utf-8")
-                client = node_provider.KubernetesHttpApiClient(namespace.strip())
+                client = node_provider.KubernetesHttpApiClient(namespace.strip(), "v1")
                 described = client.get(f"rayclusters/{name}")
                 if described["spec"].get("enableInTreeAutoscaling"):
                     return autoscaling_config._derive_autoscaling_config_from_ray_cr(described)
