@@ -62,8 +62,9 @@ def plan(workload: Workload) -> tuple[int, int]:
     space = load_space(workload.space(100))
     with tempfile.TemporaryDirectory() as empty:
         planner = Planner(missing_work(space, Manifest.of(space), Store(empty)))
-    pack = planner.next_pack(Capacity(1, "cpu", CPU_PACK_BYTES))
-    steps = STEPS * RUN_SECONDS / planner.seconds_of(pack)
+    capacity = Capacity(1, "cpu", CPU_PACK_BYTES)
+    pack = planner.next_pack(capacity)
+    steps = STEPS * RUN_SECONDS / planner.seconds_of(pack, capacity)
     return len(pack), int(np.clip(steps, COMPARED_STEPS, STEPS))
 
 
