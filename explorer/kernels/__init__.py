@@ -6,47 +6,14 @@ trials share have a trial axis of 1. Every state starts at zero.
 
 import importlib
 from collections.abc import Callable, Mapping
-from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from explorer.kernels import spectral, stepwise
-
-if TYPE_CHECKING:
-    from explorer.kernels.compiler.cell import TracedCell
-
-# The RG-LRU's cap on the derivative of its square root.
-STEEPEST_ROOT = 1000.0
-# A direct convolution's work grows with the steps that are kept, and passes an FFT's at this many.
-DIRECT_CONVOLUTION_STEPS = 256
-# On a CPU, the gradient of a weight is summed in a vector for each entry. Past this many entries
-# those outgrow the cache, and BLAS is as fast.
-MOST_WEIGHTS = 128 * 128
-# On a GPU, inputs with at most this many features are projected inside the time loop. That takes a
-# few multiplications, where reading their projection would take a trip to main memory.
-FUSED_DEPTH = 4
-# A GPU's program holds all the rows of a head's state. So many leave its tile 16 columns, and with
-# fewer the shares of a gradient would outgrow the checkpoints many times.
-MOST_KEYS = 256
-
-
-class Cell(IntEnum):
-    """The dense recurrences. Gates are stacked in torch.nn's order: r, z, n and i, f, g, o."""
-
-    LINEAR = 0
-    TANH = 1
-    GRU = 2
-    LSTM = 3
-
-    @property
-    def gates(self) -> int:
-        return (1, 1, 3, 4)[self]
-
-
-class DoesNotFit(Exception):
-    """A kernel cannot hold operands of this size. The message says what it can hold."""
+from explorer.kernels import reference, spectral, stepwise
+from explorer.kernels.compiler.cell import TracedCell
+from explorer.kernels.limits import DIRECT_CONVOLUTION_STEPS, DoesNotFit
 
 
 class Kernels:
@@ -61,7 +28,7 @@ class Kernels:
         self._module = importlib.import_module(f"explorer.kernels.{self.chosen}")
         self.diagonal = self._module.diagonal
         self.min_gru, self.rg_lru = self._module.min_gru, self._module.rg_lru
-        self.selective_scan = self._or_plain("selective_scan")
+        self.dense, self.selective_scan = self._or_plain("dense"), self._or_plain("selective_scan")
         self.linear, self.project = self._or_plain("linear"), self._or_plain("project")
         self.convolve, self.normalize = self._or_plain("convolve"), self._or_plain("normalize")
         self.activate = self._or_plain("activate")
@@ -80,22 +47,8 @@ class Kernels:
             return sequences
         return sequences.movedim(2, -1).contiguous().movedim(-1, 2)
 
-    def dense(
-        self, cell: Cell, inputs: Tensor, input_weight: Tensor, state_weight: Tensor, *rest: Any
-    ) -> Tensor:
-        from explorer.kernels import reference
-
-        operands: Any = (input_weight, state_weight, *rest)
-        widest = self._module.widest_dense(cell, inputs.device)
-        if state_weight.shape[2] <= widest:
-            return self._module.dense(cell, inputs, *operands)
-        self.note_reference(
-            f"The {self.chosen} kernel holds {cell.name} layers of up to {widest} units here"
-        )
-        return reference.dense(cell, inputs, *operands)
-
     def recur(
-        self, cell: "TracedCell", weights: Mapping[str, Tensor], inputs: Tensor, keep: int
+        self, cell: TracedCell, weights: Mapping[str, Tensor], inputs: Tensor, keep: int
     ) -> Tensor | None:
         """A cell's last `keep` outputs from its generated loops. None asks for the plain loop."""
         if self.chosen != "reference":
@@ -140,14 +93,12 @@ class Kernels:
         trials, _, batch, heads, _ = value.shape
         one = value.new_ones(1, value.shape[1], 1, 1, 1)
         given = query, key, value, one if decay is None else decay, one if write is None else write
-        operands = [it.expand(trials, -1, batch, heads, -1) for it in given]
+        operands = [operand.expand(trials, -1, batch, heads, -1) for operand in given]
         erase = None if erase is None else erase.expand_as(operands[-1])
         return self._or_plain("delta_rule")(*operands, erase)
 
     def _or_plain(self, name: str) -> Callable[..., Any]:
         """The chosen kernel, with the plain version for sizes that it cannot hold."""
-        from explorer.kernels import reference
-
         plain = getattr(stepwise, name, None) or getattr(reference, name)
         kernel = plain if self.chosen == "reference" else getattr(self._module, name)
 

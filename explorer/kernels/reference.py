@@ -3,22 +3,37 @@
 They run on any device and in any precision, and can be differentiated twice.
 """
 
-import math
 from collections.abc import Callable
+from enum import IntEnum
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from explorer.kernels import STEEPEST_ROOT, Cell
 from explorer.kernels.stepwise import linear
 
 Scan = Callable[[Tensor, Tensor], Tensor]
 
+# The RG-LRU's cap on the derivative of its square root.
+STEEPEST_ROOT = 1000.0
 
-def widest_dense(cell: Cell, device: torch.device) -> float:
-    """The most units that `dense` takes."""
-    return math.inf
+
+class Cell(IntEnum):
+    """The dense recurrences. Gates are stacked in torch.nn's order: r, z, n and i, f, g, o."""
+
+    LINEAR = 0
+    TANH = 1
+    GRU = 2
+    LSTM = 3
+
+    @property
+    def gates(self) -> int:
+        return (1, 1, 3, 4)[self]
+
+    @property
+    def states(self) -> int:
+        """The number of tensors in its state: h, and for the LSTM also c."""
+        return 2 if self == Cell.LSTM else 1
 
 
 def dense(
@@ -41,25 +56,35 @@ def dense(
     dropout. An LSTM's `gain`, (trial, hidden), makes its output o ⊙ tanh(gain ⊙ c).
     """
     trials, _, hidden = state_weight.shape
-    state = memory = inputs.new_zeros(trials, inputs.shape[2], hidden)
-    states = []
+    state = (inputs.new_zeros(trials, inputs.shape[2], hidden),) * cell.states
+    gain = None if gain is None else gain[:, None]
+    outputs = []
     for driven in linear(inputs, input_weight, input_bias).unbind(1):
-        recurrent = linear(state if mask is None else state * mask, state_weight, state_bias)
-        if cell == Cell.LINEAR:
-            state = driven + recurrent
-        elif cell == Cell.TANH:
-            state = torch.tanh(driven + recurrent)
-        elif cell == Cell.GRU:
-            split = 2 * hidden
-            reset, update = torch.sigmoid(driven[..., :split] + recurrent[..., :split]).chunk(2, -1)
-            candidate = torch.tanh(driven[..., split:] + reset * recurrent[..., split:])
-            state = candidate + update * (state - candidate)
-        else:
-            write, forget, candidate, read = (driven + recurrent).chunk(4, -1)
-            memory = forget.sigmoid() * memory + write.sigmoid() * candidate.tanh()
-            state = read.sigmoid() * (memory if gain is None else gain[:, None] * memory).tanh()
-        states.append(state)
-    return torch.stack(states[-keep:], 1)
+        recurrent = linear(state[0] if mask is None else state[0] * mask, state_weight, state_bias)
+        state = dense_step(cell, driven, recurrent, state, gain)
+        outputs.append(state[0])
+    return torch.stack(outputs[-keep:], 1)
+
+
+def dense_step(
+    cell: Cell, driven: Tensor, recurrent: Tensor, state: tuple[Tensor, ...], gain: Tensor | None
+) -> tuple[Tensor, ...]:
+    """Return the state after one step of `dense`: (h_t,), or (h_t, c_t) for the LSTM.
+
+    `driven` is W_x x_t + b_x and `recurrent` is W_h h_{t−1} + b_h. Both are (..., gates·hidden).
+    """
+    if cell == Cell.LINEAR:
+        return (driven + recurrent,)
+    if cell == Cell.TANH:
+        return (torch.tanh(driven + recurrent),)
+    if cell == Cell.GRU:
+        split = 2 * state[0].shape[-1]
+        reset, update = torch.sigmoid(driven[..., :split] + recurrent[..., :split]).chunk(2, -1)
+        candidate = torch.tanh(driven[..., split:] + reset * recurrent[..., split:])
+        return (candidate + update * (state[0] - candidate),)
+    write, forget, candidate, read = (driven + recurrent).chunk(4, -1)
+    memory = forget.sigmoid() * state[1] + write.sigmoid() * candidate.tanh()
+    return read.sigmoid() * (memory if gain is None else gain * memory).tanh(), memory
 
 
 def diagonal(

@@ -34,6 +34,7 @@ class Attention(Layer):
         if options.convolution:
             self.parameters["taps"] = matrix(3 * hidden, 1, options.convolution)
         self.activations = self.working = 8 * hidden
+        self.extra_on_gpu = 3 * hidden * bool(options.convolution)
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         return uniform_matrices(rng, self.shapes)

@@ -6,7 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from explorer.catalog import architectures
-from explorer.kernels import Cell
+from explorer.kernels.limits import FUSED_DEPTH
+from explorer.kernels.reference import Cell
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, log_time_scales, uniform
 from explorer.models.parameters import matrix, vector
@@ -30,6 +31,7 @@ class Rnn(Layer):
             "bias_hh": bias,
         }
         self.activations = hidden if self.cell == Cell.TANH else 6 * hidden
+        self.extra_on_gpu = 2 * hidden + stacked * (input_size > FUSED_DEPTH)
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         return uniform(rng, self.shapes, self.state_width)

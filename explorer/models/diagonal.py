@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from explorer.catalog import architectures
-from explorer.kernels import FUSED_DEPTH
+from explorer.kernels.limits import FUSED_DEPTH
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights
 from explorer.models.parameters import matrix, vector
@@ -36,7 +36,7 @@ class ComplexDiagonal(Layer):
         self.options = options
         self.activations = self.state_width = stacked = 2 * options.hidden
         self.is_lean = not options.dropout
-        self.activations_on_gpu = stacked * (input_size > FUSED_DEPTH)
+        self.extra_on_gpu = -stacked * (input_size <= FUSED_DEPTH)
         self.parameters = {
             **dict.fromkeys(self.decay_parts, vector(options.hidden, recurrent=True)),
             "B": matrix(stacked, input_size),

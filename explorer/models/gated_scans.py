@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from explorer.catalog import architectures
-from explorer.kernels import MOST_WEIGHTS
+from explorer.kernels.limits import MOST_WEIGHTS
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, block_diagonal, log_time_scales, uniform
 from explorer.models.parameters import matrix, vector
@@ -28,7 +28,7 @@ class MinGru(Layer):
             "bias": vector(hidden, scaled=True),
         }
         self.activations, self.working = _floats(hidden, input_size, fused=1, plain=7)
-        self.activations_on_gpu = 5 * hidden
+        self.extra_on_gpu = 8 * hidden - self.activations
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         weights = uniform(rng, self.shapes, self.shapes["gate"][1])
@@ -64,7 +64,7 @@ class RgLru(Layer):
             "input_bias": vector(hidden),
         }
         self.activations, self.working = _floats(hidden, hidden, fused=4, plain=13)
-        self.activations_on_gpu = 5 * hidden
+        self.extra_on_gpu = 14 * hidden - self.activations
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         weights = {
@@ -80,7 +80,9 @@ class RgLru(Layer):
         return weights | {"rate": np.log(np.expm1(rate))}
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        weight = torch.cat([block_diagonal(weights[it]) for it in ("rate_gate", "input_gate")], 1)
+        weight = torch.cat(
+            [block_diagonal(weights[name]) for name in ("rate_gate", "input_gate")], 1
+        )
         bias = torch.cat([weights["rate_bias"], weights["input_bias"]], 1)
         rate = 8 * softplus(weights["rate"])
         return call.read(call.kernels.rg_lru(inputs, weight, bias, rate, call.keep))

@@ -41,8 +41,8 @@ class Layer(ABC):
     activations: int
     # How many more the reference keeps, where the compiled kernels compute them again.
     recomputed: int = 0
-    # What takes the place of `activations` on a GPU, if its kernels keep more or less.
-    activations_on_gpu: int | None = None
+    # How many more than `activations` a GPU keeps. It is negative if a GPU keeps fewer.
+    extra_on_gpu: int = 0
     # Besides its states, the floats for each step that are alive at once in a forward pass.
     working: int = 0
     # Whether a CPU's kernel finds its states again for the backward pass, and so keeps none.
@@ -60,7 +60,7 @@ class Layer(ABC):
 
     @property
     def shapes(self) -> Shapes:
-        return {name: it.shape for name, it in self.parameters.items()}
+        return {name: parameter.shape for name, parameter in self.parameters.items()}
 
     def state_size(self, length: int) -> int | None:
         """How many numbers it carries from one step to the next, if that is known."""

@@ -6,7 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from explorer.catalog import architectures
-from explorer.kernels import Cell
+from explorer.kernels.limits import FUSED_DEPTH
+from explorer.kernels.reference import Cell
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, block_diagonal
 from explorer.models.parameters import matrix
@@ -27,6 +28,7 @@ class LinearRnn(Layer):
         self, options: architectures.Architecture, input_size: int, output_size: int
     ) -> None:
         self.activations = self.state_width = hidden = options.hidden
+        self.extra_on_gpu = hidden * (3 if input_size > FUSED_DEPTH else 1)
         self.parameters = {
             "A": matrix(hidden, hidden, recurrent=True),
             "B": matrix(hidden, input_size),

@@ -43,6 +43,7 @@ class Mamba(Layer):
             self.parameters |= {"taps": matrix(inner, 1, width), "taps_bias": vector(inner)}
         # The kernels keep one state in 16 for the backward pass.
         self.activations = 6 * inner + 2 * states + inner * states // 16
+        self.extra_on_gpu = 2 * inner * bool(width)
         self.working = 4 * inner + 2 * states
         self.recomputed = 5 * inner * states
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid, pad, softplus
 
 from explorer.catalog import mixers
-from explorer.kernels import MOST_KEYS
+from explorer.kernels.limits import MOST_KEYS
 from explorer.kernels.stepwise import Activation, Projection
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, per_unit, step_biases, uniform_matrices
@@ -54,8 +54,9 @@ class MatrixState(Layer):
         self.activations = 7 * heads * self.key_size + 5 * values + values * self.key_size // 16
         self.working = 4 * keys + 4 * values
         self.recomputed = 2 * values * self.key_size
-        if self.key_size > MOST_KEYS:
-            self.activations_on_gpu = self.activations + self.recomputed
+        # A GPU runs the norm and the convolutions in plain torch, which keeps their inner values.
+        self.extra_on_gpu = 3 * values + 2 * (2 * keys + values) * bool(width)
+        self.extra_on_gpu += self.recomputed * (self.key_size > MOST_KEYS)
 
     def state_size(self, length: int) -> int:
         filtered = max(self.options.convolution - 1, 0) * sum(self._widths.values())

@@ -1,16 +1,22 @@
 """One trained trial as an ordinary torch.nn.Module."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from torch import Tensor, nn
 
 from explorer.kernels import Kernels
 from explorer.models.call import Call
 from explorer.models.layer import Weights
+from explorer.models.parameters import Layout
 
-if TYPE_CHECKING:
-    from explorer.models.network import Network
+
+class Stack(Protocol):
+    """What `Trained` needs of a network."""
+
+    layout: Layout
+
+    def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor: ...
 
 
 class Trained(nn.Module):
@@ -21,7 +27,7 @@ class Trained(nn.Module):
 
     def __init__(
         self,
-        network: "Network",
+        network: Stack,
         weights: Weights,
         call: Call,
         own: dict[str, nn.Module] | None = None,
@@ -31,7 +37,9 @@ class Trained(nn.Module):
         for name, module in (own or {}).items():
             self.add_module(name, module)
         held = dict(self.named_parameters())
-        for path, values in (it for it in weights.items() if it[0] not in held):
+        for path, values in weights.items():
+            if path in held:
+                continue
             owner: nn.Module = self
             *parents, name = path.split(".")
             for parent in parents:

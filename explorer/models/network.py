@@ -206,8 +206,8 @@ class Network:
             # About half of a layer's work precedes its recurrence, and half follows it.
             own = layer.working * (given + returned) / 2 + layer.state_width * returned
             kept = layer.activations * given
-            if is_gpu and layer.activations_on_gpu is not None:
-                kept = max(layer.activations_on_gpu * given, layer.state_width * returned)
+            if is_gpu:
+                kept = max(kept + layer.extra_on_gpu * given, layer.state_width * returned)
             # A CPU's kernels reuse one step's gradients, and a GPU's write out every step's.
             gradients = max(gradients, own / 2 + is_gpu * min(kept / 2, 4 * layer.state_width))
             saved += kept

@@ -61,6 +61,7 @@ class Norm(Layer):
 
     def __init__(self, kind: str, size: int) -> None:
         self.kind, self.activations = kind, size * (3 if kind == "batch" else 1)
+        self.extra_on_gpu = 0 if kind == "batch" else size
         self.parameters = dict.fromkeys(
             ["gain"] if kind == "rms" else ["gain", "shift"], vector(size)
         )
@@ -126,6 +127,7 @@ class Convolution(Layer):
 
     def __init__(self, size: int, width: int) -> None:
         self.parameters, self.activations = {"taps": matrix(size, 1, width)}, size
+        self.extra_on_gpu = size
 
     def state_size(self, length: int) -> int:
         size, _, width = self.shapes["taps"]

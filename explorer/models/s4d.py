@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from explorer.catalog import architectures
-from explorer.kernels import DIRECT_CONVOLUTION_STEPS
+from explorer.kernels.limits import DIRECT_CONVOLUTION_STEPS
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights
 from explorer.models.parameters import vector
@@ -30,7 +30,7 @@ class S4d(Layer):
             "D": vector(options.hidden, scaled=True),
         }
         self.activations, self.recomputed = 2 * options.hidden, options.hidden * options.states
-        self.working, self.activations_on_gpu = options.hidden, 16 * options.hidden
+        self.working, self.extra_on_gpu = options.hidden, 14 * options.hidden
 
     def multiplications(self, length: int, keep: int) -> int:
         return self.state_width * (min(keep, DIRECT_CONVOLUTION_STEPS) + 8)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from explorer.catalog import architectures
+from explorer.kernels.compiler.cell import append_mask
 from explorer.kernels.stepwise import linear
 from explorer.models.call import EPSILON, Call
 from explorer.models.cells import Lstm
@@ -68,15 +69,10 @@ class LayerNormLstm(Stepping, _StandardizedLstm):
     def __init__(self, options: architectures.Lstm, input_size: int, output_size: int) -> None:
         super().__init__(options, input_size, output_size)
         self.activations, self.recomputed = 16 * options.hidden, 20 * options.hidden
+        self.extra_on_gpu = 12 * options.hidden
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        if (mask := call.mask("recurrent")) is not None:  # it reaches `step` as more inputs
-            parts = (
-                inputs.expand(len(mask), -1, -1, -1),
-                mask[:, None].expand(-1, inputs.shape[1], -1, -1),
-            )
-            inputs = torch.cat(parts, -1)
-        return super().__call__(weights, inputs, call)
+        return super().__call__(weights, append_mask(inputs, call.mask("recurrent")), call)
 
     def step(self, weights: Weights, x: Tensor, state: State | None) -> State:
         output, memory = state or (x.new_zeros(len(x), self.state_width),) * 2
@@ -95,7 +91,7 @@ class BatchNormLstm(_StandardizedLstm):
         call.kernels.note_reference("Batch norm acts inside the LSTM's time loop")
         driving = call.normalize("batch", linear(inputs, weights["weight_ih"]), "x")
         driving = driving * per_unit(weights["gamma_x"]) + per_unit(weights["bias"])
-        own = {name: it[:, None] for name, it in weights.items()}
+        own = {name: weight[:, None] for name, weight in weights.items()}
         output = memory = inputs.new_zeros(len(driving), inputs.shape[2], self.state_width)
         mask, outputs = call.mask("recurrent"), []
         for step, driven in enumerate(driving.unbind(1)):

@@ -3,13 +3,11 @@
 from abc import abstractmethod
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from explorer.kernels.compiler.cell import TracedCell
+from explorer.kernels.compiler.cell import TracedCell, example_weights
 from explorer.models.call import Call
 from explorer.models.layer import Layer, Weights
-from explorer.tasks.streams import stream
 
 _traces: dict[object, TracedCell] = {}
 
@@ -26,11 +24,7 @@ class Stepping(Layer):
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         if (key := (type(self), *self.shapes.values(), inputs.shape[-1])) not in _traces:
-            rng = stream(0, "example")
-            example = {
-                name: torch.from_numpy(rng.uniform(-1, 1, shape) / shape[-1] ** 0.5).float()
-                for name, shape in self.shapes.items()
-            }
+            example = example_weights(self.shapes)
             _traces[key] = TracedCell(
                 self.options.name, self.step, example, example, inputs.shape[-1]
             )

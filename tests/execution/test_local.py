@@ -13,6 +13,7 @@ from explorer.cli import main
 from explorer.execution import rows
 from explorer.execution.local import LocalExecutor
 from explorer.kernels import cpu
+from explorer.kernels.limits import DoesNotFit
 from explorer.store import Store
 from tests.support.building import SPACE
 from tests.support.commands import run
@@ -81,7 +82,12 @@ def test_options_that_need_ray_are_refused(tmp_path, options, message):
 def test_a_layer_too_wide_for_its_kernel_records_the_reference_and_says_so_once(
     tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr(cpu, "widest_dense", lambda cell, device: 8)
+    def narrow(cell, inputs, input_weight, state_weight, *rest, dense=cpu.dense):
+        if state_weight.shape[2] > 8:
+            raise DoesNotFit("The kernel holds LSTM layers of up to 8 units")
+        return dense(cell, inputs, input_weight, state_weight, *rest)
+
+    monkeypatch.setattr(cpu, "dense", narrow)
     space = SMALL | {"architecture": {"name": "lstm", "hidden": [8, 9, 12]}, "memory": [2, 4]}
     explorer.sweep(space, store=tmp_path, executor="local", device="cpu", report=False)
     sql = "SELECT DISTINCT architecture_hidden, kernels FROM trials ORDER BY 1"

@@ -14,14 +14,20 @@ from tests.support import mixer_cases, without_gpu
 from tests.support.allocations import Allocations
 from tests.support.building import assert_near, space_of, trials_of
 from tests.support.kernel_cases import TOLERANCE, results
-from tests.support.mixer_cases import VARIANTS, case
+from tests.support.mixer_cases import case
 
 pytestmark = pytest.mark.skipif(
     importlib.util.find_spec("triton") is None and not os.environ.get("CI"),
     reason="needs triton",
 )
 
-ARCHITECTURES = ["gla", "mamba2", "gated_deltanet", "mlstm", "mamba", "min_gru", "rg_lru"]
+ARCHITECTURES = [
+    *("rnn", "gru", "lstm", "normalized_lstm", "linear_rnn", "block_diagonal"),
+    *("gla", "mamba2", "gated_deltanet", "mlstm", "mamba", "min_gru", "rg_lru"),
+]
+# On a GPU, convolutions and norms are the plain versions themselves.
+IN_TORCH = "convolve", "normalize"
+VARIANTS = [name for name in mixer_cases.VARIANTS if not name.startswith(IN_TORCH)]
 CHECKPOINTED = ["delta_rule+channels+write+erase", "selective_scan+signed"]
 # Variant, depth, hidden: the sizes in each architecture at its defaults, with hidden 32 and 64.
 DEFAULTS = [
@@ -42,14 +48,10 @@ DEFAULTS = [
 LARGEST = [
     ("delta_rule+channels+write+erase", 256, 33),
     ("selective_scan+signed", 128, 33),
-    ("convolve+bias+activate", 16, 33),
-    ("normalize+shift+centre", 1, 2048),
 ]
 TOO_LARGE = [
     ("delta_rule+write+erase", 257, 2),
     ("selective_scan+signed", 129, 2),
-    ("convolve+bias+activate", 17, 2),
-    ("normalize+shift+centre", 1, 2049),
 ]
 # To save time, only hidden 64 is compiled here, and the kinds of GPU take turns.
 COMPILED = [(*job, (75, 89, 90)[i % 3]) for i, job in enumerate(DEFAULTS[len(DEFAULTS) // 2 :])]
@@ -115,9 +117,6 @@ def test_lengths_around_the_checkpoints(run, variant, steps, keep):
         ("selective_scan", (2, 2, 2, 17, 130, 1)),
         ("min_gru", (2, 4, 9, 3, 41, 2)),
         ("rg_lru", (2, 4, 9, 3, 41, 2)),
-        ("convolve+bias+activate", (2, 7, 9, 4, 41, 7)),
-        ("normalize+gates", (2, 4, 9, 1, 41, 4)),
-        ("normalize+shift+centre", (2, 4, 9, 1, 41, 4)),
     ],
     ids=str,
 )
@@ -130,7 +129,7 @@ def test_a_backward_pass_may_take_several_launches(run, variant):
     run(check_several_launches, variant)
 
 
-ONE_OF_EACH = [*CHECKPOINTED, "min_gru", "rg_lru", "convolve+bias+activate", "normalize+gates"]
+ONE_OF_EACH = [*CHECKPOINTED, "min_gru", "rg_lru"]
 
 
 @pytest.mark.parametrize("variant", ONE_OF_EACH)
@@ -143,7 +142,7 @@ def test_a_nan_stays_in_its_own_trial(run, variant):
     run(mixer_cases.check_isolation, variant)
 
 
-@pytest.mark.parametrize("variant", mixer_cases.EXTREME)
+@pytest.mark.parametrize("variant", [name for name in mixer_cases.EXTREME if name in VARIANTS])
 def test_saturated_gates_and_tiny_rates(run, variant):
     run(mixer_cases.check_extremes, variant)
 

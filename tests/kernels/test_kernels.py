@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from explorer.kernels import Cell, Kernels, cpu, reference
+from explorer.kernels import Kernels, cpu, reference
+from explorer.kernels.reference import Cell
 from tests.support import kernel_cases
 
 

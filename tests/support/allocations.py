@@ -1,6 +1,7 @@
 """The memory that a pack would allocate on a GPU, counted on the meta device, which holds none."""
 
 import weakref
+from contextlib import contextmanager
 from unittest.mock import patch
 
 import torch
@@ -8,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from explorer.kernels import Kernels
+from explorer.kernels.compiler.cell import TracedCell
 from explorer.training.pack import Pack
 
 
@@ -37,10 +39,17 @@ class Allocations(TorchDispatchMode):
         return self.peak - before
 
 
+@contextmanager
+def no_launches():
+    """Triton launches nothing, so generated loops go without their check of its results."""
+    with patch("triton.JITFunction.run", lambda *_, **__: None), patch.object(TracedCell, "_check"):
+        yield
+
+
 def gpu_bytes(trials):
     """What a pack holds throughout, and what a step and an evaluation each add at their peak."""
     kernels = Kernels(torch.device("cuda"))
-    with patch("triton.JITFunction.run", lambda *_, **__: None), Allocations() as allocations:
+    with no_launches(), Allocations() as allocations:
         pack = Pack(trials, {}, kernels, torch.device("meta"))
         blocks = pack.feed.block(0), pack.feed.block(1)
         list(pack.feed.held_out())

@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from explorer.kernels import Cell, reference
+from explorer.kernels import reference
+from explorer.kernels.reference import Cell
 from tests.support.building import assert_near
 
 KERNELS = [

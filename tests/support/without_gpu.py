@@ -17,6 +17,7 @@ from types import SimpleNamespace
 import torch
 
 from explorer.kernels import Kernels
+from explorer.kernels.compiler.cell import TracedCell
 from tests.support import cell_cases, cells, kernel_cases, mixer_cases
 
 # What a program may have on a T4, and on a consumer GPU. An H100 has more.
@@ -88,9 +89,10 @@ def _compiled(launching, capability):
         get_current_target=lambda: GPUTarget("cuda", capability, 32),
     )
     triton.runtime.driver.set_active(driver)
-    for name in "dense", "cell_loops":
-        module = importlib.import_module(f"explorer.kernels.cuda.{name}")
-        module.shared_bytes = lambda device: SHARED_BYTES[capability]
+    kernels().cell_loops.shared_bytes = lambda device: SHARED_BYTES[capability]
+    # Nothing runs, so there are no results to check. What fitted another GPU may not fit this one.
+    TracedCell._check = lambda *_: None
+    importlib.import_module("explorer.kernels.cuda.dense")._traced.cache_clear()
     launch, binaries = triton.JITFunction.run, {}
 
     def only_compile(self, *arguments, **options):

@@ -15,7 +15,7 @@ from explorer.training import graph, loop, selfcheck
 from explorer.training.cost import estimate_cost
 from explorer.training.device import full_precision
 from explorer.training.pack import Pack
-from tests.support.allocations import gpu_bytes
+from tests.support.allocations import gpu_bytes, no_launches
 from tests.support.building import (
     assert_near,
     network_of,
@@ -59,7 +59,17 @@ def test_a_step_stays_on_its_device_and_never_reads_a_value(setting):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("task", ["teacher_student", {"name": "associative_recall", "values": 256}])
-@pytest.mark.parametrize("architecture", CATALOG["architecture"])
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        *CATALOG["architecture"],
+        *({"name": name, "layers": 3} for name in ("rnn", "lstm", "linear_rnn", "gated_deltanet")),
+        {"name": "lstm", "norm": "layer"},
+        {"name": "lstm", "recurrent_dropout": 0.1},
+        {"name": "mlp", "layers": 3, "convolution": 4, "block_norm": "layer"},
+    ],
+    ids=str,
+)
 def test_a_gpu_pack_allocates_no_more_than_its_estimate(architecture, task):
     """The step's peak stays reserved for its graph, so an evaluation's peak comes on top."""
     pytest.importorskip("triton")
@@ -264,16 +274,15 @@ def test_a_failed_check_is_reported_and_the_reference_runs(monkeypatch, device):
     assert np.isfinite(record.final_loss).all()
 
 
-@pytest.mark.parametrize(("hidden", "ran"), [(64, "cuda"), (128, "reference")])
+@pytest.mark.parametrize(("hidden", "ran"), [(64, "cuda"), (65, "reference"), (129, "reference")])
 def test_the_cuda_kernels_say_what_fits(monkeypatch, hidden, ran):
-    triton = pytest.importorskip("triton")
-    monkeypatch.setattr(triton.JITFunction, "run", lambda *_, **__: None)
-    kernels, space = (
-        Kernels(torch.device("cuda")),
-        space_of(architecture={"name": "lstm", "hidden": hidden}),
-    )
+    pytest.importorskip("triton")
+    monkeypatch.setattr("explorer.kernels.cuda.cell_loops.shared_bytes", lambda device: 96 * 1024)
+    kernels = Kernels(torch.device("cuda"))
+    space = space_of(architecture={"name": "lstm", "hidden": hidden})
     pack = Pack(trials_of(space), {}, kernels, torch.device("meta"))
-    pack.step(pack.feed.block(0)[0])
+    with no_launches():
+        pack.step(pack.feed.block(0)[0])
     assert (kernels.ran, len(kernels.fallbacks)) == (ran, ran == "reference")
 
 
@@ -354,9 +363,8 @@ def test_attention_of_any_head_size_suits_the_gpus_fused_kernel(monkeypatch, dev
 
 
 @pytest.mark.slow
-def test_the_suite_full_fits_the_gpus_kernels_and_its_benchmark(monkeypatch):
-    triton = pytest.importorskip("triton")
-    monkeypatch.setattr(triton.JITFunction, "run", lambda *_, **__: None)
+def test_the_suite_full_fits_the_gpus_kernels_and_its_benchmark():
+    pytest.importorskip("triton")
     space = load_space("atlas")
     for curve in space.curves():
         if curve.memory == 1024:
@@ -368,9 +376,9 @@ def test_the_suite_full_fits_the_gpus_kernels_and_its_benchmark(monkeypatch):
                 getattr(layer, "key_size", 0) <= 64 for layer in pack.network.layers.values()
             )
             if curve.task.name == full_suite.TASK["name"] and not curve.architecture.label:
-                if curve.architecture.name != "slstm":  # a cell is not traced on the meta device
+                with no_launches():
                     pack.step(pack.feed.block(0)[0])
-                    assert kernels.ran == "cuda"
+                assert kernels.ran == "cuda"
                 timed = full_suite.curve_of(curve.architecture.name, 64)
                 assert (timed.architecture, timed.optimizer) == (
                     curve.architecture,

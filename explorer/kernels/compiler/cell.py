@@ -7,12 +7,12 @@ from textwrap import shorten
 import torch
 from torch import Tensor, fx
 
-from explorer.kernels import DoesNotFit
 from explorer.kernels.compiler.compiled import Compiled, LoopsOf
 from explorer.kernels.compiler.lowering import Lowered
 from explorer.kernels.compiler.pieces import build_program
 from explorer.kernels.compiler.program import Program
 from explorer.kernels.compiler.tracing import NotCompiled, Step, items_of, like, trace
+from explorer.kernels.limits import DoesNotFit
 
 Weights = Mapping[str, Tensor]
 
@@ -139,6 +139,23 @@ class TracedCell:
         ):
             if not (a - b).norm() <= _TOLERANCE * max(b.norm(), least):
                 raise NotCompiled("gives other numbers than its trace does")
+
+
+def example_weights(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Tensor]:
+    """Draw one trial's weights from U(±1/√fan-in), to trace and check a built-in cell with."""
+    generator = torch.Generator().manual_seed(0)
+    return {
+        name: (2 * torch.rand(shape, generator=generator) - 1) / shape[-1] ** 0.5
+        for name, shape in shapes.items()
+    }
+
+
+def append_mask(inputs: Tensor, mask: Tensor | None) -> Tensor:
+    """Append a (trial, batch, unit) mask to the features of every step, so that a cell sees it."""
+    if mask is None:
+        return inputs
+    repeated = mask[:, None].expand(-1, inputs.shape[1], -1, -1)
+    return torch.cat([inputs.expand(len(mask), -1, -1, -1), repeated], -1)
 
 
 def nudged(weights: Tensor) -> Tensor:

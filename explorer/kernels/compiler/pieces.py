@@ -16,11 +16,10 @@ from explorer.kernels.compiler.elements import NUMBERS, Definition
 from explorer.kernels.compiler.lowering import BatchSum, Lowered
 from explorer.kernels.compiler.program import GIVEN, REDUCTIONS, SHARED, Program, Value
 from explorer.kernels.compiler.tracing import NotCompiled
+from explorer.kernels.limits import FUSED_DEPTH
 
 # Compiling takes time in proportion to the values. With this many, it takes about a minute.
 MOST_VALUES = 1500
-# A product with this few inputs is faster as element-wise arithmetic.
-_NARROW = 4
 
 
 def build_program(lowered: Lowered) -> tuple[Program, dict[fx.Node, Tensor]]:
@@ -48,7 +47,7 @@ class _Pieces:
             self._starts[ids[0]] = True
             is_aligned = operation not in ("product", *REDUCTIONS)
             groups += [[ids, *operands]] if is_aligned else [[ids], operands]
-            if operation == "product" and len(operands[0]) <= _NARROW:
+            if operation == "product" and len(operands[0]) <= FUSED_DEPTH:
                 self._starts[operands[0][operands[0] >= 0]] = True
         for left, right, _ in lowered.sums.values():
             rows = (

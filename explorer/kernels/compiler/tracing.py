@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 
-from explorer.kernels import DoesNotFit
+from explorer.kernels.limits import DoesNotFit
 
 State = Tensor | tuple[Tensor, ...] | list[Tensor]
 # One trial's weights, (batch, input) inputs and the state (None at first) to the new state.

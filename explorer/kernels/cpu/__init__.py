@@ -12,7 +12,6 @@ from explorer.kernels.cpu.pointwise import activate
 from explorer.kernels.cpu.scan import scan
 from explorer.kernels.cpu.selective_scan import selective_scan
 from explorer.kernels.cpu.state_space import state_space
-from explorer.kernels.reference import widest_dense
 
 __all__ = [
     "CellLoops",
@@ -29,5 +28,4 @@ __all__ = [
     "scan",
     "selective_scan",
     "state_space",
-    "widest_dense",
 ]

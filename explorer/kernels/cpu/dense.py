@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
-from explorer.kernels import Cell
 from explorer.kernels.cpu import dense_loops
 from explorer.kernels.cpu.compiling import plain
 from explorer.kernels.cpu.matrices import steps_in_cache
 from explorer.kernels.cpu.simd import padded
+from explorer.kernels.reference import Cell
 
 _NO_MASK = torch.empty(0, 1, 1, 1, dtype=torch.float32)
 

@@ -6,11 +6,11 @@ therefore stays zero. Each trial's weights are first laid out that way in scratc
 
 from typing import Any
 
-from explorer.kernels import Cell
 from explorer.kernels.cpu import cells
 from explorer.kernels.cpu.compiling import helper, kernel
 from explorer.kernels.cpu.matrices import add, add_outer, clear, copy, multiply, scale, step_of
 from explorer.kernels.cpu.simd import pointer
+from explorer.kernels.reference import Cell
 
 TANH, GRU, LSTM = int(Cell.TANH), int(Cell.GRU), int(Cell.LSTM)
 

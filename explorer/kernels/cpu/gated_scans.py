@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from explorer.kernels import MOST_WEIGHTS, STEEPEST_ROOT, reference
+from explorer.kernels import reference
 from explorer.kernels.cpu.activations import LOG2_E, exp2m1, sigmoid
 from explorer.kernels.cpu.compiling import kernel, plain
 from explorer.kernels.cpu.lanes import fill_zeros, from_lanes, to_lanes, vectors_at, write_sums
@@ -24,6 +24,8 @@ from explorer.kernels.cpu.linear import (
 )
 from explorer.kernels.cpu.scan import scan
 from explorer.kernels.cpu.simd import LANES, at_least, pointer, sqrt, vector_of, vectors
+from explorer.kernels.limits import MOST_WEIGHTS
+from explorer.kernels.reference import STEEPEST_ROOT
 
 # Below this root, its derivative is held at STEEPEST_ROOT.
 _FLATTEST = 0.5 / STEEPEST_ROOT

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from explorer.kernels import MOST_WEIGHTS, stepwise
+from explorer.kernels import stepwise
 from explorer.kernels.cpu.compiling import helper, inlined, kernel, plain
 from explorer.kernels.cpu.lanes import from_lanes, in_lanes, to_lanes, write_sums
 from explorer.kernels.cpu.matrices import add_dots, multiply, multiply_transposed, step_of
 from explorer.kernels.cpu.simd import LANES, pointer, vectors
+from explorer.kernels.limits import MOST_WEIGHTS
 from explorer.kernels.stepwise import Projection
 
 # How many steps' gradients are added in one product.

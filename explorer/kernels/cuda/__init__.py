@@ -1,19 +1,22 @@
-"""The recurrences as Triton kernels for CUDA GPUs, in float32, with hand-written gradients.
+"""The recurrences as Triton kernels for CUDA GPUs, in float32. All else runs in plain torch.
 
 No kernel uses atomics, tunes itself or waits for the host, so results repeat exactly and calls can
 be captured in a CUDA graph. The first call with new sizes compiles, so make it before the capture.
 """
 
+from functools import partial
+
+from explorer.kernels import reference
 from explorer.kernels.cuda.cell_loops import CellLoops
-from explorer.kernels.cuda.convolve import convolve
 from explorer.kernels.cuda.delta_rule import delta_rule
-from explorer.kernels.cuda.dense import dense, widest_dense
+from explorer.kernels.cuda.dense import dense
 from explorer.kernels.cuda.diagonal import diagonal
-from explorer.kernels.cuda.gated_scans import min_gru, rg_lru
-from explorer.kernels.cuda.normalize import normalize
 from explorer.kernels.cuda.scan import scan
 from explorer.kernels.cuda.selective_scan import selective_scan
-from explorer.kernels.stepwise import activate, linear, project
+from explorer.kernels.stepwise import activate, convolve, linear, normalize, project
+
+min_gru = partial(reference.min_gru, scan=scan)
+rg_lru = partial(reference.rg_lru, scan=scan)
 
 __all__ = [
     "CellLoops",
@@ -29,5 +32,4 @@ __all__ = [
     "rg_lru",
     "scan",
     "selective_scan",
-    "widest_dense",
 ]

@@ -13,7 +13,7 @@ from explorer.kernels.cuda.cell_source import ROWS, Source
 from explorer.kernels.cuda.launching import launch, shared_bytes, trial_stride
 
 # The widest tile that fits in a program's registers.
-_WIDEST = 128
+WIDEST = 128
 # The share of the shared memory that the weights may take. Tiles pass through the rest.
 _WEIGHTS_SHARE = 2 / 3
 
@@ -30,7 +30,7 @@ class CellLoops:
 
     def __init__(self, program: Program, device: torch.device) -> None:
         self._program, self._source = program, (source := Source(program))
-        if source.widest > _WIDEST or 4 * source.matrix_floats > _WEIGHTS_SHARE * shared_bytes(
+        if source.widest > WIDEST or 4 * source.matrix_floats > _WEIGHTS_SHARE * shared_bytes(
             device
         ):
             raise NotCompiled("is too wide for the registers or the shared memory of this GPU")
@@ -43,29 +43,32 @@ class CellLoops:
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
         program, source, inputs = self._program, self._source, inputs.contiguous()
         trials, (_, steps, batch, _) = len(weights), inputs.shape
-        parts = self._in_torch(source.early, weights, inputs, {})
-        early = torch.cat(parts, -1) if parts else inputs.new_empty(trials, steps, batch, 0)
+        early = inputs.new_empty(trials, steps, batch, 0)
+        early = torch.cat([early, *self._in_torch(source.early, weights, inputs, {})], -1)
         start = inputs.new_zeros(trials, batch, program.state_size) if start is None else start
         tape = inputs.new_empty(trials * saving, steps, batch, size_of(source.tape))
         outputs = inputs.new_empty(trials, keep, batch, program.output_size)
-        saved = weights, inputs, early, tape
-        self._launch(self._forward, saved, start.contiguous(), outputs, keep=keep, saving=saving)
+        saved, buffers = (weights, inputs, tape), (early, start.contiguous(), outputs)
+        self._launch(self._forward, saved, *buffers, keep=keep, saving=saving)
         return outputs, saved
 
     def backward(
         self, saved: tuple[Tensor, ...], d_outputs: Tensor, to_inputs: bool
     ) -> tuple[Tensor | None, Tensor, Tensor]:
-        program, source, (weights, inputs, early, tape) = self._program, self._source, saved
+        program, source, (weights, inputs, tape) = self._program, self._source, saved
         trials, keep, batch, _ = d_outputs.shape
         terms = inputs.new_empty(*tape.shape[:3], size_of(source.terms))
         d_start = inputs.new_empty(trials, 1, batch, program.state_size)
         self._launch(self._backward, saved, d_outputs.contiguous(), terms, d_start, keep=keep)
         known: dict[Value, Tensor] = {}
-        for values, buffer in (source.early, early), (source.tape, tape), (source.terms, terms):
-            known |= dict(zip(values, buffer.split([it.width for it in values], -1), strict=False))
+        for values, buffer in (source.tape, tape), (source.terms, terms):
+            known |= dict(
+                zip(values, buffer.split([value.width for value in values], -1), strict=False)
+            )
         sums = []
         for term in program.sums:
-            left, *right = (it.flatten(1, 2) for it in self._in_torch(term, weights, inputs, known))
+            sides = self._in_torch(term, weights, inputs, known)
+            left, *right = (side.flatten(1, 2) for side in sides)
             sums.append(torch.bmm(left.mT, *right).flatten(1) if right else left.sum(1))
         d_inputs = self._in_torch(program.d_inputs if to_inputs else [], weights, inputs, known)
         return torch.cat(d_inputs, -1) if to_inputs else None, d_start, torch.cat(sums, 1)
@@ -78,7 +81,7 @@ class CellLoops:
         keep: int,
         saving: bool = True,
     ) -> None:
-        weights, inputs, *_ = saved
+        weights, inputs, _ = saved
         _, steps, batch, _ = inputs.shape
         # A thread has up to four elements of each tile.
         programs, warps = (
@@ -94,7 +97,7 @@ class CellLoops:
         """Values at every step, each (trial, time, batch, width). `known` gains what it lacked."""
         shape = len(weights), *inputs.shape[1:3]
         for value in ordered(results, known):
-            operation, operands = value.operation, [known[it] for it in value.operands]
+            operation, operands = value.operation, [known[operand] for operand in value.operands]
             own = weights[:, self._source.weight_at.get(value, 0) :][:, : value.weights.size]
             if operation == "input":
                 result = inputs[..., value.offset : value.offset + value.width]
@@ -108,4 +111,4 @@ class CellLoops:
             else:
                 result = (_IN_TORCH.get(operation) or getattr(torch, operation))(*operands).float()
             known[value] = result.expand(*shape, value.width)
-        return [known[it] for it in results]
+        return [known[value] for value in results]

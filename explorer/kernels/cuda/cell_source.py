@@ -4,8 +4,8 @@ A value is a (ROWS, width) tile, padded to a power of two, and the state stays i
 loops do only what is sequential: products of the input run before them, and products that no
 earlier step needs run after them, for all steps at once.
 
-Buffers are (trial, time, batch, feature). `tape` has each step's state and saved values, and
-`terms` what the backward loop leaves for the products after it.
+Buffers are (trial, time, batch, feature). `early` has the products of the input, `tape` each step's
+state and saved values, and `terms` what the backward loop leaves for the products after it.
 """
 
 from textwrap import indent
@@ -38,11 +38,10 @@ _FORMS = {
 _HEADER = """\
 import triton
 import triton.language as tl
-from explorer.kernels.cuda.cells import tanh
-from explorer.kernels.cuda.tiles import locate, when
+from explorer.kernels.cuda.tiles import locate, tanh, when
 
 @triton.jit(do_not_specialize=["steps", "batch", "keep", "input_stride"])
-def {name}(weights, inputs, early, tape, {buffers},
+def {name}(weights, inputs, tape, {buffers},
            steps, batch, keep, input_stride, SAVING: tl.constexpr):
     trial, first = locate(batch, {rows})
     rows = tl.arange(0, {rows})[:, None]
@@ -74,9 +73,9 @@ class Source:
         late = _following(
             backward, [v for v in backward if v.operation == "product" and v not in needed]
         )
-        self.tape = [*program.state, *(it for it in program.saved if it not in self.early)]
+        self.tape = [*program.state, *program.saved]
         wanted = [*results, *(it for value in backward if value in late for it in value.operands)]
-        elsewhere = {*late, *self.tape, *self.early}
+        elsewhere = {*late, *self.tape}
         self.terms = [
             it
             for it in dict.fromkeys(wanted)
@@ -114,12 +113,11 @@ class Source:
             store = kernel.store(value, pointers, if_scored=True)
             kernel.body.append(store)
         kernel.carry(program.state, program.next_state)
-        return self._filled(kernel, name="forward", buffers="start, outputs", step="done")
+        return self._filled(kernel, name="forward", buffers="early, start, outputs", step="done")
 
     def backward(self) -> str:
         program = self._program
-        in_memory = _pointers("early", "at", self.early) | _pointers("tape", "at", self.tape)
-        kernel = _Kernel(self.weight_at, in_memory)
+        kernel = _Kernel(self.weight_at, _pointers("tape", "at", self.tape))
         for value, pointers in _pointers("d_start", "own", program.d_next).items():
             zeros = f"tl.zeros(({ROWS}, {_padded(value.width)}), tl.float32)"
             kernel.before.append(f"{kernel.name(value)} = {zeros}")
@@ -139,7 +137,7 @@ class Source:
 
     def _backward_values(self) -> list[Value]:
         program = self._program
-        return ordered([*program.d_state, *self.terms], [*program.d_next, *self.tape, *self.early])
+        return ordered([*program.d_state, *self.terms], [*program.d_next, *self.tape])
 
     def _filled(self, kernel: "_Kernel", **parts: str) -> str:
         return _HEADER.format(

@@ -13,10 +13,10 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from explorer.kernels import MOST_KEYS
 from explorer.kernels.cuda.checkpoints import INTERVAL, Tiling, keep_if_due, summed
 from explorer.kernels.cuda.launching import learns, require_fit
 from explorer.kernels.cuda.tiles import locate_columns
+from explorer.kernels.limits import MOST_KEYS
 
 
 def delta_rule(

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from explorer.kernels import FUSED_DEPTH
 from explorer.kernels.cuda import diagonal_loops
 from explorer.kernels.cuda.launching import launch_lanes, trial_stride
+from explorer.kernels.limits import FUSED_DEPTH
 from explorer.kernels.stepwise import linear
 
 

@@ -7,8 +7,8 @@ import torch
 import triton
 from torch import Tensor
 
-from explorer.kernels import DoesNotFit
 from explorer.kernels.caches import settle_triton_cache
+from explorer.kernels.limits import DoesNotFit
 
 settle_triton_cache()
 

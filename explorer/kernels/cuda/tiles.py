@@ -1,4 +1,4 @@
-"""Device functions that find a program's share of the work, and move tiles of it.
+"""Device functions that find a program's share of the work, move tiles of it, and take a tanh.
 
 A tuple of tiles, one for each gate, stands for a row of gates: Triton cannot slice a tile.
 """
@@ -67,3 +67,20 @@ def store_gates(
 def when(condition: tl.tensor, mask: tl.tensor) -> tl.tensor:
     """`condition & mask` for a scalar condition, which the interpreter would make an integer."""
     return tl.where(condition, mask, False)
+
+
+@triton.jit
+def tanh(x: tl.tensor) -> tl.tensor:
+    """Near 0, where the exponential form cancels, this is the polynomial of Cephes' tanhf.
+
+    The GPU's own instruction keeps only 11 bits, and libdevice's does not run in the interpreter.
+    """
+    square = x * x
+    series = -5.70498872745e-3 * square + 2.06390887954e-2
+    series = series * square - 5.37397155531e-2
+    series = series * square + 1.33314422036e-1
+    series = series * square - 3.33332819422e-1
+    size = tl.abs(x)
+    far = 1 - 2 / (tl.exp(2 * size) + 1)
+    # A NaN fails both comparisons, and comes out through `far`.
+    return tl.where(size < 0.625, series * square * x + x, tl.where(x < 0, -far, far))
