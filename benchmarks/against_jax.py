@@ -76,7 +76,7 @@ def ours_of(curve: Curve, lrs: list[float]) -> Callable[[], Run]:
         pack = Pack([Trial(curve, lr, 0) for lr in lrs], {}, kernels, cpu)
         blocks = range(-(-curve.training.steps // BLOCK))
         batches = [batch for index in blocks for batch in pack.feed.block(index)]
-        return lambda: torch.stack([pack.step(it)[:, 0] for it in batches]).numpy()
+        return lambda: torch.stack([pack.step(batch)[:, 0] for batch in batches]).numpy()
 
     return prepare
 
@@ -92,7 +92,7 @@ def timed(sides: list[Callable[[], Run]], seconds: float) -> list[tuple[float, n
             times.append(time.process_time() - started)
         rounds.append(times)
     results = zip(np.min(rounds, 0), losses, strict=True)
-    return [(1e3 * least / it.size, it) for least, it in results]
+    return [(1e3 * least / found.size, found) for least, found in results]
 
 
 def disagreement(ours: np.ndarray, theirs: np.ndarray) -> float:
@@ -124,7 +124,10 @@ def measure(workload: Workload, seconds: float) -> tuple[float, int, dict[Form, 
 def print_row(workload: Workload, seconds: float, limit: float) -> float:
     """Measure one model at one size, and return the ratio."""
     ours, pack, theirs = measure(workload, seconds)
-    peer, fastest = min(filter(lambda it: it.is_peer, theirs), key=theirs.get), min(theirs.values())
+    peer, fastest = (
+        min(filter(lambda form: form.is_peer, theirs), key=theirs.get),
+        min(theirs.values()),
+    )
     other = f"{fastest:.3g}" if fastest < theirs[peer] else ""
     # The count of operations is the recurrence's, and S4D runs as a convolution.
     share = 1e3 * workload.step_flops / ours / limit

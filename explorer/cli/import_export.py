@@ -75,8 +75,9 @@ def import_results(
         return
     # The flags have the same names as the function's arguments.
     options: dict[str, Any] = context.params | {"by": by or (), "best_over": best_over or ()}
+    options["store"] = store
     del options["store_flag"]
-    result = explorer.import_results(**options | {"store": store})
+    result = explorer.import_results(**options)
     print(
         f"{counted(result.trials, 'trial')} ({result.diverged:,} diverged) on "
         f"{counted(result.curves, 'curve')}: {result.added:,} added to {result.store}"

@@ -35,7 +35,7 @@ def on_kernels(sequences: int) -> Callable[[Operation], Operation]:
 
     def decorate(operation: Operation) -> Operation:
         def batch_first(kernels: Kernels, *operands: Any) -> Tensor:
-            turned = _each(lambda it: it.transpose(1, 2), operands[:sequences])
+            turned = _each(lambda operand: operand.transpose(1, 2), operands[:sequences])
             return operation(kernels, *turned, *operands[sequences:]).transpose(1, 2)
 
         @wraps(operation)
@@ -117,19 +117,19 @@ class _AcrossTrials(torch.autograd.Function):
 
 
 def _alone(operation: Operation, *operands: Any) -> Tensor:
-    return operation(*_each(lambda it: it[None], operands))[0]
+    return operation(*_each(lambda operand: operand[None], operands))[0]
 
 
 def _each(function: Callable[[Tensor], Tensor], operands: Any) -> list[Any]:
-    return [function(it) if isinstance(it, Tensor) else it for it in operands]
+    return [function(operand) if isinstance(operand, Tensor) else operand for operand in operands]
 
 
 def _tensors(operands: Any) -> tuple[Tensor, ...]:
-    return tuple(it for it in operands if isinstance(it, Tensor))
+    return tuple(operand for operand in operands if isinstance(operand, Tensor))
 
 
 def _are_float32(operands: Any) -> bool:
-    return all(it.dtype == torch.float32 and it.numel() for it in _tensors(operands))
+    return all(tensor.dtype == torch.float32 and tensor.numel() for tensor in _tensors(operands))
 
 
 @on_kernels(sequences=1)

@@ -9,6 +9,8 @@ from torch.nn.functional import elu, gelu, logsigmoid, pad, silu
 
 # The root that SOFT_SIGMOID takes.
 SOFTENING = 16
+# What a norm adds to the variance, as in torch.nn.
+EPSILON = 1e-5
 
 
 class Activation(IntEnum):
@@ -73,22 +75,27 @@ def convolve(
     return silu(outputs) if activate else outputs
 
 
+def standardize(inputs: Tensor, centre: bool, epsilon: float = EPSILON) -> Tensor:
+    """Return x/√(mean x² + ε) over the last axis. `centre` first subtracts x's mean."""
+    if centre:
+        inputs = inputs - inputs.mean(-1, keepdim=True)
+    return inputs * (inputs.square().mean(-1, keepdim=True) + epsilon).rsqrt()
+
+
 def normalize(
     inputs: Tensor,
     gain: Tensor,
     shift: Tensor | None = None,
     gates: Tensor | None = None,
     centre: bool = False,
-    epsilon: float = 1e-5,
+    epsilon: float = EPSILON,
 ) -> Tensor:
     """Return (gain ⊙ x/√(mean x² + ε) + shift) ⊙ SiLU(gates), for (trial, ..., feature) inputs.
 
     `gain` and `shift` are (trial, feature). `centre` first subtracts x's mean, as layer norm does.
     """
     shape = len(gain), *[1] * (inputs.dim() - 2), -1
-    if centre:
-        inputs = inputs - inputs.mean(-1, keepdim=True)
-    outputs = inputs * (inputs.square().mean(-1, keepdim=True) + epsilon).rsqrt() * gain.view(shape)
+    outputs = standardize(inputs, centre, epsilon) * gain.view(shape)
     outputs = outputs if shift is None else outputs + shift.view(shape)
     return outputs if gates is None else activate(Activation.SILU, gates, outputs)
 

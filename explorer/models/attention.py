@@ -63,7 +63,7 @@ class Attention(Layer):
             turns = _turns(length, key.shape[-1], key)
             query, key = _rotated(query, turns[-query.shape[1] :]), _rotated(key, turns)
         # Each is (trial, batch·head, time, feature), which needs no copy.
-        query, key, value = (it.transpose(1, 2) for it in (query, key, value))
+        query, key, value = (heads.transpose(1, 2) for heads in (query, key, value))
         # Torch's fused attention has no second derivative, which the reference must have.
         plain = call.kernels.chosen == "reference"
         # Trained queries and keys are correlated, so under muP their product is divided by d.

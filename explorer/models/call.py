@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from explorer.kernels import Kernels
-
-EPSILON = 1e-5
+from explorer.kernels.stepwise import EPSILON, standardize
 
 
 @dataclass(frozen=True)
@@ -61,11 +60,8 @@ class Call:
         Batch statistics belong to one trial and one step, so they leak neither between trials
         nor from the future.
         """
-        if kind == "layer":
-            centred = values - values.mean(-1, keepdim=True)
-            return self.normalize("rms", centred)
-        if kind == "rms":
-            return values * (values.square().mean(-1, keepdim=True) + EPSILON).rsqrt()
+        if kind != "batch":
+            return standardize(values, centre=kind == "layer")
         variance, mean = torch.var_mean(values, -2, correction=0, keepdim=True)
         if self.statistics is not None:
             mean, variance = self.statistics.setdefault(self.scope + name, (mean, variance))

@@ -59,7 +59,9 @@ class ComplexDiagonal(Layer):
         }
         if options.init == "published":  # each has variance 1/outputs
             rows = {"B": options.hidden, "C": shapes["C"][0], "D": shapes["D"][0]}
-            weights |= {name: rng.normal(0, it**-0.5, shapes[name]) for name, it in rows.items()}
+            weights |= {
+                name: rng.normal(0, count**-0.5, shapes[name]) for name, count in rows.items()
+            }
         return {name: weights[name] for name in shapes}
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:

@@ -80,9 +80,8 @@ class RgLru(Layer):
         return weights | {"rate": np.log(np.expm1(rate))}
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        weight = torch.cat(
-            [block_diagonal(weights[name]) for name in ("rate_gate", "input_gate")], 1
-        )
+        gates = [block_diagonal(weights[name]) for name in ("rate_gate", "input_gate")]
+        weight = torch.cat(gates, 1)
         bias = torch.cat([weights["rate_bias"], weights["input_bias"]], 1)
         rate = 8 * softplus(weights["rate"])
         return call.read(call.kernels.rg_lru(inputs, weight, bias, rate, call.keep))

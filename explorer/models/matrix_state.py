@@ -46,7 +46,9 @@ class MatrixState(Layer):
         self._widths = {"query": keys, "key": keys, "value": values}
         self.parameters = {name: matrix(size, hidden) for name, size in self._widths.items()}
         if width := options.convolution:
-            self.parameters |= {f"{n}_taps": matrix(it, 1, width) for n, it in self._widths.items()}
+            self.parameters |= {
+                f"{n}_taps": matrix(size, 1, width) for n, size in self._widths.items()
+            }
         if self.has_output_gate:
             self.parameters["gate"] = matrix(values, hidden)
         self.parameters |= {"gain": vector(self.value_size), "output": matrix(hidden, values)}
@@ -220,7 +222,7 @@ class Mamba2(MatrixState):
     def __init__(self, options: mixers.Mamba2, input_size: int, output_size: int) -> None:
         super().__init__(options, input_size, output_size)
         if options.convolution:
-            self.parameters |= {f"{n}_taps_bias": vector(it) for n, it in self._widths.items()}
+            self.parameters |= {f"{n}_taps_bias": vector(size) for n, size in self._widths.items()}
         self.parameters |= {
             "gain": vector(self.state_width),
             "step": matrix(options.heads, options.hidden),

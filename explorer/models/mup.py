@@ -33,7 +33,9 @@ def spread_exponents(draw: Callable[[int, int], Arrays], base: int) -> dict[str,
         shapes[hidden] = {name: np.shape(values) for name, values in drawn.items()}
         size = sum(map(np.size, drawn.values()))
         seeds = range(min(max(_MOST_VALUES // size, 1), _MOST_DRAWS))
-        rows = [[np.square(it).mean() for it in draw(hidden, seed).values()] for seed in seeds]
+        rows = [
+            [np.square(array).mean() for array in draw(hidden, seed).values()] for seed in seeds
+        ]
         squares[hidden] = dict(zip(drawn, np.mean(rows, 0), strict=True))
     found = {}
     for name, narrow in squares[base].items():
@@ -53,10 +55,10 @@ def initial_factors(
 ) -> dict[str, float]:
     """What to multiply each tensor's standard initial values by."""
     factors = {}
-    for name, it in parameters.items():
-        if it.role in _WANTED:
-            factors[name] = it.growth[1] ** (_WANTED[it.role] - exponents[name])
+    for name, parameter in parameters.items():
+        if parameter.role in _WANTED:
+            factors[name] = parameter.growth[1] ** (_WANTED[parameter.role] - exponents[name])
         # A vector of gains or time scales may follow the width in any way, and is left to it.
-        elif it.is_matrix or exponents[name] == -0.5:
+        elif parameter.is_matrix or exponents[name] == -0.5:
             factors[name] = width_ratio ** -exponents[name]
     return factors

@@ -79,7 +79,8 @@ class Widths:
         narrow, exponents = options.base_hidden if options.is_mup else options.hidden, None
         both = [_parameters(blocks_at(width, 0)) for width in (narrow, factor * narrow)]
         ranks = [
-            {name: len(it.shape) for name, it in each.items() if it.is_trained} for each in both
+            {name: len(parameter.shape) for name, parameter in each.items() if parameter.is_trained}
+            for each in both
         ]
         if ranks[0] != ranks[1]:
             raise ValueError(
@@ -110,17 +111,24 @@ class Network:
     ) -> None:
         """Without `widths`, it is not known which axes grow."""
         self.options, self.blocks = options, blocks
-        self.layers = {name: it for block in blocks for name, it in block.layers.items()}
+        self.layers = {name: layer for block in blocks for name, layer in block.layers.items()}
         named = _parameters(blocks).items()
-        described = [(name, widths.filled_in(name, it) if widths else it) for name, it in named]
+        described = [
+            (name, widths.filled_in(name, parameter) if widths else parameter)
+            for name, parameter in named
+        ]
         # What muP multiplies the initial values by.
         self.initial_factors: dict[str, float] = {}
         if widths and widths.exponents:
-            trained = {name: it for name, it in described if it.is_trained}
+            trained = {name: parameter for name, parameter in described if parameter.is_trained}
             ratio = options.hidden / options.base_hidden
             self.initial_factors = mup.initial_factors(trained, widths.exponents, ratio)
-        self.layout = Layout({name: it for name, it in described if it.is_trained})
-        self.frozen = Layout({name: it for name, it in described if not it.is_trained})
+        self.layout = Layout(
+            {name: parameter for name, parameter in described if parameter.is_trained}
+        )
+        self.frozen = Layout(
+            {name: parameter for name, parameter in described if not parameter.is_trained}
+        )
         self.dropouts = {
             f"{prefix}.{name}": (size, rate)
             for prefix, layer in self.layers.items()
@@ -128,7 +136,7 @@ class Network:
             if rate
         }
         # Layers after the last one with a state need only the steps that are scored.
-        with_state = [name for name, it in self.layers.items() if it.state_width]
+        with_state = [name for name, layer in self.layers.items() if layer.state_width]
         self._last_with_state = (with_state or list(self.layers))[-1]
 
     @classmethod
@@ -138,8 +146,8 @@ class Network:
     def initialize(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Return one trial's row of parameters, and its row of frozen values."""
         arrays = _drawn(self.blocks, seed)
-        for name, it in _parameters(self.blocks).items():
-            scale = self.options.init_scale if it.is_scaled else 1
+        for name, parameter in _parameters(self.blocks).items():
+            scale = self.options.init_scale if parameter.is_scaled else 1
             arrays[name] = arrays[name] * (scale * self.initial_factors.get(name, 1))
         return self.layout.pack(arrays), self.frozen.pack(arrays)
 
@@ -239,7 +247,10 @@ def stacked_network(options: Architecture, task: Task) -> Network:
     ends = task.input_size, task.output_size, task.symbolic
     options = sized(
         options,
-        lambda it: (it.hidden, Network(it, stack(it.built_at(it.hidden), *ends)).layout.size),
+        lambda candidate: (
+            candidate.hidden,
+            Network(candidate, stack(candidate.built_at(candidate.hidden), *ends)).layout.size,
+        ),
     )
     blocks = stack(options.built_at(options.hidden), *ends)
     network = Network(options, blocks, _widths(options, *ends))
@@ -305,7 +316,7 @@ def sized(
         end *= 2
     above = bisect.bisect_left(widths[:end], wanted, key=lambda width: measured(width)[1])
     around = map(measured, widths[max(above - 1, 0) : above + 1])
-    nearest, size = min(around, key=lambda it: abs(it[1] - wanted))
+    nearest, size = min(around, key=lambda found: abs(found[1] - wanted))
     if abs(size - wanted) > SIZE_TOLERANCE * wanted:
         raise InputError(
             f"architecture.parameters: {options.name} cannot have about {wanted:,} parameters "

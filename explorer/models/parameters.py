@@ -75,7 +75,7 @@ class Layout:
 
     def __init__(self, parameters: Mapping[str, Parameter]) -> None:
         self.parameters = parameters
-        self.sizes = [math.prod(it.shape) for it in parameters.values()]
+        self.sizes = [math.prod(parameter.shape) for parameter in parameters.values()]
         self.size = sum(self.sizes)
 
     def pack(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -86,7 +86,7 @@ class Layout:
         """Return views of each tensor, with the trial axis first."""
         pieces = rows.split_with_sizes(self.sizes, 1) if self.sizes else ()
         named = zip(self.parameters.items(), pieces, strict=True)
-        return {name: piece.view(-1, *it.shape) for (name, it), piece in named}
+        return {name: piece.view(-1, *parameter.shape) for (name, parameter), piece in named}
 
     def spread(self, values: Iterable[float], like: Tensor) -> Tensor | None:
         """Repeat a factor of each tensor over its parameters, (1, parameter); None if all are 1."""

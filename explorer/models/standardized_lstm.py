@@ -10,8 +10,8 @@ from torch import Tensor
 
 from explorer.catalog import architectures
 from explorer.kernels.compiler.cell import append_mask
-from explorer.kernels.stepwise import linear
-from explorer.models.call import EPSILON, Call
+from explorer.kernels.stepwise import linear, standardize
+from explorer.models.call import Call
 from explorer.models.cells import Lstm
 from explorer.models.layer import Arrays, Weights, per_unit, uniform
 from explorer.models.parameters import vector
@@ -103,8 +103,7 @@ class BatchNormLstm(_StandardizedLstm):
 
 
 def _layer_norm(values: Tensor, name: str) -> Tensor:
-    centred = values - values.mean(-1, keepdim=True)
-    return centred * ((centred * centred).mean(-1, keepdim=True) + EPSILON).rsqrt()
+    return standardize(values, centre=True)
 
 
 def _batch_norm(call: Call, step: int, values: Tensor, name: str) -> Tensor:

@@ -95,9 +95,14 @@ def estimate_cost(
     pack_step = _SECONDS_PER_STEP_AND_TENSOR * max(len(network.layout.parameters), 6)
     pack_step += plain_operations * _SECONDS_PER_PLAIN_OPERATION
     trial_step = 0 if curve.optimizer.is_batched else _SECONDS_PER_TORCH_UPDATE
-    shapes = [it.shape for it in network.layout.parameters.values() if it.is_matrix]
+    shapes = [
+        parameter.shape for parameter in network.layout.parameters.values() if parameter.is_matrix
+    ]
     sides = [
-        (side, math.prod(it)) for it in shapes for side in it if curve.optimizer.is_preconditioned
+        (side, math.prod(shape))
+        for shape in shapes
+        for side in shape
+        if curve.optimizer.is_preconditioned
     ]
     # Three products with each basis at every step, and now and then a decomposition.
     trial_step += _SECONDS_PER_MULTIPLICATION * sum(side * (3 * n + side**2) for side, n in sides)

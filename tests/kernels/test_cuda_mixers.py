@@ -213,7 +213,9 @@ def test_the_checkpoints_may_pass_two_billion_elements(variant):
     function, tensors = case(variant, 1, 33, 2, 128, 256, 2, heads=1)
 
     def last_of_many(kernels, *tensors):
-        return function(kernels, *(it.expand(11_000, *it.shape[1:]) for it in tensors))[-1:]
+        return function(kernels, *(tensor.expand(11_000, *tensor.shape[1:]) for tensor in tensors))[
+            -1:
+        ]
 
     fast = results(last_of_many, Kernels(torch.device("cuda")), tensors, "cuda")
     exact = results(function, Kernels(), tensors, dtype=torch.float64)

@@ -67,6 +67,6 @@ def test_the_scan_reference_is_a_geometric_series():
 @pytest.mark.parametrize("shape", [(2, 5, 3, 1), (1, 5, 3, 4), (2, 1, 1, 4)])
 def test_a_scan_broadcasts_its_decay(shape):
     generator = torch.Generator().manual_seed(0)
-    decay, drive = (torch.rand(it, generator=generator) for it in (shape, (2, 5, 3, 4)))
+    decay, drive = (torch.rand(size, generator=generator) for size in (shape, (2, 5, 3, 4)))
     expected = reference.scan(decay.expand_as(drive), drive)
     torch.testing.assert_close(Kernels(drive.device).scan(decay, drive), expected)

@@ -106,7 +106,7 @@ def traced(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "optimizer", [name for name, it in CATALOG["optimizer"].items() if it.is_recordable]
+    "optimizer", [name for name, rule in CATALOG["optimizer"].items() if rule.is_recordable]
 )
 def test_a_replayed_step_trains_as_the_plain_one_does(traced, monkeypatch, optimizer):
     setting = {

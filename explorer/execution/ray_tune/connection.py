@@ -17,7 +17,7 @@ from explorer.execution.executor import handling
 from explorer.execution.ray_tune import internals
 from explorer.execution.ray_tune.address import check_reachable
 from explorer.execution.ray_tune.scratch import scratch_folder
-from explorer.machine import local_cpus, local_gpus
+from explorer.machine import local_gpus
 
 _OBJECT_STORE_BYTES = 1 << 30  # it holds the user's data files and rows in flight
 # Without this, Ray before 2.56 hides the GPUs from a task that reserves none, and warns about it.

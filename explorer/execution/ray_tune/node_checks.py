@@ -8,8 +8,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from explorer.doctor.finding import Finding, describe
-from explorer.version import fingerprint
 from explorer.execution.ray_tune.connection import KEEP_GPUS_VISIBLE, connected
+from explorer.version import fingerprint
 
 _SECONDS = 600
 _SAME_VERSION = "Install the same Explorer on every node, in the environment that Ray runs in."

@@ -31,7 +31,9 @@ class TracedCell:
     ) -> None:
         self.name, self._step, self._input_size = name, step, input_size
         self._trained = list(trained)
-        self._example = {n: nudged(it) if n in trained else it for n, it in example.items()}
+        self._example = {
+            n: nudged(weight) if n in trained else weight for n, weight in example.items()
+        }
         self._loops: dict[tuple[LoopsOf, torch.device], Compiled] = {}
         # For those loops and a batch size: why they cannot be used, or None.
         self._faults: dict[tuple[LoopsOf, torch.device, int], str | None] = {}
@@ -64,7 +66,7 @@ class TracedCell:
         inputs = self._inputs(1, 16, next(iter(self._example.values())).device)[0]
         inputs = inputs * torch.logspace(-2, 3, len(inputs)).to(inputs)[:, None]
         first = self._step(self._example, inputs, None)
-        zeros = like(first, [torch.zeros_like(it) for it in items_of(first)])
+        zeros = like(first, [torch.zeros_like(item) for item in items_of(first)])
         pairs = zip(
             items_of(first), items_of(self._step(self._example, inputs, zeros)), strict=True
         )
@@ -84,7 +86,7 @@ class TracedCell:
 
         def first_step(own: Weights, x: Tensor) -> Tensor:
             return torch.cat(
-                [it.reshape(len(x), -1) for it in items_of(self._step(own, x, None))], 1
+                [item.reshape(len(x), -1) for item in items_of(self._step(own, x, None))], 1
             )
 
         trials = len(given[self._trained[0]])
@@ -119,20 +121,20 @@ class TracedCell:
 
     def _check(self, compiled: Compiled, device: torch.device, batch: int) -> None:
         inputs = self._inputs(_CHECKED_STEPS, batch, device).requires_grad_()
-        weights = {name: it.to(device, copy=True) for name, it in self._example.items()}
+        weights = {name: weight.to(device, copy=True) for name, weight in self._example.items()}
         leaves = [inputs, *(weights[name].requires_grad_() for name in self._trained)]
-        pack = {name: it[None] for name, it in weights.items()}
+        pack = {name: weight[None] for name, weight in weights.items()}
         ours = self._run(compiled, pack, inputs[None], _CHECKED_STEPS)[0]
         theirs = self._unrolled(weights, inputs, _CHECKED_STEPS)
         mix = torch.randn(theirs.shape, generator=torch.Generator().manual_seed(2)).to(device)
         actual, expected = (
-            torch.autograd.grad(it, leaves, _CHECKED_GRADIENT * mix, materialize_grads=True)
-            for it in (ours, theirs)
+            torch.autograd.grad(outputs, leaves, _CHECKED_GRADIENT * mix, materialize_grads=True)
+            for outputs in (ours, theirs)
         )
-        if not all(it.isfinite().all() for it in (theirs, *expected)):
+        if not all(values.isfinite().all() for values in (theirs, *expected)):
             raise NotCompiled("is not finite on random inputs, so no check of it is possible")
         # A gradient that should cancel to zero is all rounding errors.
-        floor = 1e-3 * max(it.norm() for it in expected)
+        floor = 1e-3 * max(gradient.norm() for gradient in expected)
         for a, b, least in (
             (ours, theirs, 0),
             *zip(actual, expected, [floor] * len(leaves), strict=True),

@@ -55,14 +55,14 @@ class Compiled:
         self._numbers = torch.tensor(numbers, device=device)
         self._places = places.where(places < NUMBERS, places - NUMBERS + len(numbers)).to(device)
         self._constants: dict[fx.Node, Any] = {}
-        self._d_weights = {name: it for name, it in lowered.trace.d_weights.items() if it}
-        self._sum_places = {n: it.to(device) for n, it in self._folded(sum_places).items()}
+        self._d_weights = {name: node for name, node in lowered.trace.d_weights.items() if node}
+        self._sum_places = {n: found.to(device) for n, found in self._folded(sum_places).items()}
 
     def run(
         self, weights: Mapping[str, Tensor], inputs: Tensor, start: Tensor | None, keep: int
     ) -> Tensor:
         operands = inputs, start, *weights.values()
-        learns = any(it is not None and it.requires_grad for it in operands)
+        learns = any(operand is not None and operand.requires_grad for operand in operands)
         return _Recur.apply(
             self, list(weights), keep, learns and torch.is_grad_enabled(), *operands
         )
@@ -70,7 +70,7 @@ class Compiled:
     def before(self, weights: list[Tensor]) -> Tensor:
         """The loops' own operand, (trial, weight)."""
         trials, values = len(weights[0]), self._evaluate(self._lowered.shared, weights, {})
-        flat = [it.reshape(trials, -1).float() for it in values]
+        flat = [value.reshape(trials, -1).float() for value in values]
         return torch.cat([self._numbers.expand(trials, -1), *flat], 1).index_select(1, self._places)
 
     def after(self, weights: list[Tensor], sums: Tensor) -> dict[str, Tensor]:
@@ -85,14 +85,18 @@ class Compiled:
     def _folded(self, sum_places: dict[fx.Node, Tensor]) -> dict[fx.Node, Tensor]:
         """Apply the moves that follow a sum to its places. Most gradients then need no `vmap`."""
         values, results = self._lowered.trace.values, set(self._d_weights.values())
-        places = {node: it.view(-1, *values[node].shape) for node, it in sum_places.items()}
+        places = {node: found.view(-1, *values[node].shape) for node, found in sum_places.items()}
         for node in self._lowered.trace.graph.nodes:
             source, *others = node.all_input_nodes or [None]
             is_simple = source in places and not others and isinstance(values.get(node), Tensor)
             if is_simple and is_move(node, values):
-                terms = (moved(node, values, {source: it}.get) for it in places[source])
+                terms = (moved(node, values, {source: term}.get) for term in places[source])
                 places[node] = torch.stack([*terms])
-        return {n: it for n, it in places.items() if n in results or n.users.keys() - places.keys()}
+        return {
+            n: found
+            for n, found in places.items()
+            if n in results or n.users.keys() - places.keys()
+        }
 
     def _evaluate(
         self, nodes: list[fx.Node], weights: list[Tensor], known: dict[fx.Node, Tensor]
@@ -113,7 +117,9 @@ class Compiled:
                 self._constants[node] = self._lowered.trace.values[node].detach().to(self._device)
             return self._constants[node]
         if node not in values:
-            given: Any = map_arg((node.args, node.kwargs), lambda it: self._value(it, values))
+            given: Any = map_arg(
+                (node.args, node.kwargs), lambda source: self._value(source, values)
+            )
             values[node] = node.target(*given[0], **given[1])  # type: ignore[operator]
         return values[node]
 

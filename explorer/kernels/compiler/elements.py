@@ -39,7 +39,7 @@ class Elements:
 
     def define(self, operation: str, size: int, *operands: Any, matrix: Any = None) -> Tensor:
         ids, self.count = torch.arange(self.count, self.count + size), self.count + size
-        flat = tuple(it.flatten().numpy() for it in operands)
+        flat = tuple(operand.flatten().numpy() for operand in operands)
         weights = None if matrix is None else matrix.numpy()
         self.definitions.append(Definition(operation, ids.numpy(), flat, weights))
         return ids
@@ -66,12 +66,16 @@ class Elements:
         raise NotCompiled("mixes the sequences of a batch")
 
     def of_every_sequence(self, ids: Tensor, axis: int) -> Tensor:
-        copies = [torch.where(ids < 0, ids, ids * self.batch + it) for it in range(self.batch)]
+        copies = [
+            torch.where(ids < 0, ids, ids * self.batch + sequence) for sequence in range(self.batch)
+        ]
         return torch.cat(copies, axis)
 
     def apply(self, operation: str, *operands: Tensor | float) -> Tensor:
         """An element-wise operation, with torch's broadcasting."""
-        labels = [it if isinstance(it, Tensor) else self.number(it) for it in operands]
+        labels = [
+            operand if isinstance(operand, Tensor) else self.number(operand) for operand in operands
+        ]
         shares, axes = zip(
             *map(self.of_one_sequence, torch.broadcast_tensors(*labels)), strict=True
         )
@@ -84,7 +88,7 @@ class Elements:
         if batch_axis in axes:
             raise NotCompiled("mixes the sequences of a batch")
         last = list(range(-len(axes), 0))
-        rows = ids.movedim(axes, last).reshape(-1, math.prod(ids.shape[it] for it in axes))
+        rows = ids.movedim(axes, last).reshape(-1, math.prod(ids.shape[axis] for axis in axes))
         if operation == "sum" and ids.dim() - 1 not in axes:  # a few vectors, added as wholes
             reduced = reduce(lambda a, b: self.define("add", len(a), a, b), rows.T)
         else:

@@ -59,7 +59,7 @@ class Lowered:
 
     def _given(self, name: str, nodes: list[fx.Node]) -> Tensor:
         shapes = [self.trace.values[node][:1].shape for node in nodes]
-        sizes = [math.prod(it) for it in shapes]
+        sizes = [math.prod(shape) for shape in shapes]
         ids = self.elements.define(name, sum(sizes))
         for node, shape, own in zip(nodes, shapes, ids.split(sizes), strict=True):
             self._labels[node] = self.elements.of_every_sequence(own.view(shape), 0)
@@ -68,9 +68,13 @@ class Lowered:
     def _flat(self, nodes: list[Any], shaped_as: list[fx.Node]) -> Tensor:
         if self._summed.intersection(nodes):
             raise NotCompiled("mixes the sequences of a batch")
-        zeros = [self.elements.number(0).expand(self.trace.values[it].shape) for it in shaped_as]
-        labels = [self._operand(it) if it else zero for it, zero in zip(nodes, zeros, strict=True)]
-        return torch.cat([self.elements.of_one_sequence(it)[0].flatten() for it in labels])
+        zeros = [
+            self.elements.number(0).expand(self.trace.values[node].shape) for node in shaped_as
+        ]
+        labels = [
+            self._operand(node) if node else zero for node, zero in zip(nodes, zeros, strict=True)
+        ]
+        return torch.cat([self.elements.of_one_sequence(label)[0].flatten() for label in labels])
 
     def _sort(self, node: fx.Node) -> None:
         name, sources = name_of(node), node.all_input_nodes
@@ -80,7 +84,7 @@ class Lowered:
             raise NotCompiled("writes to its input, its state or a buffer")
         if name in _FACTORIES:
             return
-        on_sequences = any(it in self._labels for it in sources)
+        on_sequences = any(source in self._labels for source in sources)
         if self._summed.intersection(sources):
             if on_sequences:
                 raise NotCompiled("mixes the sequences of a batch")
@@ -120,7 +124,8 @@ class Lowered:
 
     def _is_exact_in_float32(self, node: fx.Node, name: str) -> bool:
         """Whole numbers are, as long as they come from flags and not from rounding."""
-        kind, source = (self.trace.values[it].dtype for it in (node, node.all_input_nodes[0]))
+        values = self.trace.values
+        kind, source = values[node].dtype, values[node.all_input_nodes[0]].dtype
         if kind == torch.int64:
             is_rounded = source.is_floating_point and name != "where"
             return not is_rounded and not name.startswith("bitwise")
@@ -130,8 +135,11 @@ class Lowered:
         """Operands are expanded first, since a step of a function may involve only weights."""
 
         def apply(operation: str, *operands: Any) -> Tensor:
-            labels = (it if isinstance(it, Tensor) else self.elements.number(it) for it in operands)
-            return self.elements.apply(operation, *(it.expand(shape) for it in labels))
+            labels = (
+                operand if isinstance(operand, Tensor) else self.elements.number(operand)
+                for operand in operands
+            )
+            return self.elements.apply(operation, *(label.expand(shape) for label in labels))
 
         return apply
 
@@ -156,7 +164,7 @@ class Lowered:
             places = torch.cat([places.chunk(self.trace.batch, axis)[0]] * self.trace.batch, axis)
             if not flat[places].allclose(value, 0, 0, equal_nan=True):
                 raise NotCompiled("treats the sequences of a batch differently")
-        first = NUMBERS + sum(self.trace.values[it].numel() for it in self.shared)
+        first = NUMBERS + sum(self.trace.values[earlier].numel() for earlier in self.shared)
         self.shared.append(node)
         return -1 - first - places
 
@@ -188,7 +196,7 @@ class Lowered:
         freedom = labels.numel() // mean.numel() - (1 if correction is None else correction)
         squares = self.elements.reduce("sum", f("mul", centred, centred), axes)
         results = f("mul", squares, 1 / freedom if freedom > 0 else math.inf), mean
-        return [it if keepdim else it.squeeze(axes) for it in results]
+        return [result if keepdim else result.squeeze(axes) for result in results]
 
     def _lower_var(self, *operands: Any, **options: Any) -> Tensor:
         return self._lower_var_mean(*operands, **options)[0]

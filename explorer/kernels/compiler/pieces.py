@@ -25,7 +25,7 @@ MOST_VALUES = 1500
 def build_program(lowered: Lowered) -> tuple[Program, dict[fx.Node, Tensor]]:
     """Also return the (term, ...) places among the program's sums that make up each batch sum."""
     pieces = _Pieces(lowered)
-    places = {node: pieces.places_of(it) for node, it in lowered.sums.items()}
+    places = {node: pieces.places_of(total) for node, total in lowered.sums.items()}
     states = lowered.state, lowered.next_state, lowered.d_next, lowered.d_state
     state, next_state, d_next, d_state = pieces.results(*states)
     (d_inputs,) = pieces.results(lowered.d_inputs)
@@ -42,7 +42,7 @@ class _Pieces:
         self._starts[lowered.state[0] + self.output_size] = True
         # The rows of a group must be cut at the same places.
         states = lowered.state, lowered.next_state, lowered.d_next, lowered.d_state
-        groups: list[Any] = [[it.numpy() for it in states], [lowered.d_inputs.numpy()]]
+        groups: list[Any] = [[ids.numpy() for ids in states], [lowered.d_inputs.numpy()]]
         for operation, ids, operands, _ in definitions:
             self._starts[ids[0]] = True
             is_aligned = operation not in ("product", *REDUCTIONS)
@@ -64,7 +64,7 @@ class _Pieces:
             self._define(definition)
 
     def results(self, *rows: Tensor) -> list[list[Value]]:
-        spans = self._spans([it.numpy() for it in rows])
+        spans = self._spans([row.numpy() for row in rows])
         return [[self._whole(row.numpy()[span]) for span in spans] for row in rows]
 
     def places_of(self, total: BatchSum) -> Tensor:
@@ -120,13 +120,15 @@ class _Pieces:
             if operation in GIVEN:
                 value = self._value(operation, width=len(ids[span]), offset=span.start)
             elif is_aligned:
-                value = self._elementwise(operation, *(self._piece(it[span]) for it in operands))
+                value = self._elementwise(
+                    operation, *(self._piece(operand[span]) for operand in operands)
+                )
             elif matrix is not None:
-                terms = [(matrix[span, it], operands[0][it]) for it in self._spans(operands)]
+                terms = [(matrix[span, part], operands[0][part]) for part in self._spans(operands)]
                 value = self._total([self._product(*term) for term in terms])
             else:
-                pieces = [self._whole(operands[0][it]) for it in self._spans(operands)]
-                parts = [self._reduced(operation, it) for it in pieces]
+                pieces = [self._whole(operands[0][part]) for part in self._spans(operands)]
+                parts = [self._reduced(operation, piece) for piece in pieces]
                 value = self._total(parts) if operation == "sum" else reduce(self._larger, parts)
             self._starting_at[int(ids[span.start])] = value
 
@@ -155,7 +157,7 @@ class _Pieces:
         for one, other in (operands, operands[::-1]) if neutral is not None else ():
             if one.operation == "number" and one.number == neutral:
                 return other
-        return self._value(operation, *operands, width=max(it.width for it in operands))
+        return self._value(operation, *operands, width=max(operand.width for operand in operands))
 
     def _whole(self, ids: np.ndarray) -> Value:
         """The piece as a value of its full width, which each sequence has its own copy of."""
@@ -176,7 +178,7 @@ class _Pieces:
 
     def _value(self, operation: str, *operands: Value, **details: Any) -> Value:
         """Equal values are made once."""
-        key = operation, operands, *(np.asarray(it).tobytes() for it in details.values())
+        key = operation, operands, *(np.asarray(detail).tobytes() for detail in details.values())
         if key not in self._known:
             self._known[key] = Value(operation, operands=operands, **details)
             self._check_size(len(self._known))

@@ -51,11 +51,11 @@ class Program:
     @cached_property
     def sum_offsets(self) -> list[int]:
         """Where each sum starts, and then where the last one ends."""
-        return [0, *accumulate(int(np.prod([it.width for it in term])) for term in self.sums)]
+        return [0, *accumulate(int(np.prod([value.width for value in term])) for term in self.sums)]
 
     @property
     def summed(self) -> list[Value]:
-        return list(dict.fromkeys(it for term in self.sums for it in term))
+        return list(dict.fromkeys(value for term in self.sums for value in term))
 
     @cached_property
     def saved(self) -> list[Value]:
@@ -63,16 +63,18 @@ class Program:
         forward = ordered(self.next_state)
         results = [*self.d_state, *self.d_inputs, *self.summed]
         backward = ordered(results, known=forward)
-        wanted = {*results, *(it for value in backward for it in value.operands)}
+        wanted = {*results, *(operand for value in backward for operand in value.operands)}
         # Computing it again could round differently, and so change a comparison.
         compared = {
-            it
+            operand
             for value in ordered(results)
             if value.operation in COMPARISONS
-            for it in value.operands
+            for operand in value.operands
         }
-        at_hand, saved = {it for it in forward if not it.operands}, []
-        for value in (it for it in forward if it.operands):
+        at_hand, saved = {value for value in forward if not value.operands}, []
+        for value in forward:
+            if not value.operands:
+                continue
             is_cheap = value.operation not in (*COSTLY, *REDUCTIONS, "product")
             if is_cheap and value not in compared and at_hand.issuperset(value.operands):
                 at_hand.add(value)
@@ -88,7 +90,7 @@ def ordered(results: Iterable[Value], known: Iterable[Value] = ()) -> list[Value
     waiting: list[tuple[Value | None, Iterator[Value]]] = [(None, iter(results))]
     while waiting:
         value, operands = waiting[-1]
-        if (operand := next((it for it in operands if it not in seen), None)) is not None:
+        if (operand := next((other for other in operands if other not in seen), None)) is not None:
             seen.add(operand)
             waiting.append((operand, iter(operand.operands)))
         elif waiting.pop() and value is not None:
@@ -99,8 +101,10 @@ def ordered(results: Iterable[Value], known: Iterable[Value] = ()) -> list[Value
 def with_offsets(values: Iterable[Value], first: int = 0) -> list[tuple[Value, int]]:
     """Each value with its place, when they lie one after another."""
     values = list(values)
-    return list(zip(values, accumulate((it.width for it in values), initial=first), strict=False))
+    return list(
+        zip(values, accumulate((value.width for value in values), initial=first), strict=False)
+    )
 
 
 def size_of(values: Iterable[Value]) -> int:
-    return sum(it.width for it in values)
+    return sum(value.width for value in values)

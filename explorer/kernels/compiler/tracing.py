@@ -62,8 +62,8 @@ def trace(
 
     device = next(iter(weights.values())).device
     tensors = [*weights.values(), *_state(step, weights, torch.ones(2, input_size).to(device))[1]]
-    sizes = {input_size, *(size for it in tensors for size in it.shape)}
-    batch = next((it for it in _PRIMES if all(size % it for size in sizes)), _PRIMES[0])
+    sizes = {input_size, *(size for tensor in tensors for size in tensor.shape)}
+    batch = next((prime for prime in _PRIMES if all(size % prime for size in sizes)), _PRIMES[0])
     inputs = torch.rand(batch, input_size, generator=torch.Generator().manual_seed(0)).to(device)
     example, state = _state(step, weights, inputs)
 
@@ -72,16 +72,18 @@ def trace(
         x, *rest = flat[len(weights) :]
         before, d_next = rest[: len(state)], rest[len(state) :]
         after = items_of(step(given, x, like(example, before)))
-        if [it.shape for it in after] != [it.shape for it in before]:
+        if [item.shape for item in after] != [item.shape for item in before]:
             raise NotCompiled("changes the shape of its state from step to step")
         outputs = [pair for pair in zip(after, d_next, strict=True) if pair[0].requires_grad]
         leaves = [x, *before, *(given[name] for name in trained)]
         results, gradients = zip(*outputs, strict=True)
         return [*after, *torch.autograd.grad(results, leaves, gradients, allow_unused=True)]
 
-    leaves = [it.detach().clone().requires_grad_(name in trained) for name, it in weights.items()]
-    leaves += [it.clone().requires_grad_() for it in (inputs, *state)]
-    operands = [it.detach() for it in leaves] + [torch.ones_like(it) for it in state]
+    leaves = [
+        weight.detach().clone().requires_grad_(name in trained) for name, weight in weights.items()
+    ]
+    leaves += [tensor.clone().requires_grad_() for tensor in (inputs, *state)]
+    operands = [item.detach() for item in leaves] + [torch.ones_like(item) for item in state]
     with torch.enable_grad():
         recorded = make_fx(joint)(*leaves, *operands[len(leaves) :])
     # A second pass replaces in-place operations, which cannot be done under autograd.
@@ -120,7 +122,7 @@ def _state(step: Step, weights: Mapping[str, Tensor], inputs: Tensor) -> tuple[S
             raise NotCompiled(f"keeps a value of type {kind} in its state")
         if item.shape[:1] != inputs.shape[:1]:
             raise NotCompiled("keeps a tensor in its state whose first axis is not the batch")
-    return state, [it.contiguous() for it in items]
+    return state, [item.contiguous() for item in items]
 
 
 @cache
@@ -130,7 +132,9 @@ def _rewrites(batch: int) -> dict[Any, Callable[..., Any]]:
 
     def on_sequences(rewrite: Callable[..., Any]) -> Callable[..., Any]:
         def run(*operands: Any, **options: Any) -> Any:
-            sizes = (size for it in operands if isinstance(it, Tensor) for size in it.shape)
+            sizes = (
+                size for tensor in operands if isinstance(tensor, Tensor) for size in tensor.shape
+            )
             has_batch = any(size % batch == 0 for size in sizes)
             return rewrite(*operands, **options) if has_batch else NotImplemented
 

@@ -99,13 +99,13 @@ class Source:
         values = ordered(
             [*program.next_state, *program.d_state, *program.d_inputs, *program.summed]
         )
-        tiled = {it: _tiled(it.weights) for it in values if it.weights.size}
+        tiled = {value: _tiled(value.weights) for value in values if value.weights.size}
         offsets = np.cumsum([0, *map(len, tiled.values())]).tolist()
         self._weight_at = dict(zip(tiled, offsets, strict=False))
         self.weight_places = np.concatenate([np.zeros(0, int), *tiled.values()])
         # A value that is part of the next state is on the tape already.
         self._next_at = dict(with_offsets(program.next_state))
-        saved = [it for it in program.saved if it not in self._next_at]
+        saved = [value for value in program.saved if value not in self._next_at]
         self._saved_at = dict(with_offsets(saved, program.state_size))
         self.tape_size = program.state_size + size_of(saved)
         # `work` starts with the input, its gradient and two of the state's. It grows as needed.
@@ -122,7 +122,9 @@ class Source:
     def backward(self, to_inputs: bool) -> str:
         program, step = self._program, _Step(self._weight_at, self._first_free)
         for row, offsets in ("now", self._saved_at), ("after", self._next_at):
-            step.places |= {it: (row, offset) for it, offset in offsets.items() if it.operands}
+            step.places |= {
+                value: (row, offset) for value, offset in offsets.items() if value.operands
+            }
         for value, offset in with_offsets(program.d_state):
             step.store(value, ("d_now", offset))
         for value, offset in with_offsets(program.d_inputs if to_inputs else ()):
@@ -133,10 +135,10 @@ class Source:
             if len(term) == 1:
                 step.store(term[0], ("sums", offset), "+=")
                 continue
-            for value in (it for it in dict.fromkeys(term) if it not in rings):
+            for value in (factor for factor in dict.fromkeys(term) if factor not in rings):
                 rings[value] = step.reserve(STEPS_AT_ONCE * value.width)
                 step.store(value, ("work", f"{rings[value]} + slot * {value.width}"))
-            operands = ", ".join(f"pointer(work + {rings[it]})" for it in term)
+            operands = ", ".join(f"pointer(work + {rings[factor]})" for factor in term)
             shape = f"({term[0].width}, {term[1].width}, count, LANES)"
             lines.append(f"add_dots(pointer(sums + {offset}), {operands}, {shape})")
         return self._filled(_BACKWARD, step, outer_products=indent("\n".join(lines), 16 * " "))
@@ -168,7 +170,7 @@ class _Step:
         values = ordered((value for value, *_ in self._stores), known=self.places)
         buffers = dict(zip(GIVEN, ("work", "now", "d_next"), strict=True))
         self.places |= {v: (buffers[v.operation], v.offset) for v in values if v.operation in GIVEN}
-        computed = [it for it in values if it.operands]
+        computed = [value for value in values if value.operands]
         self._names = {value: f"v{index}" for index, value in enumerate(computed)}
         self._loop_of = _schedule(computed)
         self._give_places(computed)
@@ -176,7 +178,7 @@ class _Step:
         for value in computed:
             loop, name = self._loop_of[value], self._names[value]
             if value.operation == "product":
-                out, source = (self._address(it) for it in (value, *value.operands))
+                out, source = (self._address(side) for side in (value, *value.operands))
                 sizes = ", ".join(map(str, value.weights.shape))
                 call = f"product({out}, w + {self._weight_at[value]}, {source}, {sizes})"
                 products[loop[0]].append(call)
@@ -204,7 +206,7 @@ class _Step:
 
     def _give_places(self, computed: list[Value]) -> None:
         """Products write to memory, and values that leave their loop must be kept there too."""
-        for value in (it for it in computed if it.operation == "product"):
+        for value in (found for found in computed if found.operation == "product"):
             self.places[value] = (
                 "work",
                 self.reserve(-(-value.width // ROWS_AT_ONCE) * ROWS_AT_ONCE),
@@ -213,14 +215,18 @@ class _Step:
             if operator == "=":
                 self.places.setdefault(value, place)
         for user in computed:
-            for value in (it for it in user.operands if it.operands and it not in self.places):
+            for value in (
+                operand
+                for operand in user.operands
+                if operand.operands and operand not in self.places
+            ):
                 is_near = self._loop_of[value] == self._loop_of[user] or value.width == 1
                 if user.operation == "product" or not is_near:
                     self.places[value] = "work", self.reserve(value.width)
                     self.store(value, self.places[value])
 
     def _expression(self, value: Value, loop: tuple[int, int]) -> str:
-        operands = [self._read(it, loop) for it in value.operands]
+        operands = [self._read(operand, loop) for operand in value.operands]
         if value.operation in REDUCTIONS:
             form = "{} + {}" if value.operation == "sum" else "at_least({}, {})"
             return form.format(self._names[value], *operands)
@@ -255,14 +261,16 @@ def _schedule(computed: list[Value]) -> dict[Value, tuple[int, int]]:
     stages: dict[Value, int] = {}
     users = defaultdict(list)
     for value in computed:
-        earlier = [it for it in value.operands if it in stages]
-        stages[value] = max((stages[it] + wait(it, value) for it in earlier), default=0)
+        earlier = [operand for operand in value.operands if operand in stages]
+        stages[value] = max(
+            (stages[operand] + wait(operand, value) for operand in earlier), default=0
+        )
         for operand in earlier:
             users[operand].append(value)
     # A value that is computed just before its first use need not go through memory.
     for value in reversed(computed):
         stages[value] = min(
-            (stages[it] - wait(value, it) for it in users[value]), default=stages[value]
+            (stages[user] - wait(value, user) for user in users[value]), default=stages[value]
         )
     return {value: (stage, width(value)) for value, stage in stages.items()}
 

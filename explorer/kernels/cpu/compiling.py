@@ -45,7 +45,7 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
 
 def _for_numba(argument: Tensor | tuple[Tensor, ...] | float) -> Any:
     if isinstance(argument, tuple):
-        return tuple(it.numpy() for it in argument)
+        return tuple(tensor.numpy() for tensor in argument)
     if isinstance(argument, Tensor):
         return argument.numpy()
     return argument if isinstance(argument, float) else int(argument)

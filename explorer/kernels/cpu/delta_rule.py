@@ -68,7 +68,9 @@ class _DeltaRule(torch.autograd.Function):
         scratch = _scratch(checkpoints, operands[1].shape[2] // heads, values)
         more = torch.zeros_like(scratch[0]), torch.empty_like(checkpoints[:1, :1])
         _backward(operands, checkpoints, heads, to_lanes(d_outputs), gradients, *scratch, *more)
-        return None, *(from_lanes(it, batch, heads, it.shape[2] // heads) for it in gradients)
+        return None, *(
+            from_lanes(gradient, batch, heads, gradient.shape[2] // heads) for gradient in gradients
+        )
 
 
 @inlined

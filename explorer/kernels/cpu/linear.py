@@ -27,9 +27,9 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 def project(inputs: Tensor, *projections: Projection) -> tuple[Tensor, ...]:
     """See `stepwise.project`, which also takes the inputs that are not in lanes."""
-    if not in_lanes(inputs) or any(it.weight[0].numel() > MOST_WEIGHTS for it in projections):
-        return stepwise.project(inputs, *projections)
     weights, biases, keeps = zip(*projections, strict=True)
+    if not in_lanes(inputs) or any(weight[0].numel() > MOST_WEIGHTS for weight in weights):
+        return stepwise.project(inputs, *projections)
     keeps = tuple(min(keep or inputs.shape[1], inputs.shape[1]) for keep in keeps)
     return _Project.apply(keeps, inputs, *weights, *biases)
 

@@ -120,7 +120,10 @@ def _emit_dots(builder: Any, operands: Any, row: Any, column: Any, height: int, 
         for i in range(height)
         for j in range(width)
     }
-    sums = {it: cgutils.alloca_once_value(builder, emit_load(builder, places[it])) for it in places}
+    sums = {
+        entry: cgutils.alloca_once_value(builder, emit_load(builder, places[entry]))
+        for entry in places
+    }
     with (
         cgutils.for_range(builder, steps) as step,
         cgutils.for_range_slice(builder, number(0), batch, number(LANES)) as (lane, _),
@@ -130,8 +133,8 @@ def _emit_dots(builder: Any, operands: Any, row: Any, column: Any, height: int, 
         vectors = [emit_load(builder, at(rights, column, j, batch)) for j in range(width)]
         for i in range(height):
             _emit_row(builder, emit_load(builder, at(lefts, row, i, batch)), vectors, sums, i)
-    for it, total in sums.items():
-        emit_store(builder, places[it], builder.load(total))
+    for entry, total in sums.items():
+        emit_store(builder, places[entry], builder.load(total))
 
 
 @intrinsic

@@ -38,9 +38,11 @@ class _Activate(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = [torch.empty_like(it) for it in ctx.saved_tensors]
+        gradients = [torch.empty_like(operand) for operand in ctx.saved_tensors]
         _backward(ctx.kind, *ctx.saved_tensors, to_lanes(d_outputs), *gradients)
-        return None, *(shaped_like(it, d_outputs) if len(it) else None for it in gradients)
+        return None, *(
+            shaped_like(gradient, d_outputs) if len(gradient) else None for gradient in gradients
+        )
 
 
 @inlined

@@ -68,13 +68,15 @@ class _SelectiveScan(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         signal, selected, weights, checkpoints = ctx.saved_tensors
-        gradients = [it.new_empty(len(weights), *it.shape[1:]) for it in ctx.saved_tensors[:3]]
+        gradients = [
+            operand.new_empty(len(weights), *operand.shape[1:]) for operand in ctx.saved_tensors[:3]
+        ]
         scratch = _scratch(signal, selected, weights.shape[2] - ctx.options[0] - 2)
         sums = weights.new_zeros(weights[0].numel(), LANES)
         more = torch.empty_like(scratch[1]), torch.empty_like(checkpoints[:1, :1]), sums
         given = to_lanes(d_outputs)
         _backward(*ctx.saved_tensors, *ctx.options, given, *gradients, *scratch, *more)
-        d_sequences = (from_lanes(it, d_outputs.shape[2]) for it in gradients[:2])
+        d_sequences = (from_lanes(gradient, d_outputs.shape[2]) for gradient in gradients[:2])
         return *d_sequences, gradients[2], None, None, None, None
 
 

@@ -95,7 +95,7 @@ def _define(operation: Any, emit_operation: Callable[..., Any]) -> None:
     def result_type(context: Any) -> Any:
         def typer(left: Any, right: Any) -> Any:
             if all(isinstance(side, _Vector | types.Number) for side in (left, right)):
-                return next((it for it in (_BLOCK, VECTOR) if it in (left, right)), None)
+                return next((kind for kind in (_BLOCK, VECTOR) if kind in (left, right)), None)
             return None
 
         return typer
@@ -105,7 +105,7 @@ def _define(operation: Any, emit_operation: Callable[..., Any]) -> None:
     @lower_builtin(operation, types.Number, _Vector)
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs, lanes = zip(values, signature.args, strict=True), signature.return_type.lanes
-        return emit_operation(builder, *(_spread(context, builder, *it, lanes) for it in pairs))
+        return emit_operation(builder, *(_spread(context, builder, *pair, lanes) for pair in pairs))
 
 
 def _emit_limit(beyond: str, builder: Any, value: Any, bound: Any) -> Any:
@@ -122,7 +122,7 @@ def at_most(value: Any, bound: Any) -> Any:
 
 def _emit_flag(relation: str, builder: Any, left: Any, right: Any) -> Any:
     compare = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
-    one, zero = (left.type([it] * left.type.count) for it in (1.0, 0.0))
+    one, zero = (left.type([flag] * left.type.count) for flag in (1.0, 0.0))
     return builder.select(compare(relation, left, right), one, zero)
 
 
@@ -250,7 +250,7 @@ def dot(typing_context: Any, left: Any, right: Any, start: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         total = _spread(context, builder, values[2], start)
         for first in range(0, BLOCK * LANES, LANES):
-            pair = (_emit_pick(builder, it, range(first, first + LANES)) for it in values[:2])
+            pair = (_emit_pick(builder, block, range(first, first + LANES)) for block in values[:2])
             total = builder.fadd(total, builder.fmul(*pair, flags=["contract"]), flags=["contract"])
         return total
 
@@ -262,7 +262,9 @@ def lane_sum(typing_context: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes, count = values[0], LANES
         while count := count // 2:
-            halves = (_emit_pick(builder, lanes, range(it, it + count)) for it in (0, count))
+            halves = (
+                _emit_pick(builder, lanes, range(first, first + count)) for first in (0, count)
+            )
             lanes = builder.fadd(*halves)
         return builder.extract_element(lanes, cgutils.int32_t(0))
 

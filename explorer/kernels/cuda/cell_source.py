@@ -66,7 +66,9 @@ class Source:
         forward = ordered(program.next_state)
         of_state = _following(forward, program.state)
         # The products that run before the loops, and everything that runs after them.
-        self.early = [it for it in forward if it.operation == "product" and it not in of_state]
+        self.early = [
+            value for value in forward if value.operation == "product" and value not in of_state
+        ]
         results = [*program.d_inputs, *program.summed]
         backward = ordered([*program.d_state, *results], known=forward)
         needed = set(ordered(program.d_state))
@@ -74,29 +76,34 @@ class Source:
             backward, [v for v in backward if v.operation == "product" and v not in needed]
         )
         self.tape = [*program.state, *program.saved]
-        wanted = [*results, *(it for value in backward if value in late for it in value.operands)]
+        wanted = [
+            *results,
+            *(operand for value in backward if value in late for operand in value.operands),
+        ]
         elsewhere = {*late, *self.tape}
         self.terms = [
-            it
-            for it in dict.fromkeys(wanted)
-            if it not in elsewhere and it.operation not in ("input", *SHARED)
+            value
+            for value in dict.fromkeys(wanted)
+            if value not in elsewhere and value.operation not in ("input", *SHARED)
         ]
-        with_weights = [it for it in (*forward, *backward) if it.weights.size]
-        offsets = np.cumsum([0, *(it.weights.size for it in with_weights)]).tolist()
+        with_weights = [value for value in (*forward, *backward) if value.weights.size]
+        offsets = np.cumsum([0, *(value.weights.size for value in with_weights)]).tolist()
         self.weight_at = dict(zip(with_weights, offsets, strict=False))
         # A product's weights lie as (in, out).
-        self.weight_places = np.concatenate([*(it.weights.T.ravel() for it in with_weights), [0]])
+        self.weight_places = np.concatenate(
+            [*(value.weights.T.ravel() for value in with_weights), [0]]
+        )
         inside = ordered(program.next_state, self.early), self._backward_values()
         # The floats of shared memory that the larger loop's matrices take, and its widest tile.
         self.matrix_floats = max(
             sum(
-                _padded(it.width) * _padded(it.operands[0].width)
-                for it in own
-                if it.operation == "product"
+                _padded(value.width) * _padded(value.operands[0].width)
+                for value in own
+                if value.operation == "product"
             )
             for own in inside
         )
-        self.widest = max(_padded(it.width) for own in inside for it in own)
+        self.widest = max(_padded(value.width) for own in inside for value in own)
 
     def forward(self) -> str:
         program, kernel = (
@@ -106,7 +113,7 @@ class Source:
         for value, pointers in _pointers("start", "own", program.state).items():
             kernel.before.append(f"{kernel.name(value)} = {kernel.load(value, pointers)}")
         kernel.compute(ordered([*program.next_state, *self.tape], [*program.state, *self.early]))
-        stores = [kernel.store(*it) for it in _pointers("tape", "at", self.tape).items()]
+        stores = [kernel.store(*placed) for placed in _pointers("tape", "at", self.tape).items()]
         kernel.body += ["if SAVING:", indent("\n".join(stores), 4 * " ")]
         for value, offset in self._outputs(program.next_state):
             pointers = f"outputs + scored * {program.output_size} + {offset}"
@@ -126,14 +133,14 @@ class Source:
             pointers = f"d_outputs + scored * {program.output_size} + {offset}"
             kernel.body.append(f"{kernel.name(value)} += {kernel.load(value, pointers, True)}")
         kernel.compute(self._backward_values())
-        stores = [kernel.store(*it) for it in _pointers("terms", "at", self.terms).items()]
+        stores = [kernel.store(*placed) for placed in _pointers("terms", "at", self.terms).items()]
         kernel.body += stores
         kernel.carry(program.d_next, program.d_state)
         buffers = "d_outputs, terms, d_start"
         return self._filled(kernel, name="backward", buffers=buffers, step="steps - 1 - done")
 
     def _outputs(self, state: list[Value]) -> list[tuple[Value, int]]:
-        return [it for it in with_offsets(state) if it[1] < self._program.output_size]
+        return [(value, at) for value, at in with_offsets(state) if at < self._program.output_size]
 
     def _backward_values(self) -> list[Value]:
         program = self._program
@@ -181,9 +188,10 @@ class _Kernel:
         return self._names[value]
 
     def compute(self, values: list[Value]) -> None:
-        for value in (it for it in values if it.operation != "input"):
-            expression = self._expression(value, *map(self.read, value.operands))
-            self.body.append(f"{self.name(value)} = {expression}")
+        for value in values:
+            if value.operation != "input":
+                expression = self._expression(value, *map(self.read, value.operands))
+                self.body.append(f"{self.name(value)} = {expression}")
 
     def carry(self, targets: list[Value], values: list[Value]) -> None:
         names = [", ".join(map(self.read, side)) for side in (targets, values)]
@@ -227,7 +235,9 @@ class _Kernel:
 
 def _pointers(buffer: str, row: str, values: list[Value]) -> dict[Value, str]:
     """Where each value starts, in a buffer whose rows hold them all."""
-    return {it: f"{buffer} + {row} * {size_of(values)} + {at}" for it, at in with_offsets(values)}
+    return {
+        value: f"{buffer} + {row} * {size_of(values)} + {at}" for value, at in with_offsets(values)
+    }
 
 
 def _padded(width: int) -> int:

@@ -28,7 +28,7 @@ def delta_rule(
     tiling = Tiling(trials * batch * heads, size, value.shape[4])
     # A shared operand is copied for each head, as its gradient would be in any case.
     given = query, key, value, decay, write, erase
-    operands = [None if it is None else it.contiguous() for it in given]
+    operands = [None if operand is None else operand.contiguous() for operand in given]
     return _DeltaRule.apply(tiling, learns(*given), *operands)
 
 

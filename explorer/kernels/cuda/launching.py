@@ -48,7 +48,9 @@ def trial_stride(sequences: Tensor) -> int:
 
 def learns(*operands: Tensor | None) -> bool:
     """Whether a backward pass may follow. An autograd function's own forward cannot tell."""
-    return torch.is_grad_enabled() and any(it is not None and it.requires_grad for it in operands)
+    return torch.is_grad_enabled() and any(
+        operand is not None and operand.requires_grad for operand in operands
+    )
 
 
 def require_fit(size: int, limit: int, things: str) -> None:
@@ -58,4 +60,7 @@ def require_fit(size: int, limit: int, things: str) -> None:
 
 def for_each_trial(trials: int, *operands: Tensor | None) -> list[Any]:
     """Make the operands that are given contiguous, with a copy of a shared one for each trial."""
-    return [it if it is None else it.expand(trials, *it.shape[1:]).contiguous() for it in operands]
+    return [
+        operand if operand is None else operand.expand(trials, *operand.shape[1:]).contiguous()
+        for operand in operands
+    ]
