@@ -101,9 +101,9 @@ def import_results(
     opened = Store(store)
     _ = opened.manifests  # refuses a store of a newer format
     named = (
-        named
+        text
         for given in (seed, task, memory, by, best_over)
-        for named in ([given] if isinstance(given, str) else given or ())
+        for text in ([given] if isinstance(given, str) else given or ())
     )
     keys = frozenset(name.strip() for text in named for name in text.split(","))
     table = read_source(source, Wanted(lr, loss, step is not None, keys), study, sheet, encoding)

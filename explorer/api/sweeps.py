@@ -217,6 +217,8 @@ class _Plan:
 
     def begin(self) -> None:
         """Write the manifest. As this is the first write, a failure counts as bad input."""
+        if not self.work.groups and self._is_latest:
+            return  # a write would keep earlier releases out of a store that has not changed
         try:
             self.store.folder.remove_stale()
             self.store.write_manifest(self.work.manifest)
@@ -229,6 +231,14 @@ class _Plan:
             )
         if self.work.groups:
             upgrade_store(self.store)
+
+    @property
+    def _is_latest(self) -> bool:
+        """Whether the store's latest manifest already says all that this sweep's does."""
+        incidental = {"format", "written_at", "versions"}
+        latest = max(self.store.manifests, key=lambda manifest: manifest.written_at, default=None)
+        own = self.work.manifest.model_dump(exclude=incidental)
+        return latest is not None and latest.model_dump(exclude=incidental) == own
 
     @property
     def ready(self) -> int:

@@ -98,5 +98,5 @@ def export(
     """Write each landscape as an Optuna study, for optuna-dashboard."""
     from explorer.cli.output import Destination
 
-    (store,) = shared.existing_stores(store, store_flag)
+    store = shared.one_store(store, store_flag)
     Destination("table", None).write(explorer.export_optuna(store, optuna, where=where))

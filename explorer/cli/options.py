@@ -14,7 +14,10 @@ from explorer.text.uris import without_credentials
 Store = Annotated[
     str | None, Argument(help="Where trials are kept: a folder such as runs/quickstart, or a URI.")
 ]
-StoreFlag = Annotated[str | None, Option("--store", help="The store, in place of the argument.")]
+# It is a list, so that a second store is refused and does not replace the first.
+StoreFlag = Annotated[
+    list[str] | None, Option("--store", help="The store, in place of the argument.")
+]
 StoreFlags = Annotated[
     list[str] | None,
     Option("--store", help="The store, in place of the argument. Repeat it to read several."),
@@ -80,7 +83,15 @@ def existing_stores(
     )
 
 
-def store_to_write(by_position: str | None, by_flag: str | None) -> str | None:
+def one_store(by_position: str | None, by_flag: Sequence[str] | None) -> str:
+    """Return the store of a command that takes exactly one."""
+    first, *others = existing_stores(by_position, by_flag)
+    if set(others) - {first}:
+        raise InputError("This command takes one store. Run it once for each.")
+    return first
+
+
+def store_to_write(by_position: str | None, by_flag: Sequence[str] | None) -> str | None:
     """Return the store of a command that may create one, or None if none is given.
 
     A new store that is given by position must look like a path. Otherwise the stray last word of
@@ -91,7 +102,12 @@ def store_to_write(by_position: str | None, by_flag: str | None) -> str | None:
             f"The argument {without_credentials(by_position)!r} is not expected. If it is a new "
             "store, write --store before it. If it is one more value of a flag, repeat the flag."
         )
-    return next(iter(_agreed(by_position, by_flag)), None)
+    if by_position and Path(by_position).suffix.lower() in (".html", ".yaml", ".yml"):
+        raise InputError(
+            f"{without_credentials(by_position)!r} is a file's name, where the store is expected. "
+            "If it is the report, write -o before it."
+        )
+    return one_store(by_position, by_flag) if by_position or by_flag else None
 
 
 def report_choice(report: Path | None, no_report: bool) -> Path | bool:

@@ -23,7 +23,7 @@ def status(
     from explorer.cli.output import Destination
 
     destination = Destination(form, output)
-    sweeps = explorer.status(*shared.existing_stores(store, store_flag))
+    sweeps = explorer.status(shared.one_store(store, store_flag))
     if destination.form == "table":
         destination.write_bytes(_status_text(sweeps).encode())
     else:
@@ -34,7 +34,7 @@ def status(
 
 def compact(store: shared.Store = None, store_flag: shared.StoreFlag = None) -> None:
     """Merge a store's small files. This is safe to interrupt, and to run during a sweep."""
-    tables = explorer.compact(*shared.existing_stores(store, store_flag))
+    tables = explorer.compact(shared.one_store(store, store_flag))
     for table, before, after in tables.iter_rows():
         if before:
             print(f"{table}: {counted(before, 'file')} → {after:,}")

@@ -59,6 +59,8 @@ class Gated(Rnn):
         super().__init__(options, input_size, output_size)
         bias = vector(self.cell.gates * options.hidden, scaled=options.init != "chrono")
         self.parameters |= {"bias_ih": bias, "bias_hh": bias}
+        # The generated loop takes the mask as a part of each step's input.
+        self.extra_on_gpu += 2 * (input_size + options.hidden) * bool(options.recurrent_dropout)
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         weights = super().initialize(rng)

@@ -136,3 +136,14 @@ def test_status_writes_files_as_query_does():
     assert json.loads(Path("a.json").read_text("utf-8")) == [sweep]
     assert pl.read_parquet("a.parquet")["errors"].to_list() == [sweep["errors"]]
     assert pl.read_csv("a.csv").select("completed", "failed").rows() == [(1, 1)]
+
+
+@pytest.mark.parametrize("command", ["status", "compact", "export", *WRITERS])
+def test_a_second_store_is_refused_where_only_one_is_taken(command):
+    with pytest.raises(explorer.InputError, match="takes one store"):
+        invoke_with(command, "--store", "runs/a", "--store", "runs/b")
+
+
+def test_a_report_without_its_flag_does_not_become_a_store():
+    with pytest.raises(explorer.InputError, match="write -o before it"):
+        invoke_with("sweep", "reports/a.html")

@@ -55,6 +55,13 @@ def test_reading_and_resuming_rewrite_no_trial(old):
     assert files_of(old) == before
 
 
+def test_running_the_latest_sweep_again_keeps_no_earlier_release_out(tmp_path):
+    store = plant(tmp_path, lambda trial: 0.1)
+    before = {file: file.read_bytes() for file in store.glob("sweeps/*")}
+    assert sweep_locally(SPACE, store) == []
+    assert {file: file.read_bytes() for file in store.glob("sweeps/*")} == before
+
+
 @pytest.mark.parametrize(
     "write",
     [

@@ -66,6 +66,7 @@ def test_a_step_stays_on_its_device_and_never_reads_a_value(setting):
         *({"name": name, "layers": 3} for name in ("rnn", "lstm", "linear_rnn", "gated_deltanet")),
         {"name": "lstm", "norm": "layer"},
         {"name": "lstm", "recurrent_dropout": 0.1},
+        {"name": "lstm", "recurrent_dropout": 0.1, "layers": 2},
         {"name": "mlp", "layers": 3, "convolution": 4, "block_norm": "layer"},
     ],
     ids=str,

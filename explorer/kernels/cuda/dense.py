@@ -8,10 +8,12 @@ from torch.nn.functional import linear
 
 from explorer.kernels.compiler.cell import TracedCell, append_mask, example_weights
 from explorer.kernels.cuda.cell_loops import WIDEST, CellLoops
-from explorer.kernels.cuda.launching import require_fit
+from explorer.kernels.cuda.launching import require_fit, shared_bytes
 from explorer.kernels.reference import Cell, dense_step
 
 State = tuple[Tensor, ...]
+# The shared memory that the widest layers need. With less, they may be half as wide.
+_SHARED_BYTES = 96 * 1024
 
 
 def dense(
@@ -30,7 +32,9 @@ def dense(
     if gain is not None:
         weights["gain"] = gain
     depth, hidden = input_weight.shape[2], state_weight.shape[2]
-    require_fit(hidden, WIDEST, "units of a dense layer")  # tracing a wide one takes long
+    widest = WIDEST if cell.gates == 1 else WIDEST // 2
+    widest //= 1 if shared_bytes(inputs.device) >= _SHARED_BYTES else 2
+    require_fit(hidden, widest, f"units of the {cell.name} cell on this GPU")
     traced = _traced(cell, depth, hidden, mask is not None, gain is not None)
     return traced.compiled(CellLoops, weights, append_mask(inputs, mask), keep)
 
