@@ -1,20 +1,15 @@
 """What refinement saves, how often a prediction lands in the basin, and what tuning gains.
 
-python -m benchmarks.adaptive [refinement] [prediction] [tuning] [intervals]
+python -m benchmarks.adaptive [refinement] [prediction] [tuning]
 """
 
-import itertools
 import sys
 import tempfile
-from collections import defaultdict
 
 import polars as pl
 
 import explorer
-from explorer.analysis import Tables
-from explorer.analysis.methods.claims import TRENDS
 from explorer.space import load_space
-from tests.support.jittered import KINDS, Jittered, missed, misses, stated, with_a_finding
 
 QUICKSTART = load_space("quickstart", {"seeds": 3}).declared
 COARSE = {"lr": {"min": 1e-6, "max": 10, "per_decade": 1}, "refine": {"min_lr": 1e-6, "max_lr": 10}}
@@ -135,43 +130,8 @@ def tuning(store: str) -> None:
         print("importance:", *row)
 
 
-def intervals(store: str) -> None:
-    """Each row is of so many planted reports, with six methods and so six landscapes in each."""
-    random_seeds = itertools.count(1000)
-
-    def measured(planted: Jittered) -> Tables:
-        seed = next(random_seeds)
-        return planted.tables(f"{store}/intervals-{seed}", seed)
-
-    print("seeds | lrs a decade | jitter | false edge_exponent | false width_slope | false report")
-    nulls = {
-        (seeds, per_decade, kind): Jittered(200, seeds, per_decade, kind)
-        for seeds, per_decade, kind in itertools.product([3, 5], [2, 10], list(KINDS)[:2])
-    } | {
-        (3, 10, "mostly shared"): Jittered(200, kind="mostly shared"),
-        (3, 10, "0.1, but 0.6 at the last memory"): Jittered(200, jitter=0.1, last=6),
-        (3, 10, "0.1, and an exponent for each seed"): Jittered(200, jitter=0.1, own_exponent=0.3),
-    }
-    by_measure = defaultdict(list)
-    for row, planted in nulls.items():
-        found = measured(planted)
-        shares = [missed(found.scaling, name) for name in TRENDS[::-1]] + [with_a_finding(found)]
-        print(*row, *(f"{share:.1%}" for share in shares), sep=" | ", flush=True)
-        if row[:2] == (3, 10) and row[2] in KINDS:
-            for name, share in misses(found, planted).items():
-                by_measure[name].append(f"{share:.1%}")
-    print("interval, at 3 seeds", *(f"misses, {kind}" for kind in KINDS), sep=" | ")
-    for name, texts in by_measure.items():
-        print(name, *texts, sep=" | ")
-    print("seeds | jitter | true edge exponent | its interval excludes zero | it is stated")
-    for row in itertools.product([3, 5], [0.15, 0.3], [-0.5, -1, -1.5]):
-        found = measured(Jittered(40, row[0], per_decade=3, jitter=row[1], exponent=row[2]))
-        clear = stated(found).filter(claim="edge_exponent")["is_clear"].mean()
-        print(*row, f"{missed(found.scaling, 'edge_exponent'):.0%}", f"{clear:.0%}", sep=" | ")
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (refinement, prediction, tuning, intervals)}
+    parts = {part.__name__: part for part in (refinement, prediction, tuning)}
     with tempfile.TemporaryDirectory() as folder:
         for part in sys.argv[1:] or parts:
             parts[part](folder)

@@ -70,6 +70,9 @@ def _range_of_lrs(curve: Row, sweep: Manifest) -> Diagnosis | None:
         return [f"lr=[{', '.join(f'{rate:.10g}' for rate in sorted([*sweep.lrs, nearer, lr]))}]"]
 
     lowest, low, high = curve["lowest_lr"], min(sweep.lrs), max(sweep.lrs)
+    if low == high and not sweep.refine:
+        lrs = ", ".join(f"{low * factor:.10g}" for factor in (0.01, 0.1, 1, 10, 100))
+        return ", and only one lr was tried.", [f"lr=[{lrs}]"]
     if sweep.refine and math.isfinite(curve["best_loss"]):  # it has widened the range already
         return None
     if lowest >= high and curve["best_loss"] <= (curve["initial_loss"] or math.inf) and lowest < 10:

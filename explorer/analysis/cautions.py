@@ -17,8 +17,9 @@ _EXAMPLES = 2
 
 
 def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[str]:
-    """Warn about `curves`, which is the table `sensitivity` with `is_unsettled` and `looks`."""
+    """`curves` is the table `sensitivity`, with the columns `is_unsettled` and `first_seeds`."""
     best, at_end = pl.col("best_lr"), pl.col("best_at_end")
+    at_end &= pl.col("lrs") > 1
     at_low_end = at_end & (best <= pl.col("lr_min"))
     lower, higher = (
         ("Lower refine.min_lr, or raise refine.max_trials", "Raise refine.max_lr or max_trials")
@@ -41,14 +42,14 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
             "the basin is open above, so its width is a lower bound",
             higher,
         ),
-        (pl.col("best_loss").is_infinite(), "every lr diverged", lower),
+        (pl.col("best_loss").is_infinite(), "most seeds diverged at every lr", lower),
         (
             pl.col("is_unsettled"),
             "refinement has not reached its resolution",
             "Run the sweep again, or raise refine.max_trials",
         ),
         (
-            pl.col("seeds_disagree") & pl.col("looks").is_null(),
+            pl.col("seeds_disagree") & pl.col("first_seeds").is_null(),
             "the seeds disagree on whether, or over how wide a range, it learns",
             more,
         ),
@@ -68,14 +69,6 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
     for condition, problem, change in kinds:
         if (chosen := curves.filter(condition)).height:
             found.append(f"{on_curves(chosen, axis, has_tasks)}, {problem}. {change}.")
-    if curves.filter(pl.col("basin_low").is_not_null(), pl.col("target_loss").is_null()).height:
-        fix = "Give --target to `explorer report`" + ", or return `target_loss`" * (
-            "architecture_code" in curves.columns
-        )
-        found.append(
-            "There is no target, so a basin is the range of lrs within 5% of the curve's own best. "
-            f"A method that is poor at every lr can then have a wide basin. {fix}."
-        )
     return found
 
 
@@ -131,9 +124,14 @@ def tuning_cautions(rounds: pl.DataFrame, ended: list[str], by_width: list[str])
 
 
 def _name(curve: dict[str, Any], axis: str, with_task: bool) -> str:
+    return f"{curve['task_label']}: " * with_task + curve["method_label"] + place_of(curve, axis)
+
+
+def place_of(curve: dict[str, Any], axis: str) -> str:
+    """Return " at memory 8" for a row of the table `sensitivity`."""
     place = "" if curve[axis] is None else f" at {axis_name([curve], axis)} {curve[axis]:g}"
     if axis != "memory" and curve[axis] is None:
         place = f" with no {axis_name([curve], axis)}"
     if axis != "memory" and curve["memory"] is not None:
         place += f" and memory {curve['memory']:g}"
-    return f"{curve['task_label']}: " * with_task + curve["method_label"] + place
+    return place

@@ -6,23 +6,24 @@ from functools import cached_property
 import polars as pl
 
 from explorer.analysis import advice
-from explorer.analysis.cautions import cautions, outdated, tuning_cautions
+from explorer.analysis.cautions import cautions, outdated, place_of, tuning_cautions
 from explorer.analysis.curves import probes
 from explorer.analysis.curves.importance import importance
 from explorer.analysis.curves.measured import Curves
 from explorer.analysis.landscapes import fits
 from explorer.analysis.landscapes.prediction import prediction
 from explorer.analysis.landscapes.scaling import scaling
-from explorer.analysis.methods.claims import claims
-from explorer.analysis.methods.comparison import comparison
+from explorer.analysis.methods.claims import Family, judged, trends
+from explorer.analysis.methods.comparison import MAX_PAIRS, comparison, count_pairs, tested_pairs
 from explorer.analysis.methods.matching import matching_cautions, unmatched
 from explorer.analysis.methods.overview import overview
 from explorer.analysis.methods.ranking import ranking
-from explorer.analysis.methods.standings import open_cautions
-from explorer.analysis.methods.verdicts import verdicts, with_verdicts
+from explorer.analysis.methods.standings import headlines
+from explorer.analysis.methods.verdicts import verdicts
 from explorer.analysis.trials.labels import LABELS, grows_harder
 from explorer.analysis.trials.selection import IDS, Selection, with_imported_state_size
 from explorer.analysis.trials.settings import NAMES
+from explorer.errors import InputError
 
 TABLES = (
     *("trials", "history", "points", "sensitivity", "scaling", "fits", "comparison"),
@@ -88,11 +89,10 @@ class Tables(Selection):
         If the axis is not memory, the methods are ranked separately at each memory.
         """
         found = self._reported
-        problem = ["task_label"] if self.axis == "memory" else ["task_label", "memory"]
-        contests = self.curves.select("curve_id", contest=pl.struct(problem).rank("dense"))
-        curves = found.frame.join(contests, on="curve_id")
-        values = ranking(curves, self.scaling, found.measures)
-        longest = values.select("landscape_id", at="ranked_to").join(
+        contests = self.curves.select("curve_id", contest=pl.struct(self._problem).rank("dense"))
+        curves = found.frame.drop("contest").join(contests, on="curve_id")
+        values = ranking(curves, self.scaling, found.measures, self._chosen, self.pairs)
+        longest = values.select("landscape_id", at="ranked_at").join(
             curves, on=["landscape_id", "at"], how="left", nulls_equal=True, maintain_order="left"
         )
         longest = longest.unique("landscape_id", maintain_order=True)
@@ -109,13 +109,8 @@ class Tables(Selection):
 
     @cached_property
     def claims(self) -> pl.DataFrame:
-        """One row for each trend and lead that a report's findings test."""
-        chosen = {
-            row["landscape_id"]
-            for row in self._landscapes.select("^(landscape_id|import_memory)$").rows(named=True)
-            if not grows_harder(self.axis, row.get("import_memory"))
-        }
-        values = claims(self._reported.frame, self._reported.measures, self.ranking, chosen)
+        """One row for each trend that a report's findings test."""
+        values = self.family.claims
         # An import may have a column of its own by one of these names.
         keys = self._landscapes.drop(values.columns[1:], strict=False)
         return _keyed(keys, values, "landscape_id")
@@ -123,27 +118,100 @@ class Tables(Selection):
     @cached_property
     def comparison(self) -> pl.DataFrame:
         """One row for each pair of methods on one task and memory."""
-        return self.comparison_of(self.curves["curve_id"].to_list())
-
-    def comparison_of(self, curve_ids: list[str]) -> pl.DataFrame:
-        keys = self.curves.select("curve_id", *self._shared, "method_label")
-        keys = keys.filter(pl.col("curve_id").is_in(curve_ids))
-        curves = keys.join(self._reported.frame.drop("task"), on="curve_id", maintain_order="left")
-        pairs = comparison(curves, self._reported.measures, self._shared)
-        return self._with_unmatched(with_verdicts(pairs, self.verdicts))
+        if (count := count_pairs(self._measured)) > MAX_PAIRS:
+            raise InputError(
+                f"`comparison` would have {count:,} rows, over the limit of {MAX_PAIRS:,}. "
+                "Choose fewer methods with --where."
+            )
+        return self.with_unmatched(self.pairs)
 
     @cached_property
     def verdicts(self) -> pl.DataFrame:
         """One row for each pair of methods that a sweep with `seeds: {min, max}` compared."""
-        found = verdicts(self.curves, self._reported.results, self.manifests, self._shared)
-        return self._with_unmatched(found)
+        return self.with_unmatched(verdicts(self.pairs, self.manifests, self._shared))
+
+    @cached_property
+    def pairs(self) -> pl.DataFrame:
+        """The rows of `comparison`, without `unmatched`. Past its limit, only some are here."""
+        return comparison(self.family.pairs, self._compared, self._shared)
+
+    @cached_property
+    def family(self) -> Family:
+        """All the tests behind the verdicts and the claims."""
+        found = self._reported
+        left_out = count_pairs(self._measured) - count_pairs(self._compared)
+        claims = trends(found.frame, found.measures, self._chosen)
+        return judged(tested_pairs(self._compared, found.measures), claims, 2 * left_out)
+
+    def headlines(self, curve_ids: list[str], name: Callable[[str], str] = str) -> list[str]:
+        """What can be said of the methods with these curves, which share a task and a memory."""
+        pairs = self.pairs.filter(pl.col("curve_id_a").is_in(curve_ids))
+        return headlines(pairs, self.sensitivity.filter(pl.col("curve_id").is_in(curve_ids)), name)
+
+    @cached_property
+    def headlined(self) -> pl.DataFrame:
+        """The curves that each task's headlines are about, at a memory that all methods share.
+
+        It is the longest at which any learned, or else the shortest. Along an axis that is the
+        user's choice, it is the value with the best tuned loss.
+        """
+        has_learned = pl.coalesce("basin_low", "advised_lr").is_not_null().any().over("contest")
+        methods = pl.col("landscape_id").n_unique().over(self._problem)
+        preference = (
+            pl.when(pl.col("landscape_id").is_in(self._chosen))
+            .then(-pl.col("best_loss"))
+            .when(has_learned)
+            .then(pl.col("at").rank("dense"))
+            .otherwise(-pl.col("at").rank("dense").cast(pl.Int64))
+        )
+        curves = self._measured.filter(pl.len().over("contest") == methods)
+        first = pl.col("contest").sort_by("_preference", "contest").last().over(self._problem)
+        return curves.with_columns(_preference=preference).filter(pl.col("contest") == first)
+
+    def summary(self) -> list[str]:
+        """The headlines of every task, each with its place."""
+        lines = []
+        for contest in self.headlined.partition_by("contest"):
+            curve = self.sensitivity.filter(curve_id=contest["curve_id"][0]).row(0, named=True)
+            place = f"{curve['task_label']}{place_of(curve, self.axis)}"
+            lines += [f"{place}: {text}" for text in self.headlines(contest["curve_id"].to_list())]
+        return lines
+
+    @cached_property
+    def _measured(self) -> pl.DataFrame:
+        keys = self.curves.select("curve_id", *self._shared, "method_label")
+        frame = self._reported.frame.drop("task").drop_nulls("best_loss")
+        return keys.join(frame, on="curve_id", maintain_order="left")
+
+    @cached_property
+    def _compared(self) -> pl.DataFrame:
+        """The curves whose pairs are tested: all or, past the limit, the best of each contest."""
+        curves = self._measured
+        if count_pairs(curves) <= MAX_PAIRS:
+            return curves
+        most = max(int((MAX_PAIRS / curves["contest"].n_unique()) ** 0.5), 2)
+        return curves.filter(pl.col("best_loss").rank("ordinal").over("contest") <= most)
+
+    @cached_property
+    def _chosen(self) -> set[str]:
+        """The landscapes along an axis that is the user's choice, and not a harder problem."""
+        return {
+            row["landscape_id"]
+            for row in self._landscapes.select("^(landscape_id|import_memory)$").rows(named=True)
+            if not grows_harder(self.axis, row.get("import_memory"))
+        }
+
+    @property
+    def _problem(self) -> list[str]:
+        """The columns in which two landscapes must agree to be ranked together."""
+        return ["task_label"] if self.axis == "memory" else ["task_label", "memory"]
 
     @property
     def _shared(self) -> list[str]:
         """The columns in which two curves must agree to be compared."""
         return list(dict.fromkeys(["task", "task_label", "memory", self.axis]))
 
-    def _with_unmatched(self, pairs: pl.DataFrame) -> pl.DataFrame:
+    def with_unmatched(self, pairs: pl.DataFrame) -> pl.DataFrame:
         curves = self.sensitivity if pairs.height else self.sensitivity.clear()
         ids = pairs.select("curve_id_a", "curve_id_b").iter_rows()
         return pairs.with_columns(unmatched(curves, ids))
@@ -173,7 +241,6 @@ class Tables(Selection):
             self._unsettled, on="curve_id", how="left", maintain_order="left"
         )
         found = cautions(curves, self.axis, is_refined) + matching_cautions(curves, self.axis)
-        found += open_cautions(self.verdicts.filter(chosen))
         if not any(manifest.tune for manifest in self.manifests):
             return found
         ended = self.stored_curves.filter(pl.col("role") != "tune")["study_id"].drop_nulls()
@@ -216,11 +283,12 @@ class Tables(Selection):
             for key in manifest.curve_ids
         }
         resolution = pl.col("curve_id").replace_strict(asked, default=None, return_dtype=pl.Float64)
-        gap = (12 * pl.max_horizontal("basin_low_grid", "basin_high_grid", "edge_lr_grid")).sqrt()
         # Refinement sees only the first seeds, and later ones may move an end into a wider gap.
         has_more = (pl.col("seeds") > pl.col("first_seeds")).fill_null(False)
-        is_unsettled = (gap > 1.001 * resolution) & ~has_more
-        return self._reported.frame.select("curve_id", "looks", is_unsettled=is_unsettled)
+        # With no target, it sees only the curve's own best loss, and not its rivals'.
+        has_target = pl.col("target_loss").is_not_null()
+        is_unsettled = (pl.col("widest_gap") > 1.001 * resolution) & ~has_more & has_target
+        return self._reported.frame.select("curve_id", "first_seeds", is_unsettled=is_unsettled)
 
     @cached_property
     def tuning(self) -> pl.DataFrame:
@@ -276,11 +344,11 @@ class Tables(Selection):
     @cached_property
     def _reported(self) -> Curves:
         """Every curve but the tuning rounds, so a tuned curve is measured on fresh seeds only."""
-        return Curves(self, pl.col("role") != "tune")
+        return Curves(self, are_rounds=False)
 
     @cached_property
     def _rounds(self) -> Curves:
-        return Curves(self, pl.col("role") == "tune")
+        return Curves(self, are_rounds=True)
 
     @cached_property
     def _landscapes(self) -> pl.DataFrame:

@@ -35,8 +35,11 @@ Layer = str | Callable[..., Any] | None
 class Comparison:
     """How one architecture fares against the field."""
 
-    # A row for each task and rival. Its `verdict` is "wider", "narrower", "equal" or "open".
+    # A row for each task and rival. `loss_verdict` is "better", "worse", "equal" or "open", and
+    # `verdict` is "wider", "narrower", "equal" or "open". Both may be "no result".
     verdicts: pl.DataFrame
+    # The tasks on which every trial of the newcomer diverged or failed.
+    unmeasured: list[str] = field(default_factory=list)
     store: str
     report: Path | None
     # As in `SweepResult`.
@@ -90,8 +93,11 @@ def compare(
         report=report,
         progress=progress,
     )
+    newcomer = result.sensitivity.filter(architecture_label=space["seeds"]["versus"])
+    tasks = newcomer.group_by("task_label", maintain_order=True).agg(pl.col("completed").sum())
     return Comparison(
         verdicts=standings(result.verdicts, result.sensitivity),
+        unmeasured=tasks.filter(completed=0)["task_label"].to_list(),
         store=result.store,
         report=result.report,
         ran=result.ran,

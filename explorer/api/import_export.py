@@ -14,6 +14,7 @@ import polars as pl
 from explorer.api.reading import Stores, check_output, read_tables, write_output
 from explorer.errors import InputError
 from explorer.imports.earlier import (
+    HAS_RESULT,
     as_stored,
     curve_bins,
     not_stored,
@@ -42,7 +43,8 @@ class ImportResult:
     # How many of the trials were new to the store.
     added: int
     curves: int
-    # The number of rows that were left out, for each cause.
+    # The number of rows with no result, for each cause. A run that crashed or has no loss is
+    # stored as a failed trial, so that it counts against its lr.
     skipped: dict[str, int]
     notes: list[str]
 
@@ -123,7 +125,8 @@ def import_results(
         best_over=_columns(best_over, table, "--best-over"),
     )  # fmt: skip
     runs = read_runs(table, roles, decimal, empty_diverged, failed_diverged)
-    frame = runs.frame if start is None else runs.frame.with_columns(initial_loss=start)
+    frame = pl.concat([runs.frame, runs.failed], how="diagonal")
+    frame = frame if start is None else frame.with_columns(initial_loss=start)
     earlier = [
         manifest
         for manifest in reversed(opened.manifests)
@@ -147,9 +150,8 @@ def import_results(
     new = not_stored(rows, stored, opened, name)
     chosen_before = earlier[0].source["flags"]["bins"] if earlier else None
     bins = chosen_before if bins is None else bins
-    binning = curve_bins(
-        pl.concat([stored.select("curve_id", "lr"), new.select("curve_id", "lr")]), bins
-    )
+    tried = pl.concat(part.filter(HAS_RESULT).select("curve_id", "lr") for part in (stored, new))
+    binning = curve_bins(tried, bins)
 
     notes = runs.notes + _notes(roles, binning)
     notes += read_stores(
@@ -179,9 +181,9 @@ def import_results(
         opened.append([stamped({"trials": new}, manifest.sweep_id)])
     return ImportResult(
         store=opened.folder.name,
-        trials=rows.height,
+        trials=runs.frame.height,
         diverged=rows.filter(status="diverged").height,
-        added=new.height,
+        added=new.filter(HAS_RESULT).height,
         curves=len(curve_ids),
         skipped=dict(runs.skipped),
         notes=notes,

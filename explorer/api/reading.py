@@ -13,7 +13,7 @@ import polars as pl
 from explorer.analysis import Tables, run_sql
 from explorer.catalog.values import user_path
 from explorer.errors import ExplorerError, InputError, suggest
-from explorer.store import Store, read_stores
+from explorer.store import Manifest, Store, read_stores
 from explorer.store.files import write_file
 from explorer.text.uris import without_credentials
 
@@ -33,6 +33,7 @@ def query(
     target: float | None = None,
     against: str | None = None,
     all_revisions: bool = False,
+    sweep: str | None = None,
 ) -> pl.DataFrame:
     """Run SQL over a store's tables, such as `trials`, `sensitivity` and `scaling`.
 
@@ -43,9 +44,16 @@ def query(
         target: the loss that counts as learned, in place of each task's own.
         against: a numeric option to use instead of memory, such as "architecture_hidden".
         all_revisions: also show trials of components that have since been revised.
+        sweep: a sweep's name or id. Only its trials are read, as in the report that it wrote.
     """
     return read_tables(
-        store, lambda tables: run_sql(tables.builders(), sql), where, target, against, all_revisions
+        store,
+        lambda tables: run_sql(tables.builders(), sql),
+        where,
+        target,
+        against,
+        all_revisions,
+        sweep,
     )
 
 
@@ -59,6 +67,7 @@ def report(
     target: float | None = None,
     against: str | None = None,
     all_revisions: bool = False,
+    sweep: str | None = None,
 ) -> Path:
     """Write one HTML file that works offline, by default reports/STORE.html.
 
@@ -74,7 +83,7 @@ def report(
     def write(tables: Tables) -> None:
         write_report(tables, title, page, folder, form)
 
-    read_tables(store, write, where, target, against, all_revisions)
+    read_tables(store, write, where, target, against, all_revisions, sweep)
     return page
 
 
@@ -85,6 +94,7 @@ def charts(
     target: float | None = None,
     against: str | None = None,
     all_revisions: bool = False,
+    sweep: str | None = None,
 ) -> "dict[str, alt.TopLevelMixin]":
     """Return the report's Altair charts by name. The arguments are as in `report`."""
     from explorer import reports
@@ -93,7 +103,7 @@ def charts(
         _require_trials(tables)
         return reports.Report(tables).charts()
 
-    return read_tables(store, draw, where, target, against, all_revisions)
+    return read_tables(store, draw, where, target, against, all_revisions, sweep)
 
 
 def predict(
@@ -104,6 +114,7 @@ def predict(
     target: float | None = None,
     against: str | None = None,
     all_revisions: bool = False,
+    sweep: str | None = None,
     check: bool = False,
 ) -> pl.DataFrame:
     """Return, for each landscape, the lr to use at this memory and the basin to expect.
@@ -142,7 +153,7 @@ def predict(
 
         return checked(found, tables)
 
-    return read_tables(store, read, where, target, against, all_revisions)
+    return read_tables(store, read, where, target, against, all_revisions, sweep)
 
 
 def read_tables(
@@ -152,12 +163,18 @@ def read_tables(
     target: float | None = None,
     against: str | None = None,
     all_revisions: bool = False,
+    sweep: str | None = None,
 ) -> Result:
     """Call `read` on the stores' tables, and warn if they hold trials that are out of date."""
 
     def warned(stores: list[Store]) -> Result:
         tables = Tables(
-            stores, where=where, target=target, against=against, all_revisions=all_revisions
+            stores,
+            sweep=None if sweep is None else _sweep_called(sweep, stores),
+            where=where,
+            target=target,
+            against=against,
+            all_revisions=all_revisions,
         )
         result = read(tables)
         for caution in tables.outdated:
@@ -165,6 +182,16 @@ def read_tables(
         return result
 
     return read_stores(open_stores(store), warned)
+
+
+def _sweep_called(name: str, stores: list[Store]) -> Manifest:
+    """The sweep or import with this id, or the latest with this name."""
+    manifests = [manifest for store in stores for manifest in store.manifests]
+    # `status` shows the first eight characters of an id.
+    if found := [own for own in manifests if name in (own.name, own.sweep_id, own.sweep_id[:8])]:
+        return max(found, key=lambda manifest: manifest.written_at)
+    names = dict.fromkeys(manifest.name for manifest in manifests)
+    raise InputError(f"There is no --sweep {name!r} in the store. {suggest(name, names)}")
 
 
 def check_output(output: str | Path) -> Path:

@@ -46,6 +46,8 @@ class SweepResult:
     against: str
     sensitivity: pl.DataFrame = field(repr=False)
     scaling: pl.DataFrame = field(repr=False)
+    # Which method is better once tuned, and which is easier to tune, as sentences for each task.
+    headlines: list[str] = field(default_factory=list)
     # It has rows only with `seeds: {min, max}`.
     verdicts: pl.DataFrame = field(repr=False, default_factory=pl.DataFrame)
     # Where nothing was learned: each likely cause, with the `overrides` that would test it.
@@ -151,6 +153,7 @@ def sweep(
             against=tables.axis,
             sensitivity=tables.sensitivity,
             scaling=tables.scaling,
+            headlines=tables.summary(),
             verdicts=tables.verdicts,
             advice=tables.advice_on(pl.lit(True)),
         )
@@ -217,11 +220,11 @@ class _Plan:
 
     def begin(self) -> None:
         """Write the manifest. As this is the first write, a failure counts as bad input."""
-        if not self.work.groups and self._is_latest:
-            return  # a write would keep earlier releases out of a store that has not changed
         try:
             self.store.folder.remove_stale()
-            self.store.write_manifest(self.work.manifest)
+            # A needless write would keep earlier releases out of the store.
+            if self.work.groups or not self._is_latest:
+                self.store.write_manifest(self.work.manifest)
         except ExplorerError as error:
             if self.work.groups:
                 raise InputError(str(error)) from None

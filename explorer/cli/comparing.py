@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 import explorer
 from explorer.cli import options as shared
@@ -36,7 +36,7 @@ def compare(
     report: shared.Report = None,
     no_report: shared.NoReport = False,
 ) -> None:
-    """Find out whether a layer's basin is wider than those of today's mixers, fairly compared.
+    """Find out whether a layer is better than today's mixers once tuned, or easier to tune.
 
     The store is runs/compare unless you give one.
     """
@@ -74,12 +74,16 @@ def compare(
             report=page,
             **running,
         )
-    if result.verdicts.height:
-        _print_verdicts(result.verdicts)
+    for task in result.unmeasured:
+        print(f"On {printable(task)}, every trial of the newcomer diverged or failed: no verdict.")
+    if (judged := result.verdicts.filter(~result.verdicts["task"].is_in(result.unmeasured))).height:
+        _print_verdicts(judged)
     print(f"Store:  {result.store}")
     if result.report:
         print(f"Report: {result.report}")
     print_errors(result.errors)
+    if not judged.height:
+        raise Exit(1)
 
 
 def _assignment(text: str) -> tuple[str, Any]:
@@ -105,17 +109,14 @@ def _print_verdicts(verdicts: "pl.DataFrame") -> None:
     is_void = (pl.col("width") == 0) & (pl.col("rival_width") == 0)
     marks = pl.when(is_void).then(pl.lit("*")).otherwise(pl.lit(""))
     rows = verdicts.with_columns(task=task, entry=pl.col("verdict") + marks)
-    matrix = rows.pivot("rival", index="task", values="entry")
-    print(f"The basin of {printable(rows['method'][0])}, against each rival's")
-    print(as_table(matrix, "–"), end="")
-    print("* Neither learned.\n" if rows.filter(is_void).height else "")
-    own = rows.sort("seeds", maintain_order=True).unique("task", keep="last")
-    own = matrix.select("task").join(own, on="task", maintain_order="left")
-    own = own.select(
-        "task",
-        pl.col("width").round(1),
-        *(pl.col(name).round_sig_figs(2) for name in ("lr", "accuracy", "loss")),
-        *("parameters", "state_size"),
+    method = printable(rows["method"][0])
+    for title, column in ("The tuned loss", "loss_verdict"), ("The basin", "entry"):
+        print(f"{title} of {method}, against each rival's")
+        print(as_table(rows.pivot("rival", index="task", values=column), "–"))
+    print("* Neither learned.\n\n" * bool(rows.filter(is_void).height), end="")
+    own = rows.unique("task", maintain_order=True).select(
+        *("task", "loss", pl.col("accuracy").round(2), pl.col("width").round(2)),
+        *(pl.col("lr").round_sig_figs(2), "parameters", "state_size"),
     )
     print(as_table(own, "–"))
     unmatched = rows.drop_nulls("unmatched").unique("rival", maintain_order=True)

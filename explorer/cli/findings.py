@@ -1,13 +1,12 @@
 """The short tables that end a sweep."""
 
+import math
 from typing import Any
 
 import polars as pl
 
-from explorer.analysis.methods.standings import leader_sentence
 from explorer.analysis.trials.labels import LABELS, axis_name, grows_harder
 from explorer.cli.output import as_table, table_text
-from explorer.text.words import printable
 
 MAX_ROWS = 24
 
@@ -30,46 +29,45 @@ def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame, axis: str) ->
     labels += ["memory_label"] * has_memories
     memories = curves[axis].unique().sort().to_list()
     by_landscape = curves.partition_by("landscape_id", as_dict=True)
-    rows = []
+    losses, widths = [], []
     for landscape in landscapes.head(MAX_ROWS).iter_rows(named=True):
         own = {
             curve[axis]: curve
             for curve in by_landscape[landscape["landscape_id"],].rows(named=True)
         }
-        widths = (_width(own[memory]) if memory in own else "" for memory in memories)
-        rows.append([*(landscape[name] for name in labels), *widths, *_trend(landscape, axis)])
-    name = axis_name([], axis)
-    print(f"Basin width in decades of lr, at each {name} (≥: the basin runs past the lrs tried)")
-    names = [name.removesuffix("_label") for name in labels]
-    columns = [
+        method = [landscape[name] for name in labels]
+        loss, width = (
+            [cell(own[memory]) if memory in own else "" for memory in memories]
+            for cell in (_loss, _width)
+        )
+        losses.append([*method, *loss])
+        widths.append([*method, *width, *_trend(landscape, axis)])
+    header = [name.removesuffix("_label") for name in labels] + [
         ("–" if axis == "memory" else "none") if memory is None else f"{memory:g}"
         for memory in memories
     ]
     trend = ["edge exponent", "horizon"] if grows_harder(axis) else ["lr exponent", "best at", "lr"]
-    header = [*names, *columns, *trend]
-    print(table_text(header, rows, numeric=range(len(names), len(header))), end="")
+    place, numeric = axis_name([], axis), range(len(labels), len(header) + len(trend))
+    print(f"Tuned loss, at each {place}")
+    print(table_text(header, losses, numeric))
+    print(f"Basin width in decades of lr, at each {place} (≥: the basin runs past the lrs tried)")
+    print(table_text([*header, *trend], widths, numeric), end="")
     if landscapes.height > MAX_ROWS:
         print(f"… and {landscapes.height - MAX_ROWS:,} more, in the table `scaling`.")
 
 
 def print_best_lrs(curves: pl.DataFrame, axis: str) -> None:
-    """One row for each curve. An lr is offered only where the target was reached."""
+    """One row for each curve. An lr is offered only where it can be advised."""
     labels = ["task_label"] * (curves["task_label"].n_unique() > 1) + ["method_label"]
-    lrs = pl.col("best_lr", "basin_low", "basin_high").round_sig_figs(2)
     shown = curves.select(
         *labels,
-        *dict.fromkeys(["memory", axis, "learned"]),
-        pl.when(pl.col("basin_low").is_not_null()).then(lrs),
-        pl.col("best_loss", "target_loss").round_sig_figs(3),
+        *dict.fromkeys(["memory", axis]),
+        pl.col("best_loss", "target_loss"),
+        "learned",
+        pl.col("advised_lr").round_sig_figs(2).alias("best_lr"),
+        pl.col("basin_low", "basin_high").round_sig_figs(2),
     )
     print(as_table(shown.rename(lambda name: name.removesuffix("_label")), "–"), end="")
-
-
-def print_verdicts(verdicts: pl.DataFrame, axis: str) -> None:
-    tasks = verdicts.partition_by("task_label", as_dict=True)
-    for (task,), rows in list(tasks.items())[:MAX_ROWS]:
-        if sentence := leader_sentence(rows, axis):
-            print(printable(f"Verdict{f' on {task}' * (len(tasks) > 1)}: {sentence}"))
 
 
 def _trend(landscape: dict[str, Any], axis: str) -> list[str]:
@@ -91,6 +89,11 @@ def _trend(landscape: dict[str, Any], axis: str) -> list[str]:
         "none" if is_unset else shown("optimum_at", "g"),
         shown("optimum_lr", ".2g"),
     ]
+
+
+def _loss(curve: dict[str, Any]) -> str:
+    loss = curve["best_loss"]
+    return "failed" if loss is None else "diverged" if math.isinf(loss) else f"{loss:.4g}"
 
 
 def _width(curve: dict[str, Any]) -> str:

@@ -49,6 +49,9 @@ Target = Annotated[
 Against = Annotated[
     str | None, Option(metavar="COL", help="A numeric option to use instead of memory.")
 ]
+Sweep = Annotated[
+    str | None, Option(metavar="NAME", help="Keep the trials of one sweep, by its name or id.")
+]
 AllRevisions = Annotated[
     bool, Option("--all-revisions", help="Include trials of outdated component revisions.")
 ]

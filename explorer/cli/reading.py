@@ -25,6 +25,7 @@ def query(
     target: shared.Target = None,
     against: shared.Against = None,
     all_revisions: shared.AllRevisions = False,
+    sweep: shared.Sweep = None,
 ) -> None:
     """Run SQL over a store's trials and measures."""
     from explorer.cli.output import Destination
@@ -39,7 +40,13 @@ def query(
     stores = shared.existing_stores(store, store_flags)
     Destination(form, output).write(
         explorer.query(
-            stores, sql, where=where, target=target, against=against, all_revisions=all_revisions
+            stores,
+            sql,
+            where=where,
+            target=target,
+            against=against,
+            all_revisions=all_revisions,
+            sweep=sweep,
         )
     )
 
@@ -57,6 +64,7 @@ def predict(
     target: shared.Target = None,
     against: shared.Against = None,
     all_revisions: shared.AllRevisions = False,
+    sweep: shared.Sweep = None,
     check: Annotated[
         bool, Option("--check", help="Train at each advised lr, and say whether it learned.")
     ] = False,
@@ -74,6 +82,7 @@ def predict(
         target=target,
         against=against,
         all_revisions=all_revisions,
+        sweep=sweep,
         check=check,
     )
     if destination.form in ("table", "latex", "markdown"):
@@ -99,6 +108,7 @@ def report(
     target: shared.Target = None,
     against: shared.Against = None,
     all_revisions: shared.AllRevisions = False,
+    sweep: shared.Sweep = None,
 ) -> None:
     """Write a report on one or more stores, as one HTML file that works offline."""
     page = explorer.report(
@@ -110,5 +120,6 @@ def report(
         target=target,
         against=against,
         all_revisions=all_revisions,
+        sweep=sweep,
     )
     print(page)

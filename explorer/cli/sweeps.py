@@ -130,7 +130,7 @@ def print_dry_run(plan: "DryRun", store: str) -> None:
 
 
 def _print_result(result: "SweepResult", with_lrs: bool) -> None:
-    from explorer.cli.findings import print_best_lrs, print_findings, print_verdicts
+    from explorer.cli.findings import MAX_ROWS, print_best_lrs, print_findings
 
     if not result.ran:
         print(f"All {result.planned:,} trials are already in {result.store}.", file=sys.stderr)
@@ -138,7 +138,8 @@ def _print_result(result: "SweepResult", with_lrs: bool) -> None:
         print_best_lrs(result.sensitivity, result.against)
     else:
         print_findings(result.sensitivity, result.scaling, result.against)
-    print_verdicts(result.verdicts, result.against)
+    for headline in result.headlines[:MAX_ROWS]:
+        print(printable(headline))
     print(f"Store:  {result.store}")
     if result.report:
         print(f"Report: {result.report}")

@@ -16,6 +16,8 @@ from explorer.imports.trials import plain
 from explorer.store import Manifest, Store
 from explorer.text.words import counted
 
+HAS_RESULT = pl.col("status") != "failed"
+
 
 def as_stored(runs: pl.DataFrame, columns: dict[str, str], stored: pl.DataFrame) -> pl.DataFrame:
     """Spell each --by value as an earlier import of this name did, so that no run is doubled.
@@ -57,21 +59,24 @@ def curve_bins(trials: pl.DataFrame, bins: float | None) -> dict[str, float]:
 
 def stored_runs(store: Store, rows: pl.DataFrame) -> pl.DataFrame:
     trials = store.trials().join(rows.lazy().select("curve_id"), on="curve_id", how="semi")
-    return trials.select("trial_id", "curve_id", "lr", stored="loss").collect()
+    return trials.select("trial_id", "curve_id", "lr", "status", stored="loss").collect()
 
 
 def not_stored(rows: pl.DataFrame, stored: pl.DataFrame, store: Store, name: str) -> pl.DataFrame:
+    """The rows that the store lacks. A result replaces a failure, but never another result."""
+    results = stored.filter(HAS_RESULT)
     same = pl.col("loss").is_close(pl.col("stored"), rel_tol=1e-6) | pl.col("loss").eq_missing(
         pl.col("stored")
     )
-    changed = rows.join(stored, on="trial_id").filter(~same.fill_null(False))
+    changed = rows.filter(HAS_RESULT).join(results, on="trial_id").filter(~same.fill_null(False))
     if changed.height:
         raise InputError(
             f"{store.folder.name} already has {counted(changed.height, 'run')} of {name!r} with "
             f"the same settings and another loss, such as at lr {changed['lr'][0]:g}. Give another "
             "--name to keep both, or use a new --store."
         )
-    return rows.join(stored, on="trial_id", how="anti", maintain_order="left")
+    rows = rows.join(results, on="trial_id", how="anti", maintain_order="left")
+    return rows.join(stored, on=["trial_id", "status"], how="anti", maintain_order="left")
 
 
 def stale_notes(
@@ -81,8 +86,11 @@ def stale_notes(
     if not sweeps:
         return []
     own = store.trials().filter(pl.col("sweep_id").is_in(sweeps))
-    stale = own.join(rows.lazy(), on="trial_id", how="anti").select(pl.len()).collect().item()
+    now = rows.lazy().select("trial_id", has_result=HAS_RESULT)
+    # A failure that this import replaces by a result is not kept.
+    is_kept = pl.col("has_result").is_null() | (HAS_RESULT & ~pl.col("has_result"))
+    count = own.join(now, on="trial_id", how="left").select(is_kept.sum()).collect().item()
     return [
-        f"The store keeps {counted(stale, 'trial')} from an earlier import of this source that "
+        f"The store keeps {counted(count, 'trial')} from an earlier import of this source that "
         "this one leaves out or files elsewhere. To be rid of them, use a new --store."
-    ] * bool(stale)
+    ] * bool(count)

@@ -38,6 +38,8 @@ class Runs:
     frame: pl.DataFrame
     skipped: Counter[str]
     notes: list[str] = field(default_factory=list)
+    # The runs that failed or have no loss, with the same columns and that cause as `error`.
+    failed: pl.DataFrame = field(default_factory=pl.DataFrame)
 
     def skip(self, condition: pl.Expr, cause: str) -> None:
         kept = self.frame.filter(~condition.fill_null(False))
@@ -115,8 +117,18 @@ def mark_endings(
 
 def skip_unusable(runs: Runs, indices: dict[str, int]) -> None:
     state, loss, lr = pl.col("state"), pl.col("loss"), pl.col("lr")
-    for cause, states in _UNFINISHED.items():
-        runs.skip(state.is_in(states), cause)
+    # A run that was pruned, killed or preempted says nothing about its lr, but these may.
+    cause = (
+        pl.when(state.is_in(_FAILED))
+        .then(pl.lit("The run crashed."))
+        .when(state.is_null() & loss.is_null())
+        .then(pl.lit("The run has no loss."))
+    )
+    runs.failed = runs.frame.with_columns(error=cause, loss=pl.lit(None, pl.Float64)).filter(
+        pl.col("error").is_not_null(), lr.is_finite(), lr > 0
+    )
+    for name, states in _UNFINISHED.items():
+        runs.skip(state.is_in(states), name)
     is_diverged = (state == "diverged") | ~loss.is_finite()
     runs.frame = runs.frame.with_columns(
         loss=pl.when(is_diverged).then(float("nan")).otherwise(loss)

@@ -96,7 +96,24 @@ def read_runs(
     if runs.frame.is_empty():
         causes = ", ".join(f"{cause} ({count:,})" for cause, count in runs.skipped.items())
         raise InputError(f"Every row of {table.origin} was left out: {causes}.")
+    runs.failed = _never_finished(runs, run)
     return runs
+
+
+def _never_finished(runs: Runs, run: list[str]) -> pl.DataFrame:
+    """One row for each failed run that no other row completes.
+
+    A run may crash before it has logged its settings, so a blank counts only in a column where
+    some result has one.
+    """
+    curve = [role for role in run if role == "memory" or role.startswith("by_")]
+    filled = [role for role in curve if not runs.frame[role].has_nulls()]
+    return (
+        runs.failed.filter(True, *(pl.col(role).is_not_null() for role in filled))
+        .unique(run, keep="last", maintain_order=True)
+        .join(runs.frame, on=run, how="anti", nulls_equal=True, maintain_order="left")
+        .with_columns(repeat=0)
+    )
 
 
 def _column_indices(table: Table, roles: Roles) -> dict[str, int]:

@@ -96,9 +96,13 @@ def trial_rows(
     loss = pl.col("loss")
     trials = rows.select(
         *text,
-        *("memory", "lr", "seed", "setting", "initial_loss"),
+        *("memory", "lr", "seed", "setting", "initial_loss", "error"),
         trial_id=pl.Series(ids),
-        status=pl.when(loss.is_nan()).then(pl.lit("diverged")).otherwise(pl.lit("completed")),
+        status=pl.when(loss.is_null())
+        .then(pl.lit("failed"))
+        .when(loss.is_nan())
+        .then(pl.lit("diverged"))
+        .otherwise(pl.lit("completed")),
         loss=loss.fill_nan(None),
         resolved=pl.lit("{}"),
         role=pl.lit("import"),

@@ -9,20 +9,20 @@ import math
 import re
 from collections import Counter, deque
 from collections.abc import Generator, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
+from explorer.analysis.curves.measures import basin_ends
 from explorer.analysis.curves.points import REFERENCES, counted_loss
-from explorer.analysis.stats.basin import bar, taken, walk
-from explorer.analysis.stats.resampling import medians
-from explorer.analysis.stats.sequential import Looks
+from explorer.analysis.stats.basin import bar, walk, without_void_lrs
+from explorer.analysis.stats.resampling import Block
 from explorer.analysis.trials.copies import Copies
-from explorer.planning.contests import Contender
+from explorer.planning.contests import Contender, block_of
 from explorer.planning.pending import PendingTrials
-from explorer.planning.refinement import lrs_between_seeds, next_lrs
+from explorer.planning.refinement import next_lrs
 from explorer.space import Curve, ProbeRequest, SearchSpace
 
 Value = TypeVar("Value")
@@ -101,7 +101,7 @@ class AdaptiveCurve:
     def may_seed(self) -> int:
         """Likewise for more seeds."""
         rules = self._space.more_seeds
-        if rules is None or not any(contender.may_go_on for contender in self._contenders):
+        if rules is None or all(contender.contest.is_over for contender in self._contenders):
             return 0
         lrs = len(self._space.lrs) + len(self.refined) + self._spare_lrs
         waiting = self.pending.size if self.pending and self._is_refined else 0
@@ -130,8 +130,11 @@ class AdaptiveCurve:
     def advance(self) -> None:
         try:
             self.pending = next(self._steps)
-        except (StopIteration, _Stalled):
+        except StopIteration:
             self._known = {}
+        except _Stalled:
+            for contender in self._contenders:
+                self.roused += [rival.curve_id for rival in contender.contest.withdraw(contender)]
         if self.pending:
             self._awaited, self._errors = self.pending.size, Counter()
 
@@ -153,27 +156,24 @@ class AdaptiveCurve:
             yield from self._add_seeds()
 
     def _add_seeds(self) -> Steps[None]:
-        lrs, sizes = sorted([*self._space.lrs, *self.refined]), self._contenders[0].rules.sizes
-        looks = {contender: Looks(np.array(lrs), sizes) for contender in self._contenders}
-        while any(contender.may_go_on for contender in looks):
-            contender = next((contender for contender in looks if contender.wants_look), None)
-            if contender is None:
+        rules, lrs = self._contenders[0].contest.rules, sorted([*self._space.lrs, *self.refined])
+        for contender in self._contenders:
+            contender.seeds = np.full(len(lrs), rules.min)
+        while going := [own for own in self._contenders if not own.contest.is_over]:
+            if not (due := [own for own in going if own.is_due]):
                 yield None
                 continue
-            own, seeds = looks[contender], range(sizes[len(contender.looks)])
-            values = self._values(lrs, seeds, contender.target)
-            tried = np.array([[self._is_tried(lr, seed) for seed in seeds] for lr in lrs])
-            is_done = own.advance(values[..., 0], values[..., -1], tried)
-            asked = np.max([look.seeds for look in looks.values()], 0)
-            self.seeded = int((asked - sizes[0]).sum())
-            if is_done:
-                self.roused += [rival.curve_id for rival in contender.add(own.done[-1])]
-                continue
-            wanted = [lr for lr, count in zip(lrs, own.seeds, strict=True) if count == len(seeds)]
-            if tried[own.seeds == len(seeds)].all():  # too many of its trials have failed
-                return
-            number = len(contender.looks)
-            yield from self._need(self.curve, wanted, seeds, ProbeRequest(), number, "seeds")
+            contender = due[0]
+            contest, seeds = contender.contest, range(rules.sizes[contender.contest.look])
+            while contender.extend(np.array(lrs), self._values(lrs, seeds, contender.target)):
+                asked = np.max([own.seeds for own in self._contenders], 0)
+                self.seeded = int((asked - rules.min).sum())
+                for count in sorted(set(contender.seeds.tolist()) - {rules.min}):
+                    wanted = list(itertools.compress(lrs, contender.seeds == count))
+                    yield from self._need(
+                        self.curve, wanted, range(count), ProbeRequest(), contest.look, "seeds"
+                    )
+            self.roused += [rival.curve_id for rival in contest.finish_look(contender)]
 
     def _refine(self, target: float | None) -> Steps[None]:
         space, lrs = self._space, list(self._space.lrs)
@@ -181,16 +181,11 @@ class AdaptiveCurve:
             return
         for number in itertools.count(1):
             room = space.refine.most_lrs(len(space.lrs), len(space.seeds)) - len(lrs)
-            loss, references = self._medians(lrs, space.seeds, target)
-            if np.isnan(loss).all():
+            block = self._block(lrs, space.seeds, target)
+            if not block.counts.any():
                 raise _Stalled
-            # Where a function failed on every seed, look between that lr and those that worked.
-            loss[np.isnan(loss)] = math.inf
-            more = next_lrs(np.array(lrs), loss, references, space.refine)
-            if space.more_seeds and not more:
-                values = self._values(lrs, space.seeds, target)
-                has_reached = values[..., 0] <= bar(np.fmin.reduce(values[..., 0]), values[..., -1])
-                more = lrs_between_seeds(np.array(lrs), has_reached, space.refine)
+            # Where a function failed on most seeds, look between that lr and those that worked.
+            more = next_lrs(np.array(lrs), *_medians(block), space.refine)
             if not (more := more[:room]):
                 return
             self.refined += [lr for lr in more if lr not in self.refined]
@@ -209,20 +204,22 @@ class AdaptiveCurve:
             len(results.get(self._past.copies.id_of(round_curve), ())) == size
             for round_curve in rounds
         )
-        tried: list[tuple[Mapping[str, Any], float]] = []
-        whole = []
+        settings: list[Mapping[str, Any]] = []
+        blocks: list[Block | None] = []
         for curve in rounds:
-            setting = self._past.setting(curve) or propose(study, study_id, tried)
+            setting = self._past.setting(curve) or propose(
+                study, study_id, list(zip(settings, _costs(study.objective, blocks), strict=True))
+            )
+            settings.append(setting)
             self._begin(curve)
-            if (yield from self._try(curve.tuned_to(setting), trust_failures=has_worked)):
-                found = self._medians(study.lrs, study.seeds, self.targets[0])
-                tried.append((setting, _cost(study.objective, np.array(study.lrs), *found)))
-                whole.append(tried[-1])
-            else:
-                tried.append((setting, math.inf))
-        if not whole:
+            is_whole = yield from self._try(curve.tuned_to(setting), trust_failures=has_worked)
+            blocks.append(
+                self._block(study.lrs, study.seeds, self.targets[0]) if is_whole else None
+            )
+        costs = _costs(study.objective, blocks)
+        if not (whole := [index for index, block in enumerate(blocks) if block]):
             raise _Stalled
-        return min(whole, key=lambda pair: pair[1])[0]
+        return settings[min(whole, key=costs.__getitem__)]
 
     def _try(self, curve: Curve, trust_failures: bool) -> Steps[bool]:
         """Run a round until it has every result. Return False if it keeps failing."""
@@ -293,13 +290,11 @@ class AdaptiveCurve:
             values[..., -1] = target
         return values
 
-    def _medians(
-        self, lrs: Sequence[float], seeds: Sequence[int], target: float | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the median loss at each lr, and the initial, baseline and target losses."""
-        values, once = self._values(lrs, seeds, target), np.ones((1, len(seeds)), int)
-        references = np.fmin.reduce(values[..., 1:]).T
-        return medians(values[..., 0], once)[0], medians(references, once)[0]
+    def _block(self, lrs: Sequence[float], seeds: Sequence[int], target: float | None) -> Block:
+        """These trials as the analysis sees them, with no resamples."""
+        values = self._values(lrs, seeds, target)
+        loss = without_void_lrs(values[..., 0], np.ones(values.shape[:2], bool))
+        return replace(block_of(self.id, np.array(lrs), loss, values[..., 1:]), replicates=1)
 
 
 def advanced(ids: Iterable[str], curves: Mapping[str, AdaptiveCurve]) -> list[PendingTrials]:
@@ -314,13 +309,26 @@ def advanced(ids: Iterable[str], curves: Mapping[str, AdaptiveCurve]) -> list[Pe
     return found
 
 
-def _cost(objective: str, lrs: np.ndarray, loss: np.ndarray, references: np.ndarray) -> float:
-    """Return the value that Optuna minimises. If every trial diverged, the initial loss counts."""
-    found, initial = walk(loss, *references), references[0]
-    best = min(float(found.best), initial)
-    if objective == "best_loss":
-        return best
-    low = taken(lrs, found.below) * taken(lrs, found.below + 1)
-    high = taken(lrs, found.above - 1) * taken(lrs, found.above)
-    width = round(math.log10(high / low) / 2, 6) if found.has_basin else 0.0
-    return _TIE_BREAK * (best / abs(initial) if 0 < abs(initial) < math.inf else 1.0) - width
+def _medians(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """Return the median loss at each lr, and the initial, baseline and target losses."""
+    references = block.medians(block.initial)[0], block.baseline, block.target
+    return block.median_losses(block.draws)[0, 0], np.concatenate(references)
+
+
+def _costs(objective: str, rounds: Sequence[Block | None]) -> list[float]:
+    """Return the values that Optuna minimises. A round that kept failing is None, and the worst."""
+    medians = {index: _medians(block) for index, block in enumerate(rounds) if block}
+    # With no target, all rounds share one bar, so that a setting that never learns has no basin.
+    lowest = np.array(min((loss.min() for loss, _ in medians.values()), default=math.inf))
+
+    def cost(block: Block, loss: np.ndarray, references: np.ndarray) -> float:
+        initial, baseline, target = references
+        found = walk(loss, initial, baseline, highest := bar(lowest, target))
+        best = min(float(found.best), initial)  # if every trial diverged, the initial loss counts
+        if objective == "best_loss":
+            return best
+        low, high = basin_ends(block, highest[None], found.lowest[None, None])
+        width = round((high.place - low.place).item(), 6) if found.has_basin else 0.0
+        return _TIE_BREAK * (best / abs(initial) if 0 < abs(initial) < math.inf else 1.0) - width
+
+    return [cost(block, *medians[i]) if block else math.inf for i, block in enumerate(rounds)]

@@ -30,22 +30,6 @@ def next_lrs(
     return _on_lattice(steps, rules)
 
 
-def lrs_between_seeds(lrs: np.ndarray, reached: np.ndarray, rules: Refinement) -> list[float]:
-    """Return lrs that fill in where the seeds' own basins end, for a verdict that averages them.
-
-    `reached` is (lr, seed). Without these, an end is located well only for the median seed.
-    """
-    x, is_mixed = np.log10(lrs), np.asarray(reached.any(1) & ~reached.all(1))
-    gaps = np.flatnonzero(is_mixed[1:] | is_mixed[:-1]).tolist()
-    beyond = [x[end] + way * _loose(rules) for end, way in ((0, -1), (-1, 1)) if is_mixed[end]]
-    steps = [
-        round(log_lr * rules.per_decade)
-        for log_lr in beyond
-        if rules.min_lr <= 10**log_lr <= rules.max_lr
-    ]
-    return _on_lattice([*steps, *_halved(x, dict.fromkeys(gaps, _loose(rules)), rules)], rules)
-
-
 def _on_lattice(steps: Iterable[int], rules: Refinement) -> list[float]:
     return [rounded(10 ** (step / rules.per_decade)) for step in dict.fromkeys(steps)]
 

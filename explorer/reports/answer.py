@@ -1,12 +1,10 @@
 """What a report opens with: three sentences on a task, and one table over all tasks."""
 
-import re
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
-import polars as pl
-
 from explorer.analysis import Tables
-from explorer.analysis.methods.standings import against_rivals
 from explorer.reports import formats
 from explorer.reports.figures.style import method_colour
 from explorer.reports.findings import closing, trends
@@ -15,60 +13,46 @@ from explorer.reports.phrases import at_text, marked, name, names
 from explorer.reports.sections import Curve, Landscape, Row, Section, grouped
 
 
-def answer(section: Section, verdicts: pl.DataFrame) -> list[str]:
+def answer(section: Section, tables: Tables) -> list[str]:
+    """Which method is better once tuned, which is easier to tune, and which lr to use."""
     if not section.ranked:
-        return ["Every trial failed."]
-    if not any(curve.has_basin for curve in section.curves):
-        reached = "reached the target" if section.distinct("target_loss") else "stayed finite"
-        return [
-            f"No method {reached} at any learning rate (lr). The cautions below say what to try."
-        ]
+        return ["No lr has a result: most of its trials failed."]
+    if not any(curve.measures["completed"] for curve in section.curves):
+        return ["Every trial diverged or failed. The cautions below say what to try."]
     if len(section.by_memory) > 1:
-        return answer(section.headlined, verdicts)
-    pairs = section.contenders
-    if not pairs or not (section.grows_harder or section.is_flat):
-        return _on_a_chosen_axis(section)
-    if not section.distinct("target_loss"):
-        return _without_target(section, pairs)
-    tied = [pair for pair in pairs if pair[1].width == pairs[0][1].width]
-    (leader, curve), others = pairs[0], pairs[len(tied) :]
-    verdict = against_rivals(verdicts, curve.measures["curve_id"], marked)
-    claim = "learns" if len(pairs) == 1 else "is the easiest to tune"
-    if tied[1:]:
-        claim = f"ties with {names([landscape for landscape, _ in tied[1:]])} for the widest basin"
-    elif re.search("not clearly|narrower|within", verdict):
-        claim = "has the widest basin"
-    sentences = [f"{name(leader)} {claim}{at_text(curve.at, section)}{_advice(curve)}"]
-    if verdict:
-        sentences.append(f"Compared seed by seed, its basin is {verdict}.")
-    elif others and others[0][1].has_basin:
-        second, own = others[0]
-        sentences.append(
-            f"Next is {name(second)}, with {own.width_text(1)} decades against "
-            f"{curve.width_text(1)}; “Compare two methods” says whether that gap is real."
-        )
-    elif others:
-        sentences.append("No other method learned there.")
-    return [*sentences, *closing(section)][:3]
+        return answer(section.headlined, tables)
+    verdicts = _verdicts(section, tables)
+    if not any(curve.has_basin or curve.advised_lr for curve in section.curves):
+        reached = "reached the target" if section.has_targets else "stayed finite"
+        return [*verdicts, f"No method {reached} at any learning rate (lr)."]
+    if not section.contenders or not (section.grows_harder or section.is_flat):
+        return [*verdicts[:1], *_on_a_chosen_axis(section)][:3]
+    return [*verdicts, _advice(*section.contenders[0], section), *closing(section)][:3]
 
 
-def _advice(curve: Curve) -> str:
-    lr, accuracy = curve.advised_lr, curve.measures["best_accuracy"]
-    use = "" if lr is None else f": use learning rate (lr) {formats.number(lr, 2)}"
-    result = "" if accuracy is None or lr is None else f", for an accuracy of {accuracy:.0%}"
-    low, high = (formats.number(curve.measures[end], 2) for end in ("basin_low", "basin_high"))
-    return f"{use}{result}, in a working range of {low} to {high}."
+def _verdicts(section: Section, tables: Tables) -> list[str]:
+    if len(pairs := section.contenders) < 2:
+        return []
+    place = at_text(pairs[0][1].at, section)
+    if found := tables.headlines([curve.measures["curve_id"] for _, curve in pairs], marked):
+        return [f"At{place.removeprefix(' at')}, i{found[0][1:]}", *found[1:]] if place else found
+    if diverged := [landscape for landscape, curve in pairs if not curve.measures["completed"]]:
+        return [f"Every trial of {names(diverged)} diverged or failed{place}."]
+    return ["There are too few seeds to say which method is better."]
 
 
-def _without_target(section: Section, pairs: list[tuple[Landscape, Curve]]) -> list[str]:
-    leader, curve = min(pairs, key=lambda pair: section.sign * pair[1].measures["best_loss"])
-    sentences = [_best(leader, curve, section)]
-    known = [pair for pair in pairs if pair[1].measures["relative_sensitivity"] is not None]
-    if len(known) > 1:
-        calm, own = min(known, key=lambda pair: pair[1].measures["relative_sensitivity"])
-        reaches = formats.number(own.measures["best_loss"])
-        sentences.append(f"{name(calm)} is the least sensitive to the lr, and reaches {reaches}.")
-    return sentences
+def _advice(leader: Landscape, curve: Curve, section: Section) -> str:
+    measures, lr = curve.measures, curve.advised_lr
+    accuracy = measures["best_accuracy"]
+    result = f"a tuned {section.metric} of {formats.number(measures['best_loss'])}"
+    result += "" if accuracy is None else f" and an accuracy of {accuracy:.0%}"
+    sentence = f"{name(leader)} reaches {result}{at_text(curve.at, section)}"
+    if lr is not None:
+        sentence += f": use learning rate (lr) {formats.number(lr, 2)}"
+    if measures["basin_width"]:
+        low, high = (formats.number(measures[end], 2) for end in ("basin_low", "basin_high"))
+        sentence += f", in a working range of {low} to {high}"
+    return f"{sentence}."
 
 
 def _on_a_chosen_axis(section: Section) -> list[str]:
@@ -89,7 +73,7 @@ def _on_a_chosen_axis(section: Section) -> list[str]:
 def _best(leader: Landscape, curve: Curve, section: Section) -> str:
     value, lr = formats.number(curve.measures["best_loss"]), curve.advised_lr
     where = at_text(curve.at, section) + ("" if lr is None else f" with lr {formats.lr(lr, 3)}")
-    return f"{name(leader)} has the best {section.metric}, {value},{where}.".replace(",.", ".")
+    return f"The best {section.metric} measured is {value}, for {name(leader)}{where}."
 
 
 @dataclass(frozen=True)
@@ -99,7 +83,7 @@ class Overview:
 
 
 def overview(tables: Tables, sections: list[Section]) -> Overview | None:
-    """Each method on each task, in the order of the table `overview`."""
+    """Each method on each task, in order of its mean rank in tuned loss."""
     if len(sections) < 2 or not any(section.ranked for section in sections):
         return None
     by_method = grouped(
@@ -110,64 +94,45 @@ def overview(tables: Tables, sections: list[Section]) -> Overview | None:
     def key(row: Row) -> tuple[str, float | None]:
         return row["method_label"], None if tables.axis == "memory" else row["memory"]
 
-    rows = {key(row): row | {"place": i} for i, row in enumerate(tables.overview.rows(named=True))}
+    rows = {key(row): row for row in tables.overview.rows(named=True)}
     totals = {method: rows.get(key(own[0].measures), {}) for method, own in by_method.items()}
-    order = sorted(totals, key=lambda method: totals[method].get("place", len(rows)))
-    has_targets = any(section.distinct("target_loss") for section in sections)
-    measure = "mean_basin_width" if has_targets else "relative_sensitivity"
+    order = sorted(totals, key=lambda method: totals[method].get("mean_loss_rank", math.inf))
 
-    def value(row: Row) -> str:
-        return formats.at_least(
-            formats.fixed(row.get(measure)), has_targets and row.get("basin_open")
-        )
+    def width(row: Row) -> str:
+        return formats.at_least(formats.fixed(row.get("mean_basin_width")), row.get("basin_open"))
 
     forms = {
-        section.task: formats.for_column(
-            c.measures["best_loss"] for c in section.curves if c.has_basin
-        )
+        section.task: formats.for_column(own.ranking["best_loss"] for own in section.ranked)
         for section in sections
     }
     groups = []
     for method in order[:MOST_RANKED]:
         own = {landscape.measures["task_label"]: landscape for landscape in by_method[method]}
         cells = [
-            (value(landscape.ranking), _detail(landscape, forms[section.task]))
+            (forms[section.task](landscape.ranking["best_loss"]), _detail(landscape, width))
             if (landscape := own.get(section.task))
             else (formats.MISSING, "")
             for section in sections
         ]
+        means = formats.fixed(totals[method].get("mean_loss_rank"), 1), width(totals[method])
         colour = method_colour(by_method[method][0].colour_index)
-        groups.append(Group(method, colour, [[(value(totals[method]), ""), *cells]]))
-    table = Table(
-        ["mean", *(section.task for section in sections)], groups, sections[0].method_heading
-    )
-    first = totals[order[0]]
+        groups.append(Group(method, colour, [[*((mean, "") for mean in means), *cells]]))
+    headings = ["mean rank", "mean width", *(section.task for section in sections)]
+    table = Table(headings, groups, sections[0].method_heading)
     lead = "No task was run by every method, so there is no mean."
-    if first.get(measure) is not None:
-        tied = [marked(method) for method in order if value(totals[method]) == value(first)]
-        what = "has the widest basin" if has_targets else "is the least sensitive to the lr"
-        ties = f", level with {len(tied) - 1:,} more" * bool(tied[1:])
+    if first := totals[order[0]]:
+        tasks = formats.extent([first["tasks"]], "task")
         lead = (
-            f"Over {formats.extent([first['tasks']], 'task')}, {tied[0]} {what} on average{ties}."
+            f"The methods are in order of their mean rank in tuned loss over {tasks}. Each task's "
+            "section says which of its differences are clear."
         )
-        worst = [
-            max(section.ranked, key=lambda own: section.sign * own.ranking["best_loss"])
-            for section in sections
-            if section.ranked[1:]
-        ]
-        if count := sum(landscape.method == order[0] for landscape in worst):
-            lead += f" But its best result is the worst of all on {count} of them."
-        lead = "No method learned any task." if has_targets and not first[measure] else lead
     return Overview(sections[0].in_own_words(lead), table)
 
 
-def _detail(landscape: Landscape, form: formats.Format) -> str:
-    usable = [curve for curve in landscape.curves if curve.advised_lr]
-    if not usable:
-        return "not learned"
-    curve = landscape.ranked_curve if landscape.ranked_curve in usable else usable[-1]
-    accuracy = curve.measures["best_accuracy"]
-    result = form(curve.measures["best_loss"]) if accuracy is None else f"{accuracy:.0%}"
-    place = f" at {curve.name}" * (len(landscape.curves) > 1)
+def _detail(landscape: Landscape, width: Callable[[Row], str]) -> str:
+    curve = landscape.ranked_curve
     mark = " †" * curve.measures["best_at_end"]
-    return f"{result} with lr {formats.even_lr(curve.advised_lr)}{mark}{place}"
+    missed = "not learned" if curve.measures["learned"] is False else "no lr advised"
+    lr = f"lr {formats.even_lr(curve.advised_lr)}{mark}" if curve.advised_lr else missed
+    place = f" at {curve.name}" * (len(landscape.curves) > 1)
+    return f"{lr}{place} · width {width(landscape.ranking)}"

@@ -9,7 +9,7 @@ from explorer.analysis import Tables
 from explorer.analysis.status import status
 from explorer.reports.phrases import axis_values
 from explorer.reports.sections import Section
-from explorer.text.words import counted
+from explorer.text.words import counted, joined
 
 
 def unfinished(tables: Tables) -> list[str]:
@@ -34,6 +34,18 @@ def unfinished(tables: Tables) -> list[str]:
     ]
 
 
+def without_results(tables: Tables) -> list[str]:
+    """Return a sentence for each method that a sweep singled out, if it has no result on a task."""
+    own = pl.col("curve_id").is_in([key for sweep in tables.manifests for key in sweep.versus_ids])
+    curves = tables.sensitivity.filter(own)
+    curves = curves.filter(pl.col("completed").sum().over("method_label", "task_label") == 0)
+    tasks = pl.col("task_label").unique(maintain_order=True)
+    return [
+        f"Every trial of {method} diverged or failed on {joined(names)}, so it gets no verdict."
+        for method, names in curves.group_by("method_label", maintain_order=True).agg(tasks).rows()
+    ]
+
+
 def cautions(tables: Tables, section: Section) -> list[str]:
     is_own = pl.col("task_label") == section.task
     curves = tables.sensitivity.filter(is_own)
@@ -41,15 +53,19 @@ def cautions(tables: Tables, section: Section) -> list[str]:
     found += tables.cautions_on(is_own)
     if failed := int(curves["failed"].sum()):
         found.append(
-            f"The measures leave out {counted(failed, 'failed trial')}. `explorer status` shows "
-            "the errors, and running the sweep again retries the trials."
+            f"There is no result for {counted(failed, 'trial')}, and an lr at which most have none "
+            "is in no basin. `explorer status` shows the errors."
+            + " Run the sweep again to retry them."
+            * (not section.distinct("import_name"))
         )
     for sentence, overrides in tables.advice_on(is_own).items():
         flags = shlex.join(word for override in overrides for word in ("--set", override))
         found.append(sentence + f" To test that, sweep again with {flags}" * bool(flags))
     found += [
-        f"Each lr shows its best setting of {names}, which is optimistic if the runs are noisy."
+        f"Each lr shows its best setting of {names}, which with one seed is optimistic if the runs "
+        "are noisy."
         for names in section.distinct("import_best_over")
+        if curves["interval_note"].count()
     ]
     for manifest in tables.manifests_of(curves):
         if manifest.kind == "import":

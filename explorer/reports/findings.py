@@ -1,7 +1,7 @@
 """The sentences that sum up a group of methods, computed from their measures.
 
 Every range in brackets is a 95% interval. A trend or a lead is stated only if the table `claims`
-marks it as clear, which corrects for the number of tests on the whole page.
+or `comparison` marks it as clear, which corrects for the number of tests on the whole page.
 """
 
 import itertools
@@ -28,19 +28,19 @@ _TRENDS = {
 def findings(section: Section) -> dict[str, list[str]]:
     """Return the sentences under each heading. A heading with nothing to say is left out."""
     if not section.ranked:
-        return {"No result": ["Every trial failed."]}
+        return {"No result": ["At every lr, most trials failed."]}
     topics = {
-        "Widest basin": _widest(section),
+        f"Tuned {section.noun}": _best_loss(section),
+        "Basin width": _widest(section),
         f"As {section.axis} grows": itertools.chain(
             closing(section), trends(section, "width_slope")
         ),
         "Where learning stops" if section.grows_harder else "Where it learns": _stopping(section),
         "The edge": trends(section, "edge_exponent"),
-        f"Best {section.noun}": _best_loss(section),
         "Which lr to use": _advice(section),
     }
     if not section.grows_harder and not section.is_flat:
-        del topics[f"Best {section.noun}"]
+        del topics[f"Tuned {section.noun}"]
         moving = trends(section, "best_lr_exponent")
         topics = {"Best lr": moving, f"Best {section.axis}": _optima(section)} | topics
     return {topic: text for topic, sentences in topics.items() if (text := list(sentences))}
@@ -77,10 +77,8 @@ def _widest(section: Section) -> Iterator[str]:
             width = _mean_width([landscape], _UNIT)
             yield f"{name(landscape)} works over {width}{_ranked_over(landscape, section)}."
         return
-    # With no target, sensitivity breaks ties, which says nothing about the basins.
-    place = "rank" if section.has_targets else "mean_basin_width"
     first, *others = grouped(
-        section.ranked, lambda landscape: round(landscape.ranking[place], 6)
+        section.ranked, lambda landscape: round(landscape.ranking["mean_basin_width"], 6)
     ).values()
     verb, where = "each work" if first[1:] else "works", _ranked_over(first[0], section)
     yield f"{names(first)} {verb} over {_mean_width(first, _UNIT)}{where}."
@@ -92,19 +90,19 @@ def _widest(section: Section) -> Iterator[str]:
         yield f"Next {verb} {names(second)} with {_mean_width(second)}{_lead(first, second)}."
         yield from _unmatched(first[-1], second[0])
     if others[1:]:
-        yield f"Last place goes to {names(others[-1])}, with {_mean_width(others[-1])}."
+        yield f"The narrowest measured is {_mean_width(others[-1])}, for {names(others[-1])}."
 
 
 def _lead(ahead: list[Landscape], behind: list[Landscape]) -> str:
     """Only neighbours in the ranking are compared, so after a tie both methods are named."""
-    is_clear = ahead[-1].is_clear.get("lead")
+    is_clear = ahead[-1].ranking["lead_is_clear"]
     if is_clear is None:
         return ""
     verdict = "clearly behind" if is_clear else "not clearly behind"
     is_mean = ahead[0].ranking["ranked_from"] != ahead[0].ranking["ranked_to"]
     if ahead[1:] or behind[1:]:
         return f"; {name(behind[0])} is {verdict} {name(ahead[-1])}"
-    return f", which is {verdict}" + " on that average" * is_mean
+    return f", which is {verdict}" + " at one or more of them" * (is_mean and is_clear)
 
 
 def _unmatched(a: Landscape, b: Landscape) -> Iterator[str]:
@@ -113,7 +111,7 @@ def _unmatched(a: Landscape, b: Landscape) -> Iterator[str]:
 
 
 def closing(section: Section) -> Iterator[str]:
-    if closed := [landscape for landscape in section.ranked if landscape.has_closed]:
+    if closed := [landscape for landscape in section.ranked if landscape.is_clear.get("collapse")]:
         largest = axis_values(
             section.axis, [max(landscape.curves[-1].at or 0 for landscape in closed)]
         )
@@ -200,21 +198,14 @@ def _where_learned(landscape: Landscape, axis: str) -> str:
 
 
 def _best_loss(section: Section) -> Iterator[str]:
-    """Give the best loss at the longest ranked memory at which any method improved."""
-    if not section.shared:
-        return  # the longest memory would belong to whichever method alone was run there
-    for at in reversed(section.shared):
-        results = [
-            (landscape, curve.measures)
-            for landscape in section.ranked
-            for curve in landscape.curves
-            if curve.at == at and curve.measures["best_lr"] is not None
-        ]
-        if results:
-            best, measures = min(results, key=lambda pair: section.sign * pair[1]["best_loss"])
-            value = estimate(measures, "best_loss", formats.number)
-            yield f"{name(best)} reaches {value}{at_text(at, section)}."
-            return
+    """Give each method's tuned loss at the memory of the headlines."""
+    pairs = section.contenders
+    losses = [
+        f"{estimate(curve.measures, 'best_loss', formats.number)} for {name(landscape)}"
+        for landscape, curve in pairs
+    ]
+    if pairs:
+        yield f"It is {listed(losses)}{at_text(pairs[0][1].at, section)}."
 
 
 def _optima(section: Section) -> Iterator[str]:
@@ -239,7 +230,7 @@ def _as_good(landscape: Landscape, best: Curve, section: Section) -> str:
         curve.at
         for curve in landscape.curves
         if curve is not best
-        and curve.has_basin
+        and curve.advised_lr
         and section.sign * curve.measures["best_loss"] <= limit
     ]
     return f" It is not clearly worse at {axis_values(section.axis, close)}." if close else ""
@@ -276,8 +267,8 @@ def _advice(section: Section) -> Iterator[str]:
 def _within_basin(measures: Row) -> Row:
     """The best lr's interval is symmetric, so it may reach lrs that are known to fail."""
     lower, upper = measures["best_lr_lower"], measures["best_lr_upper"]
-    low = 0 if measures["basin_low_open"] else measures["basin_low"]
-    high = math.inf if measures["basin_high_open"] else measures["basin_high"]
+    low = 0 if measures["basin_low_open"] else measures["basin_low"] or 0
+    high = math.inf if measures["basin_high_open"] else measures["basin_high"] or math.inf
     return measures | {
         "best_lr_lower": lower and max(lower, low),
         "best_lr_upper": upper and min(upper, high),
@@ -285,11 +276,10 @@ def _within_basin(measures: Row) -> Row:
 
 
 def _longest_learned(landscape: Landscape) -> Curve | None:
-    usable = [
-        curve
-        for curve in landscape.curves
-        if curve.has_basin and curve.measures["best_lr"] is not None
+    learned = [
+        curve for curve in landscape.curves if curve.advised_lr and curve.measures["learned"]
     ]
+    usable = learned or [curve for curve in landscape.curves if curve.advised_lr]
     if not landscape.grows_harder:
         return landscape.optimum if landscape.optimum in usable else None
     return usable[-1] if usable else None

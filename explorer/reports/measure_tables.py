@@ -72,7 +72,13 @@ def ranking_table(section: Section) -> Table:
     models = set(map(model, section.ranked))
     differing = [block for block in BLOCKS if len({getattr(m, block) for m in models} - {None}) > 1]
     columns: list[Column[Landscape]] = [
-        ranked("rank", "rank", setting),
+        ranked(f"{section.noun} rank", "loss_rank", setting),
+        at_longest(
+            f"tuned {section.noun}",
+            "best_loss",
+            _losses(landscape.ranked_curve for landscape in section.ranked),
+        ),
+        ranked("width rank", "rank", setting),
         width("basin width", "mean_basin_width", "basin_open"),
         *[ranked("relative sensitivity", "relative_sensitivity", fixed)]
         * (not section.has_targets),
@@ -80,11 +86,6 @@ def ranking_table(section: Section) -> Table:
         Column(
             f"best {section.axis}",
             lambda landscape: landscape.optimum.name if landscape.optimum else MISSING,
-        ),
-        at_longest(
-            f"best {section.noun}",
-            "best_loss",
-            _losses(landscape.ranked_curve for landscape in section.ranked),
         ),
         Column(
             "accuracy", lambda landscape: fixed(landscape.ranked_curve.measures["best_accuracy"], 3)
@@ -97,7 +98,7 @@ def ranking_table(section: Section) -> Table:
         width("stricter width", "strict_basin_width", "strict_basin_open"),
         ranked("stricter rank", "strict_rank", setting),
     ]
-    return _table(section, section.ranked[:MOST_RANKED], columns, lambda landscape: [landscape])
+    return _table(section, section.by_loss[:MOST_RANKED], columns, lambda landscape: [landscape])
 
 
 def landscape_table(section: Section) -> Table:
@@ -125,7 +126,7 @@ def curve_table(section: Section) -> Table:
         Column("basin", _basin),
         Column("best lr", _best_lr),
         Column("edge", lambda curve: even_lr(curve.measures["edge_lr"]), _between),
-        _measure(f"best {section.noun}", "best_loss", _losses(section.curves)),
+        _measure(f"tuned {section.noun}", "best_loss", _losses(section.curves)),
         Column("accuracy", lambda curve: fixed(curve.measures["best_accuracy"], 3)),
     ]
     if len(section.distinct("target_loss")) > 1:

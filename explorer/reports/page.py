@@ -18,7 +18,7 @@ from explorer.analysis.trials.labels import axis_name
 from explorer.catalog import CATALOG
 from explorer.reports import formats, provenance
 from explorer.reports.answer import answer, overview
-from explorer.reports.cautions import cautions, unfinished
+from explorer.reports.cautions import cautions, unfinished, without_results
 from explorer.reports.embedding import VEGA_LITE, compressed, compressed_chart
 from explorer.reports.figures import MOST_PANELS, basins, figures, training
 from explorer.reports.findings import findings, stricter_ranking
@@ -30,7 +30,7 @@ from explorer.reports.pairs import pair_choices
 from explorer.reports.phrases import as_html
 from explorer.reports.quantities import TOPICS
 from explorer.reports.sections import Section, sections
-from explorer.reports.verdict_tables import matrices, pair_rows
+from explorer.reports.verdict_tables import matrices
 from explorer.text.words import counted, duration
 
 
@@ -62,7 +62,7 @@ class Report:
             totals=tables.provenance.select("trials", "diverged", "failed")
             .sum()
             .row(0, named=True),
-            omissions=unfinished(tables) + self._omissions,
+            omissions=without_results(tables) + unfinished(tables) + self._omissions,
             matrices=matrices(tables),
             overview=overview(tables, [task.whole for task in self._tasks]),
             most_basins=basins.MOST_METHODS,
@@ -82,16 +82,14 @@ class Report:
     def _task(self, task: LimitedTask, histories: pl.DataFrame) -> dict[str, Any]:
         whole, drawn = task.whole, task.drawn
         charts = {name: compressed_chart(chart) for name, chart in self._charts[drawn.task].items()}
-        verdicts = self._tables.verdicts.filter(task_label=whole.task)
         return {
             "section": whole,
             "drawn": drawn,
             "facts": filter(None, _facts(whole)),
             "cautions": cautions(self._tables, whole) + task.omissions,
-            "answer": answer(whole, verdicts),
+            "answer": answer(whole, self._tables),
             "meaning": _meaning(whole),
             "choices": pair_choices(self._tables, drawn, len(self._tasks)),
-            "pairs": (verdicts.height, pair_rows(verdicts)),
             "charts": charts,
             "histories": compressed(histories.write_json().encode()) if histories.height else None,
             "probes": [

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import polars as pl
+
 from explorer.analysis import Tables
-from explorer.analysis.methods.verdicts import from_both_sides
-from explorer.analysis.stats.sequential import EQUAL
+from explorer.analysis.methods.comparison import NO_RESULT
 from explorer.reports import formats
 from explorer.reports.sections import Row, Section
 
@@ -17,7 +18,7 @@ def pair_choices(tables: Tables, section: Section, tasks: int) -> dict[str, Any]
     `first` is the pair to start with.
     """
     places = max(len({curve.at for curve in section.curves}), 1)
-    methods = section.ranked[: max(int((2 * _PAGE_ROWS / tasks / places) ** 0.5), 2)]
+    methods = section.by_loss[: max(int((2 * _PAGE_ROWS / tasks / places) ** 0.5), 2)]
     if len(methods) < 2:
         return None
     curves = {
@@ -26,11 +27,9 @@ def pair_choices(tables: Tables, section: Section, tasks: int) -> dict[str, Any]
         for curve in landscape.curves
     }
     loss = formats.for_column(curve.measures["best_loss"] for _, curve in curves.values())
-    # Where seeds were added, the verdict is on the seeds' mean width, so that is the one to show.
-    tested = from_both_sides(tables.verdicts).select("curve_id_a", "curve_id_b", "width_a")
-    means = {(a, b): width for a, b, width in tested.iter_rows()}
+    is_offered = pl.all_horizontal(pl.col("curve_id_a", "curve_id_b").is_in(list(curves)))
     rows: dict[str, list[list[Any]]] = {}
-    for row in tables.comparison_of(list(curves)).iter_rows(named=True):
+    for row in tables.with_unmatched(tables.pairs.filter(is_offered)).iter_rows(named=True):
         sides = curves[row["curve_id_a"]], curves[row["curve_id_b"]]
         (i, a), (j, b) = sorted(sides, key=lambda side: side[0])
         own = [
@@ -41,11 +40,6 @@ def pair_choices(tables: Tables, section: Section, tasks: int) -> dict[str, Any]
             ]
             for curve in (a, b)
         ]
-        for texts, curve, other in zip(own, (a, b), (b, a), strict=True):
-            mean = means.get((curve.measures["curve_id"], other.measures["curve_id"]))
-            texts[0] = (
-                texts[0] if mean is None else formats.at_least(formats.fixed(mean), curve.is_open)
-            )
         names = [curve.method for _, curve in sides]
         verdicts = (
             _verdict(row, "basin_width", names, formats.fixed),
@@ -59,7 +53,7 @@ def pair_choices(tables: Tables, section: Section, tasks: int) -> dict[str, Any]
 def _verdict(row: Row, measure: str, names: list[str], form: formats.Format) -> str:
     """Name the method that is ahead, so that the text holds whichever is shown first."""
     name, verdict = f"{measure}_difference", row[f"{measure}_verdict"]
-    if row[name] is None or not row[name] or verdict == EQUAL:
+    if not row[name] or verdict.startswith("equal") or verdict == NO_RESULT:
         return str(verdict)
     is_a = row[name] > 0
     ends = row[f"{name}_lower"], row[f"{name}_upper"]
@@ -68,4 +62,9 @@ def _verdict(row: Row, measure: str, names: list[str], form: formats.Format) -> 
     if verdict[1:].startswith(" is "):
         return f"{names[verdict[0] == 'b']}{verdict[1:]}, by {gap}"
     higher = "wider" if measure == "basin_width" else "higher"
-    return f"{verdict}: {names[not is_a]} is {higher} by {gap}"
+    seeds = row[f"{measure}_seeds_to_settle"]
+    obstacle = row["obstacle"] if measure == "basin_width" else None
+    remedy = (
+        f"; about {seeds:,} seeds would settle it" if seeds else f"; {obstacle}" * bool(obstacle)
+    )
+    return f"{verdict}: {names[not is_a]} measured {higher} by {gap}{remedy}"

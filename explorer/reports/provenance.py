@@ -38,7 +38,9 @@ def sources(tables: Tables) -> list[Source]:
 
 def report_command(tables: Tables) -> str:
     names = ("where", "target", "against", "all_revisions")
-    flags = _flags({name: getattr(tables, name) for name in names})
+    # Other sweeps in the store would add seeds to these curves, and tests to the family.
+    sweep = {"sweep": tables.sweep and tables.sweep.sweep_id}
+    flags = _flags(sweep | {name: getattr(tables, name) for name in names})
     return shlex.join(
         ["explorer", "report", *(store.folder.name for store in tables.stores), *flags]
     )

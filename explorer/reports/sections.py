@@ -45,6 +45,7 @@ class Curve:
     points: list[Row]
     # The curve's rows of `probe_curves`, by quantity.
     probes: dict[str, list[Row]]
+    is_headlined: bool = False
 
     @property
     def has_basin(self) -> bool:
@@ -55,14 +56,9 @@ class Curve:
         return bool(self.measures["basin_low_open"] or self.measures["basin_high_open"])
 
     @property
-    def width(self) -> float:
-        """The basin's width without rounding errors, and −1 for none, to order curves by."""
-        return round(self.measures["basin_width"], 6) if self.has_basin else -1
-
-    @property
     def advised_lr(self) -> float | None:
-        """The best lr is worth offering only where something was learned."""
-        return self.measures["best_lr"] if self.has_basin else None
+        lr: float | None = self.measures["advised_lr"]
+        return lr
 
     @property
     def around_edge(self) -> list[float]:
@@ -92,7 +88,7 @@ class Landscape:
     measures: Row = field(default_factory=dict)
     ranking: Row = field(default_factory=dict)
     fits: list[Row] = field(default_factory=list)
-    # For each trend or lead in the table `claims`, whether it is statistically clear.
+    # For each trend in the table `claims`, whether it is statistically clear.
     is_clear: dict[str, bool] = field(default_factory=dict)
     grows_harder: bool = True
 
@@ -117,14 +113,12 @@ class Landscape:
         if self.grows_harder or self.measures["optimum_lr"] is None:
             return None
         best = next(curve for curve in self.curves if curve.at == self.measures["optimum_at"])
-        return best if best.has_basin else None
+        return best if best.advised_lr else None
 
     @property
     def ranked_curve(self) -> Curve:
-        """The optimum, or else the curve at the longest memory that the ranking covers."""
-        return self.optimum or next(
-            curve for curve in self.curves if curve.at == self.ranking["ranked_to"]
-        )
+        """The curve whose tuned loss is in the ranking."""
+        return next(curve for curve in self.curves if curve.at == self.ranking["ranked_at"])
 
 
 @dataclass(frozen=True)
@@ -195,6 +189,11 @@ class Section:
         )
 
     @cached_property
+    def by_loss(self) -> list[Landscape]:
+        """The landscapes that have a result, in order of tuned loss."""
+        return sorted(self.ranked, key=lambda landscape: landscape.ranking["loss_rank"])
+
+    @cached_property
     def is_shared(self) -> dict[float | None, bool]:
         """For each memory that has a result, in order, whether every ranked method has one."""
         measured = (curve for curve in self.curves if curve.measures["basin_width"] is not None)
@@ -207,17 +206,14 @@ class Section:
 
     @cached_property
     def contenders(self) -> list[tuple[Landscape, Curve]]:
-        """Each method at the longest shared memory at which any has a basin, the widest first."""
-        for at in reversed(self.shared):
-            pairs = [
-                (landscape, curve)
-                for landscape in self.ranked
-                for curve in landscape.curves
-                if curve.at == at
-            ]
-            if any(curve.has_basin for _, curve in pairs):
-                return sorted(pairs, key=lambda pair: -pair[1].width)
-        return []
+        """Each method with its curve in `Tables.headlined`, the best loss first."""
+        pairs = [
+            (landscape, curve)
+            for landscape in self.ranked
+            for curve in landscape.curves
+            if curve.is_headlined
+        ]
+        return sorted(pairs, key=lambda pair: self.sign * pair[1].measures["best_loss"])
 
     @cached_property
     def is_flat(self) -> bool:
@@ -282,6 +278,8 @@ def sections(tables: Tables) -> list[Section]:
     )
     order = {curve_id: i for i, curve_id in enumerate(dict.fromkeys(planned))}
 
+    headlined = set(tables.headlined["curve_id"])
+
     def declared_position(landscape: Row) -> int:
         members = curves[landscape["landscape_id"]]
         return min(order.get(curve["curve_id"], len(order)) for curve in members)
@@ -290,7 +288,9 @@ def sections(tables: Tables) -> list[Section]:
         key, at = row["curve_id"], row[axis]
         by_quantity = grouped(probes[key], itemgetter("quantity"))
         name = "none" if at is None and axis != "memory" else formats.setting(at)
-        return Curve(at, name, method, colour_index, row, points[key], by_quantity)
+        return Curve(
+            at, name, method, colour_index, row, points[key], by_quantity, key in headlined
+        )
 
     scaling = sorted(tables.scaling.iter_rows(named=True), key=declared_position)
     has_memories = axis != "memory" and len({row["memory"] for row in scaling}) > 1

@@ -1,25 +1,23 @@
-"""The tables of verdicts: one method against its rivals on every task, and all pairs of a task."""
+"""The table of `compare`: one method against its rivals on every task."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from explorer.analysis import Tables
+from explorer.analysis.methods.comparison import NO_RESULT
 from explorer.analysis.methods.standings import standings
 from explorer.reports import formats
 from explorer.reports.sections import Row, grouped
 from explorer.text.words import counted
 
 MOST_ROWS = 500
-_tenths = partial(formats.fixed, decimals=1)
 
 
 class Entry(NamedTuple):
-    # wider, narrower, equal or open; empty for the method itself.
-    verdict: str
-    heading: str
+    # For tuned loss and then for width: the verdict and its numbers. The method itself has none.
+    verdicts: list[tuple[str, str]]
     lines: list[str]
 
 
@@ -40,18 +38,6 @@ def matrices(tables: Tables) -> list[Matrix]:
     return [_matrix(*pair) for pair in grouped(rows, lambda row: row["method"]).items()]
 
 
-def pair_rows(verdicts: pl.DataFrame) -> list[list[str]]:
-    """The memory, both methods, the verdict and its evidence, with the longest memory first."""
-    own = verdicts.sort("memory", descending=True, maintain_order=True)
-    return [
-        [
-            *(formats.setting(row["memory"]), row["method_label_a"], row["method_label_b"]),
-            *(row["verdict"], _difference(row), formats.setting(row["seeds"]), _remedy(row)),
-        ]
-        for row in own.head(MOST_ROWS).rows(named=True)
-    ]
-
-
 def _matrix(method: str, rows: list[Row]) -> Matrix:
     has_memories = len({row["memory"] for row in rows}) > 1
     columns = grouped(
@@ -69,24 +55,34 @@ def _matrix(method: str, rows: list[Row]) -> Matrix:
 
 
 def _own_entry(rows: list[Row]) -> Entry:
-    row = max(rows, key=lambda row: row["seeds"] or 0)
-    return Entry("", f"{_tenths(row['width'])} decades", list(_facts(row, "")))
+    return Entry([], list(_facts(rows[0], "")))
 
 
 def _rival_entry(row: Row) -> Entry:
     is_void = row["width"] == row["rival_width"] == 0
-    heading = "neither learned" if is_void else _difference(row)
+    width = "neither learned" if is_void else f"by {_difference(row)}"
+    loss = formats.estimate(row, "loss_difference", lambda value: formats.number(value, 2))
+    verdicts = [
+        (row["loss_verdict"], f"in loss, by {loss}"),
+        (row["verdict"], f"in width, {width}"),
+    ]
     notes = [_remedy(row), row["unmatched"] and f"unmatched: {row['unmatched']}"]
-    return Entry(row["verdict"], heading, [*_facts(row, "rival_"), *filter(None, notes)])
+    return Entry(
+        [(NO_RESULT, "")] if row["verdict"] == NO_RESULT else verdicts,
+        [*_facts(row, "rival_"), *filter(None, notes)],
+    )
 
 
 def _facts(row: Row, prefix: str) -> Iterator[str]:
-    lr, accuracy, loss, parameters, state = (
-        row[prefix + name] for name in ("lr", "accuracy", "loss", "parameters", "state_size")
+    lr, accuracy, loss, width, parameters, state = (
+        row[prefix + name]
+        for name in ("lr", "accuracy", "loss", "width", "parameters", "state_size")
     )
-    score = f"loss {formats.number(loss, 2)}" if accuracy is None else f"accuracy {accuracy:.0%}"
-    missed = "most seeds miss" if row[f"{prefix}width"] else "no lr works"
-    yield f"{missed if lr is None else f'lr {formats.lr(lr)}'} · {score}"
+    yield f"loss {formats.number(loss)}" + (
+        "" if accuracy is None else f" · accuracy {accuracy:.0%}"
+    )
+    advice = "no lr works" if lr is None else f"lr {formats.lr(lr)}"
+    yield f"width {formats.fixed(width)} · {advice}"
     if parameters is not None:
         size = "unknown" if state is None else f"{state:,}"
         yield f"{counted(parameters, 'parameter')} · state {size}"
@@ -98,5 +94,5 @@ def _difference(row: Row) -> str:
 
 def _remedy(row: dict[str, Any]) -> str:
     if row["seeds_to_settle"]:
-        return f"about {row['seeds_to_settle']:,} seeds would settle it"
+        return f"about {row['seeds_to_settle']:,} seeds would settle the width"
     return row["obstacle"] or ""

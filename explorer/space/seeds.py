@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -12,15 +12,17 @@ from explorer.errors import suggest
 from explorer.space.adaptive import Frozen, read_options
 from explorer.space.document import Document
 
-# Each comparison is judged on its own, in about 0.1 ms for a look.
 MAX_PAIRS = 100_000
 
 
 class MoreSeeds(Frozen):
-    """Add seeds in rounds, until each comparison of basin widths has a verdict."""
+    """Add seeds in rounds, until each comparison of two methods has a verdict."""
 
     min: Count = Field(5, ge=3, description="The seeds that every lr gets.")
     max: Count = Field(25, ge=5, le=1000, description="The most seeds of one curve.")
+    decide: Literal["both", "loss", "width"] = Field(
+        "both", description="Add seeds for the verdicts on tuned loss, on basin width, or on both."
+    )
     versus: str | None = Field(
         None, description="Make only the comparisons with the architecture of this label or name."
     )

@@ -18,7 +18,7 @@ from explorer.store import Store
 from explorer.training import train_pack
 from tests.support import cells
 from tests.support.browser import chromium, opened
-from tests.support.sweeps import run_locally, sweep_planted
+from tests.support.sweeps import planting, run_locally, sweep_planted
 
 FIELD = SHIPPED / "small"
 MIXER = f"{Path(explorer.__file__).parent}/examples/my_mixer.py:ForgetGate"
@@ -48,15 +48,22 @@ def test_a_sample_of_the_shipped_store_trains_to_the_same_losses():
     np.testing.assert_allclose(again, sample["loss"], rtol=0.02, atol=1e-3)
 
 
+def matrix_of(text):
+    _, rivals, _, *rows = (line.split() for line in text.splitlines())
+    return {row[0]: dict(zip(rivals[1:], row[1:], strict=True)) for row in rows}
+
+
 @pytest.mark.slow
 def test_a_member_of_the_field_gets_its_verdicts_with_no_training(tmp_path):
     result = run_locally(tmp_path, "compare", "--architecture", "gla")
     assert result.exit_code == 0, result.exception
-    heading, rivals, _, *rows = (line.split() for line in result.stdout.splitlines()[:7])
-    table = {row[0]: dict(zip(rivals[1:], row[1:], strict=True)) for row in rows}
-    assert "gla," in heading and len(rivals) == 8 and len(table) == 4
+    losses, table = (matrix_of(part) for part in result.stdout.split("\n\n")[:2])
+    assert result.stdout.startswith("The tuned loss of gla,")
+    assert len(table) == len(losses) == 4 and len(table["parity"]) == 7
+    assert losses["associative_recall"]["lru"] == "better"
     assert table["associative_recall"]["lru"] == "wider"
-    assert table["parity"]["deltanet[-1,1]"] == "narrower"
+    assert losses["parity"]["deltanet[-1,1]"] == "worse"
+    assert table["teacher_student"]["lru"] == "narrower"
     assert table["parity"]["attention"] == "equal*"
     with chromium() as browser, opened(browser, tmp_path / "reports/compare-gla.html") as visit:
         assert not visit.complaints
@@ -92,6 +99,18 @@ def test_only_the_newcomer_is_trained_and_a_twin_is_not_told_apart(tmp_path):
     assert (
         found.filter(task="associative_recall", rival="attention")["verdict"].item() == "narrower"
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("outcome", [np.nan, None], ids=["diverged", "failed"])
+def test_a_newcomer_with_no_result_gets_no_verdict(tmp_path, outcome):
+    with planting(lambda trial: outcome):
+        result = run_locally(tmp_path, "compare", "--architecture", "rg_lru")
+    assert result.exit_code == 1
+    assert result.stdout.count("every trial of the newcomer diverged or failed") == 4
+    assert result.stdout.startswith("On ") and "against each rival" not in result.stdout
+    page = (tmp_path / "reports/compare-rg_lru.html").read_text()
+    assert page.index("diverged or failed on") < page.index("<table")
 
 
 @pytest.mark.slow

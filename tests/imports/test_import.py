@@ -198,6 +198,7 @@ def test_a_tune_folder_is_read_from_its_json_alone(tmp_path, ask):
     assert ask("SELECT status, loss FROM trials ORDER BY lr") == [
         ("completed", 1),
         ("diverged", None),
+        ("failed", None),
     ]
 
 

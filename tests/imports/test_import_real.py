@@ -27,7 +27,8 @@ def test_nested_json_with_bare_nan(tmp_path):
     names = "best_lr", "best_loss", "basin_low", "basin_high", "basin_width", "edge_lr"
     expected = [1e-3, 0.02609, 3.16e-5, 3.16e-2, 3, 10]
     assert [belief[name] for name in names] == pytest.approx(expected, rel=2e-3)
-    expected = [1e-3, 0.0224, 1e-6, 3.16e-2]
+    # One of three seeds still reaches the target at 0.1, so half do at 10^−1.25.
+    expected = [1e-3, 0.02278, 1e-6, 10**-1.25]
     assert [bound[name] for name in names[:4]] == pytest.approx(expected, rel=2e-3)
     assert bound["basin_low_open"]
     assert "3.2e-5 to 3.2e-2" in page_of(store, target=0.2)

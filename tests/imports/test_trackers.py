@@ -37,7 +37,9 @@ def test_a_trackers_folder(tool, tmp_path, ask):
     flags = {"lr": "learning_rate" if tool == "hugging_face" else "lr", "loss": "loss"}
     before = contents(runs)
     assert explorer.import_results(runs, store=tmp_path / "store", **flags).skipped == skipped
-    assert ask("SELECT lr, loss FROM trials ORDER BY lr") == [(0.001, 3), (0.01, 2.5), (0.1, None)]
+    results = ask("SELECT lr, loss FROM trials WHERE status <> 'failed' ORDER BY lr")
+    assert results == [(0.001, 3), (0.01, 2.5), (0.1, None)]
+    assert len(ask("SELECT lr FROM trials WHERE status = 'failed'")) <= skipped.get("crashed", 0)
     assert contents(runs) == before
     if pattern:
         file = min(runs.glob(pattern))

@@ -16,11 +16,11 @@ from explorer.space import load_space
 from tests.support.building import SPACE
 from tests.support.sweeps import sweep_planted
 
-WIDTHS = {"rnn": 1.0, "gru": 4.0, "lstm": 4.5}
+WIDTHS = {"rnn": 1.0, "gru": 3.5, "lstm": 4.25}
 CONTEST = SPACE | {
     "architecture": list(WIDTHS),
     "lr": {"min": 1e-7, "max": 1, "per_decade": 4},
-    "seeds": {"min": 5, "max": 25},
+    "seeds": {"min": 5, "max": 25, "decide": "width"},
     "training": {"steps": 1},
 }
 CAPACITY = Capacity(1, "cpu", 0)
@@ -52,7 +52,7 @@ def test_seeds_go_only_to_the_ends_of_the_close_pair(tmp_path, space):
     found = verdicts(tmp_path)
     assert {it["verdict"] for it in found.values()} == {"b is wider"} and len(found) == 3
     close = found["gru", "lstm"]
-    assert close["difference_lower"] < -0.5 < close["difference_upper"] < 0
+    assert close["difference_lower"] < -0.75 < close["difference_upper"] < 0
     seeds = {
         name: 1 + max(t.seed for t in ran if t.curve.architecture.name == name) for name in WIDTHS
     }
@@ -93,18 +93,19 @@ def test_a_curve_goes_on_without_waiting_for_the_slowest(tmp_path):
     )
     found = verdicts(tmp_path)
     assert found["gru", "lstm"]["verdict"] == "b is wider"
-    assert found["rnn", "gru"]["verdict"] == "too few seeds"
+    assert set(found) == {("gru", "lstm")}
 
 
 @pytest.mark.slow
-def test_trials_that_the_store_already_has_change_no_verdict(tmp_path):
-    sweep_planted(CONTEST, tmp_path / "new", jittered)
-    sweep_planted(CONTEST | {"seeds": 25}, tmp_path / "full", jittered)
-    assert not sweep_planted(CONTEST, tmp_path / "full", jittered)
-    assert verdicts(tmp_path / "full") == verdicts(tmp_path / "new")
+def test_seeds_that_the_store_already_has_are_not_trained_again(tmp_path):
+    sweep_planted(CONTEST | {"seeds": 25}, tmp_path, jittered)
+    assert not sweep_planted(CONTEST, tmp_path, jittered)
+    assert {(row["verdict"], row["seeds"]) for row in verdicts(tmp_path).values()} == {
+        ("b is wider", 25)
+    }
 
 
-def test_comparison_has_the_sequential_verdicts(tmp_path):
+def test_verdicts_has_the_rows_of_comparison(tmp_path):
     sweep_planted(CONTEST, tmp_path, jittered)
     rows = explorer.query(tmp_path, "SELECT * FROM comparison WHERE method_label_a LIKE 'gru%'")
     pairs = {it["method_label_b"].split()[0]: it for it in rows.rows(named=True)}
@@ -123,9 +124,30 @@ def test_equal_and_open_are_told_apart(tmp_path):
     sweep_planted(space, tmp_path / "noisy", lambda t: jittered(t, equal, 0.3))
     (row,) = verdicts(tmp_path / "noisy").values()
     assert row["verdict"] == "no clear difference" and row["seeds_to_settle"] > row["seeds"] == 7
-    warnings = explorer.sweep(space, store=tmp_path / "noisy", report=False).warnings
-    assert any("1 of 1 comparison is open after up to 7 seeds" in it for it in warnings)
-    assert not any("Add seeds" in it for it in warnings)
+    result = explorer.sweep(space, store=tmp_path / "noisy", report=False)
+    assert "is not clearly different from" in result.headlines[-1]
+    assert not any("Add seeds" in warning for warning in result.warnings)
+
+
+def test_seeds_for_the_tuned_loss_go_only_near_the_best_lr(tmp_path):
+    def loss_of(trial):
+        name = trial.curve.architecture.name
+        noise = np.random.default_rng([trial.seed, *name.encode()]).normal(0, 0.01)
+        return {"gru": 0.1, "lstm": 0.12}[name] + noise + 0.1 * (math.log10(trial.lr) + 3) ** 2
+
+    space = CONTEST | {"architecture": ["gru", "lstm"], "seeds": {"decide": "loss"}}
+    ran = sweep_planted(space, tmp_path, loss_of)
+    assert all(5e-4 < trial.lr < 2e-3 for trial in ran if trial.seed >= 5)
+    found = verdicts(tmp_path)["gru", "lstm"]
+    assert found["loss_verdict"] == "a is better" and found["loss_seeds"] > found["seeds"] == 5
+    assert found["loss_difference_lower"] < -0.02 < found["loss_difference_upper"]
+
+
+def test_raising_the_most_seeds_ends_where_the_higher_limit_would_have(tmp_path):
+    sweep_planted(CONTEST | {"seeds": {"max": 7, "decide": "width"}}, tmp_path / "raised", jittered)
+    for name in "raised", "at once":
+        sweep_planted(CONTEST, tmp_path / name, jittered)
+    assert verdicts(tmp_path / "raised") == verdicts(tmp_path / "at once")
 
 
 def test_a_method_with_no_rival_keeps_its_first_seeds(tmp_path, caplog):
@@ -134,7 +156,9 @@ def test_a_method_with_no_rival_keeps_its_first_seeds(tmp_path, caplog):
 
 
 def test_versus_leaves_the_other_pairs_alone(tmp_path):
-    ran = sweep_planted(CONTEST | {"seeds": {"versus": "RNN"}}, tmp_path, jittered)
+    ran = sweep_planted(
+        CONTEST | {"seeds": {"versus": "RNN", "decide": "width"}}, tmp_path, jittered
+    )
     assert set(verdicts(tmp_path)) == {("rnn", "gru"), ("rnn", "lstm")}
     assert max(trial.seed for trial in ran) == 4
 

@@ -137,7 +137,7 @@ def test_open_basins_and_horizons_are_lower_bounds(tmp_path):
     [section] = sections(found)
     [_, curve], [landscape] = records(curve_table(section)), records(landscape_table(section))
     assert (curve["basin width"], curve["basin"]) == ("≥ 2.50", "3.2e-3 to ≥ 1.0e0")
-    assert (curve["best lr"], curve["best loss"]) == ("1.0e0 †", "0.100")
+    assert (curve["best lr"], curve["tuned loss"]) == ("1.0e0 †", "0.100")
     assert curve["over lrs"] == "1.0e-4 to 1.0e0"
     assert landscape["horizon"] == "≥ 8"
 

@@ -160,7 +160,7 @@ def test_imported_scores_leave_out_what_they_lack(show, tmp_path):
         assert_drawn(visit)
         page = visit.page
         text = page.inner_text("#tasks")
-        assert "reaches 0.9" in text
+        assert "reaches a tuned a.b[0] of 0.9" in text
         assert not re.search("memory|horizon|Scaling|Probes|Click a cell|stricter|baseline", text)
         assert all(
             label in page.locator("[data-name$=heat_map]").text_content() for label in HOSTILE

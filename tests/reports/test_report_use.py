@@ -58,11 +58,11 @@ def imported(tmp_path, rows, columns, **flags):
 def test_the_first_screen_has_the_answer_and_all_text_is_legible(show, field, width):
     with show(field, width=width) as visit:
         page = visit.page
-        first, _, third = page.locator(".said p").all_inner_texts()
-        assert first.startswith(
-            "lru · sgd is the easiest to tune at memory 200: use learning rate (lr) 0.01"
-        )
-        assert third.startswith("The basin collapses for gru · sgd")
+        loss, width, advice = page.locator(".said p").all_inner_texts()
+        assert loss.startswith("At memory 200, in tuned loss, lru · sgd is better than rnn · sgd")
+        assert width.startswith("In basin width, lru · sgd is wider than")
+        assert "use learning rate (lr) 0.01" in advice
+        assert "The basin collapses for gru · sgd" in page.inner_text("#tasks")
         picture = page.locator("[data-name$=basins] svg").bounding_box()
         assert picture["y"] + picture["height"] < 844
         assert "Memory is the steps" in page.inner_text("#tasks")
@@ -151,7 +151,7 @@ def test_the_address_keeps_the_task_and_the_old_tasks_curves_go(show, trained):
             page.wait_for_selector("body[data-drawn]")
             return page.locator("#tasks h2:visible").all_inner_texts()
 
-        assert page.locator(".overview thead th").all_inner_texts()[2:] == ["copy", "adding"]
+        assert page.locator(".overview thead th").all_inner_texts()[3:] == ["copy", "adding"]
         assert (
             page.locator("[data-name$=accuracy]:visible, [data-name*=width_by]:visible").count()
             == 3
@@ -191,8 +191,8 @@ def test_an_import_of_sizes_and_tokens_says_how_the_best_lr_scales(show, tmp_pat
     flags = {"lr": "peak", "loss": "val", "by": "size", "memory": "tokens"}
     with show(imported(tmp_path, rows, ["size", "tokens", "peak", "val"], **flags)) as visit:
         page = visit.page
-        best, scaling = page.locator(".said p").all_inner_texts()
-        assert best.startswith("size=10 has the best val")
+        *_, best, scaling = page.locator(".said p").all_inner_texts()
+        assert best.startswith("The best val measured is 1.96, for size=10")
         assert "best peak’s power-law exponent in tokens is 0.50" in scaling
         assert "memory" not in page.inner_text("#tasks")
         assert page.locator("table th").first.inner_text() == "size"
@@ -227,7 +227,8 @@ def test_imported_tasks_with_no_target_are_summed_up_and_dead_runs_look_dead(sho
     ]
     with show(found) as visit:
         page = visit.page
-        assert page.inner_text(".overview .said").startswith("Over 2 tasks, calm is the least")
+        assert "mean rank in tuned loss over 2 tasks" in page.inner_text(".overview .said")
+        assert page.locator(".overview tbody th").last.inner_text().strip() == "touchy"
         choose(page, "#task", "1")
         fills = cells_of(page).evaluate_all(
             "all => all.map(it => it.__data__).filter(it => it.datum.lr == 0.01).map(it => it.fill)"

@@ -42,24 +42,30 @@ def sweep_locally(source, folder):
     return _sweep(source, folder, trained)
 
 
+def planting(loss_of):
+    """Within this context, a local sweep plants these losses in place of training."""
+    return patch("explorer.execution.rows.train_to_rows", partial(_planted, loss_of))
+
+
 def sweep_planted(source, folder, loss_of, packs=None, workers=1):
     """Plant losses, in packs cut for so many workers, and interrupt after so many packs."""
-
-    def planted(pack, *_):
-        target = pack[0].curve.task.target
-        rows = planted_rows(pack, loss_of, target=0.5 if target is None else target)
-        is_failed, parts = rows["status"] == "failed", []
-        if failed := list(itertools.compress(pack, is_failed)):
-            parts.append(rows_of(failed, "planted"))
-        if (rows := rows.filter(~is_failed)).height:
-            parts.append(Rows({"trials": rows}, Counter(rows["status"])))
-        return parts, set()
 
     def assign(dispatcher, worker, capacity, real=Dispatcher.assign):
         return real(dispatcher, worker, replace(capacity, workers=workers))
 
     with patch.object(Dispatcher, "assign", assign):
-        return _sweep(source, folder, planted, packs)
+        return _sweep(source, folder, partial(_planted, loss_of), packs)
+
+
+def _planted(loss_of, pack, *_):
+    target = pack[0].curve.task.target
+    rows = planted_rows(pack, loss_of, target=0.5 if target is None else target)
+    is_failed, parts = rows["status"] == "failed", []
+    if failed := list(itertools.compress(pack, is_failed)):
+        parts.append(rows_of(failed, "planted"))
+    if (rows := rows.filter(~is_failed)).height:
+        parts.append(Rows({"trials": rows}, Counter(rows["status"])))
+    return parts, set()
 
 
 def _sweep(source, folder, train, packs=None):

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
 from explorer.analysis.curves import measures, points
@@ -15,8 +16,11 @@ _COUNTS = ("completed", "diverged", "failed")
 
 
 class Curves:
-    def __init__(self, selection: Selection, chosen: pl.Expr) -> None:
-        self._selection = selection
+    """Either the curves of the tuning rounds, or all the others."""
+
+    def __init__(self, selection: Selection, are_rounds: bool) -> None:
+        self._selection, self._are_rounds = selection, are_rounds
+        chosen = (pl.col("role") == "tune") == are_rounds
         # An import's `state_size` is a setting, which may be text or vary within a curve.
         measured = pl.when(pl.col("role") != "import").then("state_size")
         trials = (
@@ -29,7 +33,7 @@ class Curves:
                 is_imported=pl.col("role") == "import",
             )
         )
-        self.results = points.results(trials, selection.conventions)
+        self.results = _at_best_settings(points.results(trials, selection.conventions))
         self._references = points.references(self.results)
 
     @cached_property
@@ -38,7 +42,28 @@ class Curves:
 
     @cached_property
     def measures(self) -> Measures:
-        return Measures.of(list(blocks(self.results, self._references)))
+        sequential = self._selection.conventions.select(
+            "curve_id", is_sequential=pl.col("first_seeds").is_not_null()
+        )
+        references = self._references.join(self._contests, on="curve_id")
+        references = references.join(sequential, on="curve_id")
+        return Measures.of(list(blocks(self.results, references)))
+
+    @cached_property
+    def _contests(self) -> pl.DataFrame:
+        """Number each curve's `problem`, its task, and its `contest`, a task at one memory.
+
+        The rivals of a tuning round are the other rounds of its study.
+        """
+        selection = self._selection
+        studies = selection.stored_curves.select("curve_id", _study="study_id")
+        place = dict.fromkeys(["task_label", "memory", selection.axis])
+        contest = pl.struct(*place, pl.when(self._are_rounds).then("_study"))
+        return selection.curves.join(studies, on="curve_id").select(
+            "curve_id",
+            contest=contest.rank("dense"),
+            problem=pl.struct("task_label").rank("dense"),
+        )
 
     @cached_property
     def frame(self) -> pl.DataFrame:
@@ -53,11 +78,11 @@ class Curves:
         keys = selection.curves.select(
             "curve_id", "landscape_id", "task", at=pl.col(selection.axis).cast(pl.Float64)
         )
-        problem = pl.struct(list(dict.fromkeys(["task_label", "memory", selection.axis])))
-        contests = selection.curves.select("curve_id", contest=problem.rank("dense"))
+        contests = self._contests
         return (
             keys.join(counts, on="curve_id", maintain_order="left")
             .join(selection.conventions, on="curve_id", maintain_order="left")
+            .join(contests, on="curve_id", maintain_order="left")
             .join(self._references, on="curve_id", how="left", maintain_order="left")
             .join(self.measures.frame, on="curve_id", how="left", maintain_order="left")
             .join(at_best, on=["curve_id", "lowest_lr"], how="left", maintain_order="left")
@@ -112,3 +137,27 @@ class Curves:
         )
         extremes = "lowest_loss", "highest_loss"
         return points.with_original_signs(shown, extremes, also=("loss", *points.REFERENCES))
+
+
+def _at_best_settings(results: pl.DataFrame) -> pl.DataFrame:
+    """At each lr, keep each seed's run at the --best-over setting that the other seeds choose.
+
+    That is how an lr is chosen too, so each point is taken for a curve, and its settings for lrs.
+    The point's `setting` is the one with the lowest median.
+    """
+    if results["is_best_setting"].all():
+        return results
+    point, results = ("curve_id", "lr"), results.with_row_index("row")
+    choices = results.with_columns(
+        curve_id=pl.struct(point).rank("dense").cast(pl.String),
+        lr=pl.col("setting").rank("dense").over(point).cast(pl.Float64),
+        accuracy="row",  # so that a block says which runs it chose
+    )
+    references = points.references(choices).with_columns(contest=0, is_sequential=False)
+    chosen = [block.at_tuned_lrs(block.accuracy).ravel() for block in blocks(choices, references)]
+    is_chosen = pl.col("row").cast(pl.Float64).is_in(np.concatenate([[], *chosen]))
+    is_usable = (is_chosen & pl.col("loss").is_not_null()).any().over(point)
+    return results.with_columns(
+        is_best_setting=pl.when(is_usable).then(is_chosen).otherwise("is_best_setting"),
+        setting=pl.col("setting").filter("is_best_setting").first().over(point),
+    ).filter("is_best_setting")

@@ -3,6 +3,7 @@
 docs/measures.md defines them. `sensitivity` is from Wortsman et al. 2023 (arXiv:2309.14322).
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,7 +11,22 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from explorer.analysis.stats.basin import Walk, excess, taken, walk
+from explorer.analysis.stats.basin import (
+    PROGRESS,
+    Crossing,
+    Walk,
+    bar,
+    blow_up_limit,
+    crossing,
+    excess,
+    hidden_depth,
+    taken,
+    walk,
+)
+from explorer.analysis.stats.differences import (
+    Estimates,
+    has_enough_seeds,
+)
 from explorer.analysis.stats.intervals import (
     TOO_FEW_SEEDS,
     Spread,
@@ -30,11 +46,13 @@ ESTIMATES = (
     "edge_lr",
     "sensitivity",
 )
+# The measures on which two methods get a verdict.
+COMPARED = "best_loss", "basin_width"
 # The measures that are learning rates. Their intervals and fits are computed in log10.
 LRS = ("best_lr", "basin_low", "basin_high", "edge_lr")
 _FLAGS = ("learned", "best_at_end", "basin_low_open", "basin_high_open", "seeds_disagree")
-_RANGE = ("lr_min", "lr_max", "lowest_lr")
-COLUMNS = (*ESTIMATES, *_FLAGS, "lr_min", "lr_max")
+_RANGE = ("lr_min", "lr_max", "lowest_lr", "lowest_median", "widest_gap")
+COLUMNS = (*ESTIMATES, *_FLAGS, "lr_min", "lr_max", "advised_lr")
 BOUNDS = tuple(name for name in with_bounds(*ESTIMATES) if name not in ESTIMATES)
 # An open basin reaches an end of the lrs tried, so it may be wider than it looks by any amount.
 IS_OPEN = pl.col("basin_low_open") | pl.col("basin_high_open")
@@ -45,10 +63,11 @@ _THREADS = 4
 
 _SCHEMA = (
     {"curve_id": pl.String()}
-    | dict.fromkeys([*ESTIMATES, *BOUNDS, *_RANGE], pl.Float64())
+    | dict.fromkeys([*ESTIMATES, *BOUNDS, *_RANGE, "advised_lr"], pl.Float64())
     | dict.fromkeys(_FLAGS, pl.Boolean())
-    | {f"{name}_grid": pl.Float64() for name in (*LRS, "basin_width")}
-    | {"is_resampled": pl.Boolean(), "replicates": pl.Int64()}
+    | {f"{name}_grid": pl.Float64() for name in ESTIMATES}
+    | {f"{name}_seeds": pl.Int64() for name in ESTIMATES}
+    | dict.fromkeys(["is_resampled", "is_sequential", "has_result"], pl.Boolean())
 )
 
 
@@ -56,8 +75,9 @@ _SCHEMA = (
 class Measures:
     """The measures of each curve that has a result, and their bootstrap resamples.
 
-    In `frame`, lower losses are better, `column` is the curve's index in `resamples`, and `x_grid`
-    is the variance of the measure x that is due to the spacing of the lrs.
+    In `frame`, lower losses are better, `column` is the curve's index in `resamples`, `x_grid`
+    is the variance of the measure x that is due to the spacing of the lrs, and `x_seeds` counts the
+    seeds at the lrs that decide x.
     """
 
     frame: pl.DataFrame
@@ -69,8 +89,15 @@ class Measures:
     def of(cls, blocks: Sequence[Block]) -> "Measures":
         frames = [pl.DataFrame(schema=_SCHEMA)]
         kept = {name: [np.empty((RESAMPLES, 0), np.float32)] for name in ESTIMATES}
+        best: dict[int, float] = defaultdict(lambda: np.inf)
+        for block in blocks:
+            lowest = block.median_losses(block.draws[:1])[0].min(1)
+            for contest, loss in zip(block.contest.tolist(), lowest.tolist(), strict=True):
+                best[contest] = min(best[contest], loss)
+        rivals = [np.array([best[contest] for contest in block.contest]) for block in blocks]
         with ThreadPoolExecutor(min(pl.thread_pool_size(), _THREADS)) as pool:
-            for block, (frame, resamples) in zip(blocks, pool.map(_measure, blocks), strict=True):
+            measured = pool.map(_measure, blocks, rivals)
+            for block, (frame, resamples) in zip(blocks, measured, strict=True):
                 for name, parts in kept.items() if block.is_resampled else ():
                     parts.append(resamples[name])
                 frames.append(frame)
@@ -81,13 +108,35 @@ class Measures:
         )
         return cls(frame, {name: np.hstack(parts) for name, parts in kept.items()}, blocks)
 
+    def estimates(self, name: str, curves: pl.DataFrame) -> Estimates:
+        """One of `COMPARED`, for some rows of `frame` with the numbers `contest` and `problem`."""
+        is_width, columns = name == "basin_width", curves["column"].fill_null(-1).to_numpy()
+        padded = np.pad(self.resamples[name], ((0, 0), (0, 1)))
+        seeds, is_sequential = (
+            curves[f"{name}_seeds"].to_numpy(),
+            curves["is_sequential"].to_numpy(),
+        )
+        is_measured = (columns >= 0) & curves["has_result"].to_numpy()
+        return Estimates(
+            value=curves[name].to_numpy(),
+            resamples=padded[:, columns],
+            grid_variance=curves[f"{name}_grid"].to_numpy(),
+            seeds=seeds,
+            is_sequential=is_sequential,
+            is_open=curves.select(IS_OPEN & is_width).to_series().to_numpy(),
+            can_be_tested=is_measured & has_enough_seeds(seeds, is_sequential),
+            contest=curves["contest"].to_numpy(),
+            task=curves["problem"].to_numpy(),
+            are_losses=not is_width,
+        )
+
     def excess_at(self, lrs: np.ndarray) -> np.ndarray:
         """The resampled excess at one lr for each column, interpolated in log lr."""
         parts, wanted = [np.empty((RESAMPLES, 0))], np.log10(lrs)
         for block in (block for block in self.blocks if block.is_resampled):
             here, wanted = np.split(wanted, [len(block.lr)])
             grid = np.log10(block.lr)
-            values = excess(block.medians(block.loss), block.medians(block.initial))[1:]
+            values = excess(block.median_losses(block.draws), block.medians(block.initial))[1:]
             right = (grid < here[:, None]).sum(1)
             low, high = taken(grid, right - 1), taken(grid, right)
             share = np.divide(here - low, high - low, np.ones_like(low), where=high > low)
@@ -96,40 +145,88 @@ class Measures:
         return np.hstack(parts)
 
 
-@np.errstate(all="ignore")
-def _measure(block: Block) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
-    loss, initial = block.medians(block.loss), block.medians(block.initial)
-    found = walk(loss, initial, block.baseline, block.target)
-    values, gaps = _lr_measures(block.lr, found)
-    values["best_loss"] = found.best
-    has_accuracy = not np.isnan(block.accuracy).all()
-    values["best_accuracy"] = (
-        taken(block.medians(block.accuracy), found.lowest)
-        if has_accuracy
-        else np.full_like(found.best, np.nan)
-    )
-    values["sensitivity"] = (excess(loss, initial) * block.declared).sum(-1) / block.declared.sum(1)
-    scaled = {name: np.log10(row) if name in LRS else row for name, row in values.items()}
-    flags = _flags(block, found, scaled["basin_width"])
+def basin_ends(block: Block, highest: np.ndarray, start: np.ndarray) -> tuple[Crossing, Crossing]:
+    """Where, below and above the lr `start`, half of the seeds stop reaching the loss `highest`."""
+    share = block.shares(np.isfinite(block.loss) & (block.loss <= highest[:, None, None]))
+    x = np.log10(block.lr)
+    return crossing(x, share, start, upwards=False), crossing(x, share, start, upwards=True)
 
-    columns = {name: row[0] for name, row in values.items()} | flags
-    grid = {name: gap**2 / 12 for name, gap in gaps.items()}
-    grid["basin_width"] = grid["basin_low"] + grid["basin_high"]
-    seeds = columns["replicates"] = block.replicates
+
+@np.errstate(all="ignore")
+def _measure(block: Block, rivals_best: np.ndarray) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
+    """`rivals_best` is the lowest ℓ in each curve's contest. Each measure is (draw, curve)."""
+    loss, initial = block.median_losses(block.draws), block.medians(block.initial)
+    highest = bar(rivals_best, block.target)
+    found = walk(loss, initial, block.baseline, highest)
+    lowest = found.lowest[0]
+    low, high = basin_ends(block, highest, found.lowest)
+    edge = _edge(block, found, initial[0])
+    # With no target and no initial loss, only a rival shows that a method has not learned at all.
+    is_unknown = np.isnan(block.target) & ~np.isfinite(initial[0])
+    is_far_behind = found.best - rivals_best > np.maximum(abs(found.best), abs(rivals_best)) / 2
+    has_best_lr = found.progressed & ~(is_unknown & is_far_behind)
+    tuned = block.at_tuned_lrs(block.loss)
+    x = np.log10(block.lr)
+    # In a resample that has no basin, the ends meet in the middle.
+    closed = np.where(found.has_basin[0], (low.place[0] + high.place[0]) / 2, np.nan)
+    scaled = {
+        "best_lr": np.where(has_best_lr, taken(x, found.lowest), np.nan),
+        "best_loss": _tuned_loss(block.medians(tuned), found.best),
+        "best_accuracy": _tuned_loss(
+            block.medians(block.at_tuned_lrs(block.accuracy)),
+            taken(block.medians(block.accuracy), found.lowest),
+        ),
+        "basin_low": np.where(found.has_basin, low.place, closed),
+        "basin_high": np.where(found.has_basin, high.place, closed),
+        "basin_width": np.where(found.has_basin, high.place - low.place, 0.0),
+        "edge_lr": edge.place,
+        "sensitivity": (excess(loss, initial) * block.declared).sum(-1) / block.declared.sum(1),
+    }
+    has_basin = found.has_basin[0]
+    depth, around = hidden_depth(x, loss[0]), taken(x, lowest + 1) - taken(x, lowest - 1)
+    # A basin of up to one gap may lie between two lrs that both miss it.
+    unseen = (around / 2) ** 2 / 3 * (found.best[0] - depth <= highest)
+    grid = dict.fromkeys(ESTIMATES, np.zeros(len(x))) | {
+        "best_lr": around**2 / 48,
+        "best_loss": depth**2,
+        "basin_low": low.grid_variance[0] * has_basin,
+        "basin_high": high.grid_variance[0] * has_basin,
+        "basin_width": np.where(has_basin, low.grid_variance[0] + high.grid_variance[0], unseen),
+        "edge_lr": edge.grid_variance[0],
+    }
+    seeds = _seeds(block, tuned, found, low, high, edge)
+
+    columns = _flags(block, found, scaled["basin_width"], has_best_lr[0], low, high)
     for name, rows in scaled.items():
-        ends = interval(rows[0], rows[1:], Spread.of(rows[1:], seeds, grid.get(name, 0.0)))
-        columns[f"{name}_lower"], columns[f"{name}_upper"] = (
-            10**end if name in LRS else end for end in ends
-        )
-    _clip_bounds(columns, found.lowest[0], block.lr.shape[1])
-    declared = np.where(block.declared, block.lr, np.nan)
-    columns |= {f"{name}_grid": variance for name, variance in grid.items()} | {
+        spread = Spread.of(rows[1:], seeds[name], block.is_sequential, grid[name])
+        for column, values in zip(
+            with_bounds(name), (rows[0], *interval(rows[0], rows[1:], spread)), strict=True
+        ):
+            columns[column] = 10**values if name in LRS else values
+        columns |= {f"{name}_grid": grid[name], f"{name}_seeds": seeds[name]}
+    _clip_bounds(columns, block.lr)
+    lowest_lr, declared = taken(block.lr, lowest), np.where(block.declared, block.lr, np.nan)
+    beats_baseline = columns["best_loss"] < block.baseline - PROGRESS * np.abs(block.baseline)
+    is_advised = has_best_lr[0] & (has_basin | np.isnan(block.target) | beats_baseline)
+    ends = (found.below[0] + 1, has_basin), (found.above[0], has_basin), (found.blown[0], True)
+    columns |= {
+        "best_lr": np.where(has_best_lr[0], lowest_lr, np.nan),
+        # An open end is exactly the last lr, which a power of its logarithm may not be.
+        "basin_low": np.where(columns["basin_low_open"], block.lr[:, 0], columns["basin_low"]),
+        "basin_high": np.where(columns["basin_high_open"], block.lr[:, -1], columns["basin_high"]),
+        "advised_lr": np.where(is_advised, lowest_lr, np.nan),
         "lr_min": np.fmin.reduce(declared, 1),
         "lr_max": np.fmax.reduce(declared, 1),
-        "lowest_lr": taken(block.lr, found.lowest[0]),
+        "lowest_lr": lowest_lr,
+        "lowest_median": found.best[0],
+        "widest_gap": np.max(
+            [(taken(x, at) - taken(x, at - 1)) * counts for at, counts in ends], 0
+        ),
+        "is_sequential": block.is_sequential,
+        "has_result": np.isfinite(block.loss).any((1, 2)),
     }
     frame = pl.DataFrame(columns, nan_to_null=True).with_columns(
-        curve_id=block.curve_ids,
+        curve_id=pl.Series(block.curve_ids),
         learned=pl.when(pl.Series(~np.isnan(block.target))).then("learned"),
         is_resampled=block.is_resampled,
     )
@@ -137,41 +234,69 @@ def _measure(block: Block) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
     return frame.select(list(_SCHEMA)), resamples
 
 
-def _lr_measures(
-    lr: np.ndarray, found: Walk
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """The measures that are lrs, and the gap in decades that brackets each estimate."""
-    has_edge = found.blown < lr.shape[1]
-    brackets = {
-        "basin_low": (found.below, found.below + 1, found.has_basin),
-        "basin_high": (found.above - 1, found.above, found.has_basin),
-        "edge_lr": (found.blown - 1, found.blown, has_edge),
+def _tuned_loss(scored: np.ndarray, chosen_anew: np.ndarray) -> np.ndarray:
+    """The scored seeds' median, for each draw. Resamples choose the lr anew if that varies more.
+
+    It does if most seeds never learn: they then choose a useless lr for the one that would.
+    """
+    varies_more = seed_variance(chosen_anew[1:]) > seed_variance(scored[1:])
+    return np.vstack([scored[:1], np.where(varies_more, chosen_anew[1:], scored[1:])])
+
+
+def _edge(block: Block, found: Walk, initial: np.ndarray) -> Crossing:
+    """Where half of the seeds blow up. It is NaN if none do, or if results end before that."""
+    limit = blow_up_limit(initial, block.baseline)[:, None, None]
+    is_stable = np.isfinite(block.loss) & ~(block.loss > limit)
+    edge = crossing(np.log10(block.lr), block.shares(is_stable), found.lowest, upwards=True)
+    exists = found.started_well & ~edge.is_open & (taken(block.counts, edge.beyond) > 0)
+    return edge._replace(place=np.where(exists, edge.place, np.nan))
+
+
+def _seeds(
+    block: Block, tuned: np.ndarray, found: Walk, low: Crossing, high: Crossing, edge: Crossing
+) -> dict[str, np.ndarray]:
+    """For each measure, how many seeds it rests on. Added seeds go only to some lrs."""
+    counts = np.where(block.counts > 0, block.counts, np.nan)
+
+    def around(end: Crossing, inwards: int) -> np.ndarray:
+        return np.fmin(taken(counts, end.beyond[0]), taken(counts, end.beyond[0] + inwards))
+
+    at_best, ends = taken(counts, found.lowest[0]), (around(low, 1), around(high, -1))
+    scored = (~np.isnan(tuned)).sum(1)
+    seeds = {
+        "best_lr": at_best,
+        "best_loss": scored,
+        "best_accuracy": scored,
+        "basin_low": ends[0],
+        "basin_high": ends[1],
+        "basin_width": np.where(found.has_basin[0], np.fmin(*ends), at_best),
+        "edge_lr": around(edge, -1),
+        "sensitivity": np.nanmedian(counts, 1),
     }
-    values, gaps = {}, {}
-    for name, (left, right, exists) in brackets.items():
-        low, high = taken(lr, left), taken(lr, right)
-        values[name] = np.where(exists, np.sqrt(low * high), np.nan)
-        gaps[name] = np.where(exists[0], np.log10(high[0] / low[0]), 0.0)
-    values["best_lr"] = np.where(found.progressed, taken(lr, found.lowest), np.nan)
-    gaps["best_lr"] = np.log10(taken(lr, found.lowest[0] + 1) / taken(lr, found.lowest[0] - 1)) / 2
-    width = np.log10(values["basin_high"] / values["basin_low"])
-    return values | {"basin_width": np.where(found.has_basin, width, 0.0)}, gaps
+    return {name: np.nan_to_num(values).astype(int) for name, values in seeds.items()}
 
 
-def _flags(block: Block, found: Walk, width: np.ndarray) -> dict[str, np.ndarray]:
+def _flags(
+    block: Block,
+    found: Walk,
+    width: np.ndarray,
+    has_best_lr: np.ndarray,
+    low: Crossing,
+    high: Crossing,
+) -> dict[str, np.ndarray]:
     count, lowest, has_basin = block.lr.shape[1], found.lowest[0], found.has_basin[0]
     at_best, target = block.loss[np.arange(len(lowest)), lowest], block.target[:, None]
     is_split = (at_best <= target).any(1) & (at_best > target).any(1)
     return {
         "learned": has_basin,
-        "best_at_end": found.progressed[0] & ((lowest == 0) | (lowest == count - 1)),
-        "basin_low_open": has_basin & (found.below[0] < 0),
-        "basin_high_open": has_basin & (found.above[0] == count),
+        "best_at_end": has_best_lr & ((lowest == 0) | (lowest == count - 1)),
+        "basin_low_open": has_basin & low.is_open[0],
+        "basin_high_open": has_basin & high.is_open[0],
         "seeds_disagree": is_split | (np.sqrt(seed_variance(width[1:])) > DISAGREEMENT),
     }
 
 
-def _clip_bounds(columns: dict[str, np.ndarray], lowest: np.ndarray, count: int) -> None:
+def _clip_bounds(columns: dict[str, np.ndarray], lrs: np.ndarray) -> None:
     """Clip each bound to its measure's range, and remove bounds that lie beyond the lrs tried."""
     for name in ("basin_width_lower", "sensitivity_lower", "best_accuracy_lower"):
         columns[name] = np.maximum(columns[name], 0)
@@ -181,7 +306,7 @@ def _clip_bounds(columns: dict[str, np.ndarray], lowest: np.ndarray, count: int)
         ("basin_low_lower", low_open),
         ("basin_high_upper", high_open),
         ("basin_width_upper", low_open | high_open),
-        ("best_lr_lower", lowest == 0),
-        ("best_lr_upper", lowest == count - 1),
+        ("best_lr_lower", columns["best_lr_lower"] < lrs[:, 0] * (1 + 1e-9)),
+        ("best_lr_upper", columns["best_lr_upper"] > lrs[:, -1] * (1 - 1e-9)),
     ):
         columns[name] = np.where(is_unknown, np.nan, columns[name])

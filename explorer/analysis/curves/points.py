@@ -30,7 +30,10 @@ def counted_loss(sign: pl.Expr | int = 1) -> pl.Expr:
 
 
 def results(trials: pl.LazyFrame, conventions: pl.DataFrame) -> pl.DataFrame:
-    """The trials that curves are made of. `conventions` is as in `Selection`."""
+    """The trials that curves are made of. `conventions` is as in `Selection`.
+
+    `is_best_setting` is false for an import's other --best-over settings at each lr.
+    """
     sign, diverged, accuracy = pl.col("sign"), pl.col("status") == "diverged", pl.col("accuracy")
     rows = (
         trials.join(conventions.lazy(), on="curve_id")
@@ -50,13 +53,12 @@ def results(trials: pl.LazyFrame, conventions: pl.DataFrame) -> pl.DataFrame:
         enough = pl.coalesce("first_seeds", pl.col("tried").max().over("curve_id"))
         rows = rows.with_columns(tried=seeds).filter(is_declared | (pl.col("tried") >= enough))
         rows = rows.drop("tried")
-    if rows["is_imported"].any():
-        rows = _imported(rows)
-    return rows.drop("sign", "first_seeds", "looks", "is_imported")
+    rows = _imported(rows) if rows["is_imported"].any() else _best_settings(rows)
+    return rows.drop("sign", "first_seeds", "is_imported")
 
 
 def _imported(rows: pl.DataFrame) -> pl.DataFrame:
-    """Gather the runs of each point, and keep those of its best setting."""
+    """Gather the runs of each point, and mark those of its best setting."""
     lr, point = pl.col("lr"), ("curve_id", "lr")
     rows = _binned(rows) if rows["bins"].count() else rows
     rows = rows.with_columns(written=lr, same=spellings(rows, ["curve_id"]))
@@ -67,7 +69,7 @@ def _imported(rows: pl.DataFrame) -> pl.DataFrame:
     is_one = pl.col("is_imported") & pl.col("bins").is_null()
     is_one &= pl.col("spelled").max().over("curve_id", "same") == 1
     rows = _best_settings(rows.with_columns(lr=pl.when(is_one).then("same").otherwise(lr)))
-    commonest = pl.col("written").mode().min().over(point)
+    commonest = pl.col("written").filter("is_best_setting").mode().min().over(point)
     return rows.with_columns(lr=commonest).drop("written", "same", "spelled")
 
 
@@ -80,17 +82,23 @@ def _binned(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _best_settings(rows: pl.DataFrame) -> pl.DataFrame:
-    """At each lr, keep the trials of the setting whose median is lowest."""
+    """At each lr, mark the trials of the setting whose median is lowest.
+
+    Where most runs of a setting have no result, the few that survived count for nothing.
+    """
+    keys, loss = ["curve_id", "lr", "setting"], pl.col("loss")
+    if rows["loss"].has_nulls():
+        is_usable = 2 * loss.count().over(keys) >= pl.len().over(keys)
+        rows = rows.with_columns(pl.when(is_usable).then(pl.col("loss", "accuracy")))
     if not rows["setting"].count():
-        return rows
-    keys = ["curve_id", "lr", "setting"]
+        return rows.with_columns(is_best_setting=True)
     winners = (
         rows.group_by(keys)
-        .agg(median(pl.col("loss")))
+        .agg(median(loss))
         .sort("loss", "setting", nulls_last=True)
-        .unique(["curve_id", "lr"], keep="first")
+        .select(*keys, is_best_setting=pl.struct("curve_id", "lr").is_first_distinct())
     )
-    return rows.join(winners, on=keys, how="semi", nulls_equal=True)
+    return rows.join(winners, on=keys, nulls_equal=True, maintain_order="left")
 
 
 def references(results: pl.DataFrame) -> pl.DataFrame:
@@ -138,7 +146,7 @@ def limits(results: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
 
 
 def points(results: pl.DataFrame, references: pl.DataFrame) -> pl.DataFrame:
-    """One row for each lr of each curve. `loss` is null where every seed failed."""
+    """One row for each lr of each curve. `loss` is null where most runs have no result."""
     status, loss, initial = pl.col("status"), pl.col("loss"), pl.col("initial_loss")
     capped = pl.when(loss.is_not_null() & initial.is_finite()).then(
         pl.min_horizontal(loss, initial)

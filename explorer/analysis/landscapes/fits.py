@@ -1,12 +1,12 @@
 """Straight lines through a landscape's measures, against the log of its axis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from explorer.analysis.curves.measures import LRS, Measures
-from explorer.analysis.stats.intervals import Spread, deviations, with_ends
+from explorer.analysis.stats.intervals import Spread, deviations, seed_variance, with_ends
 
 MIN_POINTS = 3
 # Each slope, and the measure that it is fitted to.
@@ -37,6 +37,7 @@ class Line:
     resamples: np.ndarray
     # The smallest number of seeds among the curves.
     seeds: int
+    is_sequential: bool
 
     def slope(self) -> tuple[float, Spread]:
         """The slope and its uncertainty."""
@@ -66,14 +67,17 @@ class Line:
     def below(self, x: float) -> "Line":
         keep = self.x < x
         kept = self.x[keep], self.y[keep], self.grid_variance[keep], self.resamples[:, keep]
-        return Line(*kept, self.seeds)
+        return Line(*kept, self.seeds, self.is_sequential)
 
     def _combined(self, height: float, x: float, slope: float) -> tuple[float, Spread]:
         """height·line(x) + slope·(the line's slope), which is linear in y."""
         c = self._coefficients(np.ones(len(self.x), bool), height, x, slope)
         defined = np.isfinite(self.resamples)
         terms = self._coefficients(defined, height, x, slope) * np.where(defined, self.resamples, 0)
-        return float(c @ self.y), Spread.of(terms.sum(1), self.seeds, c**2 @ self.grid_variance)
+        grid = c**2 @ self.grid_variance
+        # Summed over several curves, the resampled medians vary enough with no factor n/(n − 1).
+        spread = Spread.of(terms.sum(1), self.seeds, self.is_sequential, grid)
+        return float(c @ self.y), replace(spread, variance=seed_variance(terms.sum(1)))
 
     def _coefficients(self, used: np.ndarray, height: float, x: float, slope: float) -> np.ndarray:
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -104,7 +108,8 @@ def lines(curves: pl.DataFrame, measures: Measures, name: str) -> dict[str, Line
             value.log10() if name in LRS else value,
             f"{name}_grid",
             "column",
-            pl.col("replicates").min(),
+            pl.col(f"{name}_seeds").min(),
+            pl.col("is_sequential").any(),
         )
         .filter(pl.col("at").list.len() >= MIN_POINTS)
     )
@@ -114,9 +119,9 @@ def lines(curves: pl.DataFrame, measures: Measures, name: str) -> dict[str, Line
             np.array(y),
             np.array(grid),
             np.empty((0, len(x))) if None in columns else measures.resamples[name][:, columns],
-            seeds,
+            *rest,
         )
-        for key, x, y, grid, columns, seeds in gathered.iter_rows()
+        for key, x, y, grid, columns, *rest in gathered.iter_rows()
     }
 
 

@@ -25,6 +25,8 @@ _SCHEMA = {
 # The best lr often lies just under the edge, so the advised lr stays this share of the basin's
 # width away from each end.
 _MARGIN = 0.25
+# If only one end of the basin has a fit, the advice stays this many decades inside it.
+_ONE_END_MARGIN = 0.25
 # The edge tends to fall faster than its fitted line, so beyond the data the advice moves towards
 # the basin's middle. It gets there at this multiple of the nearest memory tried.
 _MIDDLE_FROM = 4
@@ -53,7 +55,9 @@ def _predicted(
     best, x = found["best_lr"], math.log10(at)
     lr, low, high = _advice(found, x)
     neighbors = _neighbors(curves, at)
-    missed = neighbors.filter(pl.col("basin_low").is_null())["at"]
+    # With no target, a method that learned has no basin wherever a rival is better.
+    has_failed = ~pl.col("learned").fill_null(pl.col("advised_lr").is_not_null())
+    missed = neighbors.filter(has_failed)["at"]
     not_learned = f"nothing was learned at {axis} {' or '.join(f'{value:g}' for value in missed)}"
     all_missed = len(missed) == neighbors.height
     extrapolation = 10 ** _beyond(best, x)
@@ -62,6 +66,8 @@ def _predicted(
         "extrapolation": round(extrapolation, 6),
         "fitted_curves": len(best.x),
     }
+    if high <= low and not curves["learned"].count():
+        low = high = math.nan
     if all_missed or high <= low:
         cause = not_learned if all_missed else f"the basin narrows to nothing before {axis} {at:g}"
         note = f"No lr is advised: {cause}, so expect none to reach the target. {far}"
@@ -104,6 +110,8 @@ def _advice(found: dict[str, Line], x: float) -> tuple[float, float, float]:
         doubt = min(_beyond(found["best_lr"], x) / math.log10(_MIDDLE_FROM), 1)
         margin = (_MARGIN + (0.5 - _MARGIN) * doubt) * (high - low)
         best = min(max(best, low + margin), high - margin)
+    elif math.isnan(high - low):  # at most one end is known
+        best = float(np.fmin(np.fmax(best, low + _ONE_END_MARGIN), high - _ONE_END_MARGIN))
     return best, low, high
 
 

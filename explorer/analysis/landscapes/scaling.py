@@ -108,14 +108,15 @@ def _regret_bounds(curves: pl.DataFrame, measures: Measures) -> pl.DataFrame:
         .agg(
             "column",
             pl.col("transfer_regret").first(),
-            pl.col("replicates").min(),
+            pl.col("sensitivity_seeds").min(),
+            pl.col("is_sequential").any(),
             pl.col("most_excess").fill_null(np.inf).mean(),
         )
     )
     rows = []
-    for key, columns, regret, seeds, most in landscapes.iter_rows():
+    for key, columns, regret, seeds, is_sequential, most in landscapes.iter_rows():
         means = regrets[:, columns].mean(1)
-        ends = interval(np.array(regret), means, Spread.of(means, seeds))
+        ends = interval(np.array(regret), means, Spread.of(means, seeds, is_sequential))
         rows.append((key, *np.clip(ends, 0, max(most, regret)).tolist()))
     return _frame(rows, with_bounds("transfer_regret")[1:])
 

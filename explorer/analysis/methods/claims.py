@@ -1,19 +1,25 @@
-"""The trends and leads that a report's findings test, judged together.
+"""Everything that a page or a command can state, judged as one family of tests.
 
-Each 95% interval is wrong one time in twenty, so a dozen of them often include a false finding.
-Holm's method (1979) keeps the chance of any false finding to 5%, however many are tested.
+A family holds both verdicts of every pair of methods, and every trend. Benjamini and Hochberg's
+method keeps the false share of what is stated to 5%. If nothing differs or moves at all, that is a
+chance of 5% that anything is stated. Verdicts of equality are adjusted in the same way, but apart,
+since many true ones would otherwise lower the bar for a false difference.
 """
 
 from collections.abc import Container
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from explorer.analysis.curves.measures import Measures
-from explorer.analysis.landscapes.fits import SLOPES, Line, lines
-from explorer.analysis.stats.intervals import LEVEL, Spread, deviations
+from explorer.analysis.curves.measures import COMPARED, Measures
+from explorer.analysis.landscapes.fits import SLOPES, lines
+from explorer.analysis.stats.differences import differences
+from explorer.analysis.stats.intervals import LEVEL, adjusted
 
 TRENDS = ("width_slope", "edge_exponent")
+# The most claims about one landscape: those trends, the best lr's, and its basin's collapse.
+CLAIMS_OF_A_LANDSCAPE = len(TRENDS) + 2
 _SCHEMA = {
     "landscape_id": pl.String,
     "claim": pl.String,
@@ -22,79 +28,66 @@ _SCHEMA = {
 }
 
 
-def claims(
-    curves: pl.DataFrame, measures: Measures, ranking: pl.DataFrame, chosen: Container[str]
-) -> pl.DataFrame:
-    """A row for each trend that has an interval, and for each lead of first place over second.
+class Family(NamedTuple):
+    pairs: pl.DataFrame
+    claims: pl.DataFrame
+    tests: int
 
-    `curves` is as in `fits.lines`. The best lr's trend is tested on the `chosen` landscapes, whose
-    axis is the user's choice. A lead counts once, though the leader was picked from many: to
-    test the first against the runner-up is to test it against all (Hung & Fithian 2019).
+
+def trends(curves: pl.DataFrame, measures: Measures, chosen: Container[str]) -> pl.DataFrame:
+    """A row for each trend that can be tested. `curves` is as in `fits.lines`.
+
+    The best lr's trend is tested only on the `chosen` landscapes, whose axis is the user's choice.
     """
-    trends = [
-        (key, trend, line.slope()[0], trend_p_value(line))
-        for trend in (*TRENDS, "best_lr_exponent")
-        for key, line in lines(curves, measures, SLOPES[trend]).items()
-        if len(line.resamples) and (trend in TRENDS or key in chosen)
-    ]
-    rank, width = pl.col("rank"), pl.col("mean_basin_width")
-    leads = (
-        ranking.with_columns(estimate=width - width.shift(-1))
-        .filter(rank == 1, rank.shift(-1) > 1, pl.col("lead_p").is_not_null())
-        .select("landscape_id", pl.lit("lead").alias("claim"), "estimate", p_value="lead_p")
+    rows = []
+    for trend in (*TRENDS, "best_lr_exponent"):
+        for key, line in lines(curves, measures, SLOPES[trend]).items():
+            if len(line.resamples) and (trend in TRENDS or key in chosen):
+                slope, spread = line.slope()
+                rows.append((key, trend, slope, float(spread.p_value(round(slope, 6)))))
+    return pl.concat([pl.DataFrame(rows, _SCHEMA, orient="row"), _collapses(curves, measures)])
+
+
+def _collapses(curves: pl.DataFrame, measures: Measures) -> pl.DataFrame:
+    """Where the last curve has no basin, test its width against that of the first that has one."""
+    curves = curves.drop_nulls("basin_width").sort("at").with_row_index()
+    index, learned = pl.col("index"), pl.col("learned")
+    ends = (
+        curves.group_by("landscape_id", maintain_order=True)
+        .agg(first=index.filter(learned).first(), last=index.last(), is_closed=~learned.last())
+        .filter("is_closed", pl.col("first").is_not_null())
     )
-    return (
-        pl.concat([pl.DataFrame(trends, _SCHEMA, orient="row"), leads])
-        .with_columns(adjusted_p_value=holm(pl.col("p_value")))
-        .with_columns(is_clear=pl.col("adjusted_p_value") < LEVEL)
+    widths = measures.estimates("basin_width", curves)
+    first, last = ends["first"].to_numpy(), ends["last"].to_numpy()
+    return ends.select(
+        "landscape_id",
+        claim=pl.lit("collapse"),
+        estimate=pl.Series(-widths.value[first]),
+        p_value=pl.Series(differences(widths, first, last).p_value),
+    ).drop_nans("p_value")
+
+
+def judged(pairs: pl.DataFrame, claims: pl.DataFrame, other_tests: int = 0) -> Family:
+    """Adjust the p-values of `comparison.tested_pairs` and of `trends`.
+
+    `other_tests` belong to the family too, and are taken to have found nothing.
+    """
+
+    def adjusted_parts(parts: list[pl.Series]) -> list[pl.Series]:
+        p_values = np.concatenate([part.to_numpy() for part in parts])
+        found = adjusted(p_values, (~np.isnan(p_values)).sum() + other_tests)
+        split = np.split(found, np.cumsum([len(part) for part in parts])[:-1])
+        return [
+            pl.Series(part.name, own, nan_to_null=True)
+            for part, own in zip(parts, split, strict=True)
+        ]
+
+    *of_pairs, of_claims = adjusted_parts(
+        [*(pairs[f"{name}_p"] for name in COMPARED), claims["p_value"]]
     )
-
-
-def trend_p_value(line: Line) -> float:
-    """Test that a measure does not move along the axis.
-
-    Three seeds give only three slopes, and with two degrees of freedom hardly any trend would
-    survive Holm's method. This test therefore estimates the noise from every curve. It is the test
-    of a linear trend in a repeated-measures ANOVA, which removes each seed's constant offset.
-    Curves are weighted by their precision, since the longest memory is often by far the noisiest.
-
-    The slope's own interval needs fewer assumptions. If it includes zero, the trend is not clear.
-    """
-    noise, seeds = deviations(line.resamples), line.seeds
-    variances = (noise**2).mean(0)
-    # Each curve's variance is a noisy estimate, so it is shrunk towards the mean over curves.
-    weights = 1 / (variances + variances.mean() + line.grid_variance)
-    weights /= weights.sum()
-    offsets = line.x - weights @ line.x
-    c = weights * offsets / (weights @ offsets**2)
-    residuals = (noise - (noise @ weights)[:, None]) * np.sqrt(weights)
-    pooled, freedom = _pooled(residuals, seeds)
-    # Pooling understates the variance where each seed has a slope of its own.
-    by_seed = ((noise @ c) ** 2).mean() * seeds / (seeds - 1)
-    variance = max(pooled * (c**2 / weights).sum(), by_seed)
-    weighted = c @ line.y
-    p = float(Spread(variance, freedom, c**2 @ line.grid_variance).p_value(weighted))
-    slope, spread = line.slope()
-    plain = float(spread.p_value(slope)) if slope * weighted > 0 else 1.0
-    return p if plain < LEVEL else max(p, plain)
-
-
-def _pooled(residuals: np.ndarray, seeds: int) -> tuple[float, float]:
-    """The variance of (resample, curve) residuals, and its degrees of freedom.
-
-    With n seeds and k curves there are up to (n − 1)(k − 1), and as few as n − 1 where the noise
-    lies in one curve or is correlated between them (Huynh & Feldt 1976).
-    """
-    covariance, most = residuals.T @ residuals / len(residuals), residuals.shape[1] - 1
-    if not (total := float(np.trace(covariance))):
-        return 0.0, (seeds - 1) * most
-    # The effective rank of the covariance. Few seeds understate it, which the next line corrects.
-    seen = total**2 / float((covariance**2).sum())
-    directions = (seeds * seen - 2) / (seeds - 1 - seen) if seen < seeds - 1 else most
-    return total / most, (seeds - 1) * min(directions, most)
-
-
-def holm(p: pl.Expr) -> pl.Expr:
-    """Multiply the i-th smallest of m p-values by m − i + 1, and take the running maximum."""
-    adjusted = (p.sort() * (pl.len() - pl.int_range(pl.len()))).cum_max().clip(upper_bound=1)
-    return adjusted.gather(p.rank("ordinal") - 1)
+    of_equality = adjusted_parts([pairs[f"{name}_equal_p"] for name in COMPARED])
+    return Family(
+        pairs.with_columns(*of_pairs, *of_equality),
+        claims.with_columns(adjusted_p_value=of_claims, is_clear=of_claims < LEVEL),
+        sum(part.count() for part in (*of_pairs, of_claims)) + other_tests,
+    )

@@ -8,7 +8,7 @@ from explorer.analysis.curves.points import median
 def overview(ranking: pl.DataFrame, axis: str) -> pl.DataFrame:
     """A row for each method, over the tasks that every method was run on, the easiest first.
 
-    Without targets, a basin says little, so the methods are ordered by their sensitivity.
+    Ties, as among methods with no basin, go by the rank in tuned loss.
     """
     method = ["method_label", *["memory"] * (axis != "memory")]
     everyone = ranking.select(method).n_unique() if ranking.height else 0
@@ -19,7 +19,7 @@ def overview(ranking: pl.DataFrame, axis: str) -> pl.DataFrame:
         tasks=pl.len().cast(pl.Int64),
         tasks_with_basin=(pl.col("mean_basin_width") > 0).sum().cast(pl.Int64),
         median_rank=median(pl.col("rank")),
+        mean_loss_rank=pl.col("loss_rank").mean(),
     )
-    has_targets = shared["strict_rank"].count() > 0
-    order = -pl.col("mean_basin_width") if has_targets else pl.col("relative_sensitivity")
-    return found.sort(order.round(6), nulls_last=True, maintain_order=True)
+    order = -pl.col("mean_basin_width").round(6), "mean_loss_rank", "relative_sensitivity"
+    return found.sort(order, nulls_last=True, maintain_order=True)

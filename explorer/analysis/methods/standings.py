@@ -1,23 +1,23 @@
-"""The table `verdicts` from one method's side: wider, narrower, equal or open against each."""
+"""The verdicts from one method's side, as a table and as sentences."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import polars as pl
 
-from explorer.analysis.methods.comparison import UNKNOWN
-from explorer.analysis.methods.verdicts import from_both_sides
-from explorer.analysis.stats.sequential import A_WIDER, B_WIDER, EQUAL, MARGIN
-from explorer.analysis.trials.labels import axis_name
-from explorer.text.words import counted, joined
+from explorer.analysis.methods.comparison import NO_RESULT, UNCLEAR, VERDICTS, from_both_sides
+from explorer.analysis.stats.differences import LOSS_MARGIN, WIDTH_MARGIN
+from explorer.analysis.stats.intervals import with_bounds
+from explorer.text.words import joined
 
-WORDS = {A_WIDER: "wider", B_WIDER: "narrower", EQUAL: "equal"}
-_PHRASES = {
-    "wider": "wider than",
-    "narrower": "narrower than",
-    "equal": f"within {MARGIN} decades of",
-    "open": "not clearly different from",
-}
+# For each measure, what each of `VERDICTS` says about the method `a`.
+_WORDS = {"best_loss": ("better", "worse", "equal"), "basin_width": ("wider", "narrower", "equal")}
+_MARGINS = {"best_loss": f"{LOSS_MARGIN:.0%}", "basin_width": f"{WIDTH_MARGIN} decades"}
 _MOST_NAMED = 3
+
+
+def _word(name: str, column: str) -> pl.Expr:
+    words = dict(zip(VERDICTS[name], _WORDS[name], strict=True)) | {NO_RESULT: NO_RESULT}
+    return pl.col(column).replace_strict(words, default="open")
 
 
 def standings(verdicts: pl.DataFrame, sensitivity: pl.DataFrame) -> pl.DataFrame:
@@ -27,7 +27,7 @@ def standings(verdicts: pl.DataFrame, sensitivity: pl.DataFrame) -> pl.DataFrame
     facts = sensitivity.filter(pl.col("curve_id").is_in(compared)).select(
         "curve_id",
         label=pl.when(is_alike).then("architecture_label").otherwise("method_label"),
-        lr=pl.when(pl.col("basin_low").is_not_null()).then("best_lr"),
+        lr="advised_lr",
         accuracy="best_accuracy",
         loss="best_loss",
         parameters="parameters",
@@ -38,7 +38,9 @@ def standings(verdicts: pl.DataFrame, sensitivity: pl.DataFrame) -> pl.DataFrame
         verdicts.select(
             task="task_label",
             memory="memory",
-            verdict=pl.col("verdict").replace_strict(WORDS, default="open"),
+            loss_verdict=_word("best_loss", "loss_verdict"),
+            **{column: column for column in with_bounds("loss_difference")},
+            verdict=_word("basin_width", "verdict"),
             width="width_a",
             rival_width="width_b",
             **{
@@ -59,48 +61,50 @@ def standings(verdicts: pl.DataFrame, sensitivity: pl.DataFrame) -> pl.DataFrame
     )
 
 
-def leader_sentence(verdicts: pl.DataFrame, axis: str) -> str:
-    """How the widest method of one task fares at the longest memory at which any method learned."""
-    rows = from_both_sides(verdicts).filter(pl.col("width_a") > 0, pl.col("verdict") != UNKNOWN)
-    if rows.is_empty():
-        return ""
-    for column in dict.fromkeys(["memory", axis]):
-        rows = rows.filter(pl.col(column).eq_missing(pl.col(column).max()))
-    # Comparisons end at different looks, so a method's width is taken from its last one.
-    latest = rows.sort("seeds").unique("curve_id_a", keep="last", maintain_order=True)
-    leader = latest.sort("width_a", "method_label_a", descending=[True, False]).row(0, named=True)
-    axes = [column for column in dict.fromkeys(["memory", axis]) if leader[column] is not None]
-    at = " and ".join(f"{axis_name([], axis)} {leader[axis]:g}" for axis in axes)
-    place = f"At {at}, the" if at else "The"
-    standing = against_rivals(verdicts, leader["curve_id_a"])
-    return f"{place} basin of {leader['method_label_a']} is {standing}."
+def headlines(
+    pairs: pl.DataFrame, curves: pl.DataFrame, name: Callable[[str], str] = str
+) -> list[str]:
+    """A sentence on tuned loss and one on basin width, for the curves of one task and memory.
 
-
-def against_rivals(verdicts: pl.DataFrame, curve_id: str, name: Callable[[str], str] = str) -> str:
-    """Return "wider than a and b; within 0.3 decades of c", or "" if no test has been made."""
-    own = from_both_sides(verdicts).filter(curve_id_a=curve_id).sort("difference")
-    tested = own.filter(pl.col("verdict") != UNKNOWN)
-    words = tested["verdict"].replace_strict(WORDS, default="open")
-    parts = []
-    for word, phrase in _PHRASES.items():
-        rivals = [name(rival) for rival in tested["method_label_b"].filter(words == word)]
-        if len(rivals) > _MOST_NAMED:
-            rivals = [f"{'all ' * (len(rivals) == own.height)}{len(rivals)} others"]
-        if rivals:
-            parts.append(f"{phrase} {joined(rivals)}")
-    return "; ".join(parts)
-
-
-def open_cautions(verdicts: pl.DataFrame) -> Iterator[str]:
-    """Say how many comparisons are open, for each reason, and what would settle them."""
-    is_open = ~pl.col("verdict").is_in(list(WORDS)) & pl.col("seeds").is_not_null()
-    for (obstacle,), rows in verdicts.filter(is_open).group_by("obstacle", maintain_order=True):
-        count = f"{rows.height:,} of {counted(verdicts.height, 'comparison')}"
-        start = f"{count} {'is' if rows.height == 1 else 'are'} open"
-        if obstacle:
-            yield f"{start} because {obstacle}, so seeds cannot help. Add lrs, or `refine: true`."
-        else:
-            yield (
-                f"{start} after up to {max(rows['seeds']):,} seeds. The table `verdicts` has the "
-                "seeds that would likely settle each."
-            )
+    `pairs` and `curves` have their rows of the tables `comparison` and `sensitivity`. Of the
+    methods that none clearly beats, the one with the most clear leads is named. Ties go by the
+    estimate.
+    """
+    both, sentences = from_both_sides(pairs), []
+    is_score = "maximize" in curves.get_column("task_metric_direction", default=pl.Series([""]))
+    noun = "score" if is_score else "loss"
+    usable = curves.filter(pl.col("completed") > 0).drop_nulls("best_loss")
+    orders = {
+        "best_loss": usable.sort("best_loss", descending=is_score, maintain_order=True),
+        "basin_width": usable.drop_nulls("basin_low").sort(
+            -pl.col("basin_width").round(6), maintain_order=True
+        ),
+    }
+    for measure, ordered in orders.items():
+        if usable.height < 2 or ordered.is_empty():
+            continue
+        verdict, (leads, trails, equal) = pl.col(f"{measure}_verdict"), VERDICTS[measure]
+        records = both.group_by(curve_id="curve_id_a").agg(
+            _is_beaten=(verdict == trails).any(), _leads=-(verdict == leads).sum().cast(pl.Int64)
+        )
+        ordered = ordered.join(records, on="curve_id", how="left", maintain_order="left")
+        leader = ordered.sort("_is_beaten", "_leads", nulls_last=True, maintain_order=True).row(
+            0, named=True
+        )
+        own = both.filter(curve_id_a=leader["curve_id"]).sort(pl.col(f"{measure}_difference").abs())
+        topic = f"tuned {noun}" if measure == "best_loss" else "basin width"
+        parts = []
+        for kind, phrase in (
+            (leads, f"{_WORDS[measure][0]} than"),
+            (equal, f"within {_MARGINS[measure]} of"),
+            (UNCLEAR, "not clearly different from"),
+        ):
+            rivals = [name(rival) for rival in own.filter(verdict == kind)["method_label_b"]]
+            if len(rivals) > _MOST_NAMED:
+                every = "any of the " if kind == UNCLEAR else "all "
+                rivals = [f"{every * (len(rivals) == own.height)}{len(rivals)} others"]
+            if rivals:
+                parts.append(f"{phrase} {joined(rivals)}")
+        if parts:
+            sentences.append(f"In {topic}, {name(leader['method_label'])} is {'; '.join(parts)}.")
+    return sentences

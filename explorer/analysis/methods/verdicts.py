@@ -1,95 +1,41 @@
-"""The verdicts of the sweeps that add seeds until a comparison is decided."""
+"""The rows of the table `comparison` for which a sweep added seeds, under shorter names."""
 
-import itertools
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 
-from explorer.analysis.methods.comparison import UNKNOWN
+from explorer.analysis.methods.comparison import from_both_sides
 from explorer.analysis.stats.intervals import with_bounds
-from explorer.analysis.stats.sequential import A_WIDER, B_WIDER, FIRST_VERDICT, Looks, verdict
 from explorer.store import Manifest
 
-_SCHEMA = {
-    **dict.fromkeys(("curve_id_a", "curve_id_b", "verdict"), pl.String),
-    "seeds": pl.Int64,
-    **dict.fromkeys(("width_a", "width_b", "difference_lower", "difference_upper"), pl.Float64),
-    "seeds_to_settle": pl.Int64,
-    "obstacle": pl.String,
+_ENDS = ("verdict", "a", "b", *with_bounds("difference"), "seeds", "seeds_to_settle")
+# Each column's name here, and in `comparison`.
+_NAMES = {f"loss_{end}": f"best_loss_{end}" for end in _ENDS} | {
+    f"width_{end}" if end in ("a", "b") else end: f"basin_width_{end}" for end in _ENDS
 }
 
 
-def verdicts(
-    curves: pl.DataFrame, results: pl.DataFrame, manifests: Sequence[Manifest], shared: list[str]
-) -> pl.DataFrame:
-    """A row for each pair that a sweep compared. If several did, the latest of them counts.
-
-    `curves` is `Selection.curves`, and `results` is `points.results`. The two curves of a pair
-    agree in the `shared` columns.
-    """
-    rows, keys = {}, curves.select("curve_id", *shared, "method_label")
-    for manifest in (manifest for manifest in manifests if manifest.more_seeds):
-        looks = _looks(results, manifest)
-        order = pl.DataFrame({"curve_id": manifest.curve_ids}).filter(
-            pl.col("curve_id").is_in(looks)
+def verdicts(pairs: pl.DataFrame, manifests: Sequence[Manifest], shared: list[str]) -> pl.DataFrame:
+    """`a` is the method that the sweep singled out, or else the one that it declares first."""
+    both, parts = from_both_sides(pairs), [pairs.clear()]
+    for sweep in (manifest for manifest in manifests if manifest.more_seeds):
+        leading = sweep.versus_ids or sweep.curve_ids
+        order = {
+            key: index for index, key in enumerate(dict.fromkeys([*leading, *sweep.curve_ids]))
+        }
+        a, b = (
+            pl.col(f"curve_id_{side}").replace_strict(order, default=None, return_dtype=pl.Int64)
+            for side in "ab"
         )
-        own = order.join(curves, on="curve_id", maintain_order="left")
-        chosen = set(manifest.versus_ids or looks)
-        for contest in own.partition_by(list({*shared, manifest.source.get("against", "memory")})):
-            ids = sorted(contest["curve_id"], key=lambda curve_id: curve_id not in chosen)
-            for a, b in (pair for pair in itertools.combinations(ids, 2) if pair[0] in chosen):
-                found = verdict(looks[a], looks[b])
-                row = vars(found) if found else {}
-                row = row if found and found.seeds >= FIRST_VERDICT else row | {"verdict": UNKNOWN}
-                rows[frozenset((a, b))] = row | {"curve_id_a": a, "curve_id_b": b}
-    a_keys = keys.rename({"curve_id": "curve_id_a", "method_label": "method_label_a"})
-    b_keys = keys.select(curve_id_b="curve_id", method_label_b="method_label")
-    bounds = pl.col("difference_lower", "difference_upper")
+        parts.append(both.filter(a < b, a < len(leading)).sort(a, b))
+    ids = "curve_id_a", "curve_id_b"
+    pair = pl.struct(first=pl.min_horizontal(ids), second=pl.max_horizontal(ids))
     return (
-        pl.DataFrame(list(rows.values()), _SCHEMA)
-        .join(a_keys, on="curve_id_a", maintain_order="left")
-        .join(b_keys, on="curve_id_b", maintain_order="left")
+        pl.concat(parts)
+        .filter(pair.is_last_distinct())
         .select(
-            *(*shared, "method_label_a", "method_label_b", "verdict", "width_a", "width_b"),
-            (pl.col("width_a") - pl.col("width_b")).alias("difference"),
-            pl.when(bounds.is_finite()).then(bounds),
-            *("seeds", "seeds_to_settle", "obstacle", "curve_id_a", "curve_id_b"),
+            *(*shared, "method_label_a", "method_label_b"),
+            *(pl.col(source).alias(name) for name, source in _NAMES.items()),
+            *("obstacle", *ids),
         )
     )
-
-
-def _looks(results: pl.DataFrame, manifest: Manifest) -> dict[str, Looks]:
-    """Take as many looks at each of a sweep's curves as its stored trials allow."""
-    assert manifest.more_seeds
-    sizes, found = manifest.more_seeds.sizes, {}
-    for (key,), trials in results.filter(manifest.reported()).group_by("curve_id"):
-        lrs, places = np.unique(trials["lr"].to_numpy(), return_inverse=True)
-        values = np.full((3, len(lrs), sizes[-1]), np.nan)
-        columns = trials.select("loss", "target_loss", tried=0.0).to_numpy()
-        values[:, places, trials["seed"].to_numpy()] = columns.T
-        looks = found[key] = Looks(lrs, sizes)
-        while len(looks.done) < len(sizes) and looks.advance(values[0], values[1], values[2] == 0):
-            pass
-    return found
-
-
-def from_both_sides(verdicts: pl.DataFrame) -> pl.DataFrame:
-    """Each pair twice, the second time with a and b swapped. `unmatched` is left out."""
-    sides = {"a": "b", "b": "a"}
-    names = "curve_id", "method_label", "width"
-    swapped = verdicts.with_columns(
-        **{f"{name}_{side}": f"{name}_{other}" for name in names for side, other in sides.items()},
-        verdict=pl.col("verdict").replace({A_WIDER: B_WIDER, B_WIDER: A_WIDER}),
-        difference=0 - pl.col("difference"),
-        difference_lower=0 - pl.col("difference_upper"),
-        difference_upper=0 - pl.col("difference_lower"),
-    )
-    return pl.concat([verdicts, swapped]).drop("unmatched")
-
-
-def with_verdicts(comparison: pl.DataFrame, verdicts: pl.DataFrame) -> pl.DataFrame:
-    """Where seeds were added, put the sequential test in place of one that ignores the looks."""
-    pair, columns = ["curve_id_a", "curve_id_b"], ["verdict", *with_bounds("difference")]
-    both = from_both_sides(verdicts).select(*pair, pl.col(columns).name.prefix("basin_width_"))
-    return comparison.update(both, on=pair, include_nulls=True) if both.height else comparison

@@ -153,7 +153,7 @@ class Selection:
     def conventions(self) -> pl.DataFrame:
         """For each curve, `sign` (−1 if higher is better) and `bins` (lr bins per decade).
 
-        If a sweep adds seeds to it, `first_seeds` counts those of every lr, and `looks` its rounds.
+        If a sweep adds seeds to it, `first_seeds` counts those that every lr has.
         """
         options = {"task_metric_direction": pl.String, "import_bins": pl.Float64}
         known = self.curves.select(
@@ -165,13 +165,13 @@ class Selection:
         )
         sign = pl.when(pl.col("task_metric_direction") == "maximize").then(-1).otherwise(1)
         rules = {
-            key: manifest.more_seeds
-            for manifest in self.manifests
-            if manifest.more_seeds
-            for key in manifest.curve_ids
+            key: sweep.more_seeds
+            for sweep in self.manifests
+            if sweep.more_seeds
+            for key in sweep.curve_ids
         }
-        rows = [(key, seeds.min, len(seeds.sizes)) for key, seeds in rules.items()]
-        schema = {"curve_id": pl.String, "first_seeds": pl.Int64, "looks": pl.Int64}
+        rows = [(key, seeds.min) for key, seeds in rules.items()]
+        schema = {"curve_id": pl.String, "first_seeds": pl.Int64}
         return known.select("curve_id", sign=sign, bins="import_bins").join(
             pl.DataFrame(rows, schema, orient="row"),
             on="curve_id",

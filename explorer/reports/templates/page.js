@@ -51,7 +51,7 @@ for (const picker of document.querySelectorAll("[data-pairs]")) {
     for (const [at, first, second, widths, losses] of found) {
       const [a, b] = i < j ? [first, second] : [second, first];
       const row = body.insertRow();
-      const texts = [`${a[0]} | ${b[0]}`, widths, `${a[1]} | ${b[1]}`, `${a[2]} | ${b[2]}`, losses];
+      const texts = [`${a[2]} | ${b[2]}`, losses, `${a[0]} | ${b[0]}`, widths, `${a[1]} | ${b[1]}`];
       for (const text of picker.dataset.flat ? texts : [at, ...texts]) row.insertCell().textContent = text;
     }
     const unmatched = found.at(-1)?.[5];

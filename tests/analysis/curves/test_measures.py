@@ -120,7 +120,8 @@ def test_one_lr_and_one_seed(tmp_path):
         ([0.1, 0.3], 0.2),
         ([0.1, NAN], math.inf),
         ([0.1, NAN, NAN, NAN], math.inf),
-        ([0.1, None, None], 0.1),
+        ([0.1, 0.3, None], 0.2),
+        ([0.1, None, None], None),
     ],
 )
 def test_diverged_seeds_count_as_infinite_and_failed_ones_not_at_all(tmp_path, seeds, expected):
@@ -128,28 +129,38 @@ def test_diverged_seeds_count_as_infinite_and_failed_ones_not_at_all(tmp_path, s
     assert_has(row, best_loss=expected, failed=seeds.count(None))
 
 
-def test_a_failed_lr_is_stepped_over(tmp_path):
-    assert_has(measured(tmp_path, [1, 0.2, None, 0.3, 1]), basin_width=3, failed=1)
+def test_an_lr_with_no_result_is_in_no_basin(tmp_path):
+    assert_has(measured(tmp_path, [1, 0.2, None, 0.3, 1]), basin_width=1, failed=1)
 
 
 def test_a_curve_that_only_failed_claims_nothing(tmp_path):
     assert_has(measured(tmp_path, [None, None]), learned=None, basin_width=None, failed=2)
 
 
-def walk(lrs, losses, initial=2.0, target=0.5):
-    """The definitions, step by step."""
+def walk(lrs, seeds, initial=2.0, target=0.5):
+    """The definitions, step by step, for the (lr, seed) losses of three seeds."""
+    losses = [statistics.median(row) for row in seeds]
     best = losses.index(min(losses))
-    low = high = best
-    while low > 0 and losses[low - 1] <= target:
-        low -= 1
-    while high < len(lrs) - 1 and losses[high + 1] <= target:
-        high += 1
-    above = [index for index in range(best, len(lrs)) if losses[index] > 2 * initial]
+
+    def half_way(limit, step):
+        shares, at = [statistics.mean(loss <= limit for loss in row) for row in seeds], best
+        while 0 <= at + step < len(lrs) and shares[at + step] > 0.5:
+            at += step
+        if not 0 <= at + step < len(lrs):
+            return None
+        part = (shares[at] - 0.5) / (shares[at] - shares[at + step])
+        return lrs[at] * (lrs[at + step] / lrs[at]) ** part
+
+    def scored(seed):
+        others = [statistics.mean(row[:seed] + row[seed + 1 :]) for row in seeds]
+        return seeds[others.index(min(others))][seed]
+
     learned = losses[best] <= target
     return {
-        "basin_low": math.sqrt(lrs[low] * lrs[max(low - 1, 0)]) if learned else None,
-        "basin_high": math.sqrt(lrs[high] * lrs[min(high + 1, len(lrs) - 1)]) if learned else None,
-        "edge_lr": math.sqrt(lrs[above[0]] * lrs[above[0] - 1]) if above[:1] > [best] else None,
+        "best_loss": statistics.median(map(scored, range(3))),
+        "basin_low": (half_way(target, -1) or lrs[0]) if learned else None,
+        "basin_high": (half_way(target, 1) or lrs[-1]) if learned else None,
+        "edge_lr": half_way(2 * initial, 1) if losses[best] <= 2 * initial else None,
         "sensitivity": statistics.mean(
             min(x, initial) - min(losses[best], initial) for x in losses
         ),
@@ -168,8 +179,8 @@ def test_random_curves_on_an_uneven_grid_match_a_plain_walk(tmp_path):
         seeds=3,
         memory=list(range(1, 201)),
     )
-    medians = np.sort(np.nan_to_num(losses, nan=math.inf), axis=2)[:, :, 1]
-    for row, curve in zip(tables(tmp_path).sensitivity.rows(named=True), medians, strict=True):
+    curves = np.where(np.isnan(losses), math.inf, losses)
+    for row, curve in zip(tables(tmp_path).sensitivity.rows(named=True), curves, strict=True):
         assert_has(row, **walk(lrs, curve.tolist()))
 
 

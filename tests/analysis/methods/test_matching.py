@@ -64,7 +64,7 @@ def test_every_difference_is_named_wherever_two_methods_are_compared(tmp_path):
         "`convolution` and `feed_forward`."
     ]
     (section,) = sections(found)
-    lead = findings(section)["Widest basin"][-1]
+    lead = findings(section)["Basin width"][-1]
     assert lead.endswith("differ in size, depth, convolution and feed-forward width.")
     assert {"layers", "convolution", "feed-forward"} <= set(ranking_table(section).headings)
 

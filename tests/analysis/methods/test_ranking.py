@@ -67,8 +67,8 @@ def test_methods_go_by_mean_width_and_again_under_a_stricter_target(found):
 
 def test_the_findings_say_what_was_planted(found):
     [section], said = sections(found), said_of(found)
-    assert said["Widest basin"].startswith("lru · sgd works over 5.0 decades of lr (4.6 to 5.4)")
-    assert "which is clearly behind" in said["Widest basin"]
+    assert said["Basin width"].startswith("lru · sgd works over 5.0 decades of lr (4.6 to 5.4)")
+    assert "which is clearly behind" in said["Basin width"]
     narrows = r"narrows as memory grows. .* per tenfold memory is −1.00 \(.*?\) for gru · sgd\."
     assert re.search(narrows, said["As memory grows"])
     assert "The basin shows no clear change for lru · sgd." in said["As memory grows"]
@@ -100,7 +100,7 @@ def test_methods_that_share_no_memory_are_not_said_to_lead(tmp_path):
     plant(tmp_path, landscapes, lr=LR, seeds=3, architecture="gru", memory=100)
     found = tables(tmp_path)
     assert found.ranking["lead_is_clear"].to_list() == [None, None]
-    lru, gru = findings(sections(found)[0])["Widest basin"]
+    lru, gru = findings(sections(found)[0])["Basin width"]
     assert lru.endswith("at memory 1.")
     assert gru.endswith("at memory 100.")
     assert "not a fair one" in cautions(found, sections(found)[0])[0]
@@ -109,7 +109,7 @@ def test_methods_that_share_no_memory_are_not_said_to_lead(tmp_path):
 def test_tied_methods_are_named_together_and_once(tmp_path):
     architectures = ["lru", {"name": "rnn", "hidden": [1, 2]}]
     said = said_of(tables(plant(tmp_path, landscapes, lr=LR, architecture=architectures)))
-    _, rest = said["Widest basin"].split("Next are ")
+    _, rest = said["Basin width"].split("Next are ")
     assert (rest.count("hidden=1"), rest.count("hidden=2")) == (1, 1)
     assert rest.endswith("sgd with 0.0 decades.")
 
@@ -132,7 +132,7 @@ def test_gaps_and_failures_are_not_taken_for_the_end_of_learning(tmp_path, learn
     said = said_of(tables(tmp_path))
     assert said["Where learning stops"] == f"gru · sgd learned {reach}."
     assert said["Which lr to use"].startswith(f"The best lr at memory {learned[-1]} is 1e-3 ")
-    assert said["Best loss"] == f"gru · sgd reaches 0.1 at memory {learned[-1]}."
+    assert said["Tuned loss"] == f"It is 0.1 for gru · sgd at memory {learned[-1]}."
 
 
 @pytest.mark.slow
@@ -153,7 +153,6 @@ def test_along_another_axis_each_memory_is_ranked_apart(tmp_path):
         (100, "gru", 1, 1, pytest.approx(3), True),
         (100, "lru", 2, 2, pytest.approx(1), None),
     ]
-    assert found.claims.filter(claim="lead")["memory"].sort().to_list() == [1, 100]
     page = Report(found).page("against")
     assert page.count("<h4>At memory 100</h4>") == page.count("which is clearly behind") == 2
     assert "Last place" not in page
@@ -171,14 +170,19 @@ def test_a_trend_that_is_clear_alone_is_not_stated_among_many_claims(tmp_path):
     space = {"lr": LR, "seeds": 3, "memory": [2, 20, 200, 2000]}
     plant(tmp_path, loss_of, **space)
     assert "falls" in said_of(tables(tmp_path))["The edge"]
-    plant(tmp_path, loss_of, task=["copy", "adding"], **space)
+    plant(
+        tmp_path,
+        lambda trial: math.nan if trial.lr > 0.11 else 1.0,
+        task=["copy", "adding"],
+        **space,
+    )
     found = tables(tmp_path)
-    assert (found.scaling["edge_exponent_upper"] < 0).all()
+    assert found.scaling.filter(task="teacher_student")["edge_exponent_upper"].item() < 0
     assert said_of(found)["The edge"] == "The edge shows no clear change for lru · sgd."
-    assert "This page tests 3 trends and leads" in Report(found).page("many")
+    assert "This page tests 3 differences and trends" in Report(found).page("many")
 
 
-def test_the_quickstarts_falling_edge_is_clear_though_its_longest_memory_is_noisy(tmp_path):
+def test_a_trend_is_tested_on_the_same_spread_as_its_interval(tmp_path):
     # The edges of complex_diagonal under SGD in one run, in sixths of a decade, for each seed.
     edges = {2: [-7, -9, -9], 8: [-11, -11, -11], 32: [-15, -17, -17], 128: [-25, -19, -27]}
 
@@ -186,10 +190,11 @@ def test_the_quickstarts_falling_edge_is_clear_though_its_longest_memory_is_nois
         return math.nan if 6 * math.log10(trial.lr) > edges[trial.curve.memory][trial.seed] else 1.0
 
     plant(tmp_path, loss_of, lr=LR | {"per_decade": 3}, seeds=3, memory=list(edges))
-    (claim,) = tables(tmp_path).claims.rows(named=True)
-    assert claim["estimate"] == pytest.approx(-1.49, abs=0.01)
-    # Its report tests 13 claims.
-    assert 13 * claim["p_value"] < 0.05
+    (claim,), (line,) = (
+        getattr(tables(tmp_path), name).to_dicts() for name in ("claims", "scaling")
+    )
+    assert claim["estimate"] == line["edge_exponent"] == pytest.approx(-1.5, abs=0.05)
+    assert claim["p_value"] < 0.05 and line["edge_exponent_upper"] < 0
 
 
 def test_a_sweep_that_has_not_finished_is_named(tmp_path):

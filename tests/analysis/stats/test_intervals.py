@@ -9,7 +9,6 @@ from pytest import approx
 from scipy import stats
 
 import explorer
-from explorer.analysis.methods.claims import holm
 from explorer.analysis.stats.intervals import Spread
 from explorer.analysis.stats.resampling import medians
 from explorer.reports import Report
@@ -98,7 +97,8 @@ def test_seeds_that_agree_leave_the_grids_own_interval(tmp_path):
     assert row["basin_width_upper"] == approx(2 + math.sqrt(2) * half)
     assert row["edge_lr_lower"] == approx(10 ** (-0.5 - half))
     assert row["best_lr_upper"] == approx(10 ** (-2 + half))
-    assert (row["best_loss_lower"], row["best_loss_upper"]) == approx((0.1, 0.1))
+    # The parabola through the first three losses dips to 0.1 − 0.25²/(2·0.7) between the lrs.
+    assert row["best_loss_upper"] == approx(0.1 + stats.norm.isf(0.025) * 0.25**2 / 1.4, rel=0.01)
     assert found.cautions == []
 
 
@@ -141,11 +141,6 @@ def test_two_variances_combine_as_in_welchs_test():
     welch, difference = stats.ttest_ind(a, b, equal_var=False), a.mean() - b.mean()
     assert spread.p_value(difference) == approx(welch.pvalue)
     assert difference + spread.half_length() == approx(welch.confidence_interval().high)
-
-
-def test_holms_method_gives_the_values_worked_by_hand():
-    p = pl.DataFrame({"p": [0.04, 0.005, 0.6, 0.03, 0.01, 0.7]})
-    assert p.select(holm(pl.col("p")))["p"].to_list() == approx([0.12, 0.03, 1, 0.12, 0.05, 1])
 
 
 def test_a_fitted_width_is_never_negative(tmp_path):

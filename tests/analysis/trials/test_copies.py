@@ -342,7 +342,12 @@ def test_a_released_store_with_copies_opens_whole_and_counts_each_trial_once(rel
     for trial_id, loss in copies.unique("architecture")["trial_id", "loss"].rows():
         assert explorer.replay(released, trial_id).history["loss"][-1] == approx(loss, rel=1e-3)
     second = table(released, "points", where="training_log_every = 4")
-    assert second.filter(memory=2)["lr", "completed"].rows() == [(0.03, 2), (0.3, 2)]
+    # The first sweep has the lr 0.03 too, so those trials also appear under its target.
+    assert second.filter(memory=2)["task_target", "lr", "completed"].rows() == [
+        (None, 0.03, 2),
+        (1.2, 0.03, 2),
+        (1.2, 0.3, 2),
+    ]
     assert set(table(released, "probe_curves")["seeds"]) == {2}
     assert "not ended" not in str(tables(released).cautions)
     assert "vegaEmbed" in explorer.report(released, released / "page.html").read_text("utf-8")
