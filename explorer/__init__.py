@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from explorer.api.reading import charts, predict, query, report
     from explorer.api.replay_trial import Replay, replay
     from explorer.api.starter_files import init
-    from explorer.api.stores import compact, status
+    from explorer.api.stores import compact, logs, status
     from explorer.api.sweeps import DryRun, SweepResult, dry_run, sweep
+    from explorer.execution.scripts.inside import log, trial_folder
 
 __all__ = [
     "Comparison",
@@ -37,6 +38,8 @@ __all__ = [
     "export_optuna",
     "import_results",
     "init",
+    "log",
+    "logs",
     "ops",
     "predict",
     "query",
@@ -44,6 +47,7 @@ __all__ = [
     "report",
     "status",
     "sweep",
+    "trial_folder",
 ]
 # The modules of `explorer.api`, in the order in which they are searched for a name.
 _API = (
@@ -56,6 +60,8 @@ def __getattr__(name: str) -> Any:
     """Import each name on first use, so that training needs no polars and reading no torch."""
     if name == "ops":
         return importlib.import_module("explorer.ops")
+    if name in ("log", "trial_folder"):
+        return getattr(importlib.import_module("explorer.execution.scripts.inside"), name)
     if name in __all__:
         for part in _API:
             module = importlib.import_module(f"explorer.api.{part}")

@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+# The words by which the error of a trial that was not causal is known.
+SAW_AHEAD = "looks into the future"
+
 
 class ExplorerError(Exception):
     """Work could not be finished. The command line exits with status 1."""

@@ -57,7 +57,7 @@ class Tables(Selection):
 
     @cached_property
     def history(self) -> pl.LazyFrame:
-        return self.history_of(self.all_trials).drop("written_at", "format")
+        return self.with_metrics(self.history_of(self.all_trials)).drop("written_at", "format")
 
     @cached_property
     def points(self) -> pl.DataFrame:

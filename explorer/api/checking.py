@@ -2,6 +2,8 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import polars as pl
@@ -13,7 +15,7 @@ from explorer.catalog import SettingError
 from explorer.errors import InputError
 from explorer.execution.resources import Resources
 from explorer.execution.rows import train_to_rows
-from explorer.execution.scripts.parent import end_function_process
+from explorer.execution.scripts.worker import Allowance, end_scripts
 from explorer.machine import local_gpus
 from explorer.space import Curve, Trial
 from explorer.training.process import one_thread
@@ -39,7 +41,7 @@ def checked(advice: pl.DataFrame, tables: Tables) -> pl.DataFrame:
             for row in advice.drop_nulls("lr").iter_rows(named=True):
                 rows.append({"landscape_id": row["landscape_id"]} | _check(row, tables, device))
     finally:
-        end_function_process()
+        end_scripts()
     found = pl.DataFrame(rows, _SCHEMA)
     return advice.join(found, on="landscape_id", how="left", maintain_order="left")
 
@@ -56,7 +58,9 @@ def _check(row: dict[str, Any], tables: Tables, device: str) -> dict[str, Any]:
         return {"check_note": f"Not checked: {error}"}
     logging.getLogger("explorer").warning(f"Training {row['method_label']} at lr {row['lr']:.2g}.")
     pack = [Trial(curve, row["lr"], seed) for seed in space.seeds[:_MOST_SEEDS]]
-    parts, _ = train_to_rows(pack, space.files, device, "auto")
+    with TemporaryDirectory() as scratch:
+        allowed = Allowance(str(Path(scratch, "trial_folders")))
+        parts, _ = train_to_rows(pack, space.files, device, "auto", allowed)
     if cause := next((part.error for part in parts if part.error), None):
         return {"check_note": f"The check failed: {cause}"}
     results = pl.concat(part.tables["trials"] for part in parts)

@@ -20,6 +20,7 @@ from explorer.execution.executor import choose_executor
 from explorer.execution.resources import Resources
 from explorer.space import SearchSpace, load_space
 from explorer.space.grids import is_reference
+from explorer.space.trial import digest
 from explorer.store import Store
 from explorer.store.compacting import copy_store
 
@@ -79,6 +80,7 @@ def compare(
     if not isinstance(report, bool):
         check_output(report)
     space = comparison_space(mixer, cell, architecture, options or {}, suite)
+    space["name"] = _own_name(space, Store(store))
     if (shipped := SHIPPED / fold(suite)).is_dir():
         copy_store(Store(shipped), Store(store))
     result = sweep(
@@ -134,6 +136,14 @@ def comparison_space(
     return space | {"name": name.strip("_")[:100], "seeds": seeds}
 
 
+def _own_name(space: Mapping[str, Any], store: Store) -> str:
+    """The sweep's name, which is its report's too, with a suffix if another newcomer has it."""
+    name, entry = space["name"], load_space(space).declared["architecture"][0]
+    earlier = [sweep.source["architecture"][0] for sweep in store.manifests if sweep.name == name]
+    is_free = entry in earlier if earlier else not Path("reports", f"{name}.html").exists()
+    return name if is_free else f"{name[:90]}-{digest(entry)[:6]}"
+
+
 def _newcomer(
     named: dict[str, Any], options: Mapping[str, Any], rivals: SearchSpace
 ) -> tuple[dict[str, Any], Architecture]:
@@ -157,11 +167,11 @@ def _newcomer(
     if others:
         raise InputError("A list would make several newcomers. Give each option one value.")
     if newcomer.needs_preflight:
-        from explorer.custom.checks.preflight import has_convolution, preflight
+        from explorer.custom.checks.preflight import own_convolution, preflight
 
         preflight(alone.curves(), alone.files)
         may_double = isinstance(newcomer, CustomMixer) and "convolution" not in asked
-        if may_double and has_convolution(next(alone.curves()), alone.files):
+        if may_double and own_convolution(next(alone.curves()), alone.files):
             logging.getLogger("explorer").warning(
                 f"{newcomer.name} has a convolution of its own, so it gets none in front of it. "
                 f"To add one anyway, set convolution={entry['convolution']}."

@@ -11,6 +11,7 @@ import polars as pl
 
 from explorer.catalog.values import TUNED
 from explorer.errors import InputError
+from explorer.planning.editions import Editions
 from explorer.space import SearchSpace, Trial, load_space
 from explorer.store import Store, read_stores
 
@@ -90,10 +91,10 @@ def replay(
     """
     stores = [Store.existing(store)]
     trial, loaded = stored_trial(stores, trial_id, space)
-    if trial.curve.function:
+    if trial.curve.script:
         raise InputError(
-            "Your own function trained that trial, so Explorer has no model to return. Call it "
-            f"with {trial.curve.function.config(trial.lr, trial.seed, trial.curve.memory, device)}."
+            "Your own script trained that trial, so Explorer has no model to return. Call it "
+            f"with {trial.config(device)}."
         )
 
     from explorer.execution.rows import rows_of
@@ -133,6 +134,7 @@ def stored_trial(
                 "The store has lost that trial's manifest. Give its search space as space=."
             )
         loaded = load_space(manifest.source, folder=Path(manifest.folder or "."))
+    loaded = read_stores(stores, lambda opened: Editions(loaded, opened).space)
     return _trial_in(loaded, row), loaded
 
 
@@ -154,7 +156,7 @@ def _trial_in(space: SearchSpace, row: dict[str, Any]) -> Trial:
             tuned = {
                 name.removeprefix("optimizer_"): value
                 for name, value in resolved.items()
-                if options[name] == TUNED
+                if options.get(name) == TUNED
             }
             return Trial(curve.tuned_to(tuned), row["lr"], row["seed"])
     raise InputError(

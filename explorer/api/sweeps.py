@@ -17,8 +17,9 @@ from explorer.execution.executor import choose_executor
 from explorer.execution.progress import SweepProgress
 from explorer.execution.resources import Resources
 from explorer.planning.checks import check_components
+from explorer.planning.editions import Editions
 from explorer.planning.missing import MissingWork, missing_work
-from explorer.space import load_space
+from explorer.space import SearchSpace, load_space
 from explorer.space.overrides import Overrides
 from explorer.store import Manifest, Store, read_stores
 from explorer.store.compacting import upgrade_store
@@ -86,6 +87,7 @@ def sweep(
     kernels: str = "auto",
     workers: int | None = None,
     gpus_per_worker: float = 1.0,
+    cores_per_worker: int = 1,
     pack_timeout: float | None = None,
     report: str | Path | bool = True,
     progress: bool = True,
@@ -103,7 +105,8 @@ def sweep(
         device: "cpu", "cuda", or "auto" for CUDA where there are GPUs.
         kernels: "reference" selects plain torch loops in place of the compiled ones.
         workers: the most packs to train at once; by default as many as fit.
-        gpus_per_worker: the share of a GPU that each worker takes.
+        gpus_per_worker: the share of a GPU that each worker takes. A script may take several.
+        cores_per_worker: the cores that each trial of a `train` or a `command` takes.
         pack_timeout: the seconds after which a pack counts as hung.
         report: a file, True for reports/NAME.html, or False for none.
         progress: whether to show a progress bar on standard error.
@@ -111,9 +114,10 @@ def sweep(
     Raises:
         InputError: before anything has run or been written.
     """
-    resources = Resources(device, kernels, workers, gpus_per_worker, pack_timeout)
-    runner = choose_executor(executor, resources, address)
-    plan = _Plan.of(space, overrides, store)
+    loaded = load_space(space, overrides)
+    hardware = device, kernels, workers, gpus_per_worker, pack_timeout, cores_per_worker
+    runner = choose_executor(executor, Resources(*hardware, loaded.has_scripts), address)
+    plan = _Plan.of(loaded, store)
     plan.store.folder.require_lasting()
     name, file = plan.work.space.name, None if report is True else report
     page = check_output(file or Path("reports", f"{name}.html")) if report else None
@@ -123,10 +127,14 @@ def sweep(
     def dispatching() -> Iterator[Any]:
         # These import torch, which a refusal or a finished sweep should not wait for.
         from explorer.execution.dispatch import Dispatcher
+        from explorer.execution.scripts.worker import Allowance
         from explorer.planning.planner import Planner
 
+        allowed = Allowance(str(plan.store.folder.trial_folders()), int(cores_per_worker))
         with counts, Writer(plan.store, plan.work.manifest.sweep_id) as writer:
-            yield Dispatcher(Planner(plan.work), writer, counts, pack_timeout)
+            yield Dispatcher(
+                Planner(plan.work), writer, counts, pack_timeout, plan.editions, allowed
+            )
 
     if plan.work.groups:
         runner.run(plan.begin, dispatching(), plan.work.space.files)
@@ -171,11 +179,15 @@ def dry_run(
     kernels: str = "auto",
     workers: int | None = None,
     gpus_per_worker: float = 1.0,
+    cores_per_worker: int = 1,
+    pack_timeout: float | None = None,
 ) -> DryRun:
     """Count the trials that `sweep` would train, and time a few steps, without Ray or any write."""
-    choose_executor(executor, Resources(device, kernels, workers, gpus_per_worker), "local")
-    resources = Resources(device, kernels, 1 if executor == "local" else workers, gpus_per_worker)
-    plan = _Plan.of(space, overrides, store)
+    loaded = load_space(space, overrides)
+    hardware = device, kernels, workers, gpus_per_worker, pack_timeout, cores_per_worker
+    choose_executor(executor, resources := Resources(*hardware, loaded.has_scripts), "local")
+    resources = replace(resources, workers=1) if executor == "local" else resources
+    plan = _Plan.of(loaded, store)
     planned, stored = plan.work.manifest.planned, plan.work.stored
     unprobed = sum(group.size for group in plan.work.groups if group.probe_request.stored)
     counts = DryRun(
@@ -187,8 +199,8 @@ def dry_run(
         refining=sum(curve.may_refine for curve in plan.work.adaptive_curves.values()),
         seeding=sum(curve.may_seed for curve in plan.work.adaptive_curves.values()),
     )
-    # The only way to time a user's function would be to run it whole.
-    if not plan.work.groups or plan.work.groups[0].curve.function:
+    # The only way to time a user's script would be to run it whole.
+    if not plan.work.groups or plan.work.groups[0].curve.script:
         return counts
     from explorer.execution.timing import estimate_sweep
 
@@ -203,20 +215,21 @@ def dry_run(
 class _Plan:
     store: Store
     work: MissingWork
+    editions: Editions
     # The notes that have already been logged.
     notes: list[str]
 
     @classmethod
-    def of(cls, source: Space, overrides: Overrides, location: str | Path | None) -> "_Plan":
-        space = load_space(source, overrides)
+    def of(cls, space: SearchSpace, location: str | Path | None) -> "_Plan":
         store = Store(location or Path("runs", space.name))
         _ = store.manifests  # refuses a store of a newer format
-        manifest = Manifest.of(space)
+        editions = read_stores([store], lambda stores: Editions(space, stores))
+        manifest = Manifest.of(space := editions.space)
         work = read_stores([store], lambda stores: missing_work(space, manifest, stores[0]))
-        notes = space.notes() + work.notes + check_components(work.groups, space)
+        notes = space.notes() + editions.notes + work.notes + check_components(work.groups, space)
         for note in notes:
             logging.getLogger("explorer").warning(note)
-        return cls(store, work, notes)
+        return cls(store, work, editions, notes)
 
     def begin(self) -> None:
         """Write the manifest. As this is the first write, a failure counts as bad input."""

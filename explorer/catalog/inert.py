@@ -15,12 +15,12 @@ from explorer.catalog.task import PI
 from explorer.catalog.values import AUTO, TUNED
 
 Options = Mapping[str, Any]
-# The `architecture_code_role` of a user's training function, of whose options nothing is known.
-FUNCTION = "train"
+# The `architecture_code_role` of a user's scripts, of whose options nothing is known.
+FUNCTION, COMMAND = SCRIPTS = "train", "command"
 
 
-def is_function(options: Options) -> bool:
-    return bool(options.get("architecture_code_role") == FUNCTION)
+def is_script(options: Options) -> bool:
+    return options.get("architecture_code_role") in SCRIPTS
 
 
 def with_defaults(names: Sequence[str], options: Options) -> dict[str, Any]:
@@ -31,14 +31,14 @@ def with_defaults(names: Sequence[str], options: Options) -> dict[str, Any]:
     defaults = _defaults(*_built_in(names, options).items())
     if "optimizer_code" in options:
         defaults = defaults | {f"optimizer_{name}": 1.0 for name in ROLE_LR_FACTORS}
-    if "architecture_code_role" in options and not is_function(options):
+    if "architecture_code_role" in options and not is_script(options):
         defaults = defaults | _defaults(("architecture", Architecture))
     return defaults | dict(options)
 
 
 def inert_options(names: Sequence[str], options: Options) -> set[str]:
     """The options that could take any other value, and leave this curve's losses as they are."""
-    if is_function(options):
+    if is_script(options):
         return set()
     entries = _built_in(names, options)
     inert = {"training_log_every"}
@@ -94,7 +94,7 @@ def _built_in(names: Sequence[str], options: Options) -> dict[str, Any]:
     return {
         kind: CATALOG[kind][name]
         for kind, name in zip(CATALOG, (*names, "training"), strict=True)
-        if f"{kind}_code" not in options and name in CATALOG[kind] and not is_function(options)
+        if f"{kind}_code" not in options and name in CATALOG[kind] and not is_script(options)
     }
 
 

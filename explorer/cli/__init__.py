@@ -19,6 +19,7 @@ app = typer.Typer(
 app.command()(sweeps.sweep)
 app.command()(comparing.compare)
 app.command()(stores.status)
+app.command()(stores.logs)
 app.command()(reading.query)
 app.command()(reading.report)
 app.command()(reading.predict)

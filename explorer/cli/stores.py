@@ -1,9 +1,13 @@
-"""`explorer status` and `explorer compact`."""
+"""`explorer status`, `explorer logs` and `explorer compact`."""
 
-from typing import TYPE_CHECKING
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
 
 import explorer
 from explorer.cli import options as shared
+from explorer.errors import InputError
 from explorer.text.words import counted, duration, printable
 
 if TYPE_CHECKING:
@@ -30,6 +34,25 @@ def status(
         # Each sweep has a list of errors, which only these two formats can hold.
         is_nested = destination.form in ("json", "parquet")
         destination.write(sweeps if is_nested else sweeps.drop("errors"))
+
+
+def logs(
+    store: shared.Store = None,
+    trial_id: Annotated[str | None, Argument(help="The trial's id, or its start.")] = None,
+    store_flag: shared.StoreFlag = None,
+    output: shared.Output = None,
+) -> None:
+    """Print what a trial of your own `train` or `command` printed."""
+    from explorer.cli.output import Destination
+
+    if store_flag and not trial_id:
+        store, trial_id = None, store
+    if not trial_id:
+        raise InputError("Give a store and a trial_id, as in `explorer logs runs/my 3fa9c2`.")
+    text = explorer.logs(shared.one_store(store, store_flag), trial_id)
+    if not text:
+        print("That trial printed nothing, or was not a script's.", file=sys.stderr)
+    Destination("table", output).write_bytes(text.encode())
 
 
 def compact(store: shared.Store = None, store_flag: shared.StoreFlag = None) -> None:

@@ -44,6 +44,9 @@ def sweep(
     device: shared.Device = "auto",
     workers: shared.Workers = None,
     gpus_per_worker: shared.GpusPerWorker = 1.0,
+    cores_per_worker: Annotated[
+        int, Option(help="The cores for each trial of your own `train` or `command`.")
+    ] = 1,
     pack_timeout: shared.PackTimeout = None,
     kernels: Annotated[str, Option(help="auto, or reference for plain torch loops.")] = "auto",
     report: shared.Report = None,
@@ -69,17 +72,16 @@ def sweep(
         "kernels": kernels.lower(),
         "workers": workers,
         "gpus_per_worker": gpus_per_worker,
+        "cores_per_worker": cores_per_worker,
+        "pack_timeout": pack_timeout,
     }
     if dry_run:
-        choose_executor(
-            options["executor"], Resources(pack_timeout=pack_timeout), address or "local"
-        )
+        choose_executor(options["executor"], Resources(), address or "local")
         plan = explorer.dry_run(source, **options)
         print_dry_run(plan, plan.store)
         return
     with interruptible():
-        options |= {"address": address, "pack_timeout": pack_timeout}
-        result = explorer.sweep(source, report=page, **options)
+        result = explorer.sweep(source, address=address, report=page, **options)
     _print_result(result, with_lrs=space is None)
     for cause, fixes in result.advice.items():
         command = f" To test that:\n  {_command(context, fixes)}" * bool(fixes)

@@ -1,5 +1,6 @@
 """The driver's side of a sweep: it assigns packs to workers, retries lost ones and stores rows."""
 
+import json
 import math
 import time
 from collections import deque
@@ -7,9 +8,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
+import polars as pl
+
 from explorer.errors import DeviceLost, ExplorerError, PathFailed
 from explorer.execution.progress import SweepProgress
 from explorer.execution.rows import rows_of
+from explorer.execution.scripts.outcome import TIMED_OUT
+from explorer.execution.scripts.worker import Allowance
+from explorer.planning.editions import Edited, Editions
 from explorer.planning.pending import pack_key
 from explorer.planning.planner import Capacity, Planner
 from explorer.space import Trial
@@ -21,7 +27,8 @@ from explorer.training.recovery import by_curve, halves
 ATTEMPTS = 3
 # A pack's default time limit is ten minutes plus 20 times its estimate, times 4 at each retry.
 _GRACE_SECONDS, _SLOWNESS, _PATIENCE = 600, 20, 4
-_TIMED_OUT = "It timed out. Raise --pack-timeout if it was slow and not hung."
+# A script's own worker ends it on time. This much later, that worker counts as hung too.
+_SCRIPT_GRACE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -47,16 +54,18 @@ class Dispatcher:
         writer: Writer,
         progress: SweepProgress,
         pack_timeout: float | None = None,
+        editions: Editions | None = None,
+        allowed: Allowance | None = None,
     ) -> None:
         self._planner, self._writer, self._progress = planner, writer, progress
-        self._pack_timeout = pack_timeout
+        self._pack_timeout, self._editions, self._allowed = pack_timeout, editions, allowed
         self._running: dict[str, _Assignment] = {}
         self._retries: deque[_Assignment] = deque()
         self._started: set[str] = set()
         self._failed_starts = 0
         # The shapes of pack, each with a path on which one has been trained.
         self._proven: set[tuple[Hashable, str]] = set()
-        # For each curve of a user's function, the longest time that a trial took to complete.
+        # For each curve of a user's script, the longest time that a trial took to complete.
         self._longest_call: dict[str, float] = {}
 
     @property
@@ -95,6 +104,12 @@ class Dispatcher:
         """The fastest path on which the worker may train the pack that it was given."""
         return self._running[worker].path if worker in self._running else PATHS[0]
 
+    def allowance_of(self, worker: str) -> Allowance | None:
+        """What the worker's trial may use, if it is a script's."""
+        if not (self._allowed and (work := self._running.get(worker))):
+            return None
+        return self._allowed._replace(seconds=self._limit(work))
+
     def receive(self, worker: str, rows: list[Rows], notes: set[str]) -> None:
         self._progress.show(notes)
         self._failed_starts = 0
@@ -103,7 +118,7 @@ class Dispatcher:
             name, workers = curve.architecture.name, len(self._started)
             self._progress.pace.add(worker, name, finished.seconds, seconds, workers)
             completed = sum(part.statuses["completed"] for part in rows)
-            if completed and curve.function:
+            if completed and curve.script:
                 self._longest_call[curve.id] = max(self._longest_call.get(curve.id, 0), seconds)
             elif completed and finished.is_gpu:
                 self._planner.note_gpu_time(finished.trials[0], finished.path, completed, seconds)
@@ -143,14 +158,14 @@ class Dispatcher:
                     "Workers cannot start. Check that every node has this version of Explorer. "
                     f"The last one said:\n{cause}"
                 )
-        elif cause == _TIMED_OUT and lost.trials[0].curve.function:
+        elif cause == TIMED_OUT and lost.trials[0].curve.script:
             self._finish(lost.trials, [rows_of(lost.trials, cause)])
         elif len(curves := by_curve(lost.trials)) > 1:
             for part in halves(curves):
                 self._retries.append(replace(lost, trials=[t for each in part for t in each]))
         elif lost.attempt < ATTEMPTS:
             # A GPU's kernels may be what kills the worker, so the last attempt does without them.
-            is_plain = lost.is_gpu and lost.attempt + 1 == ATTEMPTS and cause != _TIMED_OUT
+            is_plain = lost.is_gpu and lost.attempt + 1 == ATTEMPTS and cause != TIMED_OUT
             again = replace(
                 lost, attempt=lost.attempt + 1, path="reference" if is_plain else lost.path
             )
@@ -164,19 +179,42 @@ class Dispatcher:
         self._writer.check()
         now = time.monotonic()
         return {
-            worker: _TIMED_OUT
+            worker: TIMED_OUT
             for worker, work in self._running.items()
-            if now - work.started > (self._pack_timeout or self._usual_limit(work))
+            if now - work.started
+            > self._limit(work) + _SCRIPT_GRACE_SECONDS * bool(work.trials[0].curve.script)
         }
 
-    def _usual_limit(self, work: _Assignment) -> float:
+    def _limit(self, work: _Assignment) -> float:
+        if self._pack_timeout:
+            return self._pack_timeout
         curve = work.trials[0].curve
-        expected = self._longest_call.get(curve.id, math.inf) if curve.function else work.seconds
+        expected = self._longest_call.get(curve.id, math.inf) if curve.script else work.seconds
         return (_GRACE_SECONDS + _SLOWNESS * expected) * _PATIENCE ** (work.attempt - 1)
+
+    def _with_files(self, trials: Sequence[Trial], rows: Rows) -> Rows:
+        """Add the files that the user's code read. If one was edited, the sweep stops."""
+        if not (self._editions and rows.reads and "trials" in rows.tables):
+            return rows
+        codes, files = [part.user_code for part in trials[0].curve.own_parts], {}
+        for code in codes:
+            files[code.version], notes = self._editions.accept(code, rows.reads[code.hash])
+            self._progress.show(notes)
+        column = pl.lit(json.dumps(files)).alias("files")
+        try:
+            for code in codes if rows.error is None else ():
+                self._editions.check(code, files[code.version])
+        except Edited as edit:
+            own = [trial for trial in trials if trial.id in rows.tables["trials"]["trial_id"]]
+            failed = rows_of(own, str(edit)).tables["trials"]
+            self._writer.add({"trials": failed.with_columns(column)})
+            raise
+        marked = rows.tables["trials"].with_columns(column)
+        return replace(rows, tables=rows.tables | {"trials": marked})
 
     def _finish(self, trials: Sequence[Trial], parts: list[Rows]) -> None:
         for rows in parts:
-            self._writer.add(rows.tables)
+            self._writer.add(self._with_files(trials, rows).tables)
         self._planner.tell(trials, parts)
         self._progress.total = self._planner.total
         for rows in parts:

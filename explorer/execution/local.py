@@ -27,7 +27,8 @@ class LocalExecutor:
         needs_ray = {
             "--address": address not in (None, "local"),
             "--workers": (resources.workers or 1) > 1,
-            "--pack-timeout": resources.pack_timeout is not None,
+            # A script runs in a process of its own, which can be ended.
+            "--pack-timeout": resources.pack_timeout is not None and not resources.for_scripts,
         }
         if flags := [flag for flag, is_given in needs_ray.items() if is_given]:
             raise InputError(f"{flags[0]} needs Ray. Remove it, or remove --executor local.")
@@ -39,14 +40,14 @@ class LocalExecutor:
         resources = self._resources
         device = resources.choose_device(local_gpus())
         accept()
-        from explorer.execution.scripts.parent import end_function_process
+        from explorer.execution.scripts.worker import end_scripts
         from explorer.planning.planner import Capacity
         from explorer.training.cost import pack_budget
         from explorer.training.process import dedicate_process, one_thread
 
         if self.owns_process:
             dedicate_process()
-        budget = pack_budget(device, resources.gpus_per_worker)
+        budget = pack_budget(device, min(resources.gpus_per_worker, 1))
         capacity = Capacity(1, device, budget, resources.kernels)
         try:
             with (
@@ -60,7 +61,7 @@ class LocalExecutor:
         except SystemExit as error:
             raise ExplorerError(f"A trial called sys.exit{user_line(error)}. Remove it.") from None
         finally:
-            end_function_process()
+            end_scripts()
 
 
 class _Trainer(ExitStack):
@@ -74,7 +75,8 @@ class _Trainer(ExitStack):
     def train(self, pack: Sequence[Trial], dispatcher: "Dispatcher") -> None:
         from explorer.execution.rows import train_to_rows
 
-        job = pack, self._files, self._device, dispatcher.path_of("local")
+        path, allowed = dispatcher.path_of("local"), dispatcher.allowance_of("local")
+        job = pack, self._files, self._device, path, allowed
         try:
             if self._child:
                 rows, notes = self._child.submit(train_to_rows, *job).result()

@@ -2,8 +2,9 @@
 
 import json
 import socket
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,8 +12,11 @@ import numpy as np
 import polars as pl
 
 from explorer import catalog
-from explorer.execution.scripts.child import KEYS, Outcome
-from explorer.execution.scripts.parent import call_function
+from explorer.custom.code.loading import files_read_by
+from explorer.errors import SAW_AHEAD
+from explorer.execution.scripts.outcome import Outcome
+from explorer.execution.scripts.output import LOGGED, RESULTS
+from explorer.execution.scripts.worker import Allowance, run_script
 from explorer.space import Curve, Trial
 from explorer.store.manifest import installed_versions
 from explorer.store.rows import Rows
@@ -22,18 +26,44 @@ from explorer.training.recovery import train_with_recovery
 
 
 def train_to_rows(
-    pack: Sequence[Trial], files: Mapping[str, bytes], device: str, kernels: str
+    pack: Sequence[Trial],
+    files: Mapping[str, bytes],
+    device: str,
+    kernels: str,
+    allowed: Allowance | None = None,
 ) -> tuple[list[Rows], set[str]]:
     """A worker's whole job: train a pack, and return its rows and the notes for the user."""
     rows, notes = [], set[str]()
-    if pack[0].curve.function:
-        outcomes = [(trial, call_function(trial, files, device)) for trial in pack]
-        notes = {_unused(key) for _, outcome in outcomes for key in outcome.ignored}
-        return [_function_rows(*pair, device) for pair in outcomes], notes
+    if pack[0].curve.script:
+        assert allowed
+        outcomes = [(trial, run_script(trial, files, device, allowed)) for trial in pack]
+        notes = {note for _, outcome in outcomes for note in outcome.notes}
+        return [_script_rows(*pair, device) for pair in outcomes], notes
+    codes = [part.user_code for part in pack[0].curve.own_parts]
     for trials, outcome in train_with_recovery(pack, files, device, kernels):
-        rows.append(rows_of(trials, outcome))
+        reads = {code.hash: files_read_by(code) for code in codes}
+        rows += [replace(part, reads=reads) for part in _without_leaks(trials, outcome)]
         notes.update(() if isinstance(outcome, str) else outcome.notes)
     return rows, notes
+
+
+def _without_leaks(trials: Sequence[Trial], outcome: Record | str) -> list[Rows]:
+    """The pack's rows, with a failure in the place of each trial that may have seen its answers."""
+    rows = rows_of(trials, outcome)
+    if isinstance(outcome, str) or trials[0].probe_request.stored:
+        return [rows]
+    leaks = [trials[index] for index in outcome.saw_ahead if not outcome.diverged_step[index]]
+    if not leaks:
+        return [rows]
+    error = (
+        f"Once trained, {trials[0].curve.architecture.name} {SAW_AHEAD}: its outputs change with "
+        "later inputs, so its loss does not count. Check for a mask that is finite or missing, "
+        "padding on both sides, or a mean over a whole chunk."
+    )
+    is_kept = ~pl.col("trial_id").is_in([trial.id for trial in leaks])
+    kept = {name: table.filter(is_kept) for name, table in rows.tables.items()}
+    others = replace(rows, tables=kept, statuses=Counter(kept["trials"]["status"]))
+    return [*[others] * bool(others.statuses), rows_of(leaks, error)]
 
 
 def rows_of(trials: Sequence[Trial], outcome: Record | str) -> Rows:
@@ -42,7 +72,7 @@ def rows_of(trials: Sequence[Trial], outcome: Record | str) -> Rows:
     if isinstance(outcome, str):
         failed = _settings(trials).with_columns(status=pl.lit("failed"), error=pl.lit(outcome))
         return Rows({} if stored else {"trials": failed}, Counter(failed=len(trials)), outcome)
-    settings = _settings(trials, outcome.hidden)
+    settings = _settings(trials, outcome.hidden, outcome.own_convolution)
     tables = {}
     if trials[0].probe_request.probes:
         tables["probes"] = _probes(trials, settings["trial_id"], outcome)
@@ -53,27 +83,64 @@ def rows_of(trials: Sequence[Trial], outcome: Record | str) -> Rows:
     return Rows(tables, Counter(tables["trials"]["status"]), too_many=outcome.too_many)
 
 
-def _function_rows(trial: Trial, outcome: Outcome, device: str) -> Rows:
-    if outcome.error:
-        return rows_of([trial], outcome.error)
-    status = "completed" if np.isfinite(outcome.numbers["loss"]) else "diverged"
-    numbers = outcome.numbers | (
-        {"loss": np.nan, "accuracy": np.nan} if status == "diverged" else {}
+def _script_rows(trial: Trial, outcome: Outcome, device: str) -> Rows:
+    logs = {"logs": pl.DataFrame({"trial_id": [trial.id], "text": [outcome.log]})}
+    logs, reads = (
+        logs if outcome.log else {},
+        {trial.curve.own_parts[0].user_code.hash: outcome.reads},
     )
-    results = _frame({key: np.array([numbers.get(key, np.nan)]) for key in KEYS}, TRIALS)
-    texts = {"status": status, "device": device, "node": socket.gethostname()}
-    row = _settings([trial]).hstack(results).hstack(pl.DataFrame(texts))
-    return Rows({"trials": row.with_columns(seconds=outcome.seconds)}, Counter([status]))
+    if outcome.error:
+        failed = rows_of([trial], outcome.error)
+        return replace(failed, tables=failed.tables | logs, reads=reads)
+    status = "completed" if np.isfinite(outcome.numbers["loss"]) else "diverged"
+    numbers = {key: outcome.numbers.get(key, np.nan) for key in RESULTS}
+    if status == "diverged":
+        numbers |= dict.fromkeys(("loss", "accuracy", "train_loss"), np.nan)
+    target, losses = numbers["target_loss"], outcome.series.get("loss", ())
+    own = {
+        "status": status,
+        "device": device,
+        "node": socket.gethostname(),
+        "seconds": outcome.seconds,
+        "metrics": _further(outcome.numbers, RESULTS),
+        "steps_to_target": next((step for step, loss in losses if loss <= target), None),
+        "diverged_step": outcome.diverged_step if status == "diverged" else None,
+    }
+    results = _frame({key: np.array([value]) for key, value in numbers.items()}, TRIALS)
+    row = results.hstack(pl.DataFrame([own], {name: TRIALS[name] for name in own}))
+    tables = {"trials": _settings([trial]).hstack(row), "history": _logged(trial, outcome)}
+    return Rows(tables | logs, Counter([status]), reads=reads)
 
 
-def _unused(key: str) -> str:
-    return f"Your function's result {key!r} is not stored. Only {', '.join(KEYS)} are."
+def _logged(trial: Trial, outcome: Outcome) -> pl.DataFrame:
+    steps: dict[int, dict[str, float]] = defaultdict(dict)
+    for name, points in outcome.series.items():
+        for step, value in points:
+            steps[step] |= {name: value} if np.isfinite(value) else {}
+    rows = [
+        (trial.id, step, *map(values.get, LOGGED), _further(values, LOGGED))
+        for step, values in sorted(steps.items())
+    ]
+    names = "trial_id", "step", *LOGGED, "metrics"
+    return pl.DataFrame(rows, {name: HISTORY[name] for name in names}, orient="row")
 
 
-def _settings(trials: Sequence[Trial], hidden: int | None = None) -> pl.DataFrame:
+def _further(numbers: Mapping[str, float], own_columns: Sequence[str]) -> str | None:
+    """The metrics that have no column of their own, as JSON, which has no NaN."""
+    further = {
+        name: value if np.isfinite(value) else None
+        for name, value in numbers.items()
+        if name not in own_columns
+    }
+    return json.dumps(further) if further else None
+
+
+def _settings(
+    trials: Sequence[Trial], hidden: int | None = None, filter_width: int = 0
+) -> pl.DataFrame:
     curves = {trial.curve.id: trial.curve for trial in trials}
     described = pl.DataFrame(
-        [_describe(curve, hidden) for curve in curves.values()],
+        [_describe(curve, hidden, filter_width) for curve in curves.values()],
         schema_overrides={"memory": pl.Float64, "study_id": pl.String},
     )
     own = {
@@ -87,8 +154,10 @@ def _settings(trials: Sequence[Trial], hidden: int | None = None) -> pl.DataFram
     return pl.DataFrame(own).join(described, on="curve_id", maintain_order="left")
 
 
-def _describe(curve: Curve, hidden: int | None) -> dict[str, Any]:
+def _describe(curve: Curve, hidden: int | None, filter_width: int) -> dict[str, Any]:
     resolved = curve.automatic_options()
+    if filter_width:
+        resolved["architecture_own_convolution"] = filter_width
     if curve.architecture.parameters is not None:
         resolved["architecture_hidden"] = hidden
     return {

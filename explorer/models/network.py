@@ -192,6 +192,10 @@ class Network:
         """What the user should be told about the training so far."""
         return []
 
+    def own_convolution(self, length: int) -> int:
+        """The width of a filter over time that no option describes, or 0."""
+        return 0
+
     def state_size(self, length: int) -> int | None:
         """How many numbers the model carries from one step to the next, if that is known."""
         sizes = [layer.state_size(length) for layer in self.layers.values()]

@@ -20,6 +20,7 @@ from explorer.analysis.curves.points import REFERENCES, counted_loss
 from explorer.analysis.stats.basin import bar, walk, without_void_lrs
 from explorer.analysis.stats.resampling import Block
 from explorer.analysis.trials.copies import Copies
+from explorer.errors import SAW_AHEAD
 from explorer.planning.contests import Contender, block_of
 from explorer.planning.pending import PendingTrials
 from explorer.planning.refinement import next_lrs
@@ -84,6 +85,8 @@ class AdaptiveCurve:
         self._contenders, self._is_refined = contenders, False
         self._known: dict[tuple[float, int], Sequence[float]] = {}
         self._failures: Counter[tuple[float, int]] = Counter()
+        # The failed trials that the curve goes on without.
+        self._passed_over: set[tuple[float, int]] = set()
         # The errors of the trials that are now pending.
         self._errors: Counter[str] = Counter()
         self._awaited = 0
@@ -123,6 +126,11 @@ class AdaptiveCurve:
         if (failed := rows.filter(is_failed)).height:
             self._failures.update(failed.select("lr", "seed").iter_rows())
             self._errors.update(failed["error"])
+            # A script may fail at some lrs for good, and a model see ahead only at some.
+            lasting = pl.col("error").str.contains(SAW_AHEAD, literal=True) | bool(
+                self.curve.script
+            )
+            self._passed_over.update(failed.filter(lasting).select("lr", "seed").iter_rows())
         self._awaited -= rows.height
         if not self._awaited:
             self.pending = None
@@ -184,7 +192,7 @@ class AdaptiveCurve:
             block = self._block(lrs, space.seeds, target)
             if not block.counts.any():
                 raise _Stalled
-            # Where a function failed on most seeds, look between that lr and those that worked.
+            # Where a script failed on most seeds, look between that lr and those that worked.
             more = next_lrs(np.array(lrs), *_medians(block), space.refine)
             if not (more := more[:room]):
                 return
@@ -195,8 +203,8 @@ class AdaptiveCurve:
     def _tune(self) -> Steps[Mapping[str, Any]]:
         from explorer.planning.proposals import propose  # Optuna takes a second to import
 
-        study, study_id = self.curve.study, self._past.copies.study_id_of(self.curve)
-        assert study and study_id
+        study = self.curve.study
+        assert study
         rounds = [self.curve.in_round(number) for number in range(1, study.rounds + 1)]
         # Until some setting has worked, the fault may lie elsewhere, and may since have been fixed.
         size, results = len(study.lrs) * len(study.seeds), self._past.results
@@ -208,7 +216,7 @@ class AdaptiveCurve:
         blocks: list[Block | None] = []
         for curve in rounds:
             setting = self._past.setting(curve) or propose(
-                study, study_id, list(zip(settings, _costs(study.objective, blocks), strict=True))
+                study, list(zip(settings, _costs(study.objective, blocks), strict=True))
             )
             settings.append(setting)
             self._begin(curve)
@@ -242,11 +250,12 @@ class AdaptiveCurve:
                     raise
                 self.retried += self._errors
             else:
-                return True
+                return bool(self._known)
 
     def _begin(self, curve: Curve) -> None:
         key = self._past.copies.id_of(curve)
         self._known, self._failures = {}, Counter(self._past.failures.get(key))
+        self._passed_over = set()
         if key in self._past.results:
             self._note(self._past.results[key])
 
@@ -274,9 +283,7 @@ class AdaptiveCurve:
                 raise _Stalled
 
     def _is_tried(self, lr: float, seed: int) -> bool:
-        """A user's function may fail at some lrs for good, so its curve goes on without them."""
-        is_passed_over = self.curve.function is not None and (lr, seed) in self._failures
-        return is_passed_over or (lr, seed) in self._known
+        return (lr, seed) in self._passed_over or (lr, seed) in self._known
 
     def _values(
         self, lrs: Sequence[float], seeds: Sequence[int], target: float | None

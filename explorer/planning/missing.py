@@ -120,7 +120,7 @@ def _target_notes(manifest: Manifest, curves: dict[str, Curve], copies: Copies) 
 def _history_notes(curves: dict[str, Curve], copies: Copies) -> list[str]:
     kept: set[tuple[str, int]] = set()
     for key, curve in curves.items():
-        for name in () if curve.function else ("eval_every", "log_every"):
+        for name in () if curve.script else ("eval_every", "log_every"):
             values = {stored.options[f"training_{name}"] for stored in copies.pools.get(key, ())}
             kept |= {(name, value) for value in values - {curve.training.option(name)}}
     if not kept:

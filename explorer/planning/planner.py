@@ -80,7 +80,7 @@ class Planner:
         # This becomes None as soon as any trial has succeeded.
         self._failed_packs: int | None = None if work.stored else 0
         # A function's pack is one trial, and it may fail only at some lrs.
-        each_lr = sum(len(work.space.lrs) for group in work.groups if group.curve.function)
+        each_lr = sum(len(work.space.lrs) for group in work.groups if group.curve.script)
         self._patience = GIVE_UP_AFTER_PACKS + each_lr
         self._untried = {
             member.curve.optimizer for group in work.groups for member in group.members
@@ -95,7 +95,7 @@ class Planner:
                 curves = (pending.curve for pending in group.members)
                 noisiest = max(curves, key=lambda curve: curve.optimizer.noise)
                 cost = estimate_cost(noisiest, self._files, group.probe_request, per_seed)
-                most = 1 if group.curve.function else LARGEST_PACK
+                most = 1 if group.curve.script else LARGEST_PACK
                 self._queue_of[key] = _Queue(group, cost, per_seed, most_trials=most)
             queue = self._queue_of[key]
             if not queue.left:

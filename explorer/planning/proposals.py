@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,24 +11,38 @@ import optuna
 from explorer.analysis.curves.studies import Tried, as_trials, distributions, quiet_optuna
 from explorer.catalog.values import rounded
 from explorer.space.adaptive import Range, Study
+from explorer.space.trial import digest
+
+# As in Optuna, TPE starts with this many random rounds.
+_RANDOM_ROUNDS = 10
 
 
-def propose(study: Study, study_id: str, past: Sequence[Tried]) -> dict[str, Any]:
-    """The next round's setting. It depends on the curve, the round and `past` alone."""
-    ranges, seed = dict(study.ranges), int(study_id, 16) % 2**31
+def propose(study: Study, past: Sequence[Tried]) -> dict[str, Any]:
+    """The next round's setting. It depends on the ranges and `past` alone.
+
+    So the methods of a comparison share their random draws, and none wins by luckier ones.
+    """
+    ranges = dict(study.ranges)
     space = distributions(ranges)
     with quiet_optuna():
         if study.sampler == "qmc":
             # One sequence for all rounds, which the sampler counts through by itself.
-            sampler = optuna.samplers.QMCSampler(scramble=True, seed=seed)
-            rebuilt = optuna.create_study(sampler=sampler)
+            rebuilt = optuna.create_study(sampler=optuna.samplers.QMCSampler(scramble=True, seed=0))
             for _, cost in past:
                 rebuilt.tell(rebuilt.ask(space), cost)
-        else:
-            kind = {"tpe": optuna.samplers.TPESampler, "random": optuna.samplers.RandomSampler}
-            rebuilt = optuna.create_study(sampler=kind[study.sampler](seed=seed + len(past)))
+            asked = rebuilt.ask(space).params
+        elif study.sampler == "tpe" and len(past) >= _RANDOM_ROUNDS:
+            rebuilt = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=len(past)))
             rebuilt.add_trials(as_trials(ranges, past))
-        asked = rebuilt.ask(space).params
+            asked = rebuilt.ask(space).params
+        else:
+            # Each range has its own stream, which neither its name nor the other ranges move.
+            asked, seen = {}, Counter[Range]()
+            for name, span in ranges.items():
+                seen[span] += 1
+                seed = int(digest([span.declared(), seen[span], len(past)]), 16) % 2**31
+                drawing = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=seed))
+                asked |= drawing.ask({name: space[name]}).params
     setting = {
         name: span.choices[asked[name]] if span.choices else _within(span, asked[name])
         for name, span in ranges.items()

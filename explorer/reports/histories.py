@@ -3,16 +3,20 @@
 import polars as pl
 
 from explorer.analysis import Tables
+from explorer.catalog.inert import is_script
 from explorer.reports.limits import evenly_spaced
 from explorer.reports.sections import Section
 
-MOST_SEEDS = 7
+MOST_SEEDS, MOST_METRICS = 7, 12
 # Limits on the logged steps that are kept for one trial, and for the whole page.
 _MOST_STEPS, _FEWEST_STEPS, _PAGE_STEPS = 60, 8, 1_200_000
 
 
 def training_curves(tables: Tables, sections: list[Section]) -> pl.DataFrame:
-    """Return a row for each logged trial: its section, its cell, and its steps and losses."""
+    """Return a row for each line: its section, cell and metric, and its steps and values.
+
+    The values are in `loss`. The training loss has an empty `metric`.
+    """
     cells = pl.LazyFrame(
         [
             (index, curve.cell(point), point["curve_id"], point["lr"])
@@ -35,25 +39,57 @@ def training_curves(tables: Tables, sections: list[Section]) -> pl.DataFrame:
         .collect()
     )
     most = min(max(_PAGE_STEPS // max(trials.height, 1), _FEWEST_STEPS), _MOST_STEPS)
-    loss = pl.coalesce("train_loss", "loss").cast(pl.Float64)
+    if any(is_script(curve.measures) for section in sections for curve in section.curves):
+        values = _lines_of_scripts(tables, trials, most)
+    else:
+        history = tables.history_of(trials.lazy(), steps=_steps(sections, most))
+        loss = pl.coalesce("train_loss", "loss").cast(pl.Float64)
+        values = history.select("trial_id", "step", metric=pl.lit(""), loss=loss)
     logged = (
-        tables.history_of(trials.lazy(), steps=_steps(sections, most))
-        .select("trial_id", "step", loss=loss)
-        .filter(pl.col("loss").is_finite())
+        values.filter(pl.col("loss").is_finite())
         .sort("step")
-        .group_by("trial_id")
+        .group_by("trial_id", "metric")
         .agg("step", _rounded("loss"))
     )
     return (
         trials.lazy()
         .join(logged, on="trial_id", how="left")
         .filter(pl.col("step").is_not_null() | pl.col("diverged_step").is_not_null())
-        .with_columns(pl.col("step", "loss").fill_null([]))
-        .sort("cell", "seed")
+        .with_columns(pl.col("step", "loss").fill_null([]), pl.col("metric").fill_null(""))
+        .sort("cell", "metric", "seed")
         .select(
-            "section", "cell", "seed", "status", "diverged_step", "final", "target", "step", "loss"
+            *("section", "cell", "metric", "seed", "status", "diverged_step", "final", "target"),
+            *("step", "loss"),
         )
         .collect()
+    )
+
+
+def _lines_of_scripts(tables: Tables, trials: pl.DataFrame, most: int) -> pl.LazyFrame:
+    """A script logs each metric at steps of its own, so each is thinned by itself."""
+    has_both = pl.col("train_loss").count().over("trial_id") > 0
+    lines = {
+        "": pl.when(has_both).then("train_loss").otherwise("loss"),
+        "held-out loss": pl.when(has_both).then("loss"),
+    }
+    further = "accuracy", "grad_norm", *(f"metric_{name}" for name in tables.metric_names)
+    lines |= {name: pl.col(name) for name in further}
+    wide = (
+        tables.with_metrics(tables.history_of(trials.lazy()))
+        .select("trial_id", "step", *(line.alias(name) for name, line in lines.items()))
+        .collect()
+    )
+    shown = [name for name in lines if not name or wide[name].count()][:MOST_METRICS]
+    most = max(min(most, _PAGE_STEPS // max(trials.height * len(shown), 1)), _FEWEST_STEPS)
+    place, last = pl.int_range(pl.len()), pl.len().cast(pl.Int64) - 1
+    is_kept = (place % (last // most + 1) == 0) | (place == last)
+    return (
+        wide.lazy()
+        .cast(dict.fromkeys(shown, pl.Float64))
+        .unpivot(shown, index=["trial_id", "step"], variable_name="metric", value_name="loss")
+        .drop_nulls("loss")
+        .sort("step")
+        .filter(is_kept.over("trial_id", "metric"))
     )
 
 

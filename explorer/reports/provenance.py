@@ -60,13 +60,18 @@ def downloads(tables: Tables) -> tuple[dict[str, str], list[str]]:
         if expected_rows.get(name, 0) > _MOST_ROWS:
             too_large.append(name)
             continue
-        # Reports get shared, so they leave out the names of the author's machines.
-        frame = tables.trials.drop("node").collect() if name == "trials" else getattr(tables, name)
+        frame = _shareable(tables).collect() if name == "trials" else getattr(tables, name)
         if 0 < frame.height <= _MOST_ROWS and len(data := compressed(as_csv(frame))) <= room:
             kept[name], room = data, room - len(data)
         elif frame.height:
             too_large.append(name)
     return kept, too_large
+
+
+def _shareable(tables: Tables) -> pl.LazyFrame:
+    """Reports get shared, so they leave out machines, paths, and whatever a script has printed."""
+    metrics = (f"metric_{name}" for name in tables.metric_names)
+    return tables.trials.drop("node", "files", "error", *metrics)
 
 
 def _source(manifest: Manifest, store: str) -> Source:

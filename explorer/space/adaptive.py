@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from explorer.catalog import Optimizer
 from explorer.catalog.values import AUTO, Count, Folded, Positive, Real, fold
+from explorer.custom.code.options import CustomOptimizer, Parameter
+from explorer.custom.code.script import TunedSettings
 from explorer.errors import suggest
 from explorer.space.axes import LR, entries, explain
 from explorer.space.document import Document, Place
@@ -144,10 +146,14 @@ def read_tuning(
     if not isinstance(given, Mapping) or not given:
         example = "ranges: {clip: {min: 0.01, max: 10}, momentum: [0, 0.9]}"
         raise document.error(("tune", "ranges"), f"Say what to tune, as in `{example}`.")
+    # A user's code gets its names as it spells them.
+    own = {fold(name): name for optimizer in optimizers for name in _own_arguments(optimizer)}
+    is_script = isinstance(optimizers[0], TunedSettings)
+    spelled = {key: str(key) if is_script else own.get(fold(key), fold(key)) for key in given}
     ranges = {
-        fold(name): _read_range(document, fold(name), span, optimizers)
-        for name, span in given.items()
+        name: _read_range(document, name, given[key], optimizers) for key, name in spelled.items()
     }
+    _check_equal_tuning(document, list(ranges), optimizers)
     tuning = read_options(document, Tuning, options | {"ranges": ranges}, ("tune",))
     if any(0 <= seed - FIRST_TUNING_SEED < tuning.seeds for seed in seeds):
         raise document.error(
@@ -157,10 +163,40 @@ def read_tuning(
     return tuning.model_copy(update={"rounds": min(tuning.rounds, settings)})
 
 
+def _own_arguments(optimizer: Optimizer) -> dict[str, Parameter]:
+    return optimizer.settable(optimizer.user_code) if isinstance(optimizer, CustomOptimizer) else {}
+
+
+def _check_equal_tuning(
+    document: Document, names: Sequence[str], optimizers: Sequence[Optimizer]
+) -> None:
+    """Refuse to tune its rivals where a user's optimizer may have that option by another name."""
+    for optimizer in optimizers:
+        lacking = [name for name in names if not optimizer.takes(name)]
+        numbers = [
+            name
+            for name, argument in _own_arguments(optimizer).items()
+            if type(argument.default) in (int, float) and not optimizer.is_set(name)
+        ]
+        if not (rivals := [other for other in optimizers if any(map(other.takes, lacking))]):
+            continue
+        has_own_range = any(
+            name in names and not all(rival.takes(name) for rival in rivals)
+            for name in _own_arguments(optimizer)
+        )
+        if (untuned := [name for name in numbers if name not in names]) and not has_own_range:
+            raise document.error(
+                ("tune", "ranges"),
+                f"{rivals[0].name} would have its {lacking[0]} tuned, but {optimizer.name} has "
+                f"no such argument, and would keep its defaults for {', '.join(untuned)}. Add "
+                "a range for one of those, or set each in its entry to say that it is fixed.",
+            )
+
+
 def _read_range(
     document: Document, name: str, value: Any, optimizers: Sequence[Optimizer]
 ) -> Range:
-    place = ("tune", "ranges", name)
+    place = ("tune", "ranges", fold(name))
     if name == "lr":
         raise document.error(place, "Every round tries each lr of the key `lr`. Remove this range.")
     takers = [optimizer for optimizer in optimizers if optimizer.takes(name)]

@@ -26,6 +26,8 @@ class Document:
     # The file's tree of YAML nodes, which knows the lines.
     root: Any = None
     overridden: dict[Place, str] = field(default_factory=dict)
+    # The folder of each piece of a user's code that it names, by the code's hash.
+    roots: dict[str, str] = field(default_factory=dict)
 
     def error(self, place: Place, message: str) -> InputError:
         """Return the refusal for a value: `file:line: key: what is wrong, and the fix`."""

@@ -24,7 +24,9 @@ def json_schema() -> Schema:
         "name": {"type": "string", "description": "Names the store and the report."},
         **{kind: _one_or_list(_defined(kind)) for kind in CUSTOM},
         "train": _one_or_list({"type": "string", "description": "Your function, as file.py:name."}),
-        "config": {"type": "object", "description": "What `train` is given. A list is an axis."},
+        "command": _one_or_list({"type": "string", "description": "A line with {lr} and {seed}."}),
+        "config": {"type": "object", "description": "Your script's settings. A list is an axis."},
+        "read": {"type": "object", "description": "The name that `command` prints for a metric."},
         "memory": _NUMBERS | {"description": "How far back the task makes the model remember."},
         "lr": {"anyOf": [_NUMBERS, span], "description": "A list, or {min, max, per_decade}."},
         "seeds": {
@@ -41,7 +43,7 @@ def json_schema() -> Schema:
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "An Explorer search space",
         **_mapping(keys, ["lr"]),
-        "anyOf": [{"required": list(CUSTOM)}, {"required": ["train"]}],
+        "anyOf": [{"required": list(CUSTOM)}, {"required": ["train"]}, {"required": ["command"]}],
         "$defs": {"numbers": _one_or_list(_NUMBER)} | {kind: _entries(kind) for kind in EVERYTHING},
     }
 

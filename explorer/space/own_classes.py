@@ -11,18 +11,27 @@ from explorer.custom.code.options import Code, Custom, is_plain
 from explorer.errors import InputError
 from explorer.space.axes import entries
 from explorer.space.document import Document, Place
+from explorer.space.trial import digest
 
 Axes = dict[str, list[tuple[Place, Any]]]
+
+
+def located(document: Document, given: Any, place: Place) -> tuple[Code, bytes]:
+    try:
+        code, parcel = locate(given, document.folder)
+    except InputError as error:
+        raise document.error(place, str(error)) from error.__cause__
+    # Two copies of one file, in two folders, may each read the files beside them.
+    if document.roots.setdefault(code.hash, code.root) != code.root and code.file:
+        code = code._replace(hash=digest([code.hash, code.source])[: len(code.hash)])
+    return code, parcel
 
 
 def read_own(
     document: Document, entry: type[Custom], given: Any, options: Mapping[Any, Any], place: Place
 ) -> tuple[Code, bytes, Axes]:
     """Load the class, and check the options against its constructor."""
-    try:
-        code, parcel = locate(given, document.folder)
-    except InputError as error:
-        raise document.error(place, str(error)) from error.__cause__
+    code, parcel = located(document, given, place)
     if len(code.parameters) < entry.leading and not any(
         parameter.is_variadic for parameter in code.parameters
     ):

@@ -17,9 +17,9 @@ from explorer.errors import suggest
 from explorer.space.adaptive import Tuning, read_refinement, read_tuning
 from explorer.space.axes import LogRange, read_lrs, read_memories, read_seeds
 from explorer.space.document import Document, Place, open_document
-from explorer.space.functions import declared_functions, function_grids
 from explorer.space.grids import Grid, read_grids
 from explorer.space.overrides import Overrides, apply_override, as_assignments
+from explorer.space.scripts import declared_scripts, script_grids, script_key
 from explorer.space.search_space import SearchSpace
 from explorer.space.seeds import check_comparisons, read_more_seeds
 from explorer.space.trial import digest
@@ -32,8 +32,8 @@ _REQUIRED = {
     "optimizer": "optimizer: adam",
 }
 _KEYS = (
-    *("name", "task", "train", "config", "memory", "lr", "architecture", "optimizer", "seeds"),
-    *("training", "probes", "refine", "tune", "against"),
+    *("name", "task", "train", "command", "config", "read", "memory", "lr", "architecture"),
+    *("optimizer", "seeds", "training", "probes", "refine", "tune", "against"),
 )
 # A setting, and where it was written.
 Placed = list[tuple[Any, Place]]
@@ -48,15 +48,9 @@ def load_space(
     for override in as_assignments(overrides):
         apply_override(document, override)
     top = document.mapping(document.data, (), _KEYS, "A search space")
-    has_function = top.get("train") is not None
-    if top.get("config") is not None and not has_function:
-        raise document.error(
-            ("config",), 'It is for your own function. Add `train: "my.py:train"`.'
-        )
-    if isinstance(top.get("train"), Mapping):
-        raise document.error(("train",), "It names your own function. Did you mean 'training'?")
+    script = script_key(document, top)
     for key, example in _REQUIRED.items():
-        if top.get(key) is None and not (has_function and key in CATALOG):
+        if top.get(key) is None and not (script and key in CATALOG):
             place = (key,) if key in top else ()
             raise document.error(place, f"No {key} is given. Add one, as in `{example}`.")
 
@@ -64,8 +58,8 @@ def load_space(
     lrs = read_lrs(document, top["lr"])
     more_seeds = read_more_seeds(document, top.get("seeds"))
     seeds = range(more_seeds.min) if more_seeds else read_seeds(document, top.get("seeds", 3))
-    if has_function:
-        grids = function_grids(document, top)
+    if script:
+        grids = script_grids(document, top, script, len(seeds))
     else:
         grids = {kind: read_grids(document, kind, top.get(kind)) for kind in CATALOG}
     memories: Sequence[float] = ()
@@ -83,8 +77,9 @@ def load_space(
     found = {}
     for kind, entries in grids.items():
         found[kind], declared[kind] = _expand(document, entries, files)
-    if has_function:
-        declared |= {kind: [] for kind in CATALOG} | declared_functions(grids["architecture"])
+    if script:
+        declared |= {kind: [] for kind in CATALOG}
+        declared |= declared_scripts(grids["architecture"], script, top)
     refine = tune = None
     if "refine" in top:
         refine = read_refinement(document, top["refine"], len(lrs), len(seeds))
@@ -137,6 +132,7 @@ def load_space(
         declared={key: declared[key] for key in _KEYS if declared.get(key, []) != []},
         files=files,
         folder=document.folder,
+        file=Path(document.origin).resolve() if document.root is not None else None,
     )
 
 

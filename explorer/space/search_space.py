@@ -1,13 +1,15 @@
 """A checked search space: the axes whose product is the trials to run."""
 
 import itertools
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from explorer.catalog import Architecture, Optimizer, Task, Training
+from explorer.custom.code.options import Code, Custom
+from explorer.custom.code.script import Script
 from explorer.space.adaptive import Refinement, Study, Tuning
 from explorer.space.seeds import MoreSeeds
 from explorer.space.trial import Curve
@@ -37,8 +39,35 @@ class SearchSpace:
     declared: dict[str, Any]
     # The folder that the search space's paths are relative to.
     folder: Path
+    file: Path | None = None
     # The users' data files and code, by content hash. They travel to workers through Ray.
     files: dict[str, bytes] = field(default_factory=dict, repr=False)
+
+    @property
+    def has_scripts(self) -> bool:
+        return isinstance(self.architectures[0], Script)
+
+    @property
+    def codes(self) -> list[Code]:
+        """The user's own code that it names."""
+        parts = *self.tasks, *self.architectures, *(optimizer for optimizer, _ in self.optimizers)
+        return list(dict.fromkeys(part.user_code for part in parts if isinstance(part, Custom)))
+
+    def in_editions(self, editions: Mapping[str, int]) -> "SearchSpace":
+        """`editions` has a number for the hash of each of `codes`."""
+
+        def renewed(part: Any) -> Any:
+            if not isinstance(part, Custom):
+                return part
+            code = part.user_code._replace(edition=editions[part.user_code.hash])
+            return part.model_copy(update={"user_code": code})
+
+        return replace(
+            self,
+            tasks=tuple(map(renewed, self.tasks)),
+            architectures=tuple(map(renewed, self.architectures)),
+            optimizers=tuple((renewed(optimizer), study) for optimizer, study in self.optimizers),
+        )
 
     def curves(self) -> Iterator[Curve]:
         for task in self.tasks:

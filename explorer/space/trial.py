@@ -12,7 +12,8 @@ from explorer.catalog.component import SettingError
 from explorer.catalog.inert import effective_options
 from explorer.catalog.tasks import TeacherStudent
 from explorer.catalog.values import TUNED
-from explorer.custom.code.function import TrainFunction
+from explorer.custom.code.options import Custom
+from explorer.custom.code.script import Script, settings_of
 from explorer.space.adaptive import Study
 
 
@@ -56,9 +57,13 @@ class Curve:
         return self.task, self.architecture, self.optimizer, self.training
 
     @property
-    def function(self) -> TrainFunction | None:
-        """The user's function, if that does the training."""
-        return self.architecture if isinstance(self.architecture, TrainFunction) else None
+    def script(self) -> Script | None:
+        """The user's function or command, if that does the training."""
+        return self.architecture if isinstance(self.architecture, Script) else None
+
+    @property
+    def own_parts(self) -> list[Custom]:
+        return [component for component in self.components if isinstance(component, Custom)]
 
     @cached_property
     def landscape_id(self) -> str:
@@ -187,6 +192,12 @@ class Trial:
         if self.curve.study is None:
             return "grid"
         return "confirm" if self.curve.round is None else "tune"
+
+    def config(self, device: str) -> dict[str, Any]:
+        """What its script is given."""
+        script, tuned, memory = self.curve.script, self.curve.optimizer, self.curve.memory
+        assert script
+        return settings_of(script, tuned, lr=self.lr, seed=self.seed, memory=memory, device=device)
 
     @property
     def id(self) -> str:

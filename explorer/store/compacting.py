@@ -18,6 +18,7 @@ MERGED_BYTES = 32 << 20
 _ROW_KEYS = {
     "history": ["trial_id", "written_at", "step"],
     "probes": ["trial_id", "written_at", "probe", "step", "quantity", "part", "position"],
+    "logs": ["trial_id", "written_at"],
     # With the loss among the keys, no result is deleted even if two were written under one id.
     "trials": ["trial_id", "written_at", "loss"],
 }
@@ -70,7 +71,7 @@ def copy_store(source: Store, target: Store) -> None:
     }:
         return
     try:
-        for table in ("history", "probes", "trials", "sweeps"):
+        for table in (*_ROW_KEYS, "sweeps"):
             names = source.folder.files(table)
             for name, data in zip(names, source.folder.read(table, names), strict=True):
                 target.folder.write(table, name, data)

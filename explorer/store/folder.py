@@ -4,6 +4,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from pathlib import Path
 
 from explorer.errors import ExplorerError, InputError
 from explorer.store.files import STALE_SECONDS, UNFINISHED_NAME
@@ -45,6 +46,10 @@ class Folder(ABC):
 
     def require_lasting(self) -> None:  # noqa: B027 (only a local folder can be temporary)
         """Refuse a place that is known to be deleted when the program ends."""
+
+    def trial_folders(self) -> Path:
+        """Where scripts keep their trials' folders. They need a disk, whatever the store is on."""
+        return Path("runs", self.title, "trial_folders").absolute()
 
     def cause(self, error: OSError) -> str:
         return error.strerror or str(error)

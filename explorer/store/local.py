@@ -23,6 +23,9 @@ class LocalFolder(Folder):
                 "Ray deletes after the job. Give --store an absolute path or a URI."
             )
 
+    def trial_folders(self) -> Path:
+        return self._root.resolve() / "trial_folders"
+
     def sizes(self, part: str) -> dict[str, int]:
         found = {}
         for name in self._list(part):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import polars as pl
@@ -21,6 +21,8 @@ class Rows:
     error: str | None = None
     # See `Record.too_many`.
     too_many: int | None = None
+    # For each of the curve's own parts, by its code's hash, the files that it was seen to read.
+    reads: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
 
 def stamped(tables: Tables, sweep_id: str | None = None) -> Tables:

@@ -43,6 +43,8 @@ TRIALS = pl.Schema(
         "written_at": _TIME,
         "format": pl.Int32(),
         "state_size": pl.Int64(),
+        "metrics": pl.String(),  # JSON: the last value of each further metric of a script
+        "files": pl.String(),  # JSON: for each version of a user's code, the files that it read
     }
 )
 
@@ -56,6 +58,7 @@ HISTORY = pl.Schema(
         "accuracy": pl.Float32(),
         "written_at": _TIME,
         "format": pl.Int32(),
+        "metrics": pl.String(),  # JSON
     }
 )
 
@@ -74,4 +77,8 @@ PROBES = pl.Schema(
     }
 )
 
-SCHEMAS = {"trials": TRIALS, "history": HISTORY, "probes": PROBES}
+LOGS = pl.Schema(
+    {"trial_id": pl.String(), "text": pl.String(), "written_at": _TIME, "format": pl.Int32()}
+)
+
+SCHEMAS = {"trials": TRIALS, "history": HISTORY, "probes": PROBES, "logs": LOGS}

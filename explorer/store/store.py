@@ -182,7 +182,8 @@ class Store:
         bad = [f"{table}/{name}" for name in names]
         others = f" So are {', '.join(bad[1:_NAMED_FILES])}." if bad[1:] else ""
         others += f" And {len(bad) - _NAMED_FILES:,} more." if bad[_NAMED_FILES:] else ""
-        then = "replaces what it held" if table != "history" else "does not restore this history"
+        lost = {"history": "does not restore this history", "logs": "does not restore these logs"}
+        then = lost.get(table, "replaces what it held")
         return InputError(
             f"{self._shown(bad[0])} is damaged, or is not one of Explorer's {table} files.{others} "
             f"Move it out of the store; running the sweep again {then}."

@@ -29,6 +29,8 @@ class Task(ABC):
     is_repeatable: bool = True
     # Whether all seeds have the same objective, so that they can share a pack.
     shares_objective: bool = True
+    # Whether later inputs may give an answer away, as the next character does.
+    shows_answers: bool = False
     input_size: int
     output_size: int
     length: int

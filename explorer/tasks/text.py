@@ -48,7 +48,7 @@ class Text(Task):
     """Predict the next character at every step of a window. The file's end is held out."""
 
     objective = CrossEntropy()
-    symbolic = True
+    symbolic = shows_answers = True
 
     def __init__(self, options: file_tasks.Text, memory: float, seed: int, data: bytes) -> None:
         symbols, self.input_size = _encode(

@@ -83,7 +83,7 @@ def estimate_cost(
     request: ProbeRequest | None = None,
     trials_per_seed: int = 1,
 ) -> Cost:
-    if curve.function:  # all that can be guessed is that a longer memory takes longer
+    if curve.script:  # all that can be guessed is that a longer memory takes longer
         return Cost(1.0, 1.0 + (curve.memory or 0), 0, 1)
     curve = curve.resolved()
     training, layers = curve.training, curve.architecture.layers

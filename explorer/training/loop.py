@@ -8,9 +8,12 @@ import numpy as np
 import torch
 
 from explorer.catalog import PROBES, Training
+from explorer.custom.code.loading import observer_of
+from explorer.custom.code.reads import observing
 from explorer.errors import NotPackable, PathFailed
 from explorer.kernels import Kernels
 from explorer.space import ProbeRequest, Trial
+from explorer.training.causality import may_see_ahead, sees_ahead
 from explorer.training.device import (
     denormals_flushed,
     fallback_note,
@@ -54,6 +57,16 @@ def train_and_return_pack(
     kernels: str,
     falls_back: bool = True,
 ) -> tuple[Record, Pack]:
+    # A task says for itself when it runs, so that its files are told from the model's.
+    parts = sorted(trials[0].curve.own_parts, key=lambda part: part.kind == "task")
+    observers = [observer_of(part.user_code, files) for part in parts]
+    with observing(*observers[: sum(part.kind != "task" for part in parts) or 1]):
+        return _train(trials, files, device, kernels, falls_back)
+
+
+def _train(
+    trials: Sequence[Trial], files: Mapping[str, bytes], device: str, kernels: str, falls_back: bool
+) -> tuple[Record, Pack]:
     started = time.perf_counter()
     curve, place = trials[0].curve.resolved(), torch.device(device)
     request, notes = trials[0].probe_request, []
@@ -81,6 +94,7 @@ def train_and_return_pack(
         hidden=pack.network.options.hidden,
         device=torch.cuda.get_device_name(place) if place.type == "cuda" else device,
         notes=notes,
+        own_convolution=pack.network.own_convolution(pack.task.length),
     )
     # Building the pack may have imported a user's file that lowers the precision.
     with full_precision(), denormals_flushed():
@@ -88,6 +102,9 @@ def train_and_return_pack(
         _probe(pack, request, 0, np.arange(len(trials)), record)
         if request.needs_training:
             survivors = _run_steps(pack, curve.training, record, replayed=path == "auto")
+            if len(survivors) and may_see_ahead(curve, pack.task):
+                sequences = curve.training.steps * curve.training.batch_size
+                record.saw_ahead = survivors[sees_ahead(pack, sequences)].tolist()
             _probe(pack, request, curve.training.steps, survivors, record)
     require_working(place)  # or the next pack would be blamed
     record.kernels = chosen.ran
@@ -129,7 +146,8 @@ def _probe(
     for name, stage in request.probes:
         if len(columns) and stage == ("end" if step else "start"):
             try:
-                record.add_readings(name, step, columns, run_probe(pack, PROBES[name], step))
+                with pack.aside():
+                    record.add_readings(name, step, columns, run_probe(pack, PROBES[name], step))
             except NotPackable:
                 raise
             except Exception as error:  # a probe must not cost a trial its result

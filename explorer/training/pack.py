@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
@@ -13,12 +14,14 @@ from explorer.kernels import Kernels
 from explorer.models import Call, PackInfo, build_network
 from explorer.models.layer import Weights
 from explorer.space import Trial
+from explorer.training import shared_state
 from explorer.training.feed import Batch, Feed
 from explorer.training.learner import Learner
 from explorer.training.torch_learner import TorchLearner
 
 # Batch norm is evaluated with the statistics of this many fresh training sequences.
 STATISTICS_SEQUENCES = 128
+SHARES_STATE = "your code keeps state on a class or in a module"
 
 
 class Pack:
@@ -32,6 +35,7 @@ class Pack:
         device: torch.device,
     ) -> None:
         curve = trials[0].curve.resolved()
+        shared_state.reset(curve.own_parts, files)
         self.feed = feed = Feed(curve, sorted({trial.seed for trial in trials}), files, device)
         self.task = feed.tasks[trials[0].seed]
         if len(feed.tasks) > 1 and not self.task.shares_objective:
@@ -56,6 +60,9 @@ class Pack:
             feed.add_mask(name, size, rate)
         if any(trial.curve.optimizer.noise for trial in trials):
             feed.add_noise(network.layout.size)
+        # The trials of one seed share their task, and so its state, by design.
+        apart = [part for part in curve.own_parts if part.kind != "task" or len(feed.tasks) > 1]
+        self._shares_state = shared_state.watching(apart if len(trials) > 1 else [], files)
 
     def __len__(self) -> int:
         return len(self.seed_of)
@@ -70,7 +77,14 @@ class Pack:
             return self.task.objective.loss(self.network(weights, inputs, call), targets)
 
         noise = batch["noise"].index_select(0, self.seed_of) if "noise" in batch else None
-        return self.learner.step(loss_of, batch["lr_factor"], batch["step"], noise)
+        figures = self.learner.step(loss_of, batch["lr_factor"], batch["step"], noise)
+        if self._shares_state():
+            raise NotPackable(SHARES_STATE)
+        return figures
+
+    def aside(self) -> AbstractContextManager[None]:
+        """Undo what the block does to the classes and modules of the user's code."""
+        return shared_state.undone(self._first_trials[0].curve.own_parts, self._files)
 
     def after_steps(self, steps: int) -> Tensor:
         """Each trial's parameters after so many steps at its full lr. This pack stays as it is."""
@@ -89,7 +103,7 @@ class Pack:
     def evaluate(self, rows: Tensor | slice = slice(None)) -> Tensor:
         """Return the held-out loss and accuracy (NaN if the task has none), (trial, 2)."""
         objective, pieces, counts = self.task.objective, [], []
-        with self.learner.evaluating(), self.network.evaluating():
+        with self.aside(), self.learner.evaluating(), self.network.evaluating():
             call = replace(self.call, keep=self.task.tested.scored)
             weights, call = self._for_evaluation(rows, call)
             for batch in self.feed.held_out():
@@ -102,6 +116,22 @@ class Pack:
                 counts.append(objective.weight(targets)[:, None])
         count = torch.stack(counts)
         return (torch.stack(pieces) * (count / count.sum(0))).sum(0)
+
+    @torch.no_grad()
+    def answers(self, inputs: Tensor, jitter: float = 0.0) -> Tensor:
+        """The scored outputs in evaluation, with each weight moved at random by `jitter` of it."""
+        with self.aside(), self.learner.evaluating(), self.network.evaluating():
+            call = replace(self.call, keep=self.task.tested.scored)
+            weights, call = self._for_evaluation(slice(None), call)
+            if jitter:
+                generator = torch.Generator().manual_seed(0)
+                weights = {name: values.clone() for name, values in weights.items()}
+                # A module that trains alone runs on its own parameters, which are restored after.
+                own = self.network.modules.parameters() if self.network.holds_weights else ()  # type: ignore[attr-defined]
+                for values in (*(weights[name] for name in self.network.layout.parameters), *own):
+                    draws = torch.randn(values.shape[-1:], generator=generator)
+                    values.mul_(1 + jitter * draws.to(values.device))
+            return self.network(weights, inputs, call)
 
     @torch.no_grad()
     def as_module(self) -> nn.Module:

@@ -24,6 +24,10 @@ class Record:
     hidden: int
     device: str
     kernels: str = "reference"
+    # The width of the widest filter over time inside a user's mixer.
+    own_convolution: int = 0
+    # The trials whose trained model was found to look at later inputs.
+    saw_ahead: list[int] = field(default_factory=list)
     # By the number of steps taken: the held-out loss and accuracy.
     loss: dict[int, np.ndarray] = field(default_factory=dict)
     accuracy: dict[int, np.ndarray] = field(default_factory=dict)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from explorer.custom.code.tracebacks import user_line
+from explorer.custom.code.tracebacks import hint_on, user_line
 from explorer.errors import NotPackable
 from explorer.space import Curve, Trial
 from explorer.training.cost import estimate_cost, free_bytes
@@ -33,7 +33,7 @@ def train_with_recovery(
             parts, notes = [[trial] for trial in trials], [not_packed(trials[0].curve, str(error))]
         outcome = f"NotPackable: {error}"
     except Exception as error:
-        outcome = f"{type(error).__name__}: {error}{user_line(error)}"
+        outcome = f"{type(error).__name__}: {error}{user_line(error)}{hint_on(error)}"
         require_working(device, error)
         parts = by_curve(trials)
         if is_out_of_memory(error):
@@ -42,12 +42,16 @@ def train_with_recovery(
         yield trials, outcome
         return
     gc.collect()  # the failed attempt's tensors are held by its traceback's cycles
-    for part in parts:
-        for done, outcome in train_with_recovery(part, files, device, kernels):
-            if isinstance(outcome, Record):
-                outcome.notes += notes
-                outcome.too_many = outcome.too_many or too_many
-            yield done, outcome
+    outcomes = [
+        pair for part in parts for pair in train_with_recovery(part, files, device, kernels)
+    ]
+    # An error that a trial raises alone too is the module's own, and no obstacle to packing.
+    is_packing_to_blame = all(isinstance(outcome, Record) for _, outcome in outcomes)
+    for done, outcome in outcomes:
+        if isinstance(outcome, Record):
+            outcome.notes += notes * is_packing_to_blame
+            outcome.too_many = outcome.too_many or too_many
+        yield done, outcome
 
 
 def not_packed(curve: Curve, obstacle: str) -> str:

@@ -4,6 +4,7 @@
 tensors that autograd made, and leaves hooks pointing at the original.
 """
 
+import random
 import sys
 from argparse import Namespace
 from collections import deque
@@ -34,12 +35,17 @@ _CONSTANTS = (
 _MUTABLE = dict, list, set, deque, CellType
 
 
-def reachable(root: Any) -> Iterator[Any]:
+Filter = Callable[[Any], bool] | None
+
+
+def reachable(root: Any, is_skipped: Filter = None) -> Iterator[Any]:
     """Yield everything that `root` holds, directly or not, except constants."""
     seen, waiting = {}, [root]
     while waiting:
         item = waiting.pop()
-        if not isinstance(item, _CONSTANTS) and id(item) not in seen:
+        if not (
+            isinstance(item, _CONSTANTS) or id(item) in seen or (is_skipped and is_skipped(item))
+        ):
             seen[id(item)] = item
             yield item
             waiting += held_by(item) or ()
@@ -63,9 +69,9 @@ def held_by(item: Any) -> list[Any] | None:
     return [vars(item)] if is_plain or (hasattr(item, "__dict__") and not is_standard) else None
 
 
-def watch(root: Any) -> Callable[[], bool]:
+def watch(root: Any, is_skipped: Filter = None) -> Callable[[], bool]:
     """Return a function that tells whether an attribute, item or tensor has been written since."""
-    items = list(reachable(root))
+    items = list(reachable(root, is_skipped))
     containers = [(item, _contents(item)) for item in items if isinstance(item, _MUTABLE)]
     tensors = [(item, item._version) for item in items if isinstance(item, Tensor)]
     arrays = [(item, hash(item.tobytes())) for item in items if isinstance(item, np.ndarray)]
@@ -79,12 +85,22 @@ def watch(root: Any) -> Callable[[], bool]:
 @contextmanager
 def restored(*roots: Any) -> Iterator[None]:
     """Undo whatever the block does to these objects."""
-    steps = [_how_to_restore(item) for item in reachable(roots)]
+    restore = saved(roots)
     try:
         yield
     finally:
+        restore()
+
+
+def saved(root: Any, is_skipped: Filter = None) -> Callable[[], None]:
+    """Return a function that puts all that `root` holds back as it is now."""
+    steps = [_how_to_restore(item) for item in reachable(root, is_skipped)]
+
+    def restore() -> None:
         for step in filter(None, steps):
             step()
+
+    return restore
 
 
 def _how_to_restore(item: Any) -> Callable[[], Any] | None:
@@ -98,6 +114,10 @@ def _how_to_restore(item: Any) -> Callable[[], Any] | None:
         return partial(item.set_state, item.get_state())
     if isinstance(item, np.random.Generator):
         return partial(setattr, item.bit_generator, "state", item.bit_generator.state)
+    if isinstance(item, np.random.RandomState):
+        return partial(item.set_state, item.get_state())
+    if type(item) is random.Random:
+        return partial(item.setstate, item.getstate())
     return None
 
 

@@ -47,9 +47,8 @@ class Model(NamedTuple):
         # An import's column or a user's argument of the same name could mean anything.
         is_stacked = curve.get("architecture_revision") is not None and not is_whole_model(curve)
         blocks = [float(curve[f"architecture_{block}"]) if is_stacked else None for block in BLOCKS]
-        # A user's mixer may have a convolution inside, which is not known.
-        if curve.get("architecture_code_role") == "mixer" and not blocks[1]:
-            blocks[1] = None
+        if is_stacked and not blocks[1]:
+            blocks[1] = float(curve.get("architecture_own_convolution") or 0)
         return cls(curve["architecture"], code, curve["parameters"], *blocks)
 
 
@@ -180,7 +179,8 @@ def _named(names: list[str]) -> str:
 def _rows(curves: pl.DataFrame, *more: str) -> list[dict[str, Any]]:
     """Only the columns that are read here, since a store can have very many curves."""
     options = (
-        f"architecture_{option}" for option in (*NOUNS, "revision", "code_hash", "code_role")
+        f"architecture_{option}"
+        for option in (*NOUNS, "revision", "code_hash", "code_role", "own_convolution")
     )
     names = {"curve_id", "architecture", "parameters", *options, *more}
     return curves.select(name for name in curves.columns if name in names).rows(named=True)

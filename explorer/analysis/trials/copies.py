@@ -61,7 +61,7 @@ class StoredCurve:
         return {
             name.removeprefix("optimizer_"): value
             for name, value in json.loads(self.row["resolved"]).items()
-            if self.options[name] == TUNED
+            if self.options.get(name) == TUNED
         }
 
     def usual_target(self) -> tuple[float, float] | None:

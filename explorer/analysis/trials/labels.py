@@ -8,7 +8,7 @@ import polars as pl
 
 from explorer.analysis.trials.settings import COSMETIC, NAMES, as_text
 from explorer.catalog import CATALOG
-from explorer.catalog.inert import FUNCTION
+from explorer.catalog.inert import SCRIPTS
 from explorer.store import Manifest
 
 LABELS = (*(f"{kind}_label" for kind in CATALOG), "method_label")
@@ -42,7 +42,7 @@ def _labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.Data
             stems[row] = getattr(given.get(landscape_id), kind, None) or stems[row]
         if kind == "optimizer" and is_tuned is not None:
             tuned = {row for row, plan in zip(rows, is_tuned, strict=True) if plan}
-            stems |= {row: f"tuned {stems[row]}" for row in tuned}
+            stems |= {row: f"tuned {stems[row]}".strip() for row in tuned}
         labels = _distinct_labels(stems, [kind, *(name.partition("_")[2] for name in columns)])
         found[f"{kind}_label"] = [labels[row] for row in rows]
     imported = [name for name in options if not (name.startswith(_PREFIXES) or name in config)]
@@ -51,11 +51,11 @@ def _labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.Data
 
 
 def _config_columns(keys: pl.DataFrame, options: list[str]) -> list[str]:
-    """The settings of users' functions. An import's own columns may have the same prefix."""
+    """The settings of users' scripts. An import's own columns may have the same prefix."""
     if "architecture_code_role" not in keys.columns:
         return []
-    functions = keys.filter(architecture_code_role=FUNCTION)
-    return [name for name in options if name.startswith("config_") and functions[name].count()]
+    scripts = keys.filter(pl.col("architecture_code_role").is_in(SCRIPTS))
+    return [name for name in options if name.startswith("config_") and scripts[name].count()]
 
 
 def _method_labels(

@@ -22,6 +22,7 @@ from explorer.analysis.trials.views import Views
 from explorer.errors import InputError, suggest
 from explorer.space.trial import digest
 from explorer.store import Manifest, Store
+from explorer.store.apart import kept_apart
 
 IDS = ("curve_id", "landscape_id")
 _ALL = pl.lit(True)
@@ -52,7 +53,12 @@ class Selection:
     ) -> None:
         if target is not None and not math.isfinite(target):
             raise InputError(f"--target is {target}. Give the loss that counts as learned.")
-        self.stores, self.against, self.target, self.where = stores, against, target, where
+        self.stores, self.against, self.target, self.where = (
+            kept_apart(stores),
+            against,
+            target,
+            where,
+        )
         self._sweep, self.all_revisions = sweep, all_revisions
 
     @cached_property
@@ -91,7 +97,7 @@ class Selection:
     @cached_property
     def _marked(self) -> pl.LazyFrame:
         """Every trial under each of its targets, with the flags `is_copy` and `_retargeted`."""
-        rows = self._described_rows()
+        rows = self.with_metrics(self._described_rows())
         if any(manifest.kind == "import" for manifest in self.manifests):
             rows = self._with_settings(rows)
         if self.target is not None:
@@ -103,6 +109,24 @@ class Selection:
         else:
             rows = _with_copies_marked(rows)
         return rows.select("trial_id", *IDS, pl.exclude("trial_id", *IDS))
+
+    @cached_property
+    def metric_names(self) -> list[str]:
+        """The further metrics that scripts have reported."""
+        texts = self._rows.select(pl.col("metrics").drop_nulls().unique()).collect()["metrics"]
+        return sorted({name for text in texts for name in json.loads(text)})
+
+    def with_metrics(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """Unpack the JSON in `metrics` into a column `metric_NAME` for each."""
+        decoded = pl.col("metrics").str.json_decode(
+            pl.Struct(dict.fromkeys(self.metric_names, pl.Float64))
+        )
+        if self.metric_names:
+            rows = rows.with_columns(metrics=decoded).with_columns(
+                pl.col("metrics").struct.field(name).alias(f"metric_{name}")
+                for name in self.metric_names
+            )
+        return rows.drop("metrics")
 
     def history_of(self, trials: pl.LazyFrame, steps: list[int] | None = None) -> pl.LazyFrame:
         """The history of these trials, without that of any other run of the same trial."""

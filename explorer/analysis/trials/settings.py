@@ -85,6 +85,9 @@ class Settings:
             }
             for name in placeholders:
                 columns[name][row] = values.get(name) if resolved else None
+            # Such as `architecture_own_convolution`, which is observed and never set.
+            for name in values.keys() - self._options[index].keys() if resolved else ():
+                columns.setdefault(name, [None] * len(self._indices))[row] = values[name]
             for word, texts in named.items():
                 texts.append(
                     ", ".join(name for name, value in placeholders.items() if value == word)

@@ -20,7 +20,9 @@ from explorer.models.call import Call
 from explorer.models.layer import Weights
 from explorer.models.parameters import shaped_like
 from explorer.tasks.streams import stream
+from explorer.training.pack import SHARES_STATE
 from explorer.training.seeding import seeded
+from explorer.training.shared_state import watching
 from explorer.training.state import watch
 
 
@@ -46,6 +48,8 @@ class CellLayer(StackedModule):
 
     def _build(self) -> nn.Module:
         cell = self._constructed(self.input_size, self.options.hidden)
+        # A trace holds the values that it found on a class or in a module, as constants.
+        self._is_stale = watching([self.options], self.context.info.files)
         return _Unrolled(cell, self.options.name, self.options.hidden)
 
     def _recurrent(self) -> set[str]:
@@ -56,6 +60,9 @@ class CellLayer(StackedModule):
     def _compiled(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor | None:
         if not self.context.is_pure():
             call.kernels.note_reference(f"{self.options.name} is not compiled: it cannot be packed")
+            return None
+        if self._is_stale():
+            call.kernels.note_reference(f"{self.options.name} is not compiled: {SHARES_STATE}")
             return None
         given = {
             name: shaped_like(tensor, weights[name]) if self.context.is_packed else tensor[None]

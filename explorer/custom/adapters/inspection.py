@@ -134,3 +134,20 @@ def state_in_ops(mixer: Callable[[Tensor], Tensor], inputs: Tensor) -> int | Non
     except Exception:  # the mixer refuses NaNs
         return None
     return size if all(other.allclose(first, 1e-6, 1e-9) for other, _ in others) else None
+
+
+@torch.no_grad()
+def widest_filter(mixer: Callable[[Tensor], Tensor], inputs: Tensor) -> int:
+    """The width of the widest convolution that a mixer runs. One of width 1 is a linear map."""
+    widths = [0]
+
+    class Watching(ForgetfulOps):
+        def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if func in (torch.conv1d, ops._convolve):
+                width = (args[1] if args[1:] else kwargs["weight"]).shape[-1]
+                widths.append(width if width > 1 else 0)
+            return super().__torch_function__(func, _, args, kwargs)
+
+    with Watching():
+        mixer(inputs)
+    return max(widths)

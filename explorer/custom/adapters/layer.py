@@ -17,6 +17,7 @@ from explorer.models.layer import Weights
 from explorer.models.parameters import Parameter
 from explorer.tasks.streams import stream
 from explorer.training.seeding import seeded
+from explorer.training.shared_state import undone
 from explorer.training.state import restored
 
 # Tracing takes a fraction of a second, so a worker keeps this many of the latest findings.
@@ -76,7 +77,9 @@ class StackedModule(ModuleLayer):
     @contextmanager
     def _inspecting(self) -> Iterator[None]:
         """Leave no trace in the module, or in the random numbers that it will draw."""
-        with restored(self.module), seeded(stream(0, "inspection"), self.context.info.device):
+        _, files, device, *_ = self.context.info
+        rng = stream(0, "inspection")
+        with restored(self.module), undone([self.options], files), seeded(rng, device):
             yield
 
     def _example(self, *shape: int) -> Tensor:

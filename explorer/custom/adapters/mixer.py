@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from explorer.custom.adapters.inspection import ForgetfulOps, state_in_ops
+from explorer.custom.adapters.inspection import ForgetfulOps, state_in_ops, widest_filter
 from explorer.custom.adapters.layer import StackedModule
 from explorer.custom.adapters.module import KEYS
 from explorer.kernels import Kernels
@@ -24,6 +24,13 @@ class MixerLayer(StackedModule):
             return declared
         with self._inspecting():
             return state_in_ops(self.module.eval(), self._example(2, length))
+
+    def own_convolution(self, length: int) -> int:
+        def find() -> int:
+            with self._inspecting():
+                return widest_filter(self.module.eval(), self._example(2, length))
+
+        return self._remembered(find, "filter", length)
 
     def _build(self) -> nn.Module:
         return _FirstItem(self._constructed(self.options.hidden))

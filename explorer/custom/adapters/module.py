@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from explorer.custom.adapters.packed_module import called_with, run_packed
-from explorer.custom.code.loading import load
 from explorer.custom.code.options import CustomArchitecture
 from explorer.errors import InputError
 from explorer.kernels.one_trial import OnKernels
@@ -19,6 +18,7 @@ from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights
 from explorer.models.network import PackInfo
 from explorer.models.parameters import Parameter, as_reals, shaped_like
+from explorer.training.shared_state import load
 from explorer.training.state import restored
 
 KEYS = "A whole model goes under `name`, a layer under `mixer`, and one step under `cell`."
@@ -167,7 +167,8 @@ class ModuleLayer(Layer):
     def _checked(self, outputs: Any, sequences: Tensor) -> Tensor:
         wanted = (*sequences.shape[:2], self.output_size)
         if isinstance(outputs, Tensor) and outputs.shape == wanted:
-            return outputs
+            is_other_float = outputs.is_floating_point() and outputs.dtype != sequences.dtype
+            return outputs.to(sequences.dtype) if is_other_float else outputs
         first, last = ("input", "output") if self.maps_to_output else ("hidden", "hidden")
         raise InputError(
             f"{self.options.name} maps (batch, time, {first}) = {tuple(sequences.shape)} to "

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from explorer.catalog import Architecture
+from explorer.custom.adapters.mixer import MixerLayer
 from explorer.custom.adapters.module import Context, ModuleLayer
 from explorer.custom.code.options import CustomArchitecture
 from explorer.custom.code.tracebacks import showing_user_errors
@@ -25,6 +26,7 @@ from explorer.models.stacking import Block, stack
 from explorer.tasks import Task
 from explorer.tasks.streams import stream
 from explorer.training.seeding import seeded
+from explorer.training.shared_state import undone
 from explorer.training.state import restored
 
 # A class may refuse some widths, so that this many in a row are tried for `parameters`.
@@ -71,12 +73,14 @@ class ModuleNetwork(Network):
                     return [Block("model", {"": kind(options, *ends, context)})]
                 return stack(options.built_at(hidden), *ends, task.symbolic, context)
 
-        blocks, widths = blocks_at(options.hidden, info.seed), None
+        def blocks_aside(hidden: int, seed: int) -> list[Block]:
+            with undone(info.curve.own_parts, info.files):
+                return blocks_at(hidden, seed)
+
+        widths = None
         if options.has_roles and (options.is_mup or info.needs_roles):
-            widths = _widths_of(
-                options, (task.input_size, task.output_size, info.curve.memory), blocks_at
-            )
-        super().__init__(options, blocks, widths)
+            widths = _widths_of(options, (*ends, info.curve.memory), blocks_aside)
+        super().__init__(options, blocks_at(options.hidden, info.seed), widths)
         self.own = {
             name: layer for name, layer in self.layers.items() if isinstance(layer, ModuleLayer)
         }
@@ -135,6 +139,10 @@ class ModuleNetwork(Network):
 
     def state_size(self, length: int) -> int | None:
         return None if self._is_whole else super().state_size(length)
+
+    def own_convolution(self, length: int) -> int:
+        mixers = [layer for layer in self.own.values() if isinstance(layer, MixerLayer)]
+        return mixers[0].own_convolution(length) if mixers else 0
 
     def footprint(self, length: int) -> Footprint:
         return self._profile().footprint
@@ -231,10 +239,9 @@ def _with_hidden(task: Task, info: PackInfo) -> Architecture:
         errors = []
         for hidden in range(options.hidden, options.hidden + _WIDTHS_TRIED):
             try:
-                network = ModuleNetwork(
-                    task, on_cpu, options=options.with_options(plain | {"hidden": hidden})
-                )
-                with torch.no_grad():
+                with undone(curve.own_parts, info.files), torch.no_grad():
+                    tried = options.with_options(plain | {"hidden": hidden})
+                    network = ModuleNetwork(task, on_cpu, options=tried)
                     network({}, torch.zeros(1, task.length, 2, task.input_size), Call(Kernels(), 1))
                 return hidden, network.layout.size
             except Exception as error:

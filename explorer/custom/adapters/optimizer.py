@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import nn
 
-from explorer.custom.code.loading import load
 from explorer.custom.code.options import CustomOptimizer
 from explorer.errors import InputError
 from explorer.models import Layout
+from explorer.training.shared_state import load
 
 
 def build_optimizer(

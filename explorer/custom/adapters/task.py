@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from explorer.custom.code import options as custom
-from explorer.custom.code.loading import load
+from explorer.custom.code.loading import observer_of
+from explorer.custom.code.reads import observing
 from explorer.errors import InputError, NotPackable
 from explorer.tasks.objectives import CrossEntropy, Objective, SquaredError
 from explorer.tasks.streams import stream
 from explorer.tasks.task import Examples, Task, entropy
 from explorer.training.seeding import seeded
+from explorer.training.shared_state import load
 from explorer.training.state import watch
 
 _BASELINE_SEQUENCES = 1024
@@ -31,12 +33,14 @@ class CustomTask(Task):
         files: Mapping[str, bytes],
     ) -> None:
         self._name, self._seed = options.name, seed
-        with seeded(stream(seed, "task")):
+        self._observer = observer_of(options.user_code, files)
+        with seeded(stream(seed, "task")), observing(self._observer):
             self._own = load(options.user_code, files)(**options.keywords(memory=memory, seed=seed))
         if not hasattr(self._own, "sample"):
             raise self._refusal("needs a method sample(rng, count) that returns (inputs, targets)")
         inputs, targets = self._drawn(self._own.sample, stream(seed, "shapes"), 3)
         self.symbolic, self._has_classes = inputs.ndim == 2, targets.ndim == 2
+        self.shows_answers = bool(getattr(self._own, "shows_answers", True))
         self.length, self.scored = inputs.shape[1], targets.shape[1]
         self.input_size = self._size("input_size", inputs, "symbols")
         self.output_size = self._size("output_size", targets, "classes")
@@ -74,11 +78,12 @@ class CustomTask(Task):
         return self._number("target") if hasattr(self._own, "target") else self.baseline / 2
 
     def _number(self, name: str) -> float:
-        value = getattr(self._own, name)
-        return float(value() if callable(value) else value)
+        with observing(self._observer):
+            value = getattr(self._own, name)
+            return float(value() if callable(value) else value)
 
     def _drawn(self, draw: Callable[..., Any], rng: np.random.Generator, count: int) -> Examples:
-        with seeded(rng):
+        with seeded(rng), observing(self._observer):
             pair = draw(rng, count)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise self._refusal("must return a pair, (inputs, targets)")

@@ -21,8 +21,9 @@ from explorer.models.network import Footprint, PackInfo
 from explorer.models.parameters import flattened
 from explorer.space import Trial
 from explorer.tasks import Task
-from explorer.training.pack import Pack
+from explorer.training.pack import SHARES_STATE, Pack
 from explorer.training.selfcheck import differ
+from explorer.training.shared_state import undone, watching
 from explorer.training.state import watch
 
 # A batch that no kernel pads.
@@ -42,18 +43,20 @@ def checked_network(task: Task, info: PackInfo) -> ModuleNetwork:
         return ModuleNetwork(task, info, partial(profile, info))
     if obstacle := profile(info).obstacle:
         raise NotPackable(obstacle)
-    _check_optimizer(info)
+    with undone(info.curve.own_parts, info.files):
+        _check_optimizer(info)
     return PackedNetwork(task, info, partial(profile, info))
 
 
 def profile(info: PackInfo) -> ModuleProfile:
     curve = info.curve
     if (key := (curve.task, curve.memory, curve.architecture, info.device)) not in _profiles:
-        rehearsal = Rehearsal(info)
-        kernels = Kernels(info.device if curve.architecture.uses_kernels else None)
-        fast = replace(rehearsal.call, kernels=kernels)
-        obstacle = _obstacle(rehearsal, fast)
-        _profiles[key] = ModuleProfile(obstacle, _footprint(rehearsal, fast, not obstacle))
+        with undone(curve.own_parts, info.files):
+            rehearsal = Rehearsal(info)
+            kernels = Kernels(info.device if curve.architecture.uses_kernels else None)
+            fast = replace(rehearsal.call, kernels=kernels)
+            obstacle = _obstacle(rehearsal, fast)
+            _profiles[key] = ModuleProfile(obstacle, _footprint(rehearsal, fast, not obstacle))
     return _profiles[key]
 
 
@@ -86,8 +89,9 @@ def _obstacle(rehearsal: Rehearsal, fast: Call) -> str | None:
     try:
         network = rehearsal.alone(NEAR)
         check_structure(network.modules, network.options.implementation().marks)
-        packed = _results_packed(rehearsal, fast)
+        # An error of the module's own is raised here, before vmap could be blamed for it.
         alone = [_results_alone(rehearsal, row) for row in (NEAR, ALSO_NEAR)]
+        packed = _results_packed(rehearsal, fast)
     except NotPackable as error:
         return "; ".join([*fast.kernels.fallbacks.values(), str(error)])
     expected = [torch.cat(pair) for pair in zip(*alone, strict=True)]
@@ -100,7 +104,10 @@ def _results_alone(rehearsal: Rehearsal, row: int) -> list[Tensor]:
     network, inputs = rehearsal.alone(row), rehearsal.inputs
     named = network.trial_parameters(rehearsal.weights[row])
     has_changed = watch(list(named.values()))
+    shares_state = watching([network.options], rehearsal.info.files)  # type: ignore[list-item]
     outputs = [rehearsal.outputs(network, inputs, True) for _ in range(2)]
+    if shares_state():
+        raise NotPackable(SHARES_STATE)
     if has_changed():
         raise NotPackable("it changes a parameter in forward")
     outputs[1].square().sum().backward()

@@ -2,84 +2,68 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
-from explorer import ops
 from explorer.catalog.task import GeneratedTask
 from explorer.custom.checks.causality import looks_ahead, mixes_sequences
+from explorer.custom.checks.optimizers import check_optimizer
 from explorer.custom.checks.packing import profile
 from explorer.custom.checks.rehearsal import NEAR, Rehearsal
-from explorer.custom.code.loading import load
 from explorer.custom.code.options import Custom, CustomArchitecture, CustomLayer
 from explorer.custom.code.tracebacks import showing_user_errors
-from explorer.errors import InputError
+from explorer.errors import SAW_AHEAD, InputError
 from explorer.kernels import Kernels
 from explorer.models import PackInfo, build_network
 from explorer.space import Curve, Trial
 from explorer.tasks import build_task
-from explorer.tasks.streams import stream
 from explorer.training.pack import Pack
 from explorer.training.recovery import not_packed
-from explorer.training.seeding import seeded
 
 
 def preflight(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
     """Train users' classes for two tiny steps. Return warnings, or raise `InputError`."""
     notes: dict[tuple[str, str], str] = {}
-    tried = set()
-    for curve in sorted(curves, key=lambda curve: curve.memory or 0):
-        if (key := (curve.task, curve.architecture, curve.optimizer)) in tried:
-            continue
+    tried: set[object] = set()
+
+    def is_new(*key: object) -> bool:
+        count = len(tried)
         tried.add(key)
-        own = ", ".join(
-            component.user_code.source
-            for component in curve.components
-            if isinstance(component, Custom)
-        )
+        return len(tried) > count
+
+    for curve in sorted(curves, key=lambda curve: curve.memory or 0):
+        model, is_own_optimizer = curve.architecture, isinstance(curve.optimizer, Custom)
+        own = ", ".join(part.user_code.source for part in curve.own_parts)
         failure = f"{own} failed on a tiny batch of {curve.task.name}"
         if isinstance(curve.task, GeneratedTask) and curve.task.test_factor > 1:
             failure += ", where test_factor makes held-out sequences longer than training's"
         with showing_user_errors(failure):
-            _two_steps(curve, files)
-            if isinstance(model := curve.architecture, CustomArchitecture):
-                notes |= {
-                    (model.name, topic): note for topic, note in _findings(curve, model, files)
-                }
+            found: list[tuple[str, str]] = []
+            if is_new(curve.task, model, curve.optimizer):
+                _two_steps(curve, files)
+                found += (
+                    _findings(curve, model, files) if isinstance(model, CustomArchitecture) else ()
+                )
+            if isinstance(model, CustomArchitecture) and is_new(curve.task, model, curve.memory):
+                found += _leaks(curve, model, files)
+            schedule = curve.training.schedule, curve.training.warmup > 1
+            if is_own_optimizer and is_new(curve.study_id or curve.optimizer, schedule):
+                check_optimizer(curve, files)
+            notes |= {(model.name, topic): note for topic, note in found}
     return list(notes.values())
 
 
-def has_convolution(curve: Curve, files: Mapping[str, bytes]) -> bool:
-    """Whether a user's mixer calls `conv1d` or `ops.short_convolution`."""
-    called = set()
-
-    class Watching(TorchFunctionMode):
-        def __torch_function__(
-            self, function: Any, _: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            called.add(function)
-            return function(*args, **kwargs or {})
-
-    curve, model = curve.resolved(), curve.architecture
-    assert isinstance(model, CustomLayer)
+def own_convolution(curve: Curve, files: Mapping[str, bytes]) -> int:
+    """The width of the filter over time that a user's mixer has of its own, or 0."""
+    curve = curve.resolved()
     task = build_task(curve.task, curve.memory, 0, files)
-    hidden = build_network(task, PackInfo(curve, files)).options.hidden
-    with (
-        showing_user_errors(f"{model.name} failed on a tiny batch"),
-        seeded(stream(0, "inspection")),
-    ):
-        mixer = load(model.user_code, files)(hidden, **model.keywords(memory=curve.memory))
-        with Watching():
-            mixer(torch.rand(2, task.length, hidden))
-    return bool(called & {torch.conv1d, ops._convolve})
+    return build_network(task, PackInfo(curve, files)).own_convolution(task.length)
 
 
-def _findings(
+def _leaks(
     curve: Curve, model: CustomArchitecture, files: Mapping[str, bytes]
 ) -> Iterator[tuple[str, str]]:
-    """Yield notes by topic. A layer that is not causal is refused, since it would be compared."""
+    """Yield notes by topic, or refuse a layer that leaks even before it is trained."""
     curve, is_layer = curve.resolved(), isinstance(model, CustomLayer)
     # The blocks' batch norm mixes sequences by design.
     bare = model.with_options({"block_norm": "none"}) if model.uses_batch_norm else model
@@ -92,7 +76,7 @@ def _findings(
         )
     if looks_ahead(rehearsal):
         leaks["causality"] = (
-            f"{model.name} looks into the future: its outputs change with later inputs, so its "
+            f"{model.name} {SAW_AHEAD}: its outputs change with later inputs, so its "
             "losses may not be those of a causal model. Check for a missing mask, padding on both "
             "sides, or a norm taken across time."
         )
@@ -100,6 +84,14 @@ def _findings(
         advice = "If that is meant, put it in a whole model, under `name`."
         raise InputError(" ".join([*leaks.values(), advice]))
     yield from leaks.items()
+
+
+def _findings(
+    curve: Curve, model: CustomArchitecture, files: Mapping[str, bytes]
+) -> Iterator[tuple[str, str]]:
+    """Yield notes by topic, on what will not work as the user may expect."""
+    curve, is_layer = curve.resolved(), isinstance(model, CustomLayer)
+    rehearsal = Rehearsal(PackInfo(curve, files))
     if curve.optimizer.recurrent_lr_factor != 1 and not _has_recurrent_parameters(rehearsal):
         cause = "only mixers, cells and built-in architectures have recurrent parameters"
         cause = "mark its recurrent parameters with `_recurrent = True`" if is_layer else cause

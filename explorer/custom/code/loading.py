@@ -11,28 +11,28 @@ import pickle
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from explorer.catalog.values import user_path
+from explorer.custom.code.importer import Executed, executed, forget_modules, importable
 from explorer.custom.code.notebooks import Structure, UnsendableError, has_no_file
 from explorer.custom.code.options import Code, Parameter, is_plain
 from explorer.custom.code.pickling import is_sent_by_name
-from explorer.custom.code.sources import (
-    RESERVED,
-    Source,
-    file_of,
-    importable,
-    root_of,
-    with_imports,
+from explorer.custom.code.reads import (
+    NATIVE_READERS,
+    UNOBSERVED,
+    WRITTEN,
+    Observer,
+    fingerprint,
+    is_same,
 )
+from explorer.custom.code.sources import RESERVED, Source, file_of, root_of, with_imports
 from explorer.custom.code.tracebacks import showing_user_errors
 from explorer.custom.code.unseen import reached_modules, unlike_files, unseen_by
 from explorer.errors import InputError, suggest
 
 _log = logging.getLogger("explorer")
-
-# The classes that this process has loaded, by their hash.
-_loaded: dict[str, Any] = {}
 _TEXT = str, "str", str | None, "str | None"
 
 
@@ -43,6 +43,18 @@ class _Payload(NamedTuple):
     attribute: str
     sources: dict[str, Source]
     pickled: bytes | None = None
+
+
+class _Loaded(NamedTuple):
+    target: Any
+    payload: _Payload
+    # It sees what the class reads after its import.
+    observer: Observer
+
+
+# The classes that this process has loaded, by their hash, and the edits that made it forget them.
+_loaded: dict[str, _Loaded] = {}
+_edits: list[str] = []
 
 
 def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
@@ -56,19 +68,23 @@ def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
     else:
         reference, place, attribute = "", given.__module__, given.__qualname__
     reference = reference or f"{place}:{attribute}"
+    _forget_if_edited()
     with showing_user_errors(f"Cannot load {reference}"):
         if place == "__main__" and isinstance(given, str):
             given = _attribute(sys.modules[place], attribute)
         if not isinstance(given, str) and has_no_file(given):
             payload, content, notes = _by_value(given)
-            target = _loaded.get(_hash(content)) or _copy(payload)
+            known = _loaded.get(_hash(content))
+            target = known.target if known else _copy(payload)
         else:
             payload = _by_name(place, attribute, folder, is_imported=not isinstance(given, str))
-            content = _content(payload.sources, payload.module, attribute)
             notes = [] if isinstance(given, str) else _unseen(given, payload.sources)
-            target = _loaded.get(_hash(content)) if payload.sources else None
-            target = target or _open(payload)
-            content = content if payload.sources else _installed_identity(target)
+            target, imported = _open(payload)
+            ran = {name: module.source for name, module in imported.items()}
+            content = (
+                _content(ran, payload.module, attribute) if ran else _installed_identity(target)
+            )
+            payload = payload._replace(sources=_with_their_imports(ran) | payload.sources)
         if not callable(target):
             raise InputError(
                 f"{reference} is not a class. Name one, or a function that builds one."
@@ -76,34 +92,115 @@ def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
         signature = _signature(target)
     for note in notes:
         _log.warning(note)
-    _loaded[_hash(content)] = target
+    main = payload.sources.get(payload.module)
     code = Code(
         source=reference,
         name=attribute.rpartition(".")[2],
         hash=_hash(content),
+        root=str(_root(payload.module, main) if main else folder.resolve()),
+        file=main and main.path,
         parameters=tuple(
             _parameter(parameter)
             for parameter in signature
             if parameter.kind is not parameter.VAR_KEYWORD
         ),
         takes_any=any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature),
+        passed_on=_passed_on(target),
+        loading=len(_edits),
     )
+    if code.hash not in _loaded or _loaded[code.hash].target is not target:
+        _loaded[code.hash] = _Loaded(target, payload, Observer(code.root))
     return code, pickle.dumps(payload)
 
 
 def load(code: Code, files: Mapping[str, bytes]) -> Any:
+    """Return the class. Its files run once in a process."""
+    return _load(code, files).target
+
+
+def observer_of(code: Code, files: Mapping[str, bytes]) -> Observer:
+    return _load(code, files).observer
+
+
+def files_read_by(code: Code) -> dict[str, str]:
+    """What this process has seen the class import, open or launch."""
     if code.hash not in _loaded:
-        _loaded[code.hash] = load_afresh(code, files[code.hash])
+        return {}
+    _, payload, observer = _loaded[code.hash]
+    found: dict[str, str] = {}
+    for ran in filter(None, map(executed.get, payload.sources.items())):
+        found |= {ran.source.path: ran.source.fingerprint} | ran.observer.found
+        # Explorer has imported some of these libraries itself, so their import raises no event.
+        homes = (
+            value if inspect.ismodule(value) else inspect.getmodule(value) for value in _named(ran)
+        )
+        tops = {home.__name__.partition(".")[0] for home in homes if home}
+        found |= {UNOBSERVED + name: "" for name in tops & NATIVE_READERS.keys()}
+    return found | observer.found
+
+
+def forget() -> None:
+    """Make each class load afresh."""
+    for loaded in _loaded.values():
+        for name, module in list(sys.modules.items()):
+            if type(module) is ModuleType and vars(module).get("__file__") in loaded.observer.found:
+                del sys.modules[name]
+    _loaded.clear()
+    forget_modules()
+
+
+def _forget_if_edited() -> None:
+    """A notebook's process outlives edits, and a module may hold what a file said before one."""
+    observers = [ran.observer for ran in executed.values()]
+    for observer in observers + [loaded.observer for loaded in _loaded.values()]:
+        for path, state in observer.found.items():
+            is_input = state != WRITTEN and not path.startswith(UNOBSERVED)
+            if is_input and not is_same(state, fingerprint(path)):
+                _edits.append(path)
+                return forget()
+    return None
+
+
+def _named(ran: Executed) -> list[Any]:
+    values = vars(ran.module).values()
+    return [value for value in values if isinstance(value, ModuleType | FunctionType | type)]
+
+
+def _load(code: Code, files: Mapping[str, bytes]) -> _Loaded:
+    if code.hash not in _loaded:
+        payload = pickle.loads(files[code.hash])
+        target, imported = _open(payload)
+        if not (imported or payload.pickled) and _hash(_installed_identity(target)) != code.hash:
+            raise ImportError(f"This node has another version of {code.source}. Install the same.")
+        _loaded[code.hash] = _Loaded(target, payload, Observer(code.root))
     return _loaded[code.hash]
 
 
-def load_afresh(code: Code, parcel: bytes) -> Any:
-    """Run the user's own files again. Installed packages are imported only once."""
-    payload = pickle.loads(parcel)
-    target = _open(payload)
-    if not (payload.sources or payload.pickled) and _hash(_installed_identity(target)) != code.hash:
-        raise ImportError(f"This node has another version of {code.source}. Install the same.")
-    return target
+def _root(module: str, source: Source) -> Path:
+    """The folder from which a module of this name is found."""
+    return Path(source.path).parents[module.count(".") + source.is_package]
+
+
+def _with_their_imports(modules: Mapping[str, Source]) -> dict[str, Source]:
+    """A module that was found through `sys.path` may import more inside its functions."""
+    found: dict[str, Source] = {}
+    for name, source in modules.items():
+        if name not in found:
+            found |= with_imports(name, Path(source.path), _root(name, source))
+    return found | dict(modules)
+
+
+def _passed_on(target: Any) -> tuple[str, ...] | None:
+    """The arguments of the bases that **kwargs can reach, or None if they are not known."""
+    names: list[str] = []
+    for base in target.__mro__[:-1] if isinstance(target, type) else ():
+        if "__init__" in vars(base):
+            arguments = inspect.signature(vars(base)["__init__"]).parameters
+            names += arguments
+            if not any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values()):
+                # torch's base class takes any option, in its dict of defaults.
+                return None if "defaults" in arguments else tuple(names)
+    return None
 
 
 def _signature(target: Any) -> list[inspect.Parameter]:
@@ -221,11 +318,15 @@ def _hash(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _open(payload: _Payload) -> Any:
-    with importable(payload.sources):
+def _open(payload: _Payload) -> tuple[Any, dict[str, Executed]]:
+    """Return the class, and the user's modules that it took to load it."""
+    if not (payload.sources or payload.pickled):
+        return _attribute(importlib.import_module(payload.module), payload.attribute), {}
+    with importable(payload.sources) as importer:
         if payload.pickled:
-            return pickle.loads(payload.pickled)
-        return _attribute(importlib.import_module(payload.module), payload.attribute)
+            return pickle.loads(payload.pickled), importer.imported
+        module = importlib.import_module(payload.module)
+        return _attribute(module, payload.attribute), importer.imported
 
 
 def _attribute(module: Any, name: str) -> Any:

@@ -30,10 +30,23 @@ class Code(NamedTuple):
     # As it was written, such as `model.py:Cell`.
     source: str
     name: str
+    # Of its file, and of the user's modules that ran when that was imported.
     hash: str
-    parameters: tuple[Parameter, ...]
-    # Whether it has **kwargs.
-    takes_any: bool
+    # The project's folder. The store names the files that trials read by their paths from here.
+    root: str
+    file: str | None = None
+    parameters: tuple[Parameter, ...] = ()
+    # Whether it has **kwargs, and the names that its bases take, where they are known.
+    takes_any: bool = False
+    passed_on: tuple[str, ...] | None = None
+    # It rises when any other file that its trials read has changed: see `planning.editions`.
+    edition: int = 1
+    # It rises when this process loads the code again, and so keeps caches from an earlier copy.
+    loading: int = 0
+
+    @property
+    def version(self) -> str:
+        return self.hash if self.edition == 1 else f"{self.hash}-{self.edition}"
 
     def has(self, name: str) -> bool:
         return any(parameter.name == name for parameter in self.parameters)
@@ -48,8 +61,8 @@ def is_plain(value: Any) -> bool:
 
 
 class Custom(Component):
-    # Trials of revision 1 may differ from plain torch.
-    revision = 2
+    # Trials of revision 1 may differ from plain torch, and those of 2 recorded no reads or leaks.
+    revision = 3
     is_recordable, needs_preflight = False, True
     # Explorer's options that apply to it, and how many leading arguments Explorer supplies.
     shared: ClassVar[tuple[str, ...]]
@@ -116,7 +129,7 @@ class Custom(Component):
     def columns(self) -> dict[str, Any]:
         ours = {name: getattr(self, name) for name in self.shared}
         options = self._defaults() | dict(self.arguments) | ours
-        code = {"code": self.user_code.source, "code_hash": self.user_code.hash}
+        code = {"code": self.user_code.source, "code_hash": self.user_code.version}
         return {self.column_name(name): value for name, value in options.items()} | {
             f"{self.kind}_{name}": value
             for name, value in (*code.items(), ("revision", self.revision))
@@ -130,7 +143,7 @@ class Custom(Component):
             for name, value in self.arguments
             if name not in defaults or repr(value) != repr(defaults[name])  # as True == 1
         }
-        return {"code": self.user_code.hash, "revision": self.revision, "options": ours | theirs}
+        return {"code": self.user_code.version, "revision": self.revision, "options": ours | theirs}
 
     def keywords(self, **supplied: Any) -> dict[str, Any]:
         """What to call the constructor with, besides its leading arguments."""
@@ -203,7 +216,10 @@ class CustomOptimizer(Custom, Optimizer):
         return self.user_code.hash
 
     def takes(self, option: str) -> bool:
-        return option in self.shared or option in self.settable(self.user_code)
+        code = self.user_code
+        if option in self.shared or option in self.settable(code):
+            return True
+        return code.takes_any and option in (code.passed_on or [option])
 
     def checked(self, option: str, value: Any) -> Any:
         if option in self.shared:

@@ -1,5 +1,6 @@
 """An error in a user's code, shown with the user's own lines and none of Explorer's."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,11 +20,31 @@ def showing_user_errors(what: str) -> Iterator[None]:
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        frames = _own_frames(error) or _frames(error)[-1:]
-        lines = ["Traceback (most recent call last):\n", *traceback.format_list(frames)]
-        lines = [] if isinstance(error, SyntaxError) or not frames else lines
-        shown = "".join([*lines, *traceback.format_exception_only(error)]).rstrip()
-        raise InputError(f"{what}:\n{shown}") from error
+        raise InputError(f"{what}:\n{user_traceback(error)}{hint_on(error)}") from error
+
+
+def user_traceback(error: BaseException) -> str:
+    frames = _own_frames(error) or _frames(error)[-1:]
+    lines = ["Traceback (most recent call last):\n", *traceback.format_list(frames)]
+    lines = [] if isinstance(error, SyntaxError) or not frames else lines
+    return "".join([*lines, *traceback.format_exception_only(error)]).rstrip()
+
+
+def hint_on(error: BaseException) -> str:
+    """The cause and the fix, for the errors whose own words give neither."""
+    files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    if any("/triton/" in file for file in files) or getattr(error, "name", None) == "triton":
+        return (
+            "\nThat is a Triton kernel, which needs a GPU. Explorer sizes and checks a layer on "
+            "the CPU, even where it will train on a GPU, so give it a plain torch path for inputs "
+            "that are not `is_cuda`."
+        )
+    if isinstance(error, RuntimeError) and re.search(r"(?i)\bdouble\b|float64", str(error)):
+        return (
+            "\nOne of its tensors is float64, and Explorer's inputs are float32. Convert them in "
+            "`forward`, with `x.double()`, or leave the weights in float32."
+        )
+    return ""
 
 
 def user_line(error: BaseException) -> str:

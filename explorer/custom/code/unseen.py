@@ -7,14 +7,11 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
+from explorer.custom.code.importer import importable
 from explorer.custom.code.notebooks import Structure, UnsendableError
-from explorer.custom.code.sources import Source, importable, is_installed
+from explorer.custom.code.sources import Source, is_installed
 
 _LOOKUPS = {"globals", "eval", "exec", "__import__", "get_ipython", "import_module"}
-_READERS = {
-    *("environ", "getenv", "open", "read_text", "read_bytes", "load", "loadtxt", "genfromtxt"),
-    *("fromfile", "memmap", "read_csv", "read_parquet", "load_dataset", "from_pretrained"),
-}
 _NAMED_VALUES = 3
 
 # The digests of a module's values just after its import, by its name and the texts of the bundle.
@@ -32,9 +29,9 @@ def unseen_by(structure: Structure, name: str) -> Iterator[str]:
             f"{name} uses {', '.join(sorted(lookups))}. A value of the notebook that it finds that "
             "way does not reach workers, and changing it retrains nothing. Use the value's name."
         )
-    if readers := used & _READERS:
+    if readers := used & {"environ", "getenv"}:
         yield (
-            f"{name} uses {', '.join(sorted(readers))}, and changing a file or variable that it "
+            f"{name} uses {', '.join(sorted(readers))}, and changing a variable that it "
             "reads retrains nothing. Give it a `version` option, and raise that after a change."
         )
     if patched := sorted(set(_patched(structure))):

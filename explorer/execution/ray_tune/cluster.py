@@ -30,12 +30,14 @@ class Cluster:
         elif can_grow:
             self.device = self._best_device()
         else:
-            self.device = resources.choose_device(self._live_slots("cuda"))
-        needs = "a CPU core" + " and a GPU" * (self.device == "cuda")
+            self.device = resources.choose_device(
+                sum(offer.get("GPU", 0) for offer in _live_offers())
+            )
+        needs = resources.needs(self.device)
         if self._launchable is not None and not self.room()[0]:
             raise InputError(
                 f"A worker needs {needs}, and this cluster has no such node and can launch none. "
-                "Add a node type that has them, or choose another --device."
+                "Add a node type that has them, or ask for less, or choose another --device."
             )
         if not self._live_slots(self.device):
             _say_waiting(needs)
@@ -68,7 +70,7 @@ class Cluster:
                     "cluster can launch GPUs, press Ctrl-C and run it again with --device cuda."
                 )
         offers = [*_live_offers(), *(offer for offer, _ in self._launchable or ())]
-        return "cuda" if any(self.resources.slots("cuda", offer) for offer in offers) else "cpu"
+        return "cuda" if any(offer.get("GPU") and offer.get("CPU") for offer in offers) else "cpu"
 
     def _live_slots(self, device: str) -> int:
         return sum(self.resources.slots(device, offer) for offer in _live_offers())

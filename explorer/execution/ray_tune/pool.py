@@ -42,7 +42,8 @@ def run_on_tune(
     dispatcher: Dispatcher, cluster: Cluster, job: Job, scratch: Path, worker: type = Worker
 ) -> None:
     """Run all the dispatcher's packs on the Ray that this process is connected to."""
-    needs = {"cpu": 1, "gpu": job.resources.gpus_per_worker if job.device == "cuda" else 0}
+    gpus = job.resources.gpus_per_worker if job.device == "cuda" else 0
+    needs = {"cpu": job.resources.cores_per_worker, "gpu": gpus}
     pool = _Pool(dispatcher, cluster)
     with quiet_tune():
         tuner = tune.Tuner(
@@ -127,7 +128,8 @@ class _Pool(_Unsaved, tune.Callback):
                 pack = self.dispatcher.assign(name, self._capacity)
                 pause = len(self.workers) / _POLLS_PER_SECOND
                 # Calls to an actor run in order, so this arrives before Tune's next step.
-                actor.assign.remote(pack, self.dispatcher.path_of(name), pause)
+                path, allowed = self.dispatcher.path_of(name), self.dispatcher.allowance_of(name)
+                actor.assign.remote(pack, path, allowed, pause)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self.workers.pop(trial.trial_id, None)

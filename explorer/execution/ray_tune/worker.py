@@ -22,6 +22,7 @@ from explorer.space import Trial
 from explorer.version import fingerprint
 
 if TYPE_CHECKING:
+    from explorer.execution.scripts.worker import Allowance
     from explorer.store.rows import Rows
 
 # A worker exits after being idle this long, so that an autoscaler can release its machine.
@@ -82,11 +83,13 @@ class Worker(tune.Trainable):
             if job.resources.device == "cuda":
                 self._refusal = f"{lack}. {fix}"
             self._notes.add(f"{lack}, so it trains on its CPU. {fix}")
-        return device, pack_budget(device, job.resources.gpus_per_worker)
+        return device, pack_budget(device, min(job.resources.gpus_per_worker, 1))
 
-    def assign(self, pack: Sequence[Trial], path: str, pause: float) -> None:
+    def assign(
+        self, pack: Sequence[Trial], path: str, allowed: "Allowance | None", pause: float
+    ) -> None:
         """Called by the driver between two steps. With no pack, the next step is a pause."""
-        self._pack, self._path, self._pause = pack, path, pause
+        self._pack, self._path, self._allowed, self._pause = pack, path, allowed, pause
 
     def deliver(self) -> "tuple[list[Rows], set[str]]":
         """Called by the driver after a step: the pack's rows, and what to tell the user."""
@@ -117,6 +120,6 @@ class Worker(tune.Trainable):
     def train_pack(self, pack: Sequence[Trial]) -> "list[Rows]":
         from explorer.execution.rows import train_to_rows
 
-        rows, notes = train_to_rows(pack, self._job.files, self._device, self._path)
+        rows, notes = train_to_rows(pack, self._job.files, self._device, self._path, self._allowed)
         self._notes |= notes
         return rows

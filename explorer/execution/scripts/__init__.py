@@ -1,1 +1,5 @@
-"""Running a user's training function in a child process of the worker."""
+"""Running a user's `train` function or `command`.
+
+A worker (`worker`) starts one keeper (`keeper`), which forks a fresh process for each trial
+(`trial`), reads what that prints (`output`), and ends it with all its children.
+"""

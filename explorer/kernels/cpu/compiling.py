@@ -1,6 +1,7 @@
 """How the CPU kernels are compiled, cached and called."""
 
 import hashlib
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,14 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     function.__qualname__ += f"_{_FINGERPRINT}"
     compiled = _cached(function)
 
-    return lambda *arguments: compiled(*map(_for_numba, arguments))
+    def run(*arguments: Any) -> None:
+        try:
+            compiled(*map(_for_numba, arguments))
+        except (EOFError, pickle.UnpicklingError):  # a full disk or a crash has cut its cache short
+            compiled.recompile()
+            compiled(*map(_for_numba, arguments))
+
+    return run
 
 
 def _for_numba(argument: Tensor | tuple[Tensor, ...] | float) -> Any:

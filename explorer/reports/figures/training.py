@@ -15,7 +15,7 @@ SCALES: tuple[Scale, ...] = "log", "linear"
 
 def draw(scale: Scale) -> alt.TopLevelMixin:
     def y(field: str) -> alt.Y:
-        axis = alt.Axis(title="loss", format=".3~g", tickCount=5)
+        axis = alt.Axis(title=alt.ExprRef("metric"), format=".3~g", tickCount=5)
         return alt.Y(
             f"{field}:Q",
             scale=alt.Scale(type=scale, domain=alt.ExprRef("losses"), nice=False),
@@ -39,7 +39,12 @@ def draw(scale: Scale) -> alt.TopLevelMixin:
         alt.Chart()
         .transform_flatten(["step", "loss"])
         .mark_line(strokeWidth=1.5, strokeCap="round")
-        .encode(x("step"), y("loss"), color=seed, tooltip=["seed:O", "step:Q", "loss:Q"]),
+        .encode(
+            x("step"),
+            y("loss"),
+            color=seed,
+            tooltip=["seed:O", "step:Q", alt.Tooltip("loss:Q", title="value")],
+        ),
         ends.transform_filter(alt.datum.status == "completed")
         .mark_point(filled=True, size=50, opacity=1)
         .encode(

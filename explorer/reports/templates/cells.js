@@ -38,12 +38,23 @@ function neighbour(cell, cells, [right, down]) {
 }
 
 async function showTraining(histories, cell, axis) {
-  const trials = (await histories).filter((trial) => trial.cell === cell.cell);
+  const lines = (await histories).filter((line) => line.cell === cell.cell);
+  const menu = training.querySelector("select");
+  const metrics = [...new Set(lines.map((line) => line.metric))];
+  const metric = metrics.includes(menu.value) ? menu.value : (metrics[0] ?? "");
+  const named = (name) => name.replace(/^metric_/, "") || "loss";
+  menu.replaceChildren(...metrics.map((name) => new Option(named(name), name, false, name === metric)));
+  menu.parentElement.hidden = !metrics.some(Boolean);
+  menu.onchange = () => showTraining(histories, cell, axis);
+  // The final loss and its target have no place beside another metric.
+  const hidden = ["", "held-out loss"].includes(metric) ? {} : { final: null, target: null };
+  const trials = lines.filter((line) => line.metric === metric).map((line) => ({ ...line, ...hidden }));
   const known = trials.flatMap((it) => [...it.loss, it.final, it.target]).filter((it) => it !== null);
   const [low, high] = known.length ? [Math.min(...known), Math.max(...known)] : [1, 1];
   const spec = await decompressed(training.dataset[low > 0 ? "log" : "linear"]).json();
   spec.data = { values: trials };
   spec.params = [
+    { name: "metric", value: named(metric) },
     { name: "losses", value: low > 0 ? [low / 1.1, high * 1.1] : [low, high] },
     { name: "steps", value: [0, Math.max(1, ...trials.flatMap((it) => [...it.step, it.diverged_step ?? 0]))] },
   ];
