@@ -200,7 +200,7 @@ class Dispatcher:
         for code in codes:
             files[code.version], notes = self._editions.accept(code, rows.reads[code.hash])
             self._progress.show(notes)
-        column = pl.lit(json.dumps(files)).alias("files")
+        column = pl.lit(json.dumps(files)).alias("files_read")
         try:
             for code in codes if rows.error is None else ():
                 self._editions.check(code, files[code.version])

@@ -102,7 +102,7 @@ def _script_rows(trial: Trial, outcome: Outcome, device: str) -> Rows:
         "device": device,
         "node": socket.gethostname(),
         "seconds": outcome.seconds,
-        "metrics": _further(outcome.numbers, RESULTS),
+        "further_metrics": _further(outcome.numbers, RESULTS),
         "steps_to_target": next((step for step, loss in losses if loss <= target), None),
         "diverged_step": outcome.diverged_step if status == "diverged" else None,
     }
@@ -121,7 +121,7 @@ def _logged(trial: Trial, outcome: Outcome) -> pl.DataFrame:
         (trial.id, step, *map(values.get, LOGGED), _further(values, LOGGED))
         for step, values in sorted(steps.items())
     ]
-    names = "trial_id", "step", *LOGGED, "metrics"
+    names = "trial_id", "step", *LOGGED, "further_metrics"
     return pl.DataFrame(rows, {name: HISTORY[name] for name in names}, orient="row")
 
 

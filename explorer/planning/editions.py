@@ -64,8 +64,8 @@ class Editions:
             self.notes += filter(None, (self._earlier_code(code, stores) for code in codes))
 
     def _take_in(self, stores: Sequence[Store]) -> None:
-        rows = pl.concat(store.scan("trials") for store in stores).drop_nulls("files")
-        distinct = rows.group_by("files", failed=pl.col("status") == "failed").agg(
+        rows = pl.concat(store.scan("trials") for store in stores).drop_nulls("files_read")
+        distinct = rows.group_by("files_read", failed=pl.col("status") == "failed").agg(
             pl.col("written_at").max()
         )
         for text, failed, _ in distinct.sort("written_at").collect().iter_rows():

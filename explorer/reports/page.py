@@ -62,7 +62,8 @@ class Report:
             totals=tables.provenance.select("trials", "diverged", "failed")
             .sum()
             .row(0, named=True),
-            omissions=without_results(tables) + unfinished(tables) + self._omissions,
+            without_results=without_results(tables),
+            omissions=unfinished(tables) + self._omissions,
             matrices=matrices(tables),
             overview=overview(tables, [task.whole for task in self._tasks]),
             most_basins=basins.MOST_METHODS,

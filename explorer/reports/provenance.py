@@ -71,7 +71,7 @@ def downloads(tables: Tables) -> tuple[dict[str, str], list[str]]:
 def _shareable(tables: Tables) -> pl.LazyFrame:
     """Reports get shared, so they leave out machines, paths, and whatever a script has printed."""
     metrics = (f"metric_{name}" for name in tables.metric_names)
-    return tables.trials.drop("node", "files", "error", *metrics)
+    return tables.trials.drop("node", "files_read", "error", *metrics)
 
 
 def _source(manifest: Manifest, store: str) -> Source:

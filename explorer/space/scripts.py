@@ -1,8 +1,11 @@
 """The keys `train`, `command` and `config`, which sweep a user's own training."""
 
+import os
 import reprlib
+import sys
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -140,7 +143,11 @@ def _located(document: Document, given: Any, place: Place) -> tuple[Code, bytes]
         raise document.error(
             place, f"{reprlib.repr(given)} is not a function. Name one, as in {_EXAMPLE}."
         )
-    code, parcel = located(document, given, place)
+    from unittest.mock import patch  # it is slow to import
+
+    # What the top of one script does to this process would otherwise reach every other script.
+    with patch.dict(os.environ), patch.object(sys, "path", list(sys.path)), chdir(Path.cwd()):
+        code, parcel = located(document, given, place)
     if not code.parameters or any(parameter.is_required for parameter in code.parameters[1:]):
         raise document.error(
             place,

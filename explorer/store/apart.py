@@ -40,7 +40,7 @@ def _files_by_version(store: Store) -> dict[str, dict[str, str]]:
     results = store.scan("trials").filter(pl.col("status") != "failed")
     found: dict[str, dict[str, str]] = defaultdict(dict)
     written = set()
-    for text in results.select(pl.col("files").drop_nulls().unique()).collect()["files"]:
+    for text in results.select(pl.col("files_read").drop_nulls().unique()).collect()["files_read"]:
         for version, files in json.loads(text).items():
             found[version] |= files
             written |= {name for name, state in files.items() if state == WRITTEN}

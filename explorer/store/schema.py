@@ -43,8 +43,8 @@ TRIALS = pl.Schema(
         "written_at": _TIME,
         "format": pl.Int32(),
         "state_size": pl.Int64(),
-        "metrics": pl.String(),  # JSON: the last value of each further metric of a script
-        "files": pl.String(),  # JSON: for each version of a user's code, the files that it read
+        "further_metrics": pl.String(),  # JSON: the last value of each further metric of a script
+        "files_read": pl.String(),  # JSON: by the version of each code of a user's
     }
 )
 
@@ -58,7 +58,7 @@ HISTORY = pl.Schema(
         "accuracy": pl.Float32(),
         "written_at": _TIME,
         "format": pl.Int32(),
-        "metrics": pl.String(),  # JSON
+        "further_metrics": pl.String(),  # JSON
     }
 )
 

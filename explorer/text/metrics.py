@@ -12,10 +12,10 @@ STEPS = "step", "global_step", "iter", "iteration"
 
 _STYLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NUMBER = re.compile(
-    r"""(?<=[\s:=(\[])
+    r"""(?<=[\s:=(\['"])
     (?P<number>[-+]?(?:
         \d{1,3}(?:,\d{3})+(?![\d.])
-        | (?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?(?![.:]?\d)
+        | (?:\d+\.\d*|\d+(?!,\d)|\.\d+)(?:e[-+]?\d+)?(?![.:]?\d)
         | (?:nan|inf|infinity)\b
     ))
     (?P<unit>[^\s,;|)\]}]*)""",

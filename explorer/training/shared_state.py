@@ -1,5 +1,6 @@
 """The state on a user's classes and in their modules, which trials would share."""
 
+import ast
 import functools
 import itertools
 import random
@@ -63,7 +64,16 @@ class SharedState:
         before = self._values()
         restore_contents = saved(list(before.values()), _is_data)
 
+        # A counter shows its place only in its repr.
+        counts = {
+            key: repr(value)[6:-1]
+            for key, value in before.items()
+            if type(value) is itertools.count
+        }
+
         def restore() -> None:
+            for key, place in counts.items():
+                before[key] = itertools.count(*ast.literal_eval(f"{place},"))
             for key in self._differing(before):
                 space, name, value = self._spaces[key[0]], key[1], before.get(key, _ABSENT)
                 if isinstance(space, type):

@@ -20,6 +20,7 @@ READERS = {
     "predict": ([], ["--memory", "8"], "predict"),
     "export": ([], ["--optuna", "sqlite:///studies.db"], "export_optuna"),
     "compact": ([], [], "compact"),
+    "logs": ([], ["3fa9c2"], "logs"),
 }
 WRITERS = {
     "sweep": (["quickstart"], [], "sweep"),

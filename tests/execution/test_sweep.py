@@ -118,12 +118,10 @@ def test_the_user_sees_progress_findings_and_the_reports_path(swept):
     assert all("/32 trials" in line or line.startswith(expected) for line in said), said
     assert "32/32 trials" in swept.result.stderr
     lines = swept.result.stdout.splitlines()
-    assert [line.split()[0] for line in lines[3:]] == [
-        "complex_diagonal",
-        "gru",
-        "Store:",
-        "Report:",
-    ]
+    assert lines[0].startswith("Tuned loss") and lines[6].startswith("Basin width")
+    for table in (lines[3:5], lines[9:11]):
+        assert [line.split()[0] for line in table] == ["complex_diagonal", "gru"]
+    assert [line.split()[0] for line in lines[-2:]] == ["Store:", "Report:"]
     assert "vegaEmbed" in (swept.folder / lines[-1].split()[1]).read_text(encoding="utf-8")
 
 

@@ -150,7 +150,7 @@ def test_a_history_gives_its_last_entry(bring, ask):
     assert ask("SELECT loss FROM trials ORDER BY loss") == [(1,), (3,)]
 
 
-def test_scores_keep_their_units_and_take_the_best_setting_by_its_median(bring, ask):
+def test_scores_keep_their_units_and_take_the_setting_that_the_other_seeds_choose(bring, ask):
     scores = {
         (0.01, 0): [0.5, 0.5, 0.99],
         (0.01, 0.9): [0.6] * 3,
@@ -159,7 +159,8 @@ def test_scores_keep_their_units_and_take_the_best_setting_by_its_median(bring, 
     }
     rows = [f"{lr},{b},{i},{it}" for (lr, b), own in scores.items() for i, it in enumerate(own)]
     bring("\n".join(["lr,beta,seed,loss", *rows]), seed="seed", best_over="beta", maximize=True)
-    assert ask("SELECT loss FROM points") == [(0.6,), (0.9,), (0.88,)]
+    # The lucky 0.99 leads the first two seeds to beta 0, where they score 0.5.
+    assert ask("SELECT loss FROM points") == [(0.5,), (0.9,), (0.88,)]
     sql = "SELECT best_lr, best_loss, basin_high, basin_high_open, learned FROM sensitivity"
     assert ask(sql) == [(0.1, 0.9, 1, True, None)]
     assert ask("SELECT basin_high_open, learned FROM sensitivity", target=0.89) == [(False, True)]

@@ -65,7 +65,9 @@ def test_tuned_curves_form_one_landscape_beside_the_untuned(tmp_path):
     sweep_planted(space | {"tune": space["tune"] | {"rounds": 2}}, tmp_path, best_at_clip_one)
     landscapes = table(tmp_path, "scaling")
     assert sorted(landscapes["optimizer_label", "curves"].rows()) == [("sgd", 2), ("tuned sgd", 2)]
-    assert table(tmp_path, "sensitivity")["optimizer_clip"].drop_nulls().n_unique() == 2
+    tried = table(tmp_path, "tuning").partition_by("memory")
+    nearest = [min(own["optimizer_clip"], key=lambda clip: abs(np.log(clip))) for own in tried]
+    assert table(tmp_path, "sensitivity")["optimizer_clip"].drop_nulls().to_list() == nearest
     assert explorer.status(tmp_path)["planned", "missing"].row(0) == (4 * 12 + 2 * 8, 0)
 
 

@@ -75,7 +75,8 @@ def test_a_write_leaves_one_schema_and_every_old_value(old, write):
     write(old)
     assert all(pl.read_parquet_schema(file) == TRIALS for file in files_of(old))
     kept = pl.read_parquet(old / "trials").filter(format=1)
-    assert kept.drop("state_size").equals(before) and not kept["state_size"].count()
+    added = kept.select("state_size", "further_metrics", "files_read")
+    assert kept.drop(added.columns).equals(before) and not any(map(pl.Series.count, added))
 
 
 def test_a_curve_takes_its_state_size_from_its_new_trials(old):

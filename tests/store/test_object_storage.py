@@ -185,7 +185,7 @@ def test_a_store_on_azure_needs_no_move(kind, tmp_path, request, monkeypatch):
     left = f".explorer-{'0' * 32}.tmp"
     system.open_output_stream(f"box/far/trials/{left}").close()
     system.copy_file(f"box/far/trials/{left}", "box/far/trials/being-copied.parquet")
-    assert explorer.compact(uri)["files_after"].to_list() == [1, 0, 0]
+    assert explorer.compact(uri)["files_after"].to_list() == [1, 0, 0, 0]
     assert explorer.query(uri, "SELECT loss FROM trials").rows() == [(0.1,), (0.1,)]
     assert left in folder.sizes("trials")
     monkeypatch.setattr("explorer.store.folder.STALE_SECONDS", -60)

@@ -113,20 +113,22 @@ class Selection:
     @cached_property
     def metric_names(self) -> list[str]:
         """The further metrics that scripts have reported."""
-        texts = self._rows.select(pl.col("metrics").drop_nulls().unique()).collect()["metrics"]
+        texts = self._rows.select(pl.col("further_metrics").drop_nulls().unique()).collect()[
+            "further_metrics"
+        ]
         return sorted({name for text in texts for name in json.loads(text)})
 
     def with_metrics(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        """Unpack the JSON in `metrics` into a column `metric_NAME` for each."""
-        decoded = pl.col("metrics").str.json_decode(
+        """Unpack the JSON in `further_metrics` into a column `metric_NAME` for each."""
+        decoded = pl.col("further_metrics").str.json_decode(
             pl.Struct(dict.fromkeys(self.metric_names, pl.Float64))
         )
         if self.metric_names:
-            rows = rows.with_columns(metrics=decoded).with_columns(
-                pl.col("metrics").struct.field(name).alias(f"metric_{name}")
+            rows = rows.with_columns(further_metrics=decoded).with_columns(
+                pl.col("further_metrics").struct.field(name).alias(f"metric_{name}")
                 for name in self.metric_names
             )
-        return rows.drop("metrics")
+        return rows.drop("further_metrics")
 
     def history_of(self, trials: pl.LazyFrame, steps: list[int] | None = None) -> pl.LazyFrame:
         """The history of these trials, without that of any other run of the same trial."""

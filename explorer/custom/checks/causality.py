@@ -2,7 +2,11 @@
 
 from collections.abc import Sequence
 
+import torch
+from torch import Tensor
+
 from explorer.custom.checks.rehearsal import LIFTED, NEAR, Rehearsal
+from explorer.training.shared_state import undone
 
 # An index into (trial, time, batch, feature).
 Part = tuple[slice | int, ...]
@@ -29,12 +33,18 @@ def mixes_sequences(rehearsal: Rehearsal) -> bool:
 
 def _leaks(rehearsal: Rehearsal, pairs: Sequence[tuple[Part, Part]], training: bool) -> bool:
     """Whether, for any pair, a change to its first part of the inputs moves its second part."""
+
+    def outputs(row: int, inputs: Tensor) -> Tensor:
+        with undone(rehearsal.info.curve.own_parts, rehearsal.info.files):
+            return rehearsal.outputs(rehearsal.alone(row), inputs, training).detach()
+
     for row in (NEAR, LIFTED):
-        usual = rehearsal.outputs(rehearsal.alone(row), rehearsal.inputs, training).detach()
+        usual = outputs(row, rehearsal.inputs)
         for source, target in pairs:
             changed = rehearsal.inputs.clone()
             changed[source] = 1 - 2 * changed[source]
-            difference = rehearsal.outputs(rehearsal.alone(row), changed, training) - usual
+            difference = outputs(row, changed) - usual
             if difference[target].abs().max() > _TOLERANCE * usual.abs().max():
-                return True
+                # Nothing follows from a change if the same inputs give one too.
+                return torch.allclose(outputs(row, rehearsal.inputs), usual, equal_nan=True)
     return False

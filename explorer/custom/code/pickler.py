@@ -2,9 +2,10 @@
 
 import importlib
 import io
+import marshal
 import sys
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -29,6 +30,8 @@ class _Pickler(cloudpickle.Pickler):
         self._version_of = version_of
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle drops the file's name, which errors show
+            return marshal.loads, (marshal.dumps(value),)
         if recipe := rebuilt_wrapper(value):
             return recipe
         # Cloudpickle takes a function that names `torch` and `ops` to need the module `torch.ops`.

@@ -15,7 +15,7 @@ SCALES: tuple[Scale, ...] = "log", "linear"
 
 def draw(scale: Scale) -> alt.TopLevelMixin:
     def y(field: str) -> alt.Y:
-        axis = alt.Axis(title=alt.ExprRef("metric"), format=".3~g", tickCount=5)
+        axis = alt.Axis(title="loss", format=".3~g", tickCount=5)
         return alt.Y(
             f"{field}:Q",
             scale=alt.Scale(type=scale, domain=alt.ExprRef("losses"), nice=False),

@@ -54,10 +54,10 @@ async function showTraining(histories, cell, axis) {
   const spec = await decompressed(training.dataset[low > 0 ? "log" : "linear"]).json();
   spec.data = { values: trials };
   spec.params = [
-    { name: "metric", value: named(metric) },
     { name: "losses", value: low > 0 ? [low / 1.1, high * 1.1] : [low, high] },
     { name: "steps", value: [0, Math.max(1, ...trials.flatMap((it) => [...it.step, it.diverged_step ?? 0]))] },
   ];
+  for (const { encoding } of spec.layer) if (encoding.y?.axis) encoding.y.axis.title = named(metric);
   spec.width = Math.min(spec.width, innerWidth - 150);
   const title = `${cell.method}${axis ? `, ${axis} ${cell.at}` : ""}, lr ${cell.lr < 0.01 ? Number(cell.lr.toPrecision(3)).toExponential() : Number(cell.lr.toPrecision(3))}`;
   const ends = trials.map((it) => it.diverged_step).filter((it) => it !== null);

@@ -3,7 +3,7 @@
 | Format | What it lacks |
 |---|---|
 | 1 | Checksums, the column `state_size`, and the manifests' `targets` and `bins` |
-| 2 | The columns `metrics` and `files`, and the suffixes of `store.import_ids` |
+| 2 | The columns `further_metrics` and `files_read`, and the suffixes of `store.import_ids` |
 
 A migration is a pure function, and changes nothing when it is applied twice. A reader applies it in
 memory, so a read-only store opens. A writer first stores its results by compacting, which deletes a

@@ -11,7 +11,10 @@ from explorer.store.parquet import Source, scan_exactly, stamped_format
 from explorer.store.schema import SCHEMAS
 
 # The format in which each table gained each of its later columns.
-_ADDED_IN = {"trials": {"state_size": 2, "metrics": 3, "files": 3}, "history": {"metrics": 3}}
+_ADDED_IN = {
+    "trials": {"state_size": 2, "further_metrics": 3, "files_read": 3},
+    "history": {"further_metrics": 3},
+}
 
 
 def scan_outdated(sources: Sequence[Source], table: str) -> pl.LazyFrame:

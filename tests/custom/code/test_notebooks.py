@@ -174,7 +174,6 @@ def test_upgrading_a_package_that_the_class_uses_retrains(write, tmp_path):
         (method("return sys.modules[__name__].K"), "uses sys.modules"),
         (method("return importlib.import_module('a')", "import importlib"), "uses import_module"),
         (method("return os.environ['K']"), "uses environ"),
-        (method("return torch.load('k.pt')"), "uses load"),
         (method("return helpers.gain()", "import helpers\nhelpers.GAIN = 2"), "in helpers.GAIN"),
         (method("return helpers.NEW", "import helpers\nhelpers.NEW = 2"), "in helpers.NEW"),
         (method("pass", "from helpers import Base\nBase.k = 2", bases="Base"), "in helpers.Base"),

@@ -58,7 +58,7 @@ ACTS = {
 CAUSES = {
     "raises": "ZeroDivisionError: division by zero (my.py:14)",
     "exits": "train called sys.exit(3) (my.py:15)",
-    "dies": "exited with status 7. It last printed: so long",
+    "dies": "exited with status 7. It last printed:\nso long",
     "faults": "ended by SIGSEGV",
     "asks": "EOFError",
     "forgets": "train returned None as its loss",
@@ -256,3 +256,59 @@ def test_a_hung_call_times_out_once_and_leaves_no_process(tmp_path):
     assert explorer.status(tmp_path / "runs/my")["completed"].item() == 2
     (pid,) = (tmp_path / "hung.txt").read_text().split()
     assert not psutil.pid_exists(int(pid)) or not commands.is_running(psutil.Process(int(pid)))
+
+
+@pytest.mark.slow
+def test_each_trial_has_a_fresh_process_and_its_own_seed(tmp_path):
+    (tmp_path / "my.py").write_text(
+        "import os, sys\n"
+        "def train(config):\n"
+        "    import numpy, random, torch\n"
+        "    drawn = torch.rand(1).item() + numpy.random.rand() + random.random()\n"
+        "    bits = torch.finfo(torch.zeros(1).dtype).bits\n"
+        "    print(os.getcwd(), os.environ.get('LEFT'), torch.is_grad_enabled())\n"
+        "    torch.set_default_dtype(torch.float64), torch.set_grad_enabled(False)\n"
+        "    os.chdir('/'), os.environ.update(LEFT='1'), sys.stdout.close(), os.close(2)\n"
+        "    return {'loss': bits, 'drawn': drawn}\n"
+    )
+    sweep(tmp_path, train="my.py:train", lr=[0.1, 0.2, 0.3], seeds=2)
+    rows = trials(tmp_path)
+    assert list(rows["loss"]) == [32] * 6
+    assert rows.n_unique(["seed", "metric_drawn"]) == rows["metric_drawn"].n_unique() == 2
+    assert {explorer.logs("store", key) for key in rows["trial_id"]} == {f"{tmp_path} None True\n"}
+
+
+@pytest.mark.slow
+def test_a_variable_set_before_an_import_reaches_the_library_in_every_trial(tmp_path):
+    (tmp_path / "my.py").write_text(
+        "import os\nos.environ['TORCH_ALLOW_TF32_CUBLAS_OVERRIDE'] = '1'\nimport sys\n"
+        "was_there = 'torch' in sys.modules\nimport torch\ndef train(config): return 1 + was_there"
+    )
+    sweep(tmp_path, train="my.py:train", lr=[0.1, 0.2])
+    assert list(trials(tmp_path)["loss"]) == [1, 1]
+
+
+def test_a_function_logs_its_curve_and_resumes_from_its_folder(tmp_path, capsys):
+    def train(config):
+        checkpoint = explorer.trial_folder() / "step"
+        first = int(checkpoint.read_text()) if checkpoint.exists() else 0
+        for step in range(first + 1, 5):
+            explorer.log(step, loss=1 / step, **{"val/ppl": step})
+            checkpoint.write_text(str(step))
+            assert step != 2, "preempted"
+
+    with pytest.raises(AssertionError):
+        train({})
+    assert json.loads(capsys.readouterr().out.splitlines()[0]) == {
+        "step": 1,
+        "loss": 1,
+        "val/ppl": 1,
+    }
+    assert sweep(tmp_path, train=train).errors and not sweep(tmp_path, train=train).errors
+    assert trials(tmp_path)["loss", "metric_val_ppl"].row(0) == (0.25, 4)
+    history = explorer.query("store", "SELECT step, metric_val_ppl FROM history")
+    assert history.rows() == [(step, step) for step in range(1, 5)]
+    explorer.compact("store")
+    assert "AssertionError: preempted" in explorer.logs(
+        "store", trials(tmp_path)["trial_id"].item()
+    )
