@@ -9,7 +9,7 @@ import json
 import os
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +18,8 @@ import polars as pl
 from explorer.catalog import CATALOG
 from explorer.custom.code.options import Code
 from explorer.custom.code.reads import (
+    FRESH,
+    LISTING,
     MAY_BE_OUTPUT,
     MISSING,
     NATIVE_READERS,
@@ -25,9 +27,10 @@ from explorer.custom.code.reads import (
     WRITTEN,
     Observer,
     fingerprint,
-    group_of,
     is_same,
+    is_source,
     is_source_or_setting,
+    is_text,
 )
 from explorer.custom.code.unobserved import files_within_reach
 from explorer.errors import ExplorerError
@@ -57,6 +60,7 @@ class Editions:
         self._read: dict[str, Files] = defaultdict(dict)
         # The latest state of each file, for those that only the workers have.
         self._latest: dict[str, Files] = defaultdict(dict)
+        self._last_trained: dict[str, float] = {}
         self.space = space
         if codes := space.codes:
             self._take_in(stores)
@@ -68,13 +72,18 @@ class Editions:
         distinct = rows.group_by("files_read", failed=pl.col("status") == "failed").agg(
             pl.col("written_at").max()
         )
-        for text, failed, _ in distinct.sort("written_at").collect().iter_rows():
+        for text, failed, written_at in distinct.sort("written_at").collect().iter_rows():
             for version, files in json.loads(text).items():
                 key = version.partition("-")[0]
-                self._written[key] |= _outputs(files)
+                self._written[key] |= {name for name, state in files.items() if state == WRITTEN}
                 self._latest[key] |= files
+                self._last_trained[key] = written_at.timestamp()
                 if not failed:  # a failure is no result, whatever it read
-                    self._read[version] |= files
+                    self._read[version] |= {
+                        name: state
+                        for name, state in files.items()
+                        if state != WRITTEN or name not in self._read[version]
+                    }
 
     def _current(self, code: Code) -> int:
         stored = {
@@ -95,22 +104,39 @@ class Editions:
         return number
 
     def _changed(self, code: Code, files: Files) -> list[str]:
-        changed = []
+        changed = list(self._appeared(code, files))
         for name, state in files.items():
             if self._is_input(code, name, state):
                 now = fingerprint(_path(code, name))
                 # Data may be on the workers' disks alone, or have been cleared away.
-                is_own = is_source_or_setting(name) or (name.endswith(".json") and ".." not in name)
-                if now == MISSING and not (is_own and not state.startswith(MAY_BE_OUTPUT)):
+                is_own = is_source_or_setting(name) or (is_text(name) and ".." not in name)
+                if now == MISSING and (not is_own or state.startswith(MAY_BE_OUTPUT)):
                     now = self._latest[code.hash].get(name, state)
-                changed += [] if is_same(state, now) else [name]
+                changed += [] if is_same(state, now) else [name.removesuffix(LISTING)]
         return sorted(changed)
 
+    def _appeared(self, code: Code, files: Files) -> Iterator[str]:
+        """New sources and settings beside the known ones, which an unobserved program may read."""
+        readers = [name[1:] for name in files if name.startswith(UNOBSERVED)]
+        folders = {Path(name).parent for name in files if is_source_or_setting(name)}
+        for path in filter(
+            is_source_or_setting, files_within_reach(code.root, readers) if readers else ()
+        ):
+            name = _name(code, path)
+            is_beside = Path(name).parent in folders | {Path()} and path not in (
+                code.file,
+                self._space_file,
+            )
+            with suppress(OSError):
+                is_later = Path(path).stat().st_mtime > self._last_trained[code.hash]
+                yield from [name] * (is_beside and is_later and name not in files)
+
     def _is_input(self, code: Code, name: str, state: str) -> bool:
-        is_output = state == WRITTEN or not self._written[code.hash].isdisjoint(
-            [name, group_of(name)]
-        )
-        return not (is_output or name.startswith(UNOBSERVED))
+        if state == WRITTEN or name.startswith(UNOBSERVED):
+            return False
+        # A script may write its settings once, and its user then edit them.
+        is_setting = is_source_or_setting(name) and not state.startswith(MAY_BE_OUTPUT)
+        return is_setting or name not in self._written[code.hash]
 
     def _earlier_code(self, code: Code, stores: Sequence[Store]) -> str | None:
         """Name the edit, if the stores hold this file's trials only from before one."""
@@ -136,15 +162,22 @@ class Editions:
             name if name.startswith(UNOBSERVED) else _name(code, name): state
             for name, state in (presumed | dict(observed)).items()
             # The code's own file is in its hash, so it may be renamed.
-            if name != code.file
+            if name not in (code.file, self._space_file)
         }
+        known, has_programs = self._known[code.hash], not NATIVE_READERS.keys() >= set(readers)
         for name, state in files.items():
-            # One that changes under the trials, and that they may be writing, is their output.
-            if state.startswith(MAY_BE_OUTPUT):
-                now, known = fingerprint(_path(code, name)), self._known[code.hash].get(name, state)
-                if not is_same(state, known) or not (now == MISSING or is_same(state, now)):
-                    files[name] = WRITTEN
-        self._written[code.hash] |= _outputs(files)
+            before = known.get(name, WRITTEN)
+            if state.startswith(MAY_BE_OUTPUT):  # it is their output if it changes under the trials
+                now = fingerprint(_path(code, name))
+                is_steady = now == MISSING or is_same(state, now)
+                is_steady &= before == WRITTEN or is_same(state, before)
+                files[name] = state if is_steady else WRITTEN
+            elif state.startswith(FRESH):  # it was edited, if earlier trials found it ready
+                is_edit = before != WRITTEN and not before.startswith(MAY_BE_OUTPUT)
+                is_edit |= is_source(name) or (is_source_or_setting(name) and not has_programs)
+                is_edit &= Path(_path(code, name)).exists()
+                files[name] = state[1:] if is_edit else WRITTEN
+        self._written[code.hash] |= {name for name, state in files.items() if state == WRITTEN}
         return dict(sorted(files.items())), _unobserved_notes(code, readers, bool(presumed))
 
     def check(self, code: Code, files: Files) -> None:
@@ -171,7 +204,7 @@ class Editions:
         """The files that count because these may have read them, as they are now."""
         if (key := (code.hash, *readers)) not in self._presumed:
             known, observer = self._known[code.hash], Observer(code.root)
-            # What has appeared since the edition's first sweep is mostly that sweep's output.
+            # Later files are the trials' outputs, unless `_appeared` has begun a new edition.
             is_new = not known.keys() >= {UNOBSERVED + reader for reader in readers}
             for path in files_within_reach(code.root, readers):
                 if path != self._space_file and (is_new or _name(code, path) in known):
@@ -179,20 +212,17 @@ class Editions:
                     with suppress(OSError):
                         is_recent = Path(path).stat().st_mtime > self._started
                         observer.note_use(
-                            path, is_written=is_data and is_recent, may_be_output=is_data
+                            path,
+                            is_written=is_recent and not is_source(path),
+                            may_be_output=is_data,
                         )
             self._presumed[key] = observer.found
         return {
-            path: fingerprint(path) or MISSING if is_source_or_setting(path) else state
+            path: fingerprint(path) or MISSING
+            if is_source_or_setting(path) and state != WRITTEN
+            else state
             for path, state in self._presumed[key].items()
         }
-
-
-def _outputs(files: Files) -> set[str]:
-    """A script may write its settings once, and its user then edit them, so those are no output."""
-    return {
-        name for name, state in files.items() if state == WRITTEN and not is_source_or_setting(name)
-    }
 
 
 def _name(code: Code, path: str) -> str:

@@ -1,5 +1,7 @@
 """The training curves that the page shows when a cell of a heat map is clicked."""
 
+import re
+
 import polars as pl
 
 from explorer.analysis import Tables
@@ -8,6 +10,7 @@ from explorer.reports.limits import evenly_spaced
 from explorer.reports.sections import Section
 
 MOST_SEEDS, MOST_METRICS = 7, 12
+_LIKE_A_KEY = re.compile(r"[^_]{20}|(?=[^_]*\d)[^_]{12}")
 # Limits on the logged steps that are kept for one trial, and for the whole page.
 _MOST_STEPS, _FEWEST_STEPS, _PAGE_STEPS = 60, 8, 1_200_000
 
@@ -72,7 +75,9 @@ def _lines_of_scripts(tables: Tables, trials: pl.DataFrame, most: int) -> pl.Laz
         "": pl.when(has_both).then("train_loss").otherwise("loss"),
         "held-out loss": pl.when(has_both).then("loss"),
     }
-    further = "accuracy", "grad_norm", *(f"metric_{name}" for name in tables.metric_names)
+    # A name is made of what the script printed, which could be a key.
+    names = (name for name in tables.metric_names if not _LIKE_A_KEY.search(name))
+    further = "accuracy", "grad_norm", *(f"metric_{name}" for name in names)
     lines |= {name: pl.col(name) for name in further}
     wide = (
         tables.with_metrics(tables.history_of(trials.lazy()))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import NoneType
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
@@ -176,18 +177,19 @@ def _check_equal_tuning(
         numbers = [
             name
             for name, argument in _own_arguments(optimizer).items()
-            if type(argument.default) in (int, float) and not optimizer.is_set(name)
+            if type(argument.default) in (int, float, NoneType) and not optimizer.is_set(name)
         ]
         if not (rivals := [other for other in optimizers if any(map(other.takes, lacking))]):
             continue
-        has_own_range = any(
-            name in names and not all(rival.takes(name) for rival in rivals)
-            for name in _own_arguments(optimizer)
-        )
-        if (untuned := [name for name in numbers if name not in names]) and not has_own_range:
+        tuned = [name for name in _own_arguments(optimizer) if name in names]
+        # Not every optimizer has a momentum, but every one can have a weight decay.
+        if "weight_decay" in lacking:
+            lacking = ["weight_decay"]
+            tuned = [name for name in tuned if not all(rival.takes(name) for rival in rivals)]
+        if (untuned := [name for name in numbers if name not in names]) and not tuned:
             raise document.error(
                 ("tune", "ranges"),
-                f"{rivals[0].name} would have its {lacking[0]} tuned, but {optimizer.name} has "
+                f"Its rivals would have their {lacking[0]} tuned, but {optimizer.name} has "
                 f"no such argument, and would keep its defaults for {', '.join(untuned)}. Add "
                 "a range for one of those, or set each in its entry to say that it is fixed.",
             )

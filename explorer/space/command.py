@@ -17,6 +17,9 @@ from explorer.text.metrics import metric_name
 
 _EXAMPLE = '`command: "python train.py --lr {lr} --seed {seed}"`'
 _OPERATOR = re.compile(r"\|\|?|&&?|;|<|[12&]?>.*")
+_SECRET = re.compile(
+    r"(?i)([\w-]*(?:api.?key|access.?key|token|secret|password))[= ]\w[\w-]{8,}(?: |$)"
+)
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish"}
 
 
@@ -49,6 +52,12 @@ def read_command(
             place,
             f"No shell runs this line, so `{word}` would reach the program as an argument. Put "
             "such steps in a script, and name that.",
+        )
+    if secret := _SECRET.search(" ".join(words)):
+        raise document.error(
+            place,
+            f"The line goes into the store and into reports, and its {secret[1]} looks like a "
+            "secret. Export that in your shell, or have the script read it from a file.",
         )
     valid = [*SUPPLIED, "folder", *known]
     for name in sorted(placeholders(words) - set(valid)):

@@ -8,8 +8,6 @@ import numpy as np
 import torch
 
 from explorer.catalog import PROBES, Training
-from explorer.custom.code.loading import observer_of
-from explorer.custom.code.reads import observing
 from explorer.errors import NotPackable, PathFailed
 from explorer.kernels import Kernels
 from explorer.space import ProbeRequest, Trial
@@ -27,6 +25,7 @@ from explorer.training.pack import Pack
 from explorer.training.probes import run_probe
 from explorer.training.record import Record
 from explorer.training.selfcheck import checked_path
+from explorer.training.shared_state import observed
 
 REPLAYING_DEVICE = "cuda"
 # Dropping diverged trials means recording a new CUDA graph, so that waits until only this share of
@@ -57,10 +56,7 @@ def train_and_return_pack(
     kernels: str,
     falls_back: bool = True,
 ) -> tuple[Record, Pack]:
-    # A task says for itself when it runs, so that its files are told from the model's.
-    parts = sorted(trials[0].curve.own_parts, key=lambda part: part.kind == "task")
-    observers = [observer_of(part.user_code, files) for part in parts]
-    with observing(*observers[: sum(part.kind != "task" for part in parts) or 1]):
+    with observed(trials[0].curve.own_parts):
         return _train(trials, files, device, kernels, falls_back)
 
 

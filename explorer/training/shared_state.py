@@ -2,11 +2,12 @@
 
 import ast
 import functools
+import importlib
 import itertools
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
@@ -15,7 +16,8 @@ import torch
 
 from explorer.custom.code import loading
 from explorer.custom.code.options import Code, Custom
-from explorer.custom.code.pickling import nested_code
+from explorer.custom.code.pickling import instructions, nested_code
+from explorer.custom.code.reads import observing
 from explorer.custom.code.sources import is_installed
 from explorer.training.state import held_by, reachable, saved, watch
 
@@ -24,8 +26,9 @@ _MOST_ITEMS = 10_000
 # These change with no write that could be seen.
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState, torch.Generator
 _ITERATORS = itertools.count, itertools.cycle, GeneratorType
+_CACHED = type(functools.cache(print))
 _WRAPPERS = {
-    **dict.fromkeys((staticmethod, classmethod, type(functools.cache(print))), "__wrapped__"),
+    **dict.fromkeys((staticmethod, classmethod, _CACHED), "__wrapped__"),
     property: "fget",
 }
 _ABSENT = object()
@@ -37,13 +40,16 @@ class SharedState:
     def __init__(self, target: Any) -> None:
         self._spaces: dict[int, Any] = {}
         self._names: set[str] = set()
+        # The modules that the code imports inside its functions.
+        self._imports: set[str] = set()
         seen: dict[int, Any] = {}
         waiting = [target]
         while waiting:
             for item in waiting:
                 seen[id(item)] = item
                 self._take_in(item)
-            found = (part for item in waiting for part in _code_in(item))
+            found = [part for item in waiting for part in _code_in(item)]
+            found += filter(_is_own, map(sys.modules.get, self._imports))
             held = (part for value in self._values().values() for part in _code_in(value))
             waiting = list(
                 {id(part): part for part in (*found, *held) if id(part) not in seen}.values()
@@ -51,7 +57,19 @@ class SharedState:
         items = list(reachable(list(self._values().values()), _is_data))
         self.is_hidden = any(isinstance(item, _GENERATORS + _ITERATORS) for item in items)
         self.can_reset = not any(isinstance(item, _ITERATORS) for item in items)
+        self._caches = [
+            item for item in items if type(item) is _CACHED and _is_own(item.__wrapped__)
+        ]
         self.reset = self.saved()
+
+    def unwatched(self) -> list[str]:
+        """The user's modules that its functions have imported since."""
+        modules = {name: sys.modules.get(name) for name in self._imports}
+        return [
+            name
+            for name, module in modules.items()
+            if _is_own(module) and id(vars(module)) not in self._spaces
+        ]
 
     def watch(self) -> Callable[[], bool]:
         """Return a function that tells whether the state has changed since."""
@@ -71,7 +89,11 @@ class SharedState:
             if type(value) is itertools.count
         }
 
+        empty = [cached for cached in self._caches if not cached.cache_info().currsize]
+
         def restore() -> None:
+            for cached in empty:
+                cached.cache_clear()
             for key, place in counts.items():
                 before[key] = itertools.count(*ast.literal_eval(f"{place},"))
             for key in self._differing(before):
@@ -86,6 +108,8 @@ class SharedState:
 
     def _take_in(self, item: Any) -> None:
         if isinstance(item, FunctionType):
+            steps = (step for code in nested_code(item.__code__) for step in instructions(code))
+            self._imports.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
             self._names.update(
                 name for code in nested_code(item.__code__) for name in code.co_names
             )
@@ -132,13 +156,27 @@ def load(code: Code, files: Mapping[str, bytes]) -> Any:
     return loading.load(code, files)
 
 
-def reset(parts: Iterable[Custom], files: Mapping[str, bytes]) -> None:
+def reset(parts: Sequence[Custom], files: Mapping[str, bytes]) -> None:
     """Put these classes back as their import left them, so that no trial influences another."""
     codes = [part.user_code for part in parts]
-    if not all(shared_state(code, files).can_reset for code in codes):
-        loading.forget()
+    states = [shared_state(code, files) for code in codes]
+    # A module that was imported late has no record of its first state, so all is loaded again.
+    late = [name for state in states for name in state.unwatched()]
+    if late or not all(state.can_reset for state in states):
+        loading.forget(late)
+        for code in codes:
+            loading.load(code, files)
+        with observed(parts):
+            for name in late:
+                importlib.import_module(name)
     for state in [shared_state(code, files) for code in codes]:
         state.reset()
+
+
+def observed(parts: Sequence[Custom]) -> AbstractContextManager[None]:
+    """Note the files that the block reads. A task observes itself, to keep its files apart."""
+    others = [part for part in parts if part.kind != "task"]
+    return observing(*(loading.observer_of(part.user_code) for part in others or parts))
 
 
 def watching(parts: Iterable[Custom], files: Mapping[str, bytes]) -> Callable[[], bool]:
@@ -147,9 +185,9 @@ def watching(parts: Iterable[Custom], files: Mapping[str, bytes]) -> Callable[[]
 
 
 @contextmanager
-def undone(parts: Iterable[Custom], files: Mapping[str, bytes]) -> Iterator[None]:
+def undone(parts: Sequence[Custom], files: Mapping[str, bytes]) -> Iterator[None]:
     """For work beside the training, such as an evaluation or a check, that must leave no trace."""
-    with ExitStack() as stack:
+    with ExitStack() as stack, observed(parts):
         for part in parts:
             stack.callback(shared_state(part.user_code, files).saved())
         yield

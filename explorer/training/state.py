@@ -18,6 +18,7 @@ from types import (
     BuiltinFunctionType,
     CellType,
     FunctionType,
+    MemberDescriptorType,
     MethodType,
     ModuleType,
     SimpleNamespace,
@@ -66,13 +67,28 @@ def held_by(item: Any) -> list[Any] | None:
     # The standard library's objects lead on to the whole process.
     is_standard = type(item).__module__.partition(".")[0] in sys.stdlib_module_names
     is_plain = isinstance(item, torch.nn.Module | SimpleNamespace | Namespace)
+    if _slots_of(item):
+        return [*_contents(item), getattr(item, "__dict__", None)]
     return [vars(item)] if is_plain or (hasattr(item, "__dict__") and not is_standard) else None
+
+
+def _slots_of(item: Any) -> list[str]:
+    kind = type(item)
+    top = kind.__module__.partition(".")[0] if hasattr(kind, "__slots__") else "torch"
+    if top in ("torch", "numpy") or top in sys.stdlib_module_names:
+        return []
+    members = (member for base in kind.__mro__ for member in vars(base).items())
+    return [name for name, member in members if isinstance(member, MemberDescriptorType)]
+
+
+def _is_mutable(item: Any) -> bool:
+    return isinstance(item, _MUTABLE) or bool(_slots_of(item))
 
 
 def watch(root: Any, is_skipped: Filter = None) -> Callable[[], bool]:
     """Return a function that tells whether an attribute, item or tensor has been written since."""
     items = list(reachable(root, is_skipped))
-    containers = [(item, _contents(item)) for item in items if isinstance(item, _MUTABLE)]
+    containers = [(item, _contents(item)) for item in items if _is_mutable(item)]
     tensors = [(item, item._version) for item in items if isinstance(item, Tensor)]
     arrays = [(item, hash(item.tobytes())) for item in items if isinstance(item, np.ndarray)]
     return lambda: (
@@ -104,7 +120,7 @@ def saved(root: Any, is_skipped: Filter = None) -> Callable[[], None]:
 
 
 def _how_to_restore(item: Any) -> Callable[[], Any] | None:
-    if isinstance(item, _MUTABLE):
+    if _is_mutable(item):
         return partial(_refill, item, _contents(item))
     if isinstance(item, Tensor) and item.is_leaf and item.layout == torch.strided:
         return partial(_reset, item, item.data, item.data.clone(), item.grad, item.requires_grad)
@@ -122,6 +138,8 @@ def _how_to_restore(item: Any) -> Callable[[], Any] | None:
 
 
 def _contents(container: Any) -> list[Any]:
+    if not isinstance(container, (*_MUTABLE, tuple, frozenset)):
+        return [getattr(container, name, None) for name in _slots_of(container)]
     if isinstance(container, CellType):
         return [] if container == CellType() else [container.cell_contents]
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
@@ -136,6 +154,10 @@ def _refill(container: Any, contents: list[Any]) -> None:
         return
     if isinstance(container, CellType):
         container.cell_contents = contents[0] if contents else None
+        return
+    if (slots := _slots_of(container)) and not isinstance(container, dict | list | set | deque):
+        for name, value in zip(slots, contents, strict=True):
+            object.__setattr__(container, name, value)
         return
     container.clear()
     if isinstance(container, dict):

@@ -70,9 +70,7 @@ def test_a_member_of_the_field_gets_its_verdicts_with_no_training(tmp_path):
         first = visit.page.locator("table").first
         assert first.bounding_box()["y"] < 150
         entry = first.locator("tr", has_text="against lru").locator("td").first.inner_text()
-    assert all(
-        word in entry for word in ("wider", "no lr works", "accuracy", "parameters", "state")
-    )
+    assert all(word in entry for word in ("wider", "width 0.00", "accuracy", "parameters", "state"))
     again = explorer.compare(architecture="gla", store=tmp_path / "runs/compare", report=False)
     assert again.ran == 0 and again.verdicts.height == 28
     assert len(list(tmp_path.glob("runs/compare/trials/*"))) == len(list(FIELD.glob("trials/*")))

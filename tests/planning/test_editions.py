@@ -67,6 +67,10 @@ WAYS = {
         {"f.py": function(RUN.format("'cat c.cfg', shell=True")), "c.cfg": "0.25"},
         "c.cfg",
     ),
+    "a hidden folder": (
+        {"f.py": function("return float(open('.c/x').read())"), ".c/x": "0.25"},
+        ".c/x",
+    ),
     "a command": ({"s.py": printing(0.25)}, "s.py", "python s.py {lr}"),
     "a module": (
         {"p/m.py": "from . import n", "p/n.py": printing(0.25)},
@@ -173,6 +177,54 @@ def test_a_setting_that_appears_and_a_shard_that_is_added_train_again(project):
     assert trials()["files_read"].str.len_bytes().max() < 5000
 
 
+@pytest.mark.parametrize(
+    ("line", "body", "name"),
+    [
+        ("python s.py {lr}", "os.path.exists('o.yaml')", "o.yaml"),
+        ("python s.py {lr}", "pathlib.Path('o.json').is_file()", "o.json"),
+        ("python s.py {lr}", "glob.glob('conf/*.yaml')", "conf/b.yaml"),
+        ("python s.py {lr}", "list(pathlib.Path('conf').rglob('*.yaml'))", "conf/a/b.yaml"),
+        ("python -I s.py {lr}", "os.path.exists('local.sh')", "local.sh"),
+    ],
+)
+def test_a_file_that_was_looked_for_counts_once_it_is_there(project, line, body, name):
+    write(
+        project,
+        {"s.py": f"import glob, os, pathlib\nprint('loss', 1 + bool({body}))", "conf/x": ""},
+    )
+    assert sweep(command=line).sensitivity["best_loss"].item() == 1
+    write(project, {name: ""})
+    assert sweep(command=line).sensitivity["best_loss"].item() == 2
+
+
+def test_settings_that_a_script_saves_again_still_count(project):
+    body = (
+        "import json\nc = json.load(open('c.json'))\njson.dump(c | {'d': 0}, open('c.json', 'w'))"
+    )
+    write(project, {"s.py": f"{body}\nprint('loss', c['s'])", "c.json": '{"s": 1}'})
+    assert [sweep(command="python s.py {lr}", lr=[1, 2]).ran for _ in range(2)] == [2, 0]
+    edit(project / "c.json", "1", "7")
+    assert sweep(command="python s.py {lr}").sensitivity["best_loss"].item() == 7
+
+
+OUTPUTS = {
+    "unread settings": "mkdir -p out; echo $1 > out/config.yaml; echo loss 1",
+    "generated settings": "echo $1 > run.yaml; python t.py run.yaml",
+    "temporary settings": "f=$(mktemp ../XXXX.yaml); echo $1 > $f; python t.py $f; rm $f",
+    "a checkpoint": "echo $1 > model.bin; python t.py model.bin",
+}
+
+
+@pytest.mark.parametrize("kind", OUTPUTS)
+def test_what_is_written_unobserved_neither_stops_a_sweep_nor_retrains_it(project, kind):
+    write(
+        project,
+        {"s.sh": f"sleep 0.02; {OUTPUTS[kind]}", "t.py": printing("open(sys.argv[1]).read()")},
+    )
+    runs = [sweep(command="sh s.sh {lr}", lr=lrs) for lrs in ([1, 2, 3], [1, 2, 3, 4], [1, 4])]
+    assert [(run.ran, run.errors) for run in runs] == [(3, {}), (1, {}), (0, {})]
+
+
 def test_a_large_file_is_sampled_from_end_to_end(project):
     with (project / "big.bin").open("wb") as file:
         file.truncate(1 << 32)
@@ -251,13 +303,18 @@ def test_two_copies_of_a_file_beside_different_settings_are_two_methods(project)
 
 CLASSES = {
     "model.py": """
-        import torch
+        import functools, sys, torch
         GAIN = float(open("gain.yaml").read())
+        sys.path.append("src")
+        @functools.cache
+        def offset():
+            import late, later
+            return late.X + later.X + float(open("offset.json").read())
         class Model(torch.nn.Linear):
             def __init__(self, input_size, output_size):
                 super().__init__(input_size, output_size)
             def forward(self, x):
-                return 0 * super().forward(x) + GAIN
+                return 0 * super().forward(x) + GAIN + offset()
     """,
     "task.py": """
         import numpy as np
@@ -269,6 +326,9 @@ CLASSES = {
                 return np.zeros((count, 2, 1)), np.full((count, 1, 1), self.level)
     """,
     "gain.yaml": "1",
+    "offset.json": "0",
+    "late.py": "X = 0",
+    "src/later.py": "X = 0",
     "level.txt": "3",
 }
 
@@ -282,6 +342,9 @@ def test_what_a_class_reads_retrains_that_class_alone(project, caplog):
         ({}, 2, 4),
         ({"gain.yaml": "2"}, 1, 1),
         ({"level.txt": "7"}, 2, 25),
+        ({"offset.json": "1"}, 1, 16),
+        ({"late.py": "X = 1"}, 1, 9),
+        ({"src/later.py": "X = -2"}, 1, 25),
         ({}, 0, 25),
     ):
         write(project, files)

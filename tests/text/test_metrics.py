@@ -36,6 +36,13 @@ from explorer.text.metrics import metrics_in
         ("50/50 - 1s - loss: 0.5 - val_loss: 0.6", {"loss": 0.5, "val_loss": 0.6}),
         ("acc@1 76.1  top5: 93", {"acc_1": 76.1, "top5": 93}),
         ("best val loss 1.2", {"best_val_loss": 1.2}),
+        (
+            "[val] step 2k loss 0.7, accuracy: 90 %",
+            {"step": 2000, "val_loss": 0.7, "val_accuracy": 0.9},
+        ),
+        ("Train: loss 12,345.678 | Test: loss 1_000", {"train_loss": 12345.678, "test_loss": 1000}),
+        ("│ val_loss │ 1.25 │", {"val_loss": 1.25}),
+        ('{"train_loss": 2, "val_loss": null}', {"train_loss": 2}),
         ("loss inf", {"loss": math.inf}),
         ("torch 2.14.1 saved to out/loss_3.pt at 06:12; no info on loss", {}),
         ("loss 0,53", {}),
@@ -46,7 +53,14 @@ def test_a_line_gives_each_number_under_its_whole_name(line, expected):
 
 
 def test_nan_is_read_in_every_form():
-    for line in ("loss nan", "loss=NaN,", '{"loss": NaN}', "loss: tensor(nan)", "{'loss': nan}"):
+    for line in (
+        "loss nan",
+        "loss=NaN,",
+        '{"loss": null}',
+        '{"loss": NaN}',
+        "loss: tensor(nan)",
+        "{'loss': nan}",
+    ):
         assert math.isnan(metrics_in(line)["loss"])
 
 

@@ -9,6 +9,7 @@ from torch import nn
 
 import explorer
 from explorer import InputError, catalog
+from explorer.custom.checks.preflight import preflight
 from explorer.examples.my_mixer import ForgetGate
 from explorer.training.causality import sees_ahead
 from explorer.training.loop import train_and_return_pack
@@ -104,6 +105,38 @@ class AcrossTheBatch(nn.Linear):
         return F.dropout(super().forward(x - x.mean(0)), 0.5, training=True)
 
 
+class AtOneStep(nn.Linear):
+    """It sees the next input at one step alone, and masks a class with a huge logit."""
+
+    def __init__(self, input_size, output_size, step=0):
+        super().__init__(input_size, output_size)
+        self.step = step
+
+    def forward(self, x):
+        is_open = torch.arange(x.shape[1])[:, None] == self.step
+        return super().forward(x + is_open * x.roll(-1, 1)) - 1e9 * (torch.arange(4) == 3)
+
+
+class InSixteenBits(Stabilised):
+    def forward(self, x):
+        scores = nn.Linear.forward(self, x).tanh().bfloat16()
+        weights = (scores - scores.amax(1, keepdim=True)).exp()
+        return ((weights * x.bfloat16()).cumsum(1) / weights.cumsum(1)).float()
+
+
+class Experts(nn.Linear):
+    """Later inputs decide how many numbers the first expert's dropout draws."""
+
+    def __init__(self, hidden):
+        super().__init__(hidden, hidden)
+
+    def forward(self, x):
+        y, is_first = super().forward(x), x[..., 0] > x[..., 1]
+        for chosen in (is_first, ~is_first):
+            y[chosen] = F.dropout(y[chosen], 0.5, self.training)
+        return y
+
+
 COIN = {"task": Coin, "memory": 4, "optimizer": "adam"}
 
 
@@ -125,9 +158,26 @@ def test_a_mask_that_opens_fails_its_trials_and_refinement_goes_on(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("every", [1, 16])
 def test_only_the_trials_whose_weights_leak_are_marked(every):
-    space = COIN | {"memory": 32, "lr": [1e-4, 1, 1e-3], "training": {"steps": 200}}
+    space = COIN | {"memory": 32, "lr": [1e-4, 1e-3, 1], "training": {"steps": 200}}
     architecture = {"mixer": Gated, "every": every, "hidden": 8}
-    assert train(**space, architecture=architecture).saw_ahead == [1]
+    assert train(**space, architecture=architecture).saw_ahead == [2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("step", "eval_size"), [(0, 64), (15, 64), (41, 64), (78, 64), (41, 1)])
+def test_a_leak_at_any_one_step_is_found(step, eval_size):
+    space = {
+        "task": {"name": Coin, "eval_size": eval_size},
+        "memory": 80,
+        "training": {"steps": 60},
+    }
+    assert train(**space, architecture={"name": AtOneStep, "step": step}).saw_ahead == [0]
+
+
+@pytest.mark.parametrize("mixer", [InSixteenBits, Experts, Spectral])
+def test_rounding_and_dropout_are_no_reason_to_refuse_a_layer(mixer):
+    space = space_of(**COIN | {"memory": 24}, architecture={"mixer": mixer})
+    assert not [note for note in preflight(space.curves(), space.files) if "future" in note]
 
 
 def test_a_layer_is_tried_at_every_memory(tmp_path):
@@ -146,7 +196,10 @@ def test_a_whole_model_may_look_ahead_only_where_that_tells_nothing(tmp_path):
 
 LAYERS = [
     *catalog.CATALOG["architecture"],
-    *({"mixer": mixer} for mixer in (ForgetGate, cells.GatedDeltaNet, Spectral, Stabilised)),
+    *(
+        {"mixer": mixer}
+        for mixer in (ForgetGate, cells.GatedDeltaNet, Spectral, Stabilised, InSixteenBits)
+    ),
     {"mixer": Spectral, "layers": 4, "block_norm": "batch"},
     {"mixer": Masked, "mask": -1e30},
     {"cell": "explorer.examples.my_cell:MinimalGatedUnit"},

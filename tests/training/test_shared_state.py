@@ -6,7 +6,7 @@ from pytest import approx
 from tests.support.scripts import sweep, trials, write
 
 CELL = """
-import itertools, random, torch
+import dataclasses, itertools, random, torch
 from torch import nn
 import other
 
@@ -48,6 +48,22 @@ class Module(Base):
         other.calls += add
         return other.calls
 
+@dataclasses.dataclass(slots=True)
+class Counter:
+    calls: int = 0
+counter = Counter()
+
+class Slots(Base):
+    def count(self, add):
+        counter.calls += add
+        return counter.calls
+
+class Late(Base):
+    def count(self, add):
+        import late
+        late.calls += add
+        return late.calls
+
 class Iterator(Base):
     def count(self, add):
         self.calls = next(ticks) if add else self.calls
@@ -74,9 +90,11 @@ def in_the_project(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["Class", "Global", "Container", "Module", "Iterator"])
+@pytest.mark.parametrize(
+    "name", ["Class", "Global", "Container", "Module", "Slots", "Late", "Iterator"]
+)
 def test_a_cell_that_counts_its_steps(tmp_path, name):
-    write(tmp_path, {"c.py": CELL, "other.py": "calls = 0"})
+    write(tmp_path, {"c.py": CELL, "other.py": "calls = 0", "late.py": "calls = 0"})
     ours, plain = (
         losses(store, architecture={"cell": f"c.py:{cell}", "hidden": 8})
         for store, cell in (("a", name), ("b", "Instance"))
@@ -151,3 +169,25 @@ def test_a_model_and_an_optimizer_share_their_modules(tmp_path, optimizer):
     assert losses("a", architecture="m.py:Model", optimizer=optimizer) == approx(
         list(trials("a").sort("seed", "lr")["initial_loss"])
     )
+
+
+@pytest.mark.slow
+def test_a_cached_draw_is_each_trials_own(tmp_path):
+    mixer = """
+        import functools, torch
+        def draw(hidden):
+            return torch.randn(hidden)
+        cached = functools.cache(draw)
+        class Projected(torch.nn.Linear):
+            def __init__(self, hidden, caches):
+                super().__init__(hidden, hidden)
+                self.gain = (cached if caches else draw)(hidden)
+            def forward(self, x):
+                return self.gain * super().forward(x)
+    """
+    write(tmp_path, {"m.py": mixer})
+    ours, plain = (
+        losses(f"{flag}", architecture={"mixer": "m.py:Projected", "caches": flag})
+        for flag in (True, False)
+    )
+    assert ours == approx(plain, rel=1e-5)

@@ -193,7 +193,7 @@ def _read(curves: pl.DataFrame) -> dict[str, StoredCurve]:
 def _study_ids(curves: Iterable[StoredCurve]) -> dict[Any, str]:
     """Map each tuning study to the oldest copy of it that tried the same settings.
 
-    A study's id seeds its sampler, so two copies may have tried different settings.
+    Two copies may have tried different settings, as when one was run by an earlier release.
     """
     studies: dict[str, list[StoredCurve]] = defaultdict(list)
     for curve in curves:

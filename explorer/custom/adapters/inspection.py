@@ -138,16 +138,19 @@ def state_in_ops(mixer: Callable[[Tensor], Tensor], inputs: Tensor) -> int | Non
 
 @torch.no_grad()
 def widest_filter(mixer: Callable[[Tensor], Tensor], inputs: Tensor) -> int:
-    """The width of the widest convolution that a mixer runs. One of width 1 is a linear map."""
-    widths = [0]
+    """The width of the mixer's widest convolution over time. One of width 1 is a linear map."""
+    widths, length = [0], inputs.shape[1]
 
     class Watching(ForgetfulOps):
         def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-            if func in (torch.conv1d, ops._convolve):
-                width = (args[1] if args[1:] else kwargs["weight"]).shape[-1]
-                widths.append(width if width > 1 else 0)
+            if func is ops._convolve:
+                widths.append(args[1].shape[-1])
+            elif func in (torch.conv1d, torch.conv2d) and args[1:] and len(args[0]) == len(inputs):
+                # Time is the axis of the sequences' length, to which padding may have added.
+                axes = zip(args[0].shape[2:], args[1].shape[2:], strict=False)
+                widths.extend(width for size, width in axes if 0 <= size - length <= 2 * width)
             return super().__torch_function__(func, _, args, kwargs)
 
     with Watching():
         mixer(inputs)
-    return max(widths)
+    return max(widths) if max(widths) > 1 else 0

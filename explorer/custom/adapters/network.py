@@ -26,7 +26,7 @@ from explorer.models.stacking import Block, stack
 from explorer.tasks import Task
 from explorer.tasks.streams import stream
 from explorer.training.seeding import seeded
-from explorer.training.shared_state import undone
+from explorer.training.shared_state import observed, undone
 from explorer.training.state import restored
 
 # A class may refuse some widths, so that this many in a row are tried for `parameters`.
@@ -68,7 +68,7 @@ class ModuleNetwork(Network):
         kind, ends = options.implementation(), (task.input_size, task.output_size)
 
         def blocks_at(hidden: int, seed: int) -> list[Block]:
-            with seeded(stream(seed, "weights"), info.device):
+            with seeded(stream(seed, "weights"), info.device), observed([options]):
                 if kind.maps_to_output:
                     return [Block("model", {"": kind(options, *ends, context)})]
                 return stack(options.built_at(hidden), *ends, task.symbolic, context)

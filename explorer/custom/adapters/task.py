@@ -33,7 +33,7 @@ class CustomTask(Task):
         files: Mapping[str, bytes],
     ) -> None:
         self._name, self._seed = options.name, seed
-        self._observer = observer_of(options.user_code, files)
+        self._observer = observer_of(options.user_code)
         with seeded(stream(seed, "task")), observing(self._observer):
             self._own = load(options.user_code, files)(**options.keywords(memory=memory, seed=seed))
         if not hasattr(self._own, "sample"):

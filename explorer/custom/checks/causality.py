@@ -1,18 +1,28 @@
 """Whether a user's module leaks information from later steps, or between a batch's sequences."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from explorer.custom.checks.rehearsal import LIFTED, NEAR, Rehearsal
+from explorer.training.causality import Precision, relative_change
 from explorer.training.shared_state import undone
 
 # An index into (trial, time, batch, feature).
 Part = tuple[slice | int, ...]
 _EVERY = slice(None)
-# Relative to the largest output. It is not zero, since an FFT spreads its rounding everywhere.
-_TOLERANCE = 1e-4
+# It is not zero, since an FFT spreads its rounding everywhere.
+_TOLERANCE, _TOLERANCE_IN_16_BITS = 1e-3, 0.2
+
+
+class _WithoutDropout(Precision):
+    """Where later inputs decide how many numbers are drawn, they would move the earlier masks."""
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_dropout = func is torch.nn.functional.dropout and args
+        return args[0] if is_dropout else super().__torch_function__(func, _, args, kwargs)
 
 
 def looks_ahead(rehearsal: Rehearsal) -> bool:
@@ -36,15 +46,18 @@ def _leaks(rehearsal: Rehearsal, pairs: Sequence[tuple[Part, Part]], training: b
 
     def outputs(row: int, inputs: Tensor) -> Tensor:
         with undone(rehearsal.info.curve.own_parts, rehearsal.info.files):
-            return rehearsal.outputs(rehearsal.alone(row), inputs, training).detach()
+            network = rehearsal.alone(row)
+            with mode:
+                return rehearsal.outputs(network, inputs, training).detach()
 
+    mode = _WithoutDropout()
     for row in (NEAR, LIFTED):
         usual = outputs(row, rehearsal.inputs)
         for source, target in pairs:
             changed = rehearsal.inputs.clone()
             changed[source] = 1 - 2 * changed[source]
-            difference = outputs(row, changed) - usual
-            if difference[target].abs().max() > _TOLERANCE * usual.abs().max():
+            change = relative_change(outputs(row, changed), usual)[target].max()
+            if change > (_TOLERANCE_IN_16_BITS if mode.is_half else _TOLERANCE):
                 # Nothing follows from a change if the same inputs give one too.
                 return torch.allclose(outputs(row, rehearsal.inputs), usual, equal_nan=True)
     return False

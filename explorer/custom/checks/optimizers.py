@@ -11,10 +11,13 @@ from explorer.custom.code.options import CustomOptimizer
 from explorer.errors import InputError
 from explorer.kernels import Kernels
 from explorer.space import Curve, Trial
+from explorer.training.feed import BLOCK
 from explorer.training.pack import Pack
 
-_LR, _STEPS = 0.01, 3
-# A smaller step could be the same at two lrs by rounding alone.
+_LR, _LOWERED = 0.01, 1e-3
+# An lr that is a thousand times lower must take away at least this share of the movement.
+_RESPONSE = 0.7
+# Less movement than this could be rounding alone.
 _SMALLEST_STEP = 1e-5
 
 
@@ -24,22 +27,24 @@ def check_optimizer(curve: Curve, files: Mapping[str, bytes]) -> None:
     assert isinstance(optimizer, CustomOptimizer)
     factors = [optimizer.option(name) for name in (*ROLE_LR_FACTORS, "recurrent_lr_factor")]
     if training.schedule != "constant" or training.warmup > 1 or set(factors) != {1}:
-        whole, halved = (_last_step(curve, files, factor) for factor in (1.0, 0.5))
+        usual, low = _movement(curve, files), _movement(curve, files, lr=_LOWERED * _LR)
+        lowered = _movement(curve, files, factor=_LOWERED)
         if any(
-            step.abs().max() > _SMALLEST_STEP and torch.equal(step, halved[name])
-            for name, step in whole.items()
+            (lowered[name] - low[name]).norm() > (1 - _RESPONSE) * gap
+            for name in usual
+            if (gap := (usual[name] - low[name]).norm()) > _SMALLEST_STEP
         ):
             raise InputError(
-                f"{optimizer.name} takes the same step when its groups' lr is halved, so it would "
+                f"{optimizer.name} keeps its pace when its groups' lr is lowered, so it would "
                 'ignore the schedule and the lr factors. Read `group["lr"]` at each step, not a '
                 "copy such as `self.lr`. If it sets its own lr, sweep it with `schedule: constant` "
                 "and `warmup: 0`."
             )
     named = {*optimizer.option_names(), *optimizer.settable(optimizer.user_code)}
     for name, span in curve.study.ranges if curve.study else ():
-        if name not in named and optimizer.user_code.passed_on is None:
+        if name not in named:
             ends = span.choices or (span.min, span.max)
-            first, last = (_last_step(curve.tuned_to({name: ends[at]}), files) for at in (0, -1))
+            first, last = (_movement(curve.tuned_to({name: ends[at]}), files) for at in (0, -1))
             if all(torch.equal(step, last[key]) for key, step in first.items()):
                 raise InputError(
                     f"{optimizer.name} takes {name} through **kwargs, and takes the same steps at "
@@ -48,14 +53,17 @@ def check_optimizer(curve: Curve, files: Mapping[str, bytes]) -> None:
                 )
 
 
-def _last_step(curve: Curve, files: Mapping[str, bytes], factor: float = 1.0) -> dict[str, Tensor]:
-    """How far each tensor moves in the last of a few steps, whose lr is multiplied by `factor`."""
-    brief = {"steps": _STEPS, "warmup": 0, "schedule": "constant", "batch_size": 3}
+def _movement(
+    curve: Curve, files: Mapping[str, bytes], lr: float = _LR, factor: float = 1.0
+) -> dict[str, Tensor]:
+    """How far each tensor moves in the later half of a few steps.
+
+    `factor` is the schedule's, from the second step on.
+    """
+    brief = {"steps": BLOCK, "warmup": 0, "schedule": "constant", "batch_size": 3}
     curve = replace(curve, training=curve.training.with_options(brief))
-    pack = Pack([Trial(curve, _LR, 0)], files, Kernels(), torch.device("cpu"))
-    *earlier, last = pack.feed.block(0)
-    for batch in earlier:
-        pack.step(batch)
-    before = pack.learner.parameters
-    pack.step(last | {"lr_factor": factor * last["lr_factor"]})
-    return dict(pack.network.layout.unpack(pack.learner.parameters - before))
+    pack, places = Pack([Trial(curve, lr, 0)], files, Kernels(), torch.device("cpu")), []
+    for index, batch in enumerate(pack.feed.block(0)):
+        pack.step(batch | {"lr_factor": torch.tensor(factor if index else 1.0)})
+        places += [pack.learner.parameters] if index in (BLOCK // 2 - 1, BLOCK - 1) else []
+    return dict(pack.network.layout.unpack(places[1] - places[0]))

@@ -19,6 +19,7 @@ from explorer.space import Curve, Trial
 from explorer.tasks import build_task
 from explorer.training.pack import Pack
 from explorer.training.recovery import not_packed
+from explorer.training.shared_state import observed
 
 
 def preflight(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
@@ -37,7 +38,7 @@ def preflight(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
         failure = f"{own} failed on a tiny batch of {curve.task.name}"
         if isinstance(curve.task, GeneratedTask) and curve.task.test_factor > 1:
             failure += ", where test_factor makes held-out sequences longer than training's"
-        with showing_user_errors(failure):
+        with showing_user_errors(failure), observed(curve.own_parts):
             found: list[tuple[str, str]] = []
             if is_new(curve.task, model, curve.optimizer):
                 _two_steps(curve, files)

@@ -9,7 +9,7 @@ import json
 import logging
 import pickle
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -48,13 +48,13 @@ class _Payload(NamedTuple):
 class _Loaded(NamedTuple):
     target: Any
     payload: _Payload
-    # It sees what the class reads after its import.
-    observer: Observer
 
 
 # The classes that this process has loaded, by their hash, and the edits that made it forget them.
 _loaded: dict[str, _Loaded] = {}
 _edits: list[str] = []
+# Each sees what one class reads after its import.
+_observers: dict[str, Observer] = {}
 
 
 def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
@@ -105,11 +105,12 @@ def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
             if parameter.kind is not parameter.VAR_KEYWORD
         ),
         takes_any=any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature),
-        passed_on=_passed_on(target),
+        passed_on=_passed_on(target) if main or payload.pickled else _passed_on(target) or (),
         loading=len(_edits),
     )
-    if code.hash not in _loaded or _loaded[code.hash].target is not target:
-        _loaded[code.hash] = _Loaded(target, payload, Observer(code.root))
+    if code.hash in _loaded and _loaded[code.hash].target is not target:
+        _observers.pop(code.hash, None)  # a copy in another folder reads other files
+    _loaded[code.hash] = _Loaded(target, payload)
     return code, pickle.dumps(payload)
 
 
@@ -118,15 +119,17 @@ def load(code: Code, files: Mapping[str, bytes]) -> Any:
     return _load(code, files).target
 
 
-def observer_of(code: Code, files: Mapping[str, bytes]) -> Observer:
-    return _load(code, files).observer
+def observer_of(code: Code) -> Observer:
+    if code.hash not in _observers:
+        _observers[code.hash] = Observer(code.root)
+    return _observers[code.hash]
 
 
 def files_read_by(code: Code) -> dict[str, str]:
     """What this process has seen the class import, open or launch."""
     if code.hash not in _loaded:
         return {}
-    _, payload, observer = _loaded[code.hash]
+    payload = _loaded[code.hash].payload
     found: dict[str, str] = {}
     for ran in filter(None, map(executed.get, payload.sources.items())):
         found |= {ran.source.path: ran.source.fingerprint} | ran.observer.found
@@ -136,15 +139,15 @@ def files_read_by(code: Code) -> dict[str, str]:
         )
         tops = {home.__name__.partition(".")[0] for home in homes if home}
         found |= {UNOBSERVED + name: "" for name in tops & NATIVE_READERS.keys()}
-    return found | observer.found
+    return found | observer_of(code).found
 
 
-def forget() -> None:
-    """Make each class load afresh."""
-    for loaded in _loaded.values():
-        for name, module in list(sys.modules.items()):
-            if type(module) is ModuleType and vars(module).get("__file__") in loaded.observer.found:
-                del sys.modules[name]
+def forget(modules: Collection[str] = ()) -> None:
+    """Make each class load afresh, and these modules too. What they were seen to read is kept."""
+    seen = {path for observer in _observers.values() for path in observer.found}
+    for name, module in list(sys.modules.items()):
+        if name in modules or (type(module) is ModuleType and vars(module).get("__file__") in seen):
+            del sys.modules[name]
     _loaded.clear()
     forget_modules()
 
@@ -152,13 +155,16 @@ def forget() -> None:
 def _forget_if_edited() -> None:
     """A notebook's process outlives edits, and a module may hold what a file said before one."""
     observers = [ran.observer for ran in executed.values()]
-    for observer in observers + [loaded.observer for loaded in _loaded.values()]:
-        for path, state in observer.found.items():
+    observers += _observers.values()
+    sources = {source.path: source.fingerprint for _, source in executed}
+    for found in [sources, *(observer.found for observer in observers)]:
+        for path, state in found.items():
             is_input = state != WRITTEN and not path.startswith(UNOBSERVED)
             if is_input and not is_same(state, fingerprint(path)):
                 _edits.append(path)
-                return forget()
-    return None
+                forget()
+                _observers.clear()
+                return
 
 
 def _named(ran: Executed) -> list[Any]:
@@ -172,7 +178,7 @@ def _load(code: Code, files: Mapping[str, bytes]) -> _Loaded:
         target, imported = _open(payload)
         if not (imported or payload.pickled) and _hash(_installed_identity(target)) != code.hash:
             raise ImportError(f"This node has another version of {code.source}. Install the same.")
-        _loaded[code.hash] = _Loaded(target, payload, Observer(code.root))
+        _loaded[code.hash] = _Loaded(target, payload)
     return _loaded[code.hash]
 
 
@@ -196,7 +202,9 @@ def _passed_on(target: Any) -> tuple[str, ...] | None:
     for base in target.__mro__[:-1] if isinstance(target, type) else ():
         if "__init__" in vars(base):
             arguments = inspect.signature(vars(base)["__init__"]).parameters
-            names += arguments
+            # A name may also be taken out of **kwargs by hand.
+            constants = getattr(getattr(vars(base)["__init__"], "__code__", None), "co_consts", ())
+            names += [*arguments, *(name for name in constants if isinstance(name, str))]
             if not any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values()):
                 # torch's base class takes any option, in its dict of defaults.
                 return None if "defaults" in arguments else tuple(names)

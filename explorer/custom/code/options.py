@@ -219,7 +219,7 @@ class CustomOptimizer(Custom, Optimizer):
         code = self.user_code
         if option in self.shared or option in self.settable(code):
             return True
-        return code.takes_any and option in (code.passed_on or [option])
+        return code.takes_any and (code.passed_on is None or option in code.passed_on)
 
     def checked(self, option: str, value: Any) -> Any:
         if option in self.shared:

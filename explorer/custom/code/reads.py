@@ -20,8 +20,12 @@ from typing import Any
 
 # What is known of a file is its fingerprint, or one of these.
 MISSING, WRITTEN, UNSTEADY = "missing", "written", "unsteady"
-# Before a fingerprint: the trials may also write the file, in a way that cannot be observed.
+# Before a fingerprint: the trials may also change it, in a way that cannot be observed.
 MAY_BE_OUTPUT = "~"
+# Before a fingerprint: the file was written after the trial began, as `torch.save` does unobserved.
+FRESH = "!"
+# After a pattern, in a path's place: what counts is which files match it.
+LISTING = "?list"
 # Before the name of a program or library, in a path's place: its reads cannot be observed.
 UNOBSERVED = "?"
 # It tells each Python process of a trial where to record its reads.
@@ -29,10 +33,8 @@ VARIABLE = "EXPLORER_READS"
 # The event of a module that is run from the text which was sent to the worker.
 SENT_MODULE = "explorer.sent_module"
 
-_SOURCE_OR_SETTING = re.compile(
-    r"\.(pyx?|(ba|z)?sh|r|jl|lua|m|pl|js|cc?|cpp|cuh?|h|hpp|rs|go|mk"
-    r"|ya?ml|toml|ini|cfg|conf|gin|jsonnet|env)"
-)
+_SOURCE = re.compile(r"\.(pyx?|(ba|z)?sh|r|jl|lua|m|pl|js|cc?|cpp|cuh?|h|hpp|rs|go|mk)")
+_SETTING = re.compile(r"\.(ya?ml|toml|ini|cfg|conf|gin|jsonnet|env)")
 _ARROW = ".parquet", ".arrow", ".feather"
 # The libraries that open files in compiled code, where no event is raised, and what they open.
 NATIVE_READERS = {
@@ -42,21 +44,25 @@ NATIVE_READERS = {
     "netCDF4": (".nc",),
     "lmdb": (".mdb", ".lmdb"),
     "safetensors": (".safetensors",),
+    "tokenizers": ("tokenizer.json",),
     "sentencepiece": (".model",),
     "tensorflow": (".tfrecord", ".tfrecords"),
     "cv2": (".png", ".jpg", ".jpeg"),
     "soundfile": (".wav", ".flac"),
 }
-# torch.save and safetensors write these in compiled code.
-_CHECKPOINTS = ".pt", ".pth", ".ckpt", ".tar", ".safetensors"
+# These are asked for a version or a commit, and read nothing that sets a result.
+_BYSTANDERS = {"git", "nvidia-smi", "hostname", "uname", "date", "mkdir", "nproc", "pip"}
 # A larger file counts by its size and by evenly spaced blocks.
 _WHOLE_BYTES, _BLOCKS, _BLOCK_BYTES = 16 << 20, 256, 16 << 10
 # More data files of one kind in one folder count together, as `folder/*.png`.
 _MOST_SIBLINGS, _SAMPLED_SIBLINGS = 100, 16
-_SYSTEM = re.compile(r"/(proc|sys|dev|etc|usr|lib\d*|s?bin|run(?!/media)|nix|System|Library)/")
+_SYSTEM = re.compile(
+    r"/(proc|sys|dev(?!/shm)|etc|usr|lib\d*|s?bin|run(?!/media)|nix|System|Library)/"
+)
 NO_PART_OF_A_PROJECT = re.compile(
-    r"\.(?!\.$).*|(site|dist)-packages|__pycache__|node_modules|torchinductor_.*"
-    r"|explorer-kernels-.*|trial_folders|.*\.(egg|dist)-info"
+    r"\.(git|hg|hydra|venv|pixi|tox|\w*cache|triton|ipynb_checkpoints)|(site|dist)-packages"
+    r"|__pycache__|node_modules|torchinductor_.*|explorer-kernels-.*|trial_folders"
+    r"|.*\.(egg|dist)-info"
 )
 _CACHES = "XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -67,8 +73,17 @@ def suffix_of(path: str) -> str:
     return "." + os.path.basename(path).rpartition(".")[2].lower()
 
 
+def is_source(path: str) -> bool:
+    return bool(_SOURCE.fullmatch(suffix_of(path)))
+
+
 def is_source_or_setting(path: str) -> bool:
-    return bool(_SOURCE_OR_SETTING.fullmatch(suffix_of(path)))
+    return is_source(path) or bool(_SETTING.fullmatch(suffix_of(path)))
+
+
+def is_text(path: str) -> bool:
+    """Whether it is of a kind that people edit. JSON is as often an output as a setting."""
+    return is_source_or_setting(path) or path.endswith(".json")
 
 
 def group_of(path: str) -> str:
@@ -76,7 +91,7 @@ def group_of(path: str) -> str:
 
 
 def is_same(state: str, other: str | None) -> bool:
-    return state.lstrip(MAY_BE_OUTPUT) == str(other).lstrip(MAY_BE_OUTPUT)
+    return state.lstrip(MAY_BE_OUTPUT + FRESH) == str(other).lstrip(MAY_BE_OUTPUT + FRESH)
 
 
 def fingerprint_of_bytes(content: bytes) -> str:
@@ -86,6 +101,8 @@ def fingerprint_of_bytes(content: bytes) -> str:
 def fingerprint(path: str) -> str | None:
     """Identify the content of a file or a group of files. A folder or a pipe gives None."""
     try:
+        if path.endswith(LISTING):
+            return _listing_fingerprint(path[: -len(LISTING)])
         if os.path.basename(path).startswith("*"):
             return _group_fingerprint(path)
         found = os.stat(path)
@@ -104,6 +121,13 @@ def _file_fingerprint(path: str, size: int, *_times: int) -> str:
         starts = (index * (size - _BLOCK_BYTES) // (_BLOCKS - 1) for index in range(_BLOCKS))
         blocks = [os.pread(file.fileno(), _BLOCK_BYTES, start) for start in starts]
     return fingerprint_of_bytes(b"".join([b"%d" % size, *blocks]))
+
+
+def _listing_fingerprint(pattern: str) -> str:
+    import glob
+
+    names = sorted(map(os.path.basename, glob.glob(pattern, recursive=True)))
+    return fingerprint_of_bytes(repr(names).encode()) if names else MISSING
 
 
 def _group_fingerprint(group: str) -> str:
@@ -130,12 +154,19 @@ def _is_python(program: str, arguments: list[str]) -> bool:
 class Observer:
     """Collects what is known of each file, by its absolute path, in `found`.
 
-    `root` is the project's folder, and `record` is called with each new entry.
+    `root` is the project's folder, and `record` is called with each new entry. `started` is
+    when the trial began.
     """
 
-    def __init__(self, root: str, record: Callable[[str, str], Any] | None = None) -> None:
+    def __init__(
+        self,
+        root: str,
+        record: Callable[[str, str], Any] | None = None,
+        started: float | None = None,
+    ) -> None:
         self.found: dict[str, str] = {}
         self._root, self._record = os.path.join(root, ""), record
+        self._started = started
         homes = [sys.prefix, sys.base_prefix, *(os.environ.get(name, "") for name in _CACHES)]
         homes = [home for home in homes if home and not self._root.startswith(f"{home}{os.sep}")]
         self._ignored = tuple(os.path.join(home, "") for home in [*homes, _PACKAGE])
@@ -154,30 +185,38 @@ class Observer:
             path = re.sub(r"__pycache__/([^/.]+)\.[^/]+\.pyc$", r"\1.py", path)
         if not self.counts(path):
             return
+        folder = os.path.dirname(path)
+        if folder in self._listed and not (is_written or is_source(path)):
+            self.note_listing(group_of(path))
         if not is_source_or_setting(path):
             key = group_of(path), is_written
             self._siblings[key] += path not in self.found
-            is_many = self._siblings[key] > _MOST_SIBLINGS
-            # What is read from a folder that the code has listed depends on which files are there.
-            is_listed = not is_written and os.path.dirname(path) in self._listed
-            if (is_many or is_listed) and (is_written or key[0] not in self.found):
-                self.note(key[0], WRITTEN if is_written else fingerprint(key[0]) or MISSING)
-            if is_many:
+            if self._siblings[key] > _MOST_SIBLINGS:
+                if not is_written and key[0] not in self.found:
+                    self.note(key[0], MAY_BE_OUTPUT * may_be_output + str(fingerprint(key[0])))
                 return
         if is_written:
             self.note(path, WRITTEN)
         elif state := fingerprint(path):
-            self.note(path, MAY_BE_OUTPUT * (may_be_output or path.endswith(_CHECKPOINTS)) + state)
+            is_fresh = self._started and state != MISSING and os.path.getmtime(path) > self._started
+            self.note(path, (MAY_BE_OUTPUT if may_be_output else FRESH * bool(is_fresh)) + state)
+
+    def note_listing(self, pattern: str) -> None:
+        """Which files there are decides what is read. All of the project's would be too many."""
+        pattern = os.path.abspath(pattern)
+        is_broad = pattern == f"{self._root}*" or pattern.startswith(f"{self._root}**")
+        if self.counts(pattern) and not is_broad and pattern + LISTING not in self.found:
+            self.note(pattern + LISTING, MAY_BE_OUTPUT + _listing_fingerprint(pattern))
 
     def counts(self, path: str) -> bool:
         """Whether a file is the user's own, and neither installed nor in a cache."""
-        if path.startswith(self._ignored):
+        is_inside, home = path.startswith(self._root), os.path.expanduser("~/.")
+        if path.startswith(self._ignored) or (_SYSTEM.match(path) and not is_inside):
             return False
-        if not path.startswith(self._root) and _SYSTEM.match(path):
+        if path.startswith(home) and not self._root.startswith(home):
             return False
-        *folders, name = os.path.relpath(path, self._root).split(os.sep)
-        is_personal = name.startswith(".") and os.path.dirname(path) == os.path.expanduser("~")
-        return not is_personal and not any(map(NO_PART_OF_A_PROJECT.fullmatch, folders))
+        folders = os.path.relpath(path, self._root).split(os.sep)[:-1]
+        return not any(map(NO_PART_OF_A_PROJECT.fullmatch, folders))
 
     def see(self, event: str, arguments: tuple[Any, ...], frame: Any) -> None:
         """Handle an audit event that the code in `frame` raised."""
@@ -201,8 +240,13 @@ class Observer:
             if first and os.path.isfile(first):
                 self.note_use(first, may_be_output=True)
         elif event in ("os.listdir", "os.scandir"):
-            if "importlib" not in caller and not isinstance(first, int):
+            if not caller.startswith(("importlib", "_frozen", "glob", "pathlib")):
                 self._listed.add(os.path.abspath(os.fsdecode(first or ".")))
+        elif event == "glob.glob":
+            self.note_listing(os.fsdecode(first))
+        elif event.startswith("pathlib"):
+            between = ["**"] * event.endswith("rglob")
+            self.note_listing(os.path.join(first, *between, arguments[1]))
         else:
             self._see_launch(event, arguments, frame)
 
@@ -223,7 +267,8 @@ class Observer:
 
     def note_launch(self, program: str, arguments: list[str], environment: Any) -> None:
         has_hook = VARIABLE in environment and HOOK in environment.get("PYTHONPATH", "")
-        if not (self._record and has_hook and _is_python(program, arguments)):
+        is_observed = self._record and has_hook and _is_python(program, arguments)
+        if not (is_observed or os.path.basename(program) in _BYSTANDERS):
             self.note(UNOBSERVED + os.path.basename(program), "")
             # These count even if they lie outside the project.
             for word in [program, *(word.rpartition("=")[2] for word in arguments)]:
@@ -236,6 +281,7 @@ HOOK = os.path.join(os.path.dirname(os.path.abspath(__file__)), "hook")
 _EVENTS = frozenset(
     {SENT_MODULE, "import", "open", "os.rename", "os.link", "os.symlink", "sqlite3.connect"}
     | {"ctypes.dlopen", "os.listdir", "os.scandir"}
+    | {"glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob"}
     | {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"}
 )
 # Only those in the last entry see the events.
@@ -278,26 +324,64 @@ def observing(*observers: Observer) -> Iterator[None]:
 
 def record_this_process() -> Observer:
     """From now on, append what this process reads to the file of its trial."""
-    file, root = json.loads(os.environ[VARIABLE])
+    file, root, started = json.loads(os.environ[VARIABLE])
 
     def record(path: str, state: str) -> None:
         # It is opened each time, because a script may close every descriptor that it has.
         with open(file, "ab", buffering=0) as lines:
             lines.write(b"%s\n" % json.dumps([path, state]).encode())
 
-    _observers[:] = [(observer := Observer(root, record),)]
+    _observers[:] = [(observer := Observer(root, record, started),)]
     _listen()
+    _observe_probing(observer)
     return observer
+
+
+def _observe_probing(observer: Observer) -> None:
+    """Asking whether a file exists raises no event, yet a setting that appears changes the run."""
+    import genericpath
+    import pathlib
+
+    def observed(exists: Callable[..., bool]) -> Callable[..., bool]:
+        @functools.wraps(exists)
+        def ask(*arguments: Any, **options: Any) -> bool:
+            answer = exists(*arguments, **options)
+            with contextlib.suppress(TypeError, IndexError):
+                path = os.path.abspath(os.fsdecode(arguments[0]))
+                if answer and sys._getframe(1).f_globals.get("__name__", "").startswith(
+                    "torch.jit"
+                ):
+                    observer.note_use(path)  # it goes on to read the file in compiled code
+                elif is_text(path) and not (answer or is_source(path)) and observer.counts(path):
+                    observer.note(path, MISSING)
+            return answer
+
+        return ask
+
+    for name in ("exists", "isfile"):
+        setattr(genericpath, name, observed(getattr(os.path, name)))
+        setattr(os.path, name, getattr(genericpath, name))
+    for name in ("exists", "is_file"):
+        setattr(pathlib.Path, name, observed(getattr(pathlib.Path, name)))
 
 
 def recorded(file: str) -> dict[str, str]:
     """Merge what the processes of one trial recorded."""
     found: dict[str, str] = {}
+    rewritten = set()
     with contextlib.suppress(FileNotFoundError), open(file, "rb") as lines:
         for line in lines:
             with contextlib.suppress(ValueError):  # a killed process may have left half a line
                 path, state = json.loads(line)
-                if (first := found.setdefault(path, state)) != state:
-                    is_output = WRITTEN in (first, state) or MAY_BE_OUTPUT in first + state
-                    found[path] = WRITTEN if is_output else UNSTEADY
-    return found
+                if (first := found.setdefault(path, state)) == WRITTEN or is_same(first, state):
+                    continue
+                if state == WRITTEN and first != MISSING and is_text(path):
+                    rewritten.add(path)
+                is_output = state == WRITTEN or MAY_BE_OUTPUT in first + state
+                is_output |= state.startswith(FRESH) and not is_source_or_setting(path)
+                found[path] = WRITTEN if is_output else UNSTEADY
+    # A script that saves the settings it has loaded still depends on them.
+    found.update({path: f"{MAY_BE_OUTPUT}{fingerprint(path)}" for path in rewritten})
+    return {
+        path: state for path, state in found.items() if state != WRITTEN or os.path.exists(path)
+    }

@@ -6,27 +6,29 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from explorer.custom.code.reads import NATIVE_READERS, NO_PART_OF_A_PROJECT, suffix_of
+from explorer.custom.code.reads import NATIVE_READERS, Observer, suffix_of
 
 # People read these, and trainings do not.
 _DOCUMENTS = {".md", ".rst", ".html", ".pdf", ".svg", ".tex", ".ipynb", ".log", ".out", ".err"}
-# A folder with one of these is an environment or a store.
-_SIGNS = {"pyvenv.cfg", "conda-meta", "sweeps"}
+_ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
 
 
 def files_within_reach(root: str, readers: Collection[str]) -> Iterator[str]:
     """The project's files that these programs or libraries may have read."""
     is_any = not NATIVE_READERS.keys() >= set(readers)
-    suffixes = {suffix for reader in readers for suffix in NATIVE_READERS.get(reader, ())}
-    for folder, folders, names in os.walk(root):
-        signs = _SIGNS & {*folders, *names}
-        if folder != root and (signs - {"sweeps"} or _is_store(Path(folder))):
+    endings = tuple(ending for reader in readers for ending in NATIVE_READERS.get(reader, ()))
+    observer, visited = Observer(root), set()
+    for folder, folders, names in os.walk(root, followlinks=True):
+        is_other = not _ENVIRONMENT.isdisjoint([*folders, *names]) or _is_store(Path(folder))
+        is_other |= not observer.counts(f"{folder}/file") or os.path.realpath(folder) in visited
+        if is_other and folder != root:
             folders.clear()
             continue
-        folders[:] = sorted(name for name in folders if not NO_PART_OF_A_PROJECT.fullmatch(name))
+        visited.add(os.path.realpath(folder))
+        folders.sort()
         for path in (str(Path(folder, name)) for name in sorted(names)):
-            suffix = suffix_of(path)
-            if suffix in suffixes or (is_any and suffix not in _DOCUMENTS and not _is_space(path)):
+            is_possible = is_any and suffix_of(path) not in _DOCUMENTS and not _is_space(path)
+            if is_possible or path.endswith(endings):
                 yield path
 
 

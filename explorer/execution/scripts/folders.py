@@ -56,14 +56,14 @@ class TrialFolder:
         readers = [path[1:] for path in found if path.startswith(reads.UNOBSERVED)]
         if readers:
             ended = (self._metrics if self._metrics.exists() else self.reads).stat().st_mtime
-            reachable = filter(reads.is_source_or_setting, files_within_reach(root, readers))
+            reachable = filter(reads.is_text, files_within_reach(root, readers))
             if any(
                 Path(path).exists() and Path(path).stat().st_mtime > ended for path in reachable
             ):
                 return True
         return any(
             state not in ("", reads.WRITTEN)
-            and not state.startswith(reads.MAY_BE_OUTPUT)
+            and not state.startswith((reads.MAY_BE_OUTPUT, reads.FRESH))
             and reads.fingerprint(path) != state
             for path, state in found.items()
         )

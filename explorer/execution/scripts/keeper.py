@@ -77,6 +77,7 @@ def _run(request: Request, worker: Connection) -> tuple[Outcome, list[str]]:
             _start(request, folder, theirs)
         os.close(theirs)
         worker.send(pid)
+        status = None
         try:
             status = _follow(pid, printed, worker, output, folder, started + request.limit)
         finally:
@@ -85,6 +86,7 @@ def _run(request: Request, worker: Connection) -> tuple[Outcome, list[str]]:
                 output.add(chunk)
             os.close(printed)
             output.add(b"")
+            output.is_finished = status == 0 and not output.ending.get("error")
             folder.save(output)
         found = reads.recorded(str(folder.reads))
         outcome = outcome_of(request, output, status, time.monotonic() - started, found)
@@ -101,7 +103,7 @@ def _start(request: Request, folder: TrialFolder, printed: int) -> NoReturn:
     for number in (signal.SIGTERM, *[signal.SIGPIPE] * request.is_command):
         signal.signal(number, signal.SIG_DFL)
     os.environ[FOLDER_VARIABLE] = str(folder.path)
-    os.environ[reads.VARIABLE] = json.dumps([str(folder.reads), str(Path.cwd())])
+    os.environ[reads.VARIABLE] = json.dumps([str(folder.reads), str(Path.cwd()), time.time()])
     (trial.become_command if request.is_command else trial.call_function)(request)
 
 

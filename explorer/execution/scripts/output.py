@@ -13,11 +13,13 @@ from explorer.text.metrics import STEPS, metric_name, metrics_in, step_in
 # The metrics that have columns of their own.
 RESULTS = "loss", "accuracy", "train_loss", "initial_loss", "baseline_loss", "target_loss"
 LOGGED = "train_loss", "grad_norm", "loss", "accuracy"
+HELD_OUT = "val_loss", "valid_loss", "validation_loss", "eval_loss", "test_loss"
 
 FIRST_BYTES, LAST_BYTES = 16_000, 48_000
 _LONGEST_LINE = 64_000
 _MOST_POINTS, _MOST_METRICS = 1000, 100
 _LINE_END = re.compile(rb"[\r\n]")
+_WARNING = re.compile(r":\d+: \w*Warning: ")
 _MESSAGE = re.compile(MARK + rb"(\{[^\n]*)\n")
 
 
@@ -50,6 +52,12 @@ class Output:
         # Whether the latest loss of either kind was NaN or infinite, and from which step on.
         self.is_diverged = False
         self.diverged_step: int | None = None
+        # Whether the script ended well, and whether a traceback has followed its latest loss.
+        self.is_finished = self.has_crashed = False
+        # The latest step, the losses printed before any step, and whether a step has gone back.
+        self._step: int | None = None
+        self.losses_without_step, self.has_gone_back = 0, False
+        self._previous_line = ""
         # A function's own account of how it ended.
         self.ending: dict[str, Any] = {}
         self._names, self._unfinished = names, b""
@@ -67,7 +75,7 @@ class Output:
                 continue
             self._keep(part)
             for line in _LINE_END.split(part) if self._names is not None else ():
-                self._take(metrics_in(line[:_LONGEST_LINE].decode(errors="replace")))
+                self._take_line(line[:_LONGEST_LINE].decode(errors="replace"))
 
     @property
     def text(self) -> str:
@@ -77,11 +85,14 @@ class Output:
     def saved(self) -> str:
         """What a later run of the trial goes on from."""
         points = {name: series.points for name, series in self.series.items()}
-        return json.dumps([self.last, points])
+        # A script that had finished may have nothing more to print. Any other must give its loss.
+        last = {
+            name: value for name, value in self.last.items() if self.is_finished or name != "loss"
+        }
+        return json.dumps([last, points])
 
     def resume(self, saved: str, log: bytes) -> None:
         self._keep(log + b"\n[The trial runs again.]\n")
-        # A script that resumes from its last checkpoint may have nothing more to print.
         self.last, series = json.loads(saved)
         for name, points in series.items():
             for step, value in points:
@@ -93,6 +104,17 @@ class Output:
         rest = self._last + printed[room:]
         self._last = rest[-LAST_BYTES:]
         self._left_out += len(rest) - len(self._last)
+
+    def _take_line(self, line: str) -> None:
+        if line.startswith("Traceback (most recent call last)"):
+            self.has_crashed |= not self._previous_line.startswith("Exception ")
+        # Python quotes the source line of a warning and those of a traceback.
+        is_quoted = self._previous_line.startswith("  File ") or _WARNING.search(
+            self._previous_line
+        )
+        if not (line.startswith("  ") and is_quoted):
+            self._take(metrics_in(line))
+        self._previous_line = line or self._previous_line
 
     def _take_message(self, text: bytes) -> None:
         with suppress(ValueError, TypeError):  # only a stray mark in the output would cause these
@@ -117,13 +139,33 @@ class Output:
         step = step_in(metrics, ("step",) if "step" in names else STEPS)
         if "initial_loss" in metrics:
             self.last.setdefault("initial_loss", metrics.pop("initial_loss"))
+        self.has_gone_back |= step is not None and step < (self._step or 0) and bool(metrics)
+        self._step = self._step if step is None else step
         for name, value in metrics.items():
             has_room = name in (*RESULTS, *LOGGED, *names, *self.series)
-            if step is not None and (has_room or len(self.series) < _MOST_METRICS):
-                self.series.setdefault(name, Series()).add(step, value)
+            # An evaluation on a line of its own belongs to the latest step.
+            is_row = step is not None or name in ("loss", "accuracy", *HELD_OUT)
+            if is_row and self._step is not None and (has_room or len(self.series) < _MOST_METRICS):
+                series = self.series.setdefault(name, Series())
+                if step is not None or not series.points or series.points[-1][0] != self._step:
+                    series.add(self._step, value)
                 has_room = True
             if has_room or name in self.last or len(self.last) < _MOST_METRICS:
                 self.last[name] = value
-        if losses := [metrics[name] for name in ("loss", "train_loss") if name in metrics]:
-            was_diverged, self.is_diverged = self.is_diverged, not all(map(math.isfinite, losses))
-            self.diverged_step = self.diverged_step if was_diverged and self.is_diverged else step
+        if losses := [
+            metrics[name] for name in ("loss", "train_loss", *HELD_OUT) if name in metrics
+        ]:
+            self._take_losses(losses, step, metrics.get("grad_norm", 0))
+
+    def _take_losses(self, losses: list[float], step: int | None, grad_norm: float) -> None:
+        self.has_crashed = False
+        self.losses_without_step += self._step is None
+        # The Trainer of transformers prints 0 for a loss that is NaN.
+        is_broken = not all(map(math.isfinite, losses)) or (
+            math.isnan(grad_norm) and not any(losses)
+        )
+        if is_broken and not self.is_diverged:
+            self.is_diverged, self.diverged_step = True, self._step
+        # Only a later step shows a recovery. A closing line may repeat the best loss so far.
+        elif not is_broken and (step is not None or self._step is None):
+            self.is_diverged = False

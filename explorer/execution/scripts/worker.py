@@ -36,7 +36,9 @@ class _Keeper:
     def __init__(self, folder: str, cores: int) -> None:
         self._connection, theirs = Pipe()
         path = [*(str(Path(entry).absolute()) for entry in sys.path), folder]
-        settings = {"OMP_NUM_THREADS": str(cores)} | os.environ | {"PYTHONUNBUFFERED": "1"}
+        settings = {"OMP_NUM_THREADS": str(cores)} | os.environ
+        # A line that is wrapped could part a name from its number.
+        settings |= {"PYTHONUNBUFFERED": "1", "COLUMNS": "400"}
         with theirs:
             subprocess.run(
                 [sys.executable, "-P", "-c", _SERVE, str(theirs.fileno()), *path],
@@ -55,8 +57,9 @@ class _Keeper:
         with suppress(EOFError, ConnectionError):
             self._connection.send(request)
             # The id of the trial's process comes first.
-            while not isinstance(answer := self._connection.recv(), Outcome):
-                pass
+            while not isinstance(answer, Outcome):
+                # Once polars has been imported, Ctrl-C no longer interrupts a plain read.
+                answer = self._connection.recv() if self._connection.poll(1) else answer
             return answer
         with suppress(ProcessLookupError, TypeError):
             os.killpg(answer, signal.SIGKILL)  # type: ignore[arg-type]

@@ -34,6 +34,20 @@ class Renaming(torch.optim.AdamW):
         super().__init__(params, lr=lr, weight_decay=WD)
 
 
+class Accumulating(Signs):
+    taken = 0
+
+    def step(self):
+        self.taken += 1
+        if self.taken % 4 == 0:
+            super().step()
+
+
+class Swallowing(torch.optim.AdamW):
+    def __init__(self, params, lr, **kwargs):
+        super().__init__(params, lr=lr)
+
+
 def swallowing(params, lr, **kwargs):
     return torch.optim.AdamW(params, lr=lr)
 
@@ -59,6 +73,13 @@ def test_a_copy_of_the_lr_is_refused_only_where_it_would_miss_a_change(copies):
             tried(optimizer=optimizer | {"vector_lr_factor": factor}, training=training)
 
 
+def test_an_optimizer_is_judged_over_several_steps():
+    for optimizer in (Accumulating, torch.optim.ASGD, "schedulefree:AdamWScheduleFree"):
+        assert tried(optimizer=optimizer) == []
+    with pytest.raises(InputError, match="keeps its pace"):
+        tried(optimizer={"name": Accumulating, "copies": "all"})
+
+
 def test_every_optimizer_tries_the_same_decays(tmp_path):
     ranges = {"weight_decay": DECAY, "WD": DECAY, "momentum": {"min": 0, "max": 0.9}}
     optimizers = ["adamw", "sgd", Passing, Renaming]
@@ -75,7 +96,13 @@ def test_an_option_that_would_go_untuned_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"Renaming has no such argument.*WD"):
         space_of(optimizer=["adamw", Renaming], tune=tune)
     space_of(optimizer=["adamw", {"name": Renaming, "WD": 0.1}], tune=tune)
-    assert tried(optimizer=forwarding, tune=tune) == []
+    assert tried(optimizer=[forwarding, Passing], tune=tune) == []
+    space_of(
+        optimizer=["sgd", torch.optim.Adam],
+        tune={"ranges": {"momentum": [0, 0.9]} | tune["ranges"]},
+    )
+    with pytest.raises(InputError, match="tuning it would do nothing"):
+        tried(optimizer=Swallowing, tune=tune)
     with pytest.raises(InputError, match="tuning it would do nothing"):
         sweep(
             tmp_path, task="adding", memory=4, architecture="gru", optimizer=swallowing, tune=tune

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import signal
+from unittest.mock import patch
 
 import psutil
 import pytest
@@ -176,6 +177,11 @@ def test_each_value_is_one_argument_and_no_shell_sees_it(tmp_path):
         ("print('loss 1'); raise KeyError('wd')", "failed", "(?s)status 1.*line 1.*KeyError: 'wd'"),
         ("print('Final val loss: 1')", "failed", "read: {loss: final_val_loss}"),
         ("import os; print('loss 1'); os.kill(os.getpid(), 9)", "failed", "SIGKILL.*memory"),
+        ("print({'loss': '0', 'grad_norm': 'nan'})", "diverged", None),
+        ("print('step 1 loss 2'); print('eval_loss nan')", "diverged", None),
+        ("print('step 1 loss nan'); print('Best: loss 2')", "diverged", None),
+        ("print('step 1 loss inf'); print('step 2 loss 0.5')", "completed", None),
+        ("import warnings; print('loss 0.5')\nloss = 0; warnings.warn('x')", "completed", None),
         ("input()", "failed", "EOFError"),
     ],
 )
@@ -185,6 +191,19 @@ def test_how_a_script_ends(tmp_path, body, status, words):
     (row,) = trials().rows(named=True)
     assert row["status"] == status and (words is None or re.search(words, row["error"]))
     assert row["loss"] == (0.5 if status == "completed" else None)
+
+
+def test_a_crash_behind_a_pipe_is_a_failure(tmp_path):
+    write(tmp_path, {"t.py": "print('step 2 loss 1'); 1 / 0", "s.sh": "python t.py 2>&1 | tee log"})
+    assert "ZeroDivisionError" in next(iter(sweep(command="sh s.sh {lr}").errors))
+
+
+def test_a_loss_from_a_run_that_did_not_finish_is_no_result(tmp_path):
+    for body in ("print('step 2 loss 1'); exit(1)", "print('It exists already.')"):
+        write(tmp_path, {"t.py": "import os\nexec(os.environ['BODY'])"})
+        with patch.dict(os.environ, BODY=body):
+            (error,) = sweep(command="python t.py {lr}").errors
+    assert "its earlier run did not finish" in error
 
 
 def test_a_program_that_is_not_there_is_named():
@@ -197,6 +216,7 @@ def test_nothing_that_a_script_printed_is_in_its_report(tmp_path):
     body = """
         import sys
         print("pin 987654321 key=hunter2, loss 1")
+        print("step 1 loss 1 | session hf_hunter2hunter2 ttl 3600")
         sys.exit(sys.argv[1] != "0.1")
     """
     write(tmp_path, {"t.py": body})
@@ -224,21 +244,21 @@ def test_a_command_is_tuned_refined_given_more_seeds_and_predicted(tmp_path):
     space = {
         "command": "PENALTY={penalty} python t.py {lr} {optim.WD} {memory} {seed}",
         "config": {"penalty": [0, 1]},
-        "memory": [10, 100],
-        "lr": [0.01, 0.1],
+        "memory": [10, 100, 1000],
+        "lr": [0.001, 0.01, 0.1],
         "tune": {"rounds": 3, "seeds": 1, "ranges": {"optim.WD": [0.01, 0.1, 5]}},
         "refine": {"resolution": 0.3},
         "seeds": {"min": 3, "max": 5},
     }
     result = sweep(**space)
     curves = result.sensitivity.sort("config_penalty", "memory")
-    assert list(curves["optimizer_optim.WD"]) == [0.1] * 4
-    assert list(curves["best_loss"]) == approx([0, 0, 1, 1], abs=0.01)
-    assert list(curves["basin_width"]) == approx([2 * 1.5**0.5] * 2 + [2 * 0.5**0.5] * 2, abs=0.2)
+    assert list(curves["optimizer_optim.WD"]) == [0.1] * 6
+    assert list(curves["best_loss"]) == approx([0, 0, 0, 1, 1, 1], abs=0.01)
+    assert list(curves["basin_width"]) == approx([2 * 1.5**0.5] * 3 + [2 * 0.5**0.5] * 3, abs=0.2)
     assert {"tune", "confirm", "refine", "seeds"} == set(trials()["role"])
     assert sweep(**space).ran == 0
-    advice = explorer.predict("store", 1000, check=True)
-    assert list(advice["lr"]) == approx([1e-3] * 2, rel=0.5) and advice["check_learned"].all()
+    advice = explorer.predict("store", 10_000, check=True)
+    assert list(advice["lr"]) == approx([1e-4] * 2, rel=0.5) and advice["check_learned"].all()
 
 
 FAMILY = """
@@ -325,6 +345,7 @@ def test_a_node_holds_as_many_trials_as_its_cores_and_gpus_allow():
         ({"command": "bash -lc 't {lr}'"}, "would run the values"),
         ({"command": "t '{lr}"}, "No closing quotation"),
         ({"command": {"lr": None}}, "in quotes"),
+        ({"command": "WANDB_API_KEY=0123456789abcdef t {lr}"}, "looks like a secret"),
         ({"train": "t.py:f"}, "not both"),
         ({"read": {"loss": ["a"]}}, "words that stand before"),
     ],
