@@ -250,12 +250,12 @@ def _retraining(names: list[str], code: Code) -> str:
 def _unobserved_notes(code: Code, readers: list[str], has_files: bool) -> set[str]:
     if programs := [reader for reader in readers if reader not in NATIVE_READERS]:
         return {
-            f"What {joined(programs)} reads cannot be observed, so a change to any source, setting "
-            f"or data file in {code.root} will train {code.name} again."
+            f"The reads of {joined(programs)} cannot be observed, so a change to any source, "
+            f"setting or data file in {code.root} will train {code.name} again."
         }
     if has_files:
         return {
-            f"What {joined(readers)} reads cannot be observed, so a change to any file of its "
+            f"The reads of {joined(readers)} cannot be observed, so a change to any file of those "
             f"formats in {code.root} will train {code.name} again."
         }
     return set()

@@ -186,6 +186,8 @@ def _check_equal_tuning(
         if "weight_decay" in lacking:
             lacking = ["weight_decay"]
             tuned = [name for name in tuned if not all(rival.takes(name) for rival in rivals)]
+        elif not isinstance(optimizer, CustomOptimizer) or optimizer.user_code.is_installed:
+            continue  # it has the usual names, as a built-in one does
         if (untuned := [name for name in numbers if name not in names]) and not tuned:
             raise document.error(
                 ("tune", "ranges"),

@@ -169,7 +169,7 @@ def test_a_leak_at_any_one_step_is_found(step, eval_size):
     space = {
         "task": {"name": Coin, "eval_size": eval_size},
         "memory": 80,
-        "training": {"steps": 60},
+        "training": {"steps": 100, "batch_size": 16},
     }
     assert train(**space, architecture={"name": AtOneStep, "step": step}).saw_ahead == [0]
 

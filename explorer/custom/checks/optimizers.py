@@ -31,6 +31,7 @@ def check_optimizer(curve: Curve, files: Mapping[str, bytes]) -> None:
         lowered = _movement(curve, files, factor=_LOWERED)
         if any(
             (lowered[name] - low[name]).norm() > (1 - _RESPONSE) * gap
+            and lowered[name].norm() > (1 - _RESPONSE) * usual[name].norm()
             for name in usual
             if (gap := (usual[name] - low[name]).norm()) > _SMALLEST_STEP
         ):

@@ -93,19 +93,22 @@ def locate(given: Any, folder: Path) -> tuple[Code, bytes]:
     for note in notes:
         _log.warning(note)
     main = payload.sources.get(payload.module)
+    is_installed, passed_on = not (main or payload.pickled), _passed_on(target)
     code = Code(
         source=reference,
         name=attribute.rpartition(".")[2],
         hash=_hash(content),
         root=str(_root(payload.module, main) if main else folder.resolve()),
         file=main and main.path,
+        is_installed=is_installed,
         parameters=tuple(
             _parameter(parameter)
             for parameter in signature
             if parameter.kind is not parameter.VAR_KEYWORD
         ),
         takes_any=any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature),
-        passed_on=_passed_on(target) if main or payload.pickled else _passed_on(target) or (),
+        # A package names its options, and has **kwargs only to pass over others.
+        passed_on=(passed_on or ()) if is_installed else passed_on,
         loading=len(_edits),
     )
     if code.hash in _loaded and _loaded[code.hash].target is not target:

@@ -35,6 +35,7 @@ class Code(NamedTuple):
     # The project's folder. The store names the files that trials read by their paths from here.
     root: str
     file: str | None = None
+    is_installed: bool = False
     parameters: tuple[Parameter, ...] = ()
     # Whether it has **kwargs, and the names that its bases take, where they are known.
     takes_any: bool = False

@@ -6,6 +6,7 @@ A script's own interpreter runs this file too, so it needs only the standard lib
 from __future__ import annotations
 
 import contextlib
+import fnmatch
 import functools
 import hashlib
 import itertools
@@ -380,8 +381,14 @@ def recorded(file: str) -> dict[str, str]:
                 is_output = state == WRITTEN or MAY_BE_OUTPUT in first + state
                 is_output |= state.startswith(FRESH) and not is_source_or_setting(path)
                 found[path] = WRITTEN if is_output else UNSTEADY
+    written = [path for path, state in found.items() if state == WRITTEN]
+    for listing in [path for path in found if path.endswith(LISTING)]:
+        if fnmatch.filter(written, f"{listing[: -len(LISTING)]}*"):  # such as its own checkpoints
+            found[listing] = WRITTEN
     # A script that saves the settings it has loaded still depends on them.
     found.update({path: f"{MAY_BE_OUTPUT}{fingerprint(path)}" for path in rewritten})
     return {
-        path: state for path, state in found.items() if state != WRITTEN or os.path.exists(path)
+        path: state
+        for path, state in found.items()
+        if state != WRITTEN or path.endswith(LISTING) or os.path.exists(path)
     }
