@@ -48,7 +48,10 @@ def logs(
     if store_flag and not trial_id:
         store, trial_id = None, store
     if not trial_id:
-        raise InputError("Give a store and a trial_id, as in `explorer logs runs/my 3fa9c2`.")
+        raise InputError(
+            "Give a store, by position or with --store, and a trial_id, as in "
+            "`explorer logs runs/my 3fa9c2`."
+        )
     text = explorer.logs(shared.one_store(store, store_flag), trial_id)
     if not text:
         print("That trial printed nothing, or was not a script's.", file=sys.stderr)

@@ -14,8 +14,8 @@ from explorer.space import Curve, Trial
 from explorer.training.feed import BLOCK
 from explorer.training.pack import Pack
 
-_LR, _LOWERED = 0.01, 1e-3
-# An lr that is a thousand times lower must take away at least this share of the movement.
+_LR, _LOWERED = 0.01, 1e-5
+# An lr that is so much lower must take away at least this share of the movement.
 _RESPONSE = 0.7
 # Less movement than this could be rounding alone.
 _SMALLEST_STEP = 1e-5
