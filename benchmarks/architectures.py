@@ -6,7 +6,7 @@ python -m benchmarks.architectures [cpu | cuda]
 import sys
 
 from benchmarks.workload import Workload
-from explorer.catalog import CATALOG
+from explorer.catalog import LAYER_KINDS
 from explorer.space import Trial, load_space
 from explorer.training import train_pack
 from explorer.training.cost import estimate_cost, pack_budget
@@ -30,7 +30,7 @@ def step_cost(name: str, options: dict, device: str, kernels: str) -> tuple[floa
 if __name__ == "__main__":
     dedicate_process()
     print("| Architecture | Parameters | Fast, ms | Reference, ms |\n|---|--:|--:|--:|")
-    for name in CATALOG["architecture"]:
+    for name in LAYER_KINDS:
         for options in VARIANTS.get(name, [{}]):
             (fast, parameters), (plain, _) = (
                 step_cost(name, options, (sys.argv[1:] or ["cpu"])[0], kernels)

@@ -11,7 +11,7 @@ import tempfile
 
 import explorer
 from benchmarks.memory import print_table
-from explorer.catalog import CATALOG
+from explorer.catalog import LAYER_KINDS
 from explorer.training.process import dedicate_process
 
 SECONDS, STEPS = 2, 300
@@ -40,4 +40,4 @@ def taken_over_estimate(space: dict) -> float:
 if __name__ == "__main__":
     dedicate_process()
     logging.getLogger("explorer").setLevel(logging.ERROR)  # what is learned does not matter here
-    print_table(sys.argv[1:] or list(CATALOG["architecture"]), taken_over_estimate)
+    print_table(sys.argv[1:] or list(LAYER_KINDS), taken_over_estimate)

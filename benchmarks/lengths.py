@@ -9,7 +9,7 @@ import resource
 from pathlib import Path
 
 import explorer.execution.ray_tune.worker  # noqa: F401 (a worker's imports count in its memory)
-from explorer.catalog import CATALOG
+from explorer.catalog import LAYER_KINDS
 from explorer.space import Trial, load_space
 from explorer.training import train_pack
 from explorer.training.cost import CPU_PACK_BYTES, estimate_cost
@@ -41,7 +41,7 @@ def measure(name: str, length: int) -> tuple[int, float, float]:
 if __name__ == "__main__":
     dedicate_process()
     print("| Architecture | Packs | µs a token | Peak MB |\n|---|--:|--:|--:|")
-    for name in CATALOG["architecture"]:
+    for name in LAYER_KINDS:
         sizes, times, peaks = zip(*(measure(name, length) for length in LENGTHS), strict=True)
         columns = "{} / {}".format(*sizes), "{:.2f} / {:.2f}".format(*times), f"{peaks[-1]:.0f}"
         print(f"| `{name}` | {' | '.join(columns)} |", flush=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from explorer.catalog import CATALOG
+from explorer.catalog import LAYER_KINDS
 from explorer.space import Trial, load_space
 from explorer.training import train_pack
 from explorer.training.cost import CPU_PACK_BYTES, estimate_cost
@@ -93,7 +93,7 @@ def print_table(models: list[str], ratio: Callable[[dict], float]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=list(BUDGETS), default="cuda")
-    parser.add_argument("--models", nargs="+", default=list(CATALOG["architecture"]))
+    parser.add_argument("--models", nargs="+", default=list(LAYER_KINDS))
     options = parser.parse_args()
     dedicate_process()
     print_table(options.models, lambda space: taken_over_estimate(space, options.device))

@@ -13,7 +13,7 @@ import numpy as np
 import typer
 
 import explorer
-from explorer.catalog import CATALOG
+from explorer.catalog import CATALOG, LAYER_KINDS
 from explorer.cli import app
 from explorer.space import Trial, load_space
 from explorer.training import train_pack
@@ -38,6 +38,8 @@ VARIANTS = [
     {"name": "rg_lru", "heads": 2, "init": "chrono"},
     {"name": "complex_diagonal", "normalize": True},
     {"name": "attention", "convolution": 2},
+    {"name": "attention", "qk_norm": True, "window": 2},
+    {"name": "hybrid", "pattern": ["kda", "attention"]},
 ]
 
 
@@ -53,7 +55,7 @@ def _data_folder():
 def cases():
     """By name, how each pinned training differs from `BASE`."""
     found = {}
-    for options in (*({"name": name} for name in CATALOG["architecture"]), *VARIANTS):
+    for options in (*({"name": name} for name in LAYER_KINDS), *VARIANTS):
         name, options = "-".join(map(str, options.values())), options | {"hidden": 8}
         found[name] = {"architecture": options}
         found[f"{name}, scaled"] = {"architecture": options | {"init_scale": 0.7}}
@@ -93,7 +95,7 @@ def defaults():
         for entries in CATALOG.values()
         for name, entry in entries.items()
         for option, field in entry.model_fields.items()
-        if option not in entry.cosmetic | entry.derived
+        if option not in entry.cosmetic | entry.derived and not field.is_required()
     }
 
 

@@ -119,6 +119,14 @@ class Architecture(Component):
     def is_mup(self) -> bool:
         return self.parametrization == "mup"
 
+    @property
+    def parts(self) -> list["Architecture"]:
+        return [self]
+
+    def layer_at(self, index: int) -> "Architecture":
+        """The options of one layer of the stack, from 0."""
+        return self
+
     def built_at(self, hidden: int) -> Self:
         """The options that its layers are built with at this width."""
         return self.with_options({"hidden": hidden})

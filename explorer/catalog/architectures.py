@@ -19,7 +19,17 @@ from explorer.catalog.architecture import (
     Residual,
     States,
 )
-from explorer.catalog.mixers import DeltaNet, GatedDeltaNet, Gla, LinearAttention, Mamba2, Mlstm
+from explorer.catalog.mixers import (
+    DeltaNet,
+    DeltaProduct,
+    GatedDeltaNet,
+    Gla,
+    Kda,
+    LinearAttention,
+    Mamba2,
+    Mamba3,
+    Mlstm,
+)
 from explorer.catalog.task import Task
 from explorer.catalog.values import (
     AUTO,
@@ -28,6 +38,7 @@ from explorer.catalog.values import (
     Folded,
     Fraction,
     OrAuto,
+    OrNone,
     Positive,
     Real,
     rounded,
@@ -258,6 +269,10 @@ class Attention(Architecture):
         "rotary", description="The positional encoding: rotary or none."
     )
     feed_forward: FeedForward = 4.0
+    qk_norm: bool = Field(False, description="Give each head's queries and keys an RMS norm.")
+    window: Annotated[Count | None, OrNone] = Field(
+        None, description="The latest steps that a query sees, its own included."
+    )
 
     @property
     def hidden_step(self) -> int:
@@ -287,6 +302,6 @@ ARCHITECTURES: tuple[type[Architecture], ...] = (
     *(Rnn, Gru, Lstm, NormalizedLstm, Slstm),
     *(LinearRnn, BlockDiagonal, ComplexDiagonal, Lru),
     *(S4d, MinGru, RgLru, Mamba),
-    *(LinearAttention, Gla, Mamba2, DeltaNet, GatedDeltaNet, Mlstm),
+    *(LinearAttention, Gla, Mamba2, Mamba3, DeltaNet, GatedDeltaNet, Kda, DeltaProduct, Mlstm),
     *(Attention, Mlp),
 )

@@ -2,6 +2,7 @@
 
 import pkgutil
 import typing
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -57,6 +58,11 @@ class Component(BaseModel):
     def implementation(self) -> Any:
         """Import the code that does the work. This is the first moment that torch is needed."""
         return pkgutil.resolve_name(self.code)
+
+    @property
+    def parts(self) -> Sequence["Component"]:
+        """The components that it is made of. Only a hybrid has others than itself."""
+        return [self]
 
     def option(self, name: str) -> Any:
         return getattr(self, name)

@@ -104,5 +104,5 @@ def _defaults(*entries: tuple[str, Any]) -> dict[str, Any]:
         f"{kind}_{option}": field.default
         for kind, entry in entries
         for option, field in entry.model_fields.items()
-        if option != "label" and not field.is_required()
+        if option != "label" and not (field.is_required() or field.exclude)
     }

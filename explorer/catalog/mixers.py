@@ -1,6 +1,8 @@
 """The architectures whose state is a matrix for each head, and their own options."""
 
-from typing import Self
+from typing import Annotated, Self
+
+from pydantic import Field
 
 from explorer.catalog.architecture import (
     Architecture,
@@ -13,6 +15,7 @@ from explorer.catalog.architecture import (
     Residual,
     States,
 )
+from explorer.catalog.values import Count
 
 
 class MatrixState(Architecture):
@@ -101,6 +104,40 @@ class GatedDeltaNet(DeltaNet, Discretized):
     @property
     def head_shape(self) -> tuple[int, int]:
         return self.hidden // self.heads, 2 * self.hidden // self.heads
+
+
+class Kda(DeltaNet, Discretized):
+    """Kimi Delta Attention: the delta rule with a decay for each key channel."""
+
+    name = "kda"
+    code = "explorer.models.delta_rules:Kda"
+    has_recurrence = True
+
+
+class DeltaProduct(GatedDeltaNet):
+    """Gated DeltaNet with several delta steps for each token."""
+
+    name = "delta_product"
+    code = "explorer.models.delta_rules:DeltaProduct"
+
+    negative_eigenvalues: NegativeEigenvalues = True
+    reflections: Count = Field(2, le=16, description="The delta steps for each token.")
+
+
+class Mamba3(MatrixState, Discretized):
+    """Mamba-3: a trapezoidal step, and a state that the input turns as well as decays."""
+
+    name = "mamba3"
+    code = "explorer.models.mamba3:Mamba3"
+    has_own_convolution = False
+
+    states: Annotated[States, Field(ge=4)] = 16
+    expand: Expand = 2
+    rotation: bool = Field(True, description="Turn half of the state's channels.")
+
+    @property
+    def head_shape(self) -> tuple[int, int]:
+        return self.states, self.expand * self.hidden // self.heads
 
 
 class Mlstm(MatrixState):

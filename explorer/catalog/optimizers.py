@@ -58,7 +58,8 @@ class Optimizer(Component):
     )
 
     def at(self, architecture: Architecture) -> Self:
-        return self._filled(decay_recurrent=architecture.decays_recurrent)
+        parts = [part for part in architecture.parts if part.has_recurrence] or architecture.parts
+        return self._filled(decay_recurrent=all(part.decays_recurrent for part in parts))
 
     def lr_factor(self, role: str, is_recurrent: bool) -> float:
         return float(self.option(f"{role}_lr_factor")) * (

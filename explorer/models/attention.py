@@ -10,17 +10,23 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from explorer.catalog import architectures
+from explorer.kernels.stepwise import standardize
 from explorer.models.call import Call
-from explorer.models.layer import Arrays, Layer, Weights, uniform_matrices
-from explorer.models.parameters import matrix
+from explorer.models.layer import Arrays, Layer, Weights, per_unit, uniform_matrices
+from explorer.models.parameters import matrix, vector
 
 # On a GPU, torch's fused float32 kernel takes only heads whose size is a multiple of this.
 # Features that are zero change no score.
 _ALIGNMENT = 4
+_GAINS = "query_gain", "key_gain"
 
 
 class Attention(Layer):
-    """y = W_o·softmax(QKᵀ/√d + causal mask)·V for each head, with rotary positions."""
+    """y = W_o·softmax(QKᵀ/√d + causal mask)·V for each head, with rotary positions.
+
+    With `qk_norm`, queries and keys first pass an RMS norm over the head, each with a gain that all
+    heads share (Dehghani et al. 2023, arXiv:2302.05442).
+    """
 
     needs_encoder = True
 
@@ -33,14 +39,17 @@ class Attention(Layer):
         }
         if options.convolution:
             self.parameters["taps"] = matrix(3 * hidden, 1, options.convolution)
-        self.activations = self.working = 8 * hidden
+        if options.qk_norm:
+            self.parameters |= dict.fromkeys(_GAINS, vector(hidden // options.heads))
+        self.activations = self.working = (8 + 4 * options.qk_norm) * hidden
         self.extra_on_gpu = 3 * hidden * bool(options.convolution)
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
-        return uniform_matrices(rng, self.shapes)
+        drawn = uniform_matrices(rng, self.shapes)
+        return drawn | {name: np.ones_like(drawn[name]) for name in _GAINS if name in drawn}
 
     def state_size(self, length: int) -> int:
-        hidden = self.state_width
+        hidden, length = self.state_width, min(length, self.options.window or length)
         return 2 * hidden * length + 3 * hidden * max(self.options.convolution - 1, 0)
 
     def recomputed_at(self, length: int) -> int:
@@ -73,9 +82,14 @@ class Attention(Layer):
             scale = (size * options.hidden / options.base_hidden) ** -0.5
         if call.kernels.chosen == "cuda" and (spare := -size % _ALIGNMENT):
             query, key, value = (pad(heads, (0, spare)) for heads in (query, key, value))
+        seen = None
+        if options.window and options.window < length:
+            steps = torch.arange(length, device=key.device)
+            lags = steps[-query.shape[2] :, None] - steps
+            seen, is_causal = (lags >= 0) & (lags < options.window), False
         with sdpa_kernel(SDPBackend.MATH) if plain else nullcontext():
             mixed = scaled_dot_product_attention(
-                query, key, value, is_causal=is_causal, scale=scale
+                query, key, value, seen, is_causal=is_causal, scale=scale
             )
         mixed = mixed if mixed.shape[-1] == size else mixed[..., :size]
         mixed = call.last(mixed.transpose(1, 2)).unflatten(2, (batch, -1)).flatten(-2)
@@ -94,7 +108,13 @@ class Attention(Layer):
         values = call.kernels.linear(inputs, rows_of("query_key_value"))
         if "taps" in weights:
             values = call.kernels.convolve(values, rows_of("taps")[:, :, 0]).contiguous()
-        return values.unflatten(-1, (self.options.heads, -1)).flatten(2, 3)
+        values = values.unflatten(-1, (self.options.heads, -1)).flatten(2, 3)
+        if self.options.qk_norm and part < 2:
+            gain = weights[_GAINS[part]]
+            if self.options.position == "rotary":  # as the rows were reordered
+                gain = gain.unflatten(1, (2, -1)).mT.flatten(1)
+            values = standardize(values, centre=False) * per_unit(gain)
+        return values
 
 
 def _turns(length: int, size: int, like: Tensor) -> Tensor:

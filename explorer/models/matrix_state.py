@@ -37,15 +37,18 @@ class MatrixState(Layer):
     has_output_gate: ClassVar[bool] = False
     # Whether all heads have the same q and k.
     shares_keys: ClassVar[bool] = False
+    # How many keys and values each head has for a token.
+    writes = 1
 
     def __init__(self, options: mixers.MatrixState, input_size: int, output_size: int) -> None:
         self.options, hidden, heads = options, options.hidden, options.heads
         self.key_size, self.value_size = options.head_shape
         self.state_width = values = heads * self.value_size
         keys = self.key_size * (1 if self.shares_keys else heads)
-        self._widths = {"query": keys, "key": keys, "value": values}
+        self._widths = {"query": keys, "key": self.writes * keys, "value": self.writes * values}
+        self._filter = width = options.convolution * options.has_own_convolution
         self.parameters = {name: matrix(size, hidden) for name, size in self._widths.items()}
-        if width := options.convolution:
+        if width:
             self.parameters |= {
                 f"{n}_taps": matrix(size, 1, width) for n, size in self._widths.items()
             }
@@ -61,15 +64,16 @@ class MatrixState(Layer):
         self.extra_on_gpu += self.recomputed * (self.key_size > MOST_KEYS)
 
     def state_size(self, length: int) -> int:
-        filtered = max(self.options.convolution - 1, 0) * sum(self._widths.values())
+        filtered = max(self._filter - 1, 0) * sum(self._widths.values())
         return self.key_size * self.state_width + filtered
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
-        return uniform_matrices(rng, self.shapes) | {"gain": np.ones(self.shapes["gain"])}
+        drawn = uniform_matrices(rng, self.shapes)
+        return drawn | {name: np.ones_like(drawn[name]) for name in drawn.keys() & {"gain"}}
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         # Only the steps that are kept need a query.
-        asking = call.keep + max(self.options.convolution - 1, 0)
+        asking = call.keep + max(self._filter - 1, 0)
         projections = {
             "key": Projection(weights["key"]),
             "value": Projection(weights["value"]),
@@ -110,7 +114,7 @@ class MatrixState(Layer):
         return call.kernels.normalize(heads, weights["gain"], gates=gates).flatten(-2)
 
     def _heads(self, name: str, weights: Weights, values: Tensor, call: Call) -> Tensor:
-        if self.options.convolution:
+        if self._filter:
             taps, bias = weights[f"{name}_taps"][:, :, 0], weights.get(f"{name}_taps_bias")
             values = call.kernels.convolve(values, taps, bias, activate=True)
         elif self.always_activates:
@@ -174,7 +178,7 @@ class DeltaNet(MatrixState):
         return {"beta": Projection(weights["beta"])}
 
     def gates(self, weights: Weights, logits: Weights, call: Call) -> Gates:
-        beta = logits["beta"][..., : self.options.heads, None].sigmoid()
+        beta = logits["beta"][..., : self.writes * self.options.heads, None].sigmoid()
         beta = 2 * beta if self.options.negative_eigenvalues else beta
         return Gates(None, beta, beta)
 
@@ -204,7 +208,7 @@ class GatedDeltaNet(DeltaNet):
         return {"beta": Projection(torch.cat([weights["beta"], weights["step"]], 1))}
 
     def gates(self, weights: Weights, logits: Weights, call: Call) -> Gates:
-        step = softplus(logits["beta"][..., self.options.heads :] + per_unit(weights["step_bias"]))
+        step = softplus(logits["beta"][..., -self.options.heads :] + per_unit(weights["step_bias"]))
         decay = (step * per_unit(-weights["log_rate"].exp())).exp()
         return super().gates(weights, logits, call)._replace(decay=decay[..., None])
 

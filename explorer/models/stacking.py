@@ -17,8 +17,8 @@ from explorer.models.parts import (
     Rotation,
 )
 
-# The sizes of a layer's inputs and outputs, to the layer.
-Build = Callable[[int, int], Layer]
+# The index of a layer and the sizes of its inputs and outputs, to the layer.
+Build = Callable[[int, int, int], Layer]
 
 
 @dataclass(frozen=True)
@@ -31,20 +31,26 @@ class Block:
 
 
 def stack(
-    options: Architecture, input_size: int, output_size: int, symbolic: bool, *context: Any
+    options: Architecture,
+    input_size: int,
+    output_size: int,
+    symbolic: bool,
+    context: Callable[[Architecture, int], tuple[Any, ...]] = lambda *_: (),
 ) -> list[Block]:
     """Stack bare layers, as torch.nn does, unless an option or the layer calls for blocks.
 
-    `context` goes to the layer's constructor, after its options and sizes.
+    `context` gives the further arguments of the constructor of the layer at an index.
     """
-    kind = options.implementation()
 
-    def build(inputs: int, outputs: int) -> Layer:
-        return kind(options, inputs, outputs, *context)
+    def build(index: int, inputs: int, outputs: int) -> Layer:
+        own = options.layer_at(index)
+        return own.implementation()(own, inputs, outputs, *context(own, index))
 
-    wrapped = options.has_blocks or kind.needs_encoder
+    kinds = [part.implementation() for part in options.parts]
+    wrapped = options.has_blocks or len(kinds) > 1 or kinds[0].needs_encoder
+    wrapped |= options.layer_at(0).has_blocks
     blocks = (_wrapped if wrapped else _bare)(options, build, input_size, output_size)
-    if symbolic and kind.needs_standard_inputs:
+    if symbolic and all(kind.needs_standard_inputs for kind in kinds):
         blocks.insert(0, _single("rotation", Rotation(input_size)))
     return blocks
 
@@ -54,14 +60,16 @@ def _single(name: str, layer: Layer) -> Block:
 
 
 def _bare(options: Architecture, build: Build, input_size: int, output_size: int) -> list[Block]:
-    hidden, blocks = options.hidden, []
+    hidden, blocks, own = options.hidden, [], options.layer_at(0)
     for index in range(options.layers):
         name, last = f"layer{index + 1}", index == options.layers - 1
-        layers = {name: build(hidden if index else input_size, output_size if last else hidden)}
-        if options.linear_layer and not last:  # or the stack would be no more than one layer
+        layers = {
+            name: build(index, hidden if index else input_size, output_size if last else hidden)
+        }
+        if own.linear_layer and not last:  # or the stack would be no more than one layer
             layers[f"{name}.gelu"] = Gelu(hidden)
         blocks.append(Block(name, layers))
-    if not options.implementation().maps_to_output:
+    if not own.implementation().maps_to_output:
         readout = blocks[-1].layers[f"layer{options.layers}"].readout(hidden, output_size)
         blocks.append(_single("readout", readout or Linear(hidden, output_size)))
     return blocks
@@ -79,14 +87,14 @@ def _wrapped(options: Architecture, build: Build, input_size: int, output_size: 
 
     blocks = [_single("encoder", Encoder(input_size, hidden))]
     for index in range(1, options.layers + 1):
-        name = f"layer{index}"
+        name, own = f"layer{index}", options.layer_at(index - 1)
         layers = norm(f"{name}.norm")
-        if options.convolution and not options.has_own_convolution:
-            layers[f"{name}.convolution"] = Convolution(hidden, options.convolution)
-        layers[name] = build(hidden, hidden)
-        if options.glu or options.linear_layer:
+        if own.convolution and not own.has_own_convolution:
+            layers[f"{name}.convolution"] = Convolution(hidden, own.convolution)
+        layers[name] = build(index - 1, hidden, hidden)
+        if own.glu or own.linear_layer:
             layers[f"{name}.gelu"] = Gelu(hidden)
-        if options.glu:
+        if own.glu:
             layers |= norm(f"{name}.glu_norm") | {f"{name}.glu": Glu(hidden)}
         blocks.append(Block(name, layers, options.residual))
         if options.feed_forward:

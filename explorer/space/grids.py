@@ -6,13 +6,14 @@ import re
 import reprlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from explorer.catalog import EVERYTHING, Component, SettingError
+from explorer.catalog.hybrid import SHARED, Hybrid
 from explorer.catalog.values import fold
-from explorer.custom.code.options import CUSTOM, LAYERS, Code, Custom
+from explorer.custom.code.options import CUSTOM, LAYERS, Code, Custom, CustomHybrid
 from explorer.errors import suggest
 from explorer.space.axes import entries, explain
 from explorer.space.document import Document, Place
@@ -35,6 +36,13 @@ class Grid:
         return self.code.has("memory") if self.code else getattr(self.entry, "uses_memory", False)
 
     @property
+    def parcels(self) -> dict[str, bytes]:
+        """The user's code that workers need for it, by its hash."""
+        patterns = (pattern for _, pattern in self.axes.get("pattern", ()) if not self.code)
+        grids = [self, *(grid for pattern in patterns for grid in pattern.grids)]
+        return {grid.code.hash: grid.parcel for grid in grids if grid.code}
+
+    @property
     def size(self) -> int:
         return math.prod(len(values) for values in self.axes.values())
 
@@ -52,11 +60,18 @@ class Grid:
                 raise document.error((*self.place, error.option), str(error)) from None
             yield component
 
+    def first(self, document: Document) -> Component:
+        return self._build(document, {name: values[0] for name, values in self.axes.items()})
+
     def _build(self, document: Document, chosen: dict[str, tuple[Place, Any]]) -> Component:
         options = {name: value for name, (_, value) in chosen.items()}
         try:
             if self.code and issubclass(self.entry, Custom):
                 return self.entry.of(self.code, options)
+            if self.entry is Hybrid:
+                items = options.pop("pattern").items
+                is_own = any(isinstance(item, Custom) for item in items)
+                return (CustomHybrid if is_own else Hybrid).of(items, options)
             return self.entry(**options)
         except ValidationError as error:
             detail = error.errors()[0]
@@ -67,6 +82,10 @@ class Grid:
         options: dict[str, Any] = {}
         for name in self.axes:
             values = list(dict.fromkeys(setting.option(name) for setting in settings))
+            if self.entry is Hybrid and name == "pattern":
+                values = [pattern.declared for _, pattern in self.axes[name]]
+            elif self.entry is Hybrid and name == "convolution":  # the column has the items' widest
+                values = [int(float(width)) for _, width in self.axes[name]]
             if any(isinstance(value, tuple) for value in values):
                 options[name] = [
                     list(value) if isinstance(value, tuple) else value for value in values
@@ -108,6 +127,10 @@ def _grid(document: Document, kind: str, value: Any, place: Place) -> Grid:
             example = f"{{name: {entry.name}, {name}: ...}}"
             raise document.error(place, f"{entry.name} needs {name!r}. Write {example}.")
     axes = {name: entries(document, item, (*place, name)) for name, item in options.items()}
+    if entry is Hybrid:
+        is_axis = any(isinstance(item, list | tuple) for _, item in axes["pattern"])
+        patterns = axes["pattern"] if is_axis else [((*place, "pattern"), options["pattern"])]
+        axes["pattern"] = [(at, _pattern(document, items, at)) for at, items in patterns]
     for name, values in axes.items():
         if entry.value_type(name) is tuple and not all(
             isinstance(item, list | tuple) and len(item) == 2 for _, item in values
@@ -118,6 +141,37 @@ def _grid(document: Document, kind: str, value: Any, place: Place) -> Grid:
                 f"A list is an axis, so write each pair inside one, as in {name}: [{pair}].",
             )
     return Grid(entry, place, axes)
+
+
+class _Pattern(NamedTuple):
+    grids: list[Grid]
+    items: list[Any]
+    declared: list[Any]
+
+
+def _pattern(document: Document, value: Any, place: Place) -> _Pattern:
+    """Read one list of a hybrid's items. Each is one setting of a layer."""
+    grids = [
+        _grid(document, "architecture", item, at) for at, item in entries(document, value, place)
+    ]
+    for grid in grids:
+        if grid.entry is Hybrid or grid.entry is CUSTOM["architecture"]:
+            raise document.error(
+                grid.place, "An item is one layer: a built-in name, {mixer: ...} or {cell: ...}."
+            )
+        for name, values in grid.axes.items():
+            if name in SHARED:
+                raise document.error(
+                    (*grid.place, name), "All layers share it. Move it beside `pattern`."
+                )
+            if values[1:]:
+                raise document.error(
+                    (*grid.place, name), "An item is no axis. Give `pattern` a list of patterns."
+                )
+    items = [grid.first(document) for grid in grids]
+    return _Pattern(
+        grids, items, [grid.declared([item]) for grid, item in zip(grids, items, strict=True)]
+    )
 
 
 def _naming_key(document: Document, kind: str, value: Any, place: Place) -> str:

@@ -199,8 +199,7 @@ def _expand(document: Document, grids: list[Grid], files: dict[str, bytes]) -> t
     for grid in grids:
         settings = list(grid.expand(document))
         declared.append(grid.declared(settings))
-        if grid.code:
-            files[grid.code.hash] = grid.parcel
+        files |= grid.parcels
         for setting in settings:
             if isinstance(setting, FileTask):
                 with _refusing(document, grid.place):

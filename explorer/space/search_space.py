@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from explorer.catalog import Architecture, Optimizer, Task, Training
-from explorer.custom.code.options import Code, Custom
+from explorer.catalog.hybrid import Hybrid
+from explorer.custom.code.options import Code, Custom, own_parts
 from explorer.custom.code.script import Script
 from explorer.space.adaptive import Refinement, Study, Tuning
 from explorer.space.seeds import MoreSeeds
@@ -50,13 +51,15 @@ class SearchSpace:
     @property
     def codes(self) -> list[Code]:
         """The user's own code that it names."""
-        parts = *self.tasks, *self.architectures, *(optimizer for optimizer, _ in self.optimizers)
-        return list(dict.fromkeys(part.user_code for part in parts if isinstance(part, Custom)))
+        entries = *self.tasks, *self.architectures, *(optimizer for optimizer, _ in self.optimizers)
+        return list(dict.fromkeys(part.user_code for part in own_parts(*entries)))
 
     def in_editions(self, editions: Mapping[str, int]) -> "SearchSpace":
         """`editions` has a number for the hash of each of `codes`."""
 
         def renewed(part: Any) -> Any:
+            if isinstance(part, Hybrid):
+                return part.with_options({"items": tuple(map(renewed, part.items))})
             if not isinstance(part, Custom):
                 return part
             code = part.user_code._replace(edition=editions[part.user_code.hash])

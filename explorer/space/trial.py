@@ -12,7 +12,7 @@ from explorer.catalog.component import SettingError
 from explorer.catalog.inert import effective_options
 from explorer.catalog.tasks import TeacherStudent
 from explorer.catalog.values import TUNED
-from explorer.custom.code.options import Custom
+from explorer.custom.code.options import Custom, own_parts
 from explorer.custom.code.script import Script, settings_of
 from explorer.space.adaptive import Study
 
@@ -63,7 +63,7 @@ class Curve:
 
     @property
     def own_parts(self) -> list[Custom]:
-        return [component for component in self.components if isinstance(component, Custom)]
+        return own_parts(*self.components)
 
     @cached_property
     def landscape_id(self) -> str:

@@ -4,16 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from explorer.catalog import CATALOG
+from explorer.catalog import LAYER_KINDS
 from tests.support.building import assert_near, network_of, outputs_of, train
 
 BLOCKS = {"layers": 2, "residual": True, "glu": True, "block_norm": "layer"}
 ARCHITECTURES = [
-    *(
-        {"name": name} | stack
-        for name in CATALOG["architecture"]
-        for stack in ({}, {"layers": 2}, BLOCKS)
-    ),
+    *({"name": name} | stack for name in LAYER_KINDS for stack in ({}, {"layers": 2}, BLOCKS)),
     *({"name": "lstm", "norm": norm, "init": "chrono"} for norm in ("weight", "layer", "batch")),
     {"name": "complex_diagonal", "normalize": True},
     {"name": "lru", "normalize": False, "block_norm": "batch"},
@@ -96,7 +92,7 @@ def test_a_trial_is_the_same_alone_in_a_pack_and_beside_a_divergence(architectur
 @pytest.mark.parametrize(
     "architecture",
     [
-        *({"name": name} for name in CATALOG["architecture"] if name != "mlp"),
+        *({"name": name} for name in LAYER_KINDS if name != "mlp"),
         *({"name": "lstm", "norm": norm} for norm in ("weight", "layer", "batch")),
     ],
     ids=str,

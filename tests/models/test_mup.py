@@ -9,7 +9,7 @@ from scipy import stats
 from torch import nn
 
 from explorer import InputError
-from explorer.catalog import CATALOG
+from explorer.catalog import LAYER_KINDS
 from explorer.kernels import Kernels
 from explorer.space import ProbeRequest, Trial
 from explorer.training import train_pack
@@ -18,7 +18,7 @@ from tests.support import cells
 from tests.support.building import network_of, space_of, train, trials_of
 
 OWN = [{"mixer": cells.GatedDeltaNet}, {"cell": nn.GRUCell}]
-EVERY = [{"name": name} for name in CATALOG["architecture"]]
+EVERY = [{"name": name} for name in LAYER_KINDS]
 TASK = {"task": {"name": "selective_copy", "items": 2, "eval_size": 8}, "memory": 4}
 # The sums' mean gives the gradient a part that no width cancels. On balanced classes, the first
 # gradient follows the initial outputs, which muP lets shrink as 1/√m.

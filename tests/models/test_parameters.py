@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from explorer.catalog import CATALOG
+from explorer.catalog import LAYER_KINDS
 from explorer.catalog.optimizers import Sgd
 from explorer.models.parameters import Layout, matrix
 from tests.support.building import network_of
@@ -24,7 +24,7 @@ def test_an_lstms_roles():
     }
 
 
-@pytest.mark.parametrize("name", CATALOG["architecture"])
+@pytest.mark.parametrize("name", LAYER_KINDS)
 def test_the_width_axes_are_those_that_grow(name):
     narrow, wide = (described({"name": name, "hidden": hidden}) for hidden in (2, 48))
     for key, it in narrow.items():

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import explorer
-from explorer.catalog import CATALOG
+from explorer.catalog import LAYER_KINDS
 from tests.support.building import SPACE, network_of
 from tests.support.sweeps import sweep_locally
 
@@ -31,7 +31,7 @@ STATES = {
 }
 
 
-@pytest.mark.parametrize("name", CATALOG["architecture"])
+@pytest.mark.parametrize("name", LAYER_KINDS)
 @pytest.mark.parametrize(("layers", "convolution"), [(1, 0), (2, 1), (3, 4)])
 def test_state_size_has_its_closed_form(name, layers, convolution):
     own, state, filtered = STATES[name]
@@ -49,7 +49,7 @@ def test_a_normalised_lstm_carries_h_and_c(norm):
 @pytest.mark.parametrize(("layers", "convolution", "feed_forward"), [(1, 0, 0), (2, 4, 2)])
 def test_every_architecture_can_be_matched(layers, convolution, feed_forward):
     shared = {"layers": layers, "convolution": convolution, "feed_forward": feed_forward}
-    for name in CATALOG["architecture"]:
+    for name in LAYER_KINDS:
         network, _ = network_of({"name": name, "parameters": 20_000} | shared, 3, 2)
         assert network.layout.size == pytest.approx(20_000, rel=0.1), name
         names = network.layout.parameters
@@ -66,7 +66,7 @@ def test_a_matched_sweep_of_every_architecture_trains_and_brings_no_caution(tmp_
     shared = {"parameters": 20_000, "layers": 2, "convolution": 3, "feed_forward": 2}
     space = SPACE | {
         "task": {"name": "adding", "eval_size": 4},
-        "architecture": [{"name": name} | shared for name in CATALOG["architecture"]],
+        "architecture": [{"name": name} | shared for name in LAYER_KINDS],
         "training": {"steps": 1, "batch_size": 2},
     }
     result = explorer.sweep(

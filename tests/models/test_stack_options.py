@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import explorer
-from explorer.catalog import CATALOG
+from explorer.catalog import LAYER_KINDS
 from explorer.kernels import Kernels
 from explorer.training.pack import Pack
 from tests.support.building import (
@@ -18,7 +18,7 @@ from tests.support.building import (
     weights_of,
 )
 
-every_name = pytest.mark.parametrize("name", CATALOG["architecture"])
+every_name = pytest.mark.parametrize("name", LAYER_KINDS)
 
 
 def pack_of(**changes):

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import explorer
-from explorer import InputError, catalog
+from explorer import InputError
+from explorer.catalog import LAYER_KINDS
 from explorer.custom.checks.preflight import preflight
 from explorer.examples.my_mixer import ForgetGate
 from explorer.training.causality import sees_ahead
@@ -195,7 +196,7 @@ def test_a_whole_model_may_look_ahead_only_where_that_tells_nothing(tmp_path):
 
 
 LAYERS = [
-    *catalog.CATALOG["architecture"],
+    *LAYER_KINDS,
     *(
         {"mixer": mixer}
         for mixer in (ForgetGate, cells.GatedDeltaNet, Spectral, Stabilised, InSixteenBits)

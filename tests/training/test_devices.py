@@ -7,7 +7,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks import full_suite
-from explorer.catalog import CATALOG
+from explorer.catalog import CATALOG, LAYER_KINDS
 from explorer.kernels import Kernels, cpu, reference
 from explorer.models import Call, attention
 from explorer.space import Trial, load_space
@@ -28,10 +28,7 @@ from tests.support.building import (
 
 SMALL = {"lr": [1e-3, 3e-3], "seeds": 2, "training": {"steps": 20, "batch_size": 5}}
 EVERY_COMPONENT = [
-    *(
-        {"architecture": {"name": name, "layers": 2, "hidden": 20}}
-        for name in CATALOG["architecture"]
-    ),
+    *({"architecture": {"name": name, "layers": 2, "hidden": 20}} for name in LAYER_KINDS),
     *(
         {"optimizer": {"name": name, "clip": [None, 1], "weight_decay": 0.1}}
         for name in CATALOG["optimizer"]
@@ -62,7 +59,7 @@ def test_a_step_stays_on_its_device_and_never_reads_a_value(setting):
 @pytest.mark.parametrize(
     "architecture",
     [
-        *CATALOG["architecture"],
+        *LAYER_KINDS,
         *({"name": name, "layers": 3} for name in ("rnn", "lstm", "linear_rnn", "gated_deltanet")),
         {"name": "lstm", "norm": "layer"},
         {"name": "lstm", "recurrent_dropout": 0.1},
@@ -236,7 +233,7 @@ def test_the_workers_check_sees_a_fault_in_mambas_small_scan(monkeypatch):
 @pytest.mark.parametrize(
     "architecture",
     [
-        *CATALOG["architecture"],
+        *LAYER_KINDS,
         {"name": "lru", "block_norm": "batch", "layers": 2},
         {"name": "rnn", "init_scale": 8, "hidden": 64},
         {"name": "normalized_lstm", "gamma_h": 8},

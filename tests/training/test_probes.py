@@ -8,7 +8,7 @@ import pytest
 import torch
 from pytest import approx
 
-from explorer.catalog import CATALOG, PROBES, Architecture
+from explorer.catalog import LAYER_KINDS, PROBES, Architecture
 from explorer.kernels import Kernels
 from explorer.models import Network
 from explorer.models.layer import Layer
@@ -303,7 +303,7 @@ def trained(request, **changes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CATALOG["architecture"])
+@pytest.mark.parametrize("name", LAYER_KINDS)
 def test_probes_run_on_every_architecture_and_change_no_trial(name):
     architecture = {"name": name, "hidden": 4, "residual": True, "dropout": 0.1}
     setting = {"architecture": architecture, "lr": [1e-3, 1e-2], "seeds": 2}

@@ -33,7 +33,7 @@ class Model(NamedTuple):
     """A curve's model. What is not known is None."""
 
     name: str
-    # The hash of a user's class, which may have the name of another architecture.
+    # The hash of a user's class, which may have the name of another architecture, and a pattern.
     code: str | None
     parameters: int | None
     layers: float | None
@@ -44,6 +44,8 @@ class Model(NamedTuple):
     def of(cls, curve: Mapping[str, Any]) -> "Model":
         """`curve` is a row of the table `sensitivity`."""
         code = curve.get("architecture_code_hash")
+        if curve["architecture"] == "hybrid":
+            code = f"{curve.get('architecture_pattern')} {code}"
         # An import's column or a user's argument of the same name could mean anything.
         is_stacked = curve.get("architecture_revision") is not None and not is_whole_model(curve)
         blocks = [float(curve[f"architecture_{block}"]) if is_stacked else None for block in BLOCKS]
@@ -180,7 +182,7 @@ def _rows(curves: pl.DataFrame, *more: str) -> list[dict[str, Any]]:
     """Only the columns that are read here, since a store can have very many curves."""
     options = (
         f"architecture_{option}"
-        for option in (*NOUNS, "revision", "code_hash", "code_role", "own_convolution")
+        for option in (*NOUNS, "revision", "code_hash", "code_role", "own_convolution", "pattern")
     )
     names = {"curve_id", "architecture", "parameters", *options, *more}
     return curves.select(name for name in curves.columns if name in names).rows(named=True)

@@ -27,7 +27,6 @@ _findings: dict[object, Any] = {}
 
 class StackedModule(ModuleLayer):
     maps_to_output = False
-    marks = frozenset({"_no_weight_decay", "_optim", "_recurrent"})
 
     def __init__(self, options: Any, input_size: int, output_size: int, context: Context) -> None:
         super().__init__(options, input_size, options.hidden, context)
@@ -68,7 +67,15 @@ class StackedModule(ModuleLayer):
     def _remembered(self, find: Callable[[], Any], *question: Any) -> Any:
         """What was found out about this module, which every pack of its seed builds alike."""
         curve, _, device, seed, *_ = self.context.info
-        key = self.options, curve.memory, self.input_size, seed, device, question
+        key = (
+            self.options,
+            self.context.layer_idx,
+            curve.memory,
+            self.input_size,
+            seed,
+            device,
+            question,
+        )
         _findings[key] = _findings.pop(key) if key in _findings else find()
         if len(_findings) > _KEPT_FINDINGS:
             del _findings[next(iter(_findings))]

@@ -32,6 +32,8 @@ class Context(NamedTuple):
     is_packed: bool
     # Whether the module is known to be a pure function of its tensors.
     is_pure: Callable[[], bool]
+    # The layer's place in the stack, from 0.
+    layer_idx: int | None = None
 
 
 class ModuleLayer(Layer):
@@ -41,8 +43,6 @@ class ModuleLayer(Layer):
     """
 
     maps_to_output: ClassVar[bool] = True
-    # The attributes of parameters that Explorer reads.
-    marks: ClassVar[frozenset[str]] = frozenset()
     activations = 0
 
     def __init__(self, options: Any, input_size: int, output_size: int, context: Context) -> None:
@@ -99,8 +99,9 @@ class ModuleLayer(Layer):
 
     def _constructed(self, *sizes: int) -> nn.Module:
         options, (curve, files, *_) = self.options, self.context.info
+        supplied = {"memory": curve.memory, "layer_idx": self.context.layer_idx}
         try:
-            module = load(options.user_code, files)(*sizes, **options.keywords(memory=curve.memory))
+            module = load(options.user_code, files)(*sizes, **options.keywords(**supplied))
         except TypeError as error:
             error.add_note(
                 f"Under `{options.key}`, it is built as Class{options.signature}. {KEYS}"

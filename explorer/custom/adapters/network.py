@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from explorer.catalog import Architecture
 from explorer.custom.adapters.mixer import MixerLayer
 from explorer.custom.adapters.module import Context, ModuleLayer
-from explorer.custom.code.options import CustomArchitecture
+from explorer.custom.code.options import Custom, own_parts
 from explorer.custom.code.tracebacks import showing_user_errors
 from explorer.errors import InputError, NotPackable
 from explorer.kernels import Kernels
@@ -62,16 +62,19 @@ class ModuleNetwork(Network):
         options: Architecture | None = None,
     ) -> None:
         self._profile = profile
-        options = cast(CustomArchitecture, options or _with_hidden(task, info))
+        options = options or _with_hidden(task, info)
         self._info, self._steps, is_packed = info, 0, not self.holds_weights
         context = Context(info, task.length, is_packed, lambda: is_packed or not profile().obstacle)
-        kind, ends = options.implementation(), (task.input_size, task.output_size)
+        ends, self._is_whole = (task.input_size, task.output_size), not options.has_roles
+
+        def context_of(layer: Architecture, index: int) -> tuple[Context, ...]:
+            return (context._replace(layer_idx=index),) * isinstance(layer, Custom)
 
         def blocks_at(hidden: int, seed: int) -> list[Block]:
-            with seeded(stream(seed, "weights"), info.device), observed([options]):
-                if kind.maps_to_output:
-                    return [Block("model", {"": kind(options, *ends, context)})]
-                return stack(options.built_at(hidden), *ends, task.symbolic, context)
+            with seeded(stream(seed, "weights"), info.device), observed(own_parts(options)):
+                if self._is_whole:
+                    return [Block("model", {"": options.implementation()(options, *ends, context)})]
+                return stack(options.built_at(hidden), *ends, task.symbolic, context_of)
 
         def blocks_aside(hidden: int, seed: int) -> list[Block]:
             with undone(info.curve.own_parts, info.files):
@@ -90,7 +93,6 @@ class ModuleNetwork(Network):
                 f"{options.name} has nothing to train. Keep its weights in torch.nn.Parameter, and "
                 "its layers in attributes or a torch.nn.ModuleList."
             )
-        self._is_whole = kind.maps_to_output
         self._trained = {
             path_of(prefix, name): parameter
             for prefix, layer in self.own.items()
@@ -99,9 +101,12 @@ class ModuleNetwork(Network):
         for name, parameter in self._trained.items():
             if (factor := self.initial_factors.pop(name, 1)) != 1:
                 parameter.detach().mul_(factor)
+        self._constants: Weights = {}
         if not self._is_whole:
-            row = torch.from_numpy(self.initialize(info.seed)[0]).float().to(info.device)
-            self._trained = super().trial_parameters(row) | self._trained
+            rows = self.initialize(info.seed)
+            trained, frozen = (torch.from_numpy(row).float().to(info.device) for row in rows)
+            self._trained = super().trial_parameters(trained) | self._trained
+            self._constants = self.frozen.unpack(frozen[None])
 
     def initialize(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         if seed != self._info.seed:
@@ -116,7 +121,7 @@ class ModuleNetwork(Network):
         probing = nullcontext() if call.trace is None else _as_probes_need()
         with self._seeded(self._steps * call.training), probing:
             own = weights or {name: tensor[None] for name, tensor in self._trained.items()}
-            return super().__call__(own, inputs, call)
+            return super().__call__({**self._constants, **own}, inputs, call)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -135,14 +140,16 @@ class ModuleNetwork(Network):
         ).eval()
 
     def constrain(self, weights: Weights) -> None:
-        pass
+        for prefix, layer in self.layers.items():
+            if prefix not in self.own:
+                layer.constrain(self._weights_of(weights, prefix))
 
     def state_size(self, length: int) -> int | None:
         return None if self._is_whole else super().state_size(length)
 
     def own_convolution(self, length: int) -> int:
         mixers = [layer for layer in self.own.values() if isinstance(layer, MixerLayer)]
-        return mixers[0].own_convolution(length) if mixers else 0
+        return max((mixer.own_convolution(length) for mixer in mixers), default=0)
 
     def footprint(self, length: int) -> Footprint:
         return self._profile().footprint
@@ -186,10 +193,11 @@ class PackedNetwork(ModuleNetwork):
 
     def trial_parameters(self, row: Tensor) -> dict[str, nn.Parameter]:
         weights = self.layout.unpack(row[None])
-        return {
-            name: nn.Parameter(shaped_like(original, weights[name])[0].clone())
-            for name, original in self._trained.items()
-        }
+        own = {}
+        for name, original in self._trained.items():
+            own[name] = nn.Parameter(shaped_like(original, weights[name])[0].clone())
+            vars(own[name]).update(vars(original))  # a user's optimizer may read its marks
+        return own
 
     def gradients(self, loss: Tensor, leaves: Sequence[Tensor]) -> Sequence[Tensor]:
         found = torch.autograd.grad(loss, leaves, torch.ones_like(loss), allow_unused=True)

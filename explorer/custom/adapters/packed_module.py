@@ -23,6 +23,8 @@ from explorer.training.state import held_by, reachable, watch
 _TRAINED_TYPES = torch.float32, torch.complex64
 # The attributes that torch.nn.Buffer sets.
 _BY_TORCH = frozenset({"_is_buffer", "persistent"})
+# These only say how a parameter is to be initialised or updated.
+_MARKS = frozenset({"_no_weight_decay", "_optim", "_recurrent", "_no_reinit", "_is_hf_initialized"})
 # A pack keeps buffers in float32, which holds whole numbers exactly up to here.
 _LARGEST_WHOLE = 2**24
 # Under vmap these see a wrapper and not the tensor, so they answer wrongly or do nothing.
@@ -91,7 +93,7 @@ def called_with(
     return outputs, {name: held[at] for at, name in places.items() if held[at] is not tensors[name]}
 
 
-def check_structure(module: nn.Module, marks: frozenset[str]) -> None:
+def check_structure(module: nn.Module) -> None:
     """Raise `NotPackable` if the module holds anything that a pack cannot give each trial."""
     parts, parameters = list(module.modules()), list(module.parameters())
     for part in (part for part in parts if isinstance(part, nn.RNNBase)):
@@ -110,7 +112,7 @@ def check_structure(module: nn.Module, marks: frozenset[str]) -> None:
     if any(hooks):
         raise NotPackable("it has hooks")
     held = [*parameters, *module.buffers()]
-    attributes = {name for tensor in held for name in vars(tensor)} - _BY_TORCH - marks
+    attributes = {name for tensor in held for name in vars(tensor)} - _BY_TORCH - _MARKS
     if attributes or any(type(tensor) not in (nn.Parameter, Tensor) for tensor in held):
         raise NotPackable("a parameter or buffer has attributes or a class of its own")
     if not all(map(_fits_float32, held)):

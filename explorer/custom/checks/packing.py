@@ -13,6 +13,7 @@ from explorer.catalog import Training
 from explorer.custom.adapters.network import ModuleNetwork, ModuleProfile, PackedNetwork
 from explorer.custom.adapters.packed_module import check_structure
 from explorer.custom.checks.rehearsal import ALSO_NEAR, NEAR, Rehearsal
+from explorer.custom.code.options import own_parts
 from explorer.errors import NotPackable
 from explorer.kernels import Kernels
 from explorer.models import Call
@@ -88,7 +89,7 @@ def _check_optimizer(info: PackInfo) -> None:
 def _obstacle(rehearsal: Rehearsal, fast: Call) -> str | None:
     try:
         network = rehearsal.alone(NEAR)
-        check_structure(network.modules, network.options.implementation().marks)
+        check_structure(network.modules)
         # An error of the module's own is raised here, before vmap could be blamed for it.
         alone = [_results_alone(rehearsal, row) for row in (NEAR, ALSO_NEAR)]
         packed = _results_packed(rehearsal, fast)
@@ -104,7 +105,7 @@ def _results_alone(rehearsal: Rehearsal, row: int) -> list[Tensor]:
     network, inputs = rehearsal.alone(row), rehearsal.inputs
     named = network.trial_parameters(rehearsal.weights[row])
     has_changed = watch(list(named.values()))
-    shares_state = watching([network.options], rehearsal.info.files)  # type: ignore[list-item]
+    shares_state = watching(own_parts(network.options), rehearsal.info.files)
     outputs = [rehearsal.outputs(network, inputs, True) for _ in range(2)]
     if shares_state():
         raise NotPackable(SHARES_STATE)

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import torch
 
+from explorer.catalog import Architecture
 from explorer.catalog.task import GeneratedTask
 from explorer.custom.checks.causality import looks_ahead, mixes_sequences
 from explorer.custom.checks.optimizers import check_optimizer
 from explorer.custom.checks.packing import profile
 from explorer.custom.checks.rehearsal import NEAR, Rehearsal
-from explorer.custom.code.options import Custom, CustomArchitecture, CustomLayer
+from explorer.custom.code.options import Custom, own_parts
 from explorer.custom.code.tracebacks import showing_user_errors
 from explorer.errors import SAW_AHEAD, InputError
 from explorer.kernels import Kernels
@@ -42,10 +43,8 @@ def preflight(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
             found: list[tuple[str, str]] = []
             if is_new(curve.task, model, curve.optimizer):
                 _two_steps(curve, files)
-                found += (
-                    _findings(curve, model, files) if isinstance(model, CustomArchitecture) else ()
-                )
-            if isinstance(model, CustomArchitecture) and is_new(curve.task, model, curve.memory):
+                found += _findings(curve, model, files) if model.needs_preflight else ()
+            if model.needs_preflight and is_new(curve.task, model, curve.memory):
                 found += _leaks(curve, model, files)
             schedule = curve.training.schedule, curve.training.warmup > 1
             if is_own_optimizer and is_new(curve.study_id or curve.optimizer, schedule):
@@ -62,15 +61,17 @@ def own_convolution(curve: Curve, files: Mapping[str, bytes]) -> int:
 
 
 def _leaks(
-    curve: Curve, model: CustomArchitecture, files: Mapping[str, bytes]
+    curve: Curve, model: Architecture, files: Mapping[str, bytes]
 ) -> Iterator[tuple[str, str]]:
     """Yield notes by topic, or refuse a layer that leaks even before it is trained."""
-    curve, is_layer = curve.resolved(), isinstance(model, CustomLayer)
+    curve, is_layer = curve.resolved(), model.has_roles
     # The blocks' batch norm mixes sequences by design.
     bare = model.with_options({"block_norm": "none"}) if model.uses_batch_norm else model
     rehearsal, leaks = Rehearsal(PackInfo(replace(curve, architecture=bare), files)), {}
     if mixes_sequences(rehearsal):
-        axes = {"mixer": "time, hidden", "cell": "input"}.get(model.key, "time, input")
+        axes = {"mixer": "time, hidden", "cell": "input"}.get(
+            getattr(model, "key", ""), "time, input"
+        )
         leaks["batch"] = (
             f"{model.name} mixes the sequences of a batch, even in evaluation. Its inputs are "
             f"(batch, {axes}): check for a missing batch_first=True."
@@ -88,10 +89,10 @@ def _leaks(
 
 
 def _findings(
-    curve: Curve, model: CustomArchitecture, files: Mapping[str, bytes]
+    curve: Curve, model: Architecture, files: Mapping[str, bytes]
 ) -> Iterator[tuple[str, str]]:
     """Yield notes by topic, on what will not work as the user may expect."""
-    curve, is_layer = curve.resolved(), isinstance(model, CustomLayer)
+    curve, is_layer = curve.resolved(), model.has_roles
     rehearsal = Rehearsal(PackInfo(curve, files))
     if curve.optimizer.recurrent_lr_factor != 1 and not _has_recurrent_parameters(rehearsal):
         cause = "only mixers, cells and built-in architectures have recurrent parameters"
@@ -99,15 +100,14 @@ def _findings(
         yield "recurrent", f"recurrent_lr_factor does nothing for {model.name}: {cause}."
     if obstacle := profile(PackInfo(curve, files)).obstacle:
         yield "packing", not_packed(curve, obstacle)
-    arguments = {parameter.name for parameter in model.user_code.parameters[model.leading :]}
-    for name in sorted(arguments & set(model.shared) & model.model_fields_set):
-        yield (
-            name,
-            (
-                f"`{name}` is an option of the blocks around {model.name}, and does not reach its "
+    for own in own_parts(model):
+        arguments = {parameter.name for parameter in own.user_code.parameters[own.leading :]}
+        for name in sorted(arguments & set(own.shared) & model.model_fields_set):
+            note = (
+                f"`{name}` is an option of the blocks around {own.name}, and does not reach its "
                 "argument of that name. To set the argument, rename it."
-            ),
-        )
+            )
+            yield name, note
 
 
 def _has_recurrent_parameters(rehearsal: Rehearsal) -> bool:

@@ -215,7 +215,7 @@ def _passed_on(target: Any) -> tuple[str, ...] | None:
 
 
 def _signature(target: Any) -> list[inspect.Parameter]:
-    """The constructor's arguments, with `memory` and `seed` if **kwargs passes them to a base."""
+    """The constructor's arguments, and the supplied ones if **kwargs passes them to a base."""
     found = dict(inspect.signature(target).parameters)
     if isinstance(target, type) and any(
         parameter.kind is parameter.VAR_KEYWORD for parameter in found.values()
@@ -225,7 +225,7 @@ def _signature(target: Any) -> list[inspect.Parameter]:
             found |= {
                 n: parameter
                 for n, parameter in inherited.items()
-                if n in {"memory", "seed"} - set(found)
+                if n in {"memory", "seed", "layer_idx"} - set(found)
             }
     return list(found.values())
 

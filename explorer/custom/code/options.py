@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from explorer.catalog.architecture import Architecture, BlockNorm, Residual
 from explorer.catalog.component import Component
+from explorer.catalog.hybrid import Hybrid
 from explorer.catalog.optimizers import ROLE_LR_FACTORS, Optimizer
 from explorer.catalog.task import Task
 from explorer.catalog.values import rounded
@@ -173,7 +174,8 @@ class CustomArchitecture(Custom, Architecture):
     network = "explorer.custom.checks.packing:checked_network"
     code = "explorer.custom.adapters.module:ModuleLayer"
     shared: ClassVar[tuple[str, ...]] = ()
-    leading, supplied = 2, ("memory",)
+    leading = 2
+    supplied: ClassVar[tuple[str, ...]] = ("memory",)
     signature, uses_kernels, has_roles = "(input_size, output_size, ...)", False, False
 
 
@@ -182,6 +184,7 @@ class CustomLayer(CustomArchitecture):
 
     shared = tuple(name for name in Architecture.option_names() if name != "label")
     uses_kernels = has_roles = True
+    supplied = "memory", "layer_idx"
 
     def columns(self) -> dict[str, Any]:
         return super().columns() | {"architecture_code_role": self.key}
@@ -201,6 +204,27 @@ class CustomMixer(CustomLayer):
 class CustomCell(CustomLayer):
     key, signature, decays_recurrent = "cell", "(input_size, hidden, ...)", True
     code = "explorer.custom.adapters.cell:CellLayer"
+
+
+class CustomHybrid(Hybrid):
+    """A hybrid with a user's mixer or cell among its items."""
+
+    network = CustomArchitecture.network
+    is_recordable, needs_preflight = False, True
+    key: ClassVar[str] = CustomMixer.key
+
+    def columns(self) -> dict[str, Any]:
+        codes = list(
+            dict.fromkeys(item.user_code for item in self.items if isinstance(item, Custom))
+        )
+        # A version for each of the user's items, or two classes of one name could swap unseen.
+        versions = [item.user_code.version for item in self.items if isinstance(item, Custom)]
+        return super().columns() | {
+            "architecture_code": ", ".join(code.source for code in codes),
+            "architecture_code_hash": versions if codes[1:] else versions[0],
+            "architecture_code_role": self.key,
+            "architecture_revision": Custom.revision,
+        }
 
 
 class CustomOptimizer(Custom, Optimizer):
@@ -276,3 +300,8 @@ def _typed(value: Any, default: Any, is_text: bool) -> Any:
     if isinstance(value, float):
         return int(value) if type(default) is int and value.is_integer() else rounded(value)
     return value
+
+
+def own_parts(*components: Component) -> list[Custom]:
+    """The user's own among these components, and among the items of a hybrid."""
+    return [part for each in components for part in each.parts if isinstance(part, Custom)]

@@ -10,7 +10,7 @@ import pytest
 from pytest import approx
 
 import explorer
-from explorer.catalog import CATALOG, TASKS
+from explorer.catalog import LAYER_KINDS, TASKS
 from explorer.store import Store
 from explorer.tasks import build_task
 from tests.support.building import SPACE, curve_of, network_of, space_of, train
@@ -100,12 +100,12 @@ def test_two_settings_are_pooled_just_when_training_gives_the_same_losses(base, 
     assert curve_of(**one).id != curve_of(**other).id
 
 
-@pytest.mark.parametrize("name", CATALOG["architecture"])
+@pytest.mark.parametrize("name", LAYER_KINDS)
 def test_the_catalog_knows_which_architectures_have_recurrent_parameters(name):
     network, _ = network_of(name, 3, 3)
     assert (
         any(it.is_recurrent for it in network.layout.parameters.values())
-        == CATALOG["architecture"][name].has_recurrence
+        == LAYER_KINDS[name].has_recurrence
     )
 
 

@@ -1,0 +1,101 @@
+"""A stack whose layers are of several kinds."""
+
+import math
+from typing import Any, ClassVar, Self
+
+from pydantic import Field
+
+from explorer.catalog.architecture import Architecture, BlockNorm, Layers, Residual
+from explorer.catalog.component import SettingError
+from explorer.catalog.task import Task
+from explorer.catalog.values import AUTO
+
+# An item of the pattern may set these for its own layers. Otherwise it takes the hybrid's, if that
+# sets them, or else keeps its own default.
+PER_ITEM = "convolution", "glu"
+# The options of the blocks, which are the same for all layers.
+SHARED = tuple(name for name in Architecture.option_names() if name not in PER_ITEM)
+
+
+class Hybrid(Architecture):
+    """Layers of several kinds in the same blocks, by a pattern that repeats."""
+
+    name = "hybrid"
+    derived = frozenset({"items"})
+    # Each of its items says this for itself.
+    decays_recurrent: ClassVar[bool] = AUTO
+
+    layers: Layers = 4
+    residual: Residual = True
+    block_norm: BlockNorm = "rms"
+    pattern: str = Field(description="A list of architectures, repeated to fill the layers.")
+    items: tuple[Any, ...] = Field((), exclude=True)
+
+    @classmethod
+    def of(cls, items: list[Architecture], options: dict[str, Any]) -> Self:
+        """`options` are the hybrid's own, but for `pattern`."""
+        hybrid = cls(pattern="", **options)
+        given = {name: hybrid.option(name) for name in PER_ITEM if hybrid.is_set(name)}
+        items = [
+            item.with_options({name: given[name] for name in given if not item.is_set(name)})
+            for item in items
+        ]
+        widest = {"convolution": max(item.convolution for item in items)}
+        pattern = ", ".join(map(_described, items))
+        return hybrid.model_copy(update=widest | {"pattern": pattern, "items": tuple(items)})
+
+    @property
+    def parts(self) -> list[Architecture]:
+        shared = {name: self.option(name) for name in SHARED}
+        return [item.with_options(shared) for item in self.items]
+
+    def layer_at(self, index: int) -> Architecture:
+        return self.parts[index % len(self.items)].built_at(self.hidden)
+
+    @property
+    def uses_batch_norm(self) -> bool:
+        return any(part.uses_batch_norm for part in self.parts)
+
+    @property
+    def hidden_step(self) -> int:
+        return math.lcm(*(part.hidden_step for part in self.parts))
+
+    @property
+    def width_step(self) -> int:
+        return math.lcm(*(part.width_step for part in self.parts))
+
+    def at(self, memory: float, task: Task) -> Self:
+        return self.with_options({"items": tuple(part.at(memory, task) for part in self.parts)})
+
+    def check(self) -> None:
+        if self.layers < len(self.items):
+            raise SettingError(
+                "layers",
+                f"The pattern has {len(self.items)} items, and {self.layers} layers would leave "
+                f"some out. Set layers to {len(self.items)} or more.",
+            )
+        super().check()
+        for part in self.parts:
+            part.check()
+
+    def columns(self) -> dict[str, Any]:
+        columns = super().columns()
+        del columns["architecture_items"]
+        return columns
+
+    def identity(self) -> dict[str, Any]:
+        identity = super().identity()
+        identity["options"] |= {"pattern": None, "items": [item.identity() for item in self.items]}
+        return identity
+
+
+def _described(item: Architecture) -> str:
+    """Such as `attention(window=64)`. Two items that would train differently never read alike."""
+    identity = item.identity()
+    options = identity["options"] | ({"role": "cell"} if identity.get("role") == "cell" else {})
+    options |= {"revision": item.revision} if "name" in identity and item.revision > 1 else {}
+    listed = " ".join(
+        f"{name}={str(value).lower() if isinstance(value, bool) else value}"
+        for name, value in sorted(options.items())
+    )
+    return f"{item.name}({listed})" if listed else item.name

@@ -1,0 +1,169 @@
+"""Hybrids: against their own kinds, against plain torch, and through a whole sweep."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from pytest import approx
+from torch import nn
+
+import explorer
+from explorer import InputError
+from explorer.catalog import LAYER_KINDS
+from explorer.kernels import Kernels
+from explorer.models import Call
+from explorer.space import load_space
+from explorer.training import train_pack
+from tests.models import test_newer_mixers as plain
+from tests.support import cells
+from tests.support.building import curve_of, space_of, train, trials_of, weights_of
+from tests.support.scripts import edit, enter, sweep, trials, write
+from tests.training.test_causality import Coin, Gated
+
+BLOCKS = {"hidden": 8, "layers": 2, "residual": True, "block_norm": "rms", "feed_forward": 2}
+BRIEF = {
+    "task": {"name": "copy", "items": 2, "symbols": 3, "eval_size": 8},
+    "memory": 3,
+    "lr": [0.01, 0.03],
+    "optimizer": {"name": "adamw", "weight_decay": 0.5},
+    "training": {"steps": 4, "batch_size": 4},
+}
+
+
+def hybrid(*pattern, **options):
+    return {"name": "hybrid", "pattern": list(pattern)} | options
+
+
+def losses(architecture, **changes):
+    return list(train(**BRIEF | changes, architecture=architecture).final_loss)
+
+
+@pytest.mark.parametrize("name", LAYER_KINDS)
+def test_a_hybrid_of_one_kind_is_that_architecture(name):
+    for more in ({"dropout": 0.2}, {"convolution": 2, "parametrization": "mup", "base_hidden": 4}):
+        assert losses(hybrid(name, **BLOCKS | more)) == losses({"name": name} | BLOCKS | more)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("item", [{"mixer": cells.GatedDeltaNet}, {"cell": cells.Gru}])
+def test_a_hybrid_of_a_users_layer_is_that_layer(item):
+    assert losses(hybrid(item, **BLOCKS)) == approx(losses(item | BLOCKS), rel=1e-6)
+
+
+def test_a_stack_equals_the_same_in_plain_torch():
+    window = {"qk_norm": True, "window": 5}
+    items = [{"name": name, "heads": 2} for name in ("kda", "mamba3", "attention")]
+    architecture = hybrid(*items[:2], items[2] | window, **BLOCKS | {"hidden": 16, "layers": 4})
+    network, parameters = plain.moved_weights(architecture)
+    weights = weights_of(network, parameters)
+    w = {name: values[0] for name, values in weights.items()}
+    x = torch.randn(3, plain.LENGTH, 3, generator=torch.Generator().manual_seed(0))
+    h = F.linear(x, w["encoder.weight"], w["encoder.bias"])
+    layers = [(plain.kda, {}), (plain.mamba3, {}), (plain.attention, window), (plain.kda, {})]
+    for number, (layer, options) in enumerate(layers, 1):
+        own = plain.of_layer(w, f"layer{number}")
+        h = h + layer(own, plain.rms(h, own["norm.gain"]), **options)
+        inner = F.linear(plain.rms(h, own["mlp.norm.gain"]), own["mlp.up"], own["mlp.up_bias"])
+        h = h + F.linear(F.gelu(inner), own["mlp.down"], own["mlp.down_bias"])
+    theirs = F.linear(plain.rms(h, w["readout.norm.gain"]), w["readout.weight"], w["readout.bias"])
+    ours = network(
+        weights, x.transpose(0, 1)[None], Call(Kernels(torch.device("cpu")), plain.LENGTH)
+    )
+    plain.assert_same_with_gradients(ours[0].transpose(0, 1), theirs, [parameters])
+
+
+class ByIndex(nn.Module):
+    def __init__(self, hidden, layer_idx=0):
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(10**layer_idx))
+
+    def forward(self, x):
+        return x * self.gain.mean()
+
+
+def test_a_layer_that_names_its_index_gets_it():
+    blocks = {"hidden": 4, "layers": 4}
+    plain_size = train(**BRIEF, architecture={"mixer": nn.Identity} | blocks).parameters
+    assert train(**BRIEF, architecture={"mixer": ByIndex} | blocks).parameters == plain_size + 1111
+    mixed = hybrid({"mixer": nn.Identity}, {"mixer": ByIndex}, **blocks)
+    assert train(**BRIEF, architecture=mixed).parameters == plain_size + 1010
+
+
+@pytest.mark.slow
+def test_a_mixed_pack_trains_as_its_trials_do_alone():
+    pattern = "kda", {"mixer": cells.GatedDeltaNet}, "lru", {"cell": cells.Gru}, "normalized_lstm"
+    space = space_of(**BRIEF, architecture=hybrid(*pattern, hidden=8, layers=5, dropout=0.1))
+    packed = train_pack(trials_of(space), space.files)
+    alone = [train_pack([trial], space.files, kernels="reference") for trial in trials_of(space)]
+    assert list(packed.final_loss) == approx([one.final_loss[0] for one in alone], rel=1e-4)
+
+
+@pytest.mark.slow
+def test_a_leak_in_one_of_its_layers_is_found():
+    space = {"task": Coin, "memory": 16, "lr": [1e-4, 1], "optimizer": "adam"}
+    architecture = hybrid("gla", {"mixer": Gated}, hidden=8, layers=2)
+    assert train(**space, architecture=architecture, training={"steps": 100}).saw_ahead == [1]
+
+
+@pytest.mark.slow
+def test_a_sweep_matches_labels_probes_resumes_and_replays(tmp_path, monkeypatch):
+    enter(tmp_path, monkeypatch)
+    layer = "import torch\nclass Mine(torch.nn.Linear):\n    def __init__(self, hidden):\n"
+    write(tmp_path, {"m.py": layer + "        super().__init__(hidden, hidden, bias=True)"})
+    attention = {"name": "attention", "window": 2}
+    patterns = [["kda", attention], ["gla", "attention"], [{"mixer": "m.py:Mine"}, attention]]
+    architecture = {"name": "hybrid", "pattern": patterns, "layers": 2, "parameters": 3000}
+    space = BRIEF | {"architecture": architecture, "probes": ["moments", "gsc"]}
+    result = sweep(**space, options={"report": "page.html"})
+    curves = result.sensitivity.sort("architecture_pattern")
+    texts = ["Mine, attention(window=2)", "gla, attention", "kda, attention(window=2)"]
+    assert not result.errors and list(curves["architecture_pattern"]) == texts
+    assert all(text in label for text, label in zip(texts, curves["method_label"], strict=True))
+    assert list(curves["parameters"]) == approx([3000] * 3, rel=0.1)
+    width = curves["architecture_hidden"][2]
+    assert curves["state_size"][2] == width**2 + 3 * 3 * width + 2 * width * 2
+    unmatched = explorer.query("store", "SELECT unmatched FROM comparison")["unmatched"]
+    assert unmatched.str.contains("convolution").sum() == 2
+    assert explorer.query("store", "SELECT DISTINCT curve_id, probe FROM probes").height == 6
+    for row in trials().filter(lr=0.01).rows(named=True):
+        replayed = explorer.replay("store", row["trial_id"])
+        assert replayed.history["loss"][-1] == approx(row["loss"], rel=1e-4)
+    assert sweep(**space).ran == 0
+    edit(tmp_path / "m.py", "True", "False")
+    assert sweep(**space).ran == 2
+
+
+def test_every_spelling_of_a_pattern_has_one_id_and_survives_the_manifest():
+    spelled = [
+        hybrid("kda", "attention", convolution=4),
+        hybrid("KDA", {"name": "attention", "convolution": "4", "qk_norm": False}),
+    ]
+    others = [
+        hybrid("kda", "attention"),
+        hybrid("attention", "kda"),
+        hybrid("kda", "attention", glu=True),
+    ]
+    assert len({curve_of(architecture=each).id for each in spelled}) == 1
+    assert len({curve_of(architecture=each).training_key for each in (*spelled, *others)}) == 4
+    narrower = hybrid({"name": "kda", "convolution": 8}, "gru", convolution=2)
+    space = space_of(architecture=[*spelled, *others, narrower])
+    again = load_space(space.declared)
+    assert [curve.id for curve in again.curves()] == [curve.id for curve in space.curves()]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "words"),
+    [
+        ("hybrid", "needs 'pattern'"),
+        (hybrid(), "pattern"),
+        (hybrid("kda", "atention"), "Did you mean 'attention'"),
+        (hybrid("kda", "gla", "gru", layers=2), "Set layers to 3"),
+        (hybrid({"name": "kda", "hidden": 8}), "Move it beside `pattern`"),
+        (hybrid({"name": "kda", "heads": [1, 2]}), "An item is no axis"),
+        (hybrid(hybrid("kda")), "An item is one layer"),
+        (hybrid("torch.nn:Linear"), "An item is one layer"),
+        (hybrid({"name": "kda", "heads": 3}, "attention", hidden=9), "a multiple of 6"),
+    ],
+)
+def test_refusals(architecture, words):
+    with pytest.raises(InputError, match=words):
+        space_of(architecture=architecture)
