@@ -23,6 +23,7 @@ from explorer.space.grids import is_reference
 from explorer.space.trial import digest
 from explorer.store import Store
 from explorer.store.compacting import copy_store
+from explorer.text.words import counted
 
 # The bundled search space of each suite, and the stores that ship with Explorer.
 SUITES = {"small": "field", "full": "atlas"}
@@ -155,6 +156,11 @@ def _newcomer(
         k: value for k, value in rivals.declared["architecture"][0].items() if k not in left_out
     }
     entry = named | ({} if is_whole else blocks) | dict(options)
+    if fold(named.get("name")) == "hybrid" and "layers" not in asked:
+        raise InputError(
+            f"The rivals have {counted(blocks['layers'], 'layer')}, and a hybrid needs one for "
+            "each item. Set `layers` to compare across depths, or sweep deeper rivals."
+        )
 
     def loaded() -> SearchSpace:
         try:

@@ -123,6 +123,10 @@ class Architecture(Component):
     def parts(self) -> list["Architecture"]:
         return [self]
 
+    def without_batch_norm(self) -> Self:
+        names = ("block_norm", "norm")
+        return self.with_options({n: "none" for n in names if getattr(self, n, None) == "batch"})
+
     def layer_at(self, index: int) -> "Architecture":
         """The options of one layer of the stack, from 0."""
         return self

@@ -1,5 +1,6 @@
 """A stack whose layers are of several kinds."""
 
+import json
 import math
 from typing import Any, ClassVar, Self
 
@@ -40,8 +41,8 @@ class Hybrid(Architecture):
             item.with_options({name: given[name] for name in given if not item.is_set(name)})
             for item in items
         ]
-        widest = {"convolution": max(item.convolution for item in items)}
-        pattern = ", ".join(map(_described, items))
+        widest = {name: max(item.option(name) for item in items) for name in PER_ITEM}
+        pattern = f"[{', '.join(map(_described, items))}]"
         return hybrid.model_copy(update=widest | {"pattern": pattern, "items": tuple(items)})
 
     @property
@@ -51,6 +52,10 @@ class Hybrid(Architecture):
 
     def layer_at(self, index: int) -> Architecture:
         return self.parts[index % len(self.items)].built_at(self.hidden)
+
+    def without_batch_norm(self) -> Self:
+        items = tuple(item.without_batch_norm() for item in self.items)
+        return super().without_batch_norm().with_options({"items": items})
 
     @property
     def uses_batch_norm(self) -> bool:
@@ -94,8 +99,5 @@ def _described(item: Architecture) -> str:
     identity = item.identity()
     options = identity["options"] | ({"role": "cell"} if identity.get("role") == "cell" else {})
     options |= {"revision": item.revision} if "name" in identity and item.revision > 1 else {}
-    listed = " ".join(
-        f"{name}={str(value).lower() if isinstance(value, bool) else value}"
-        for name, value in sorted(options.items())
-    )
+    listed = " ".join(f"{name}={json.dumps(value)}" for name, value in sorted(options.items()))
     return f"{item.name}({listed})" if listed else item.name

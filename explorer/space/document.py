@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from explorer.catalog import CATALOG
+from explorer.catalog import CATALOG, LAYER_KINDS
 from explorer.catalog.values import fold, user_path
 from explorer.errors import InputError, suggest
 
@@ -68,6 +68,8 @@ def _hint(key: str, valid: list[str], place: Place) -> str:
         return "Put a space after the colon."
     if key in ("lr", "learning_rate", "learning_rates"):
         return "The learning rate is the top-level key `lr`."
+    if "pattern" in valid and any(key in entry.option_names() for entry in LAYER_KINDS.values()):
+        return "Give it to an item of `pattern`, as in {name: attention, heads: 2}."
     owners = [
         entry
         for entries in CATALOG.values()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from explorer.catalog import EVERYTHING, Component, SettingError
-from explorer.catalog.hybrid import SHARED, Hybrid
+from explorer.catalog.hybrid import PER_ITEM, SHARED, Hybrid
 from explorer.catalog.values import fold
 from explorer.custom.code.options import CUSTOM, LAYERS, Code, Custom, CustomHybrid
 from explorer.errors import suggest
@@ -84,8 +84,10 @@ class Grid:
             values = list(dict.fromkeys(setting.option(name) for setting in settings))
             if self.entry is Hybrid and name == "pattern":
                 values = [pattern.declared for _, pattern in self.axes[name]]
-            elif self.entry is Hybrid and name == "convolution":  # the column has the items' widest
-                values = [int(float(width)) for _, width in self.axes[name]]
+            elif self.entry is Hybrid and name in PER_ITEM:  # its own column is that of its items
+                values = [
+                    Hybrid(pattern="", **{name: value}).option(name) for _, value in self.axes[name]
+                ]
             if any(isinstance(value, tuple) for value in values):
                 options[name] = [
                     list(value) if isinstance(value, tuple) else value for value in values
@@ -128,7 +130,11 @@ def _grid(document: Document, kind: str, value: Any, place: Place) -> Grid:
             raise document.error(place, f"{entry.name} needs {name!r}. Write {example}.")
     axes = {name: entries(document, item, (*place, name)) for name, item in options.items()}
     if entry is Hybrid:
-        is_axis = any(isinstance(item, list | tuple) for _, item in axes["pattern"])
+        is_axis, *others = {isinstance(item, list | tuple) for _, item in axes["pattern"]}
+        if others:
+            raise document.error(
+                (*place, "pattern"), "Write one list of layers, or a list of such lists: not a mix."
+            )
         patterns = axes["pattern"] if is_axis else [((*place, "pattern"), options["pattern"])]
         axes["pattern"] = [(at, _pattern(document, items, at)) for at, items in patterns]
     for name, values in axes.items():
@@ -162,7 +168,7 @@ def _pattern(document: Document, value: Any, place: Place) -> _Pattern:
         for name, values in grid.axes.items():
             if name in SHARED:
                 raise document.error(
-                    (*grid.place, name), "All layers share it. Move it beside `pattern`."
+                    (*grid.place, name), "It belongs to the whole hybrid. Move it beside `pattern`."
                 )
             if values[1:]:
                 raise document.error(

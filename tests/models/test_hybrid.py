@@ -9,6 +9,7 @@ from torch import nn
 import explorer
 from explorer import InputError
 from explorer.catalog import LAYER_KINDS
+from explorer.custom.checks.preflight import preflight
 from explorer.kernels import Kernels
 from explorer.models import Call
 from explorer.space import load_space
@@ -80,6 +81,11 @@ class ByIndex(nn.Module):
         return x * self.gain.mean()
 
 
+class Moded(nn.Identity):
+    def __init__(self, hidden, mode="plain"):
+        super().__init__()
+
+
 def test_a_layer_that_names_its_index_gets_it():
     blocks = {"hidden": 4, "layers": 4}
     plain_size = train(**BRIEF, architecture={"mixer": nn.Identity} | blocks).parameters
@@ -92,6 +98,7 @@ def test_a_layer_that_names_its_index_gets_it():
 def test_a_mixed_pack_trains_as_its_trials_do_alone():
     pattern = "kda", {"mixer": cells.GatedDeltaNet}, "lru", {"cell": cells.Gru}, "normalized_lstm"
     space = space_of(**BRIEF, architecture=hybrid(*pattern, hidden=8, layers=5, dropout=0.1))
+    assert preflight(space.curves(), space.files) == []
     packed = train_pack(trials_of(space), space.files)
     alone = [train_pack([trial], space.files, kernels="reference") for trial in trials_of(space)]
     assert list(packed.final_loss) == approx([one.final_loss[0] for one in alone], rel=1e-4)
@@ -115,9 +122,9 @@ def test_a_sweep_matches_labels_probes_resumes_and_replays(tmp_path, monkeypatch
     space = BRIEF | {"architecture": architecture, "probes": ["moments", "gsc"]}
     result = sweep(**space, options={"report": "page.html"})
     curves = result.sensitivity.sort("architecture_pattern")
-    texts = ["Mine, attention(window=2)", "gla, attention", "kda, attention(window=2)"]
+    texts = ["[Mine, attention(window=2)]", "[gla, attention]", "[kda, attention(window=2)]"]
     assert not result.errors and list(curves["architecture_pattern"]) == texts
-    assert all(text in label for text, label in zip(texts, curves["method_label"], strict=True))
+    assert list(curves["method_label"]) == [f"hybrid {text} · adamw" for text in texts]
     assert list(curves["parameters"]) == approx([3000] * 3, rel=0.1)
     width = curves["architecture_hidden"][2]
     assert curves["state_size"][2] == width**2 + 3 * 3 * width + 2 * width * 2
@@ -130,6 +137,20 @@ def test_a_sweep_matches_labels_probes_resumes_and_replays(tmp_path, monkeypatch
     assert sweep(**space).ran == 0
     edit(tmp_path / "m.py", "True", "False")
     assert sweep(**space).ran == 2
+
+
+def test_a_built_in_items_batch_norm_is_no_leak_of_a_users_layer():
+    pattern = {"mixer": nn.Identity}, {"name": "mlp", "norm": "batch"}
+    space = space_of(**BRIEF, architecture=hybrid(*pattern, hidden=4))
+    assert not [note for note in preflight(space.curves(), space.files) if "batch" in note]
+
+
+def test_options_that_only_read_alike_are_two_hybrids():
+    keys = {
+        curve_of(architecture=hybrid({"mixer": Moded, "mode": mode})).training_key
+        for mode in (None, "None", True, "true")
+    }
+    assert len(keys) == 4
 
 
 def test_every_spelling_of_a_pattern_has_one_id_and_survives_the_manifest():
@@ -159,6 +180,8 @@ def test_every_spelling_of_a_pattern_has_one_id_and_survives_the_manifest():
         (hybrid("kda", "gla", "gru", layers=2), "Set layers to 3"),
         (hybrid({"name": "kda", "hidden": 8}), "Move it beside `pattern`"),
         (hybrid({"name": "kda", "heads": [1, 2]}), "An item is no axis"),
+        (hybrid(["kda", "kda"], "attention"), "not a mix"),
+        (hybrid("kda", heads=2), "Give it to an item"),
         (hybrid(hybrid("kda")), "An item is one layer"),
         (hybrid("torch.nn:Linear"), "An item is one layer"),
         (hybrid({"name": "kda", "heads": 3}, "attention", hidden=9), "a multiple of 6"),

@@ -137,6 +137,7 @@ NOT_FLAT = {
     ("gated_deltanet", "sgd"): "it has few heads at these widths",
     ("mlstm", "sgd"): "it has few heads at these widths",
     ("mlstm", "muon"): "it has few heads at these widths",
+    **{("mamba3", name): "no rule for it is known" for name in ("adam", "sgd", "muon")},
     ("GatedDeltaNet", "adam"): "its one head grows with the width, and its change shrinks",
     ("GatedDeltaNet", "muon"): "its one head grows with the width, and its change shrinks",
     ("GatedDeltaNet", "sgd"): "its one head grows with the width, and its change shrinks",

@@ -25,6 +25,10 @@ STATES = {
     "mamba2": ({"heads": 3, "states": 5}, 3 * 5 * 8, 5 + 5 + 2 * H),
     "deltanet": ({"heads": 3}, 3 * 4 * 4, 3 * H),
     "gated_deltanet": ({"heads": 3}, 3 * 4 * 8, H + H + 2 * H),
+    "kda": ({"heads": 3}, 3 * 4 * 4, 3 * H),
+    "delta_product": ({"heads": 3}, 3 * 4 * 8, H + 2 * H + 4 * H),
+    # With two angles for each head, and the last key and value. Its filter comes before it.
+    "mamba3": ({"heads": 3, "states": 8}, 3 * (8 * 8 + 2 + 8 + 8), H),
     "mlstm": ({"heads": 3}, 3 * (4 * 4 + 4 + 1), 3 * H),  # C, n and m
     "attention": ({"heads": 3}, 2 * H * LENGTH, 3 * H),
     "mlp": ({}, 0, H),

@@ -33,7 +33,7 @@ class Model(NamedTuple):
     """A curve's model. What is not known is None."""
 
     name: str
-    # The hash of a user's class, which may have the name of another architecture, and a pattern.
+    # The hash of a user's class, which may have the name of another architecture.
     code: str | None
     parameters: int | None
     layers: float | None
@@ -43,15 +43,15 @@ class Model(NamedTuple):
     @classmethod
     def of(cls, curve: Mapping[str, Any]) -> "Model":
         """`curve` is a row of the table `sensitivity`."""
-        code = curve.get("architecture_code_hash")
-        if curve["architecture"] == "hybrid":
-            code = f"{curve.get('architecture_pattern')} {code}"
+        name, code = curve["architecture"], curve.get("architecture_code_hash")
+        if name == "hybrid" and (pattern := curve.get("architecture_pattern")):
+            name = f"{name} {pattern}"
         # An import's column or a user's argument of the same name could mean anything.
         is_stacked = curve.get("architecture_revision") is not None and not is_whole_model(curve)
         blocks = [float(curve[f"architecture_{block}"]) if is_stacked else None for block in BLOCKS]
-        if is_stacked and not blocks[1]:
-            blocks[1] = float(curve.get("architecture_own_convolution") or 0)
-        return cls(curve["architecture"], code, curve["parameters"], *blocks)
+        if blocks[1] is not None:
+            blocks[1] = max(blocks[1], curve.get("architecture_own_convolution") or 0)
+        return cls(name, code, curve["parameters"], *blocks)
 
 
 def differences(a: Model, b: Model) -> list[str]:

@@ -43,11 +43,21 @@ def _labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.Data
         if kind == "optimizer" and is_tuned is not None:
             tuned = {row for row, plan in zip(rows, is_tuned, strict=True) if plan}
             stems |= {row: f"tuned {stems[row]}".strip() for row in tuned}
+        if kind == "architecture" and "architecture_pattern" in columns:
+            stems = _with_patterns(stems, 1 + columns.index("architecture_pattern"))
         labels = _distinct_labels(stems, [kind, *(name.partition("_")[2] for name in columns)])
         found[f"{kind}_label"] = [labels[row] for row in rows]
     imported = [name for name in options if not (name.startswith(_PREFIXES) or name in config)]
     found["method_label"] = _method_labels(keys, list(found.values()), imported)
     return pl.DataFrame(found, dict.fromkeys(found, pl.String)).with_columns(keys["landscape_id"])
+
+
+def _with_patterns(stems: dict[Any, str], place: int) -> dict[Any, str]:
+    """A hybrid that has no label of its own goes by its pattern."""
+    return {
+        row: f"{stem} {row[place]}" if stem == row[0] == "hybrid" and row[place] else stem
+        for row, stem in stems.items()
+    }
 
 
 def _config_columns(keys: pl.DataFrame, options: list[str]) -> list[str]:

@@ -65,8 +65,8 @@ def _leaks(
 ) -> Iterator[tuple[str, str]]:
     """Yield notes by topic, or refuse a layer that leaks even before it is trained."""
     curve, is_layer = curve.resolved(), model.has_roles
-    # The blocks' batch norm mixes sequences by design.
-    bare = model.with_options({"block_norm": "none"}) if model.uses_batch_norm else model
+    # Explorer's own batch norm mixes sequences by design.
+    bare = curve.architecture.without_batch_norm()
     rehearsal, leaks = Rehearsal(PackInfo(replace(curve, architecture=bare), files)), {}
     if mixes_sequences(rehearsal):
         axes = {"mixer": "time, hidden", "cell": "input"}.get(
