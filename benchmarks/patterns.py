@@ -3,7 +3,7 @@
 python -m benchmarks.patterns [parity] [s3] [qk_norm]
 
 The seeds are 4 to 8. The seeds 0 and 1 were tried beforehand, and showed only that 1,500 steps
-are too few for Mamba-3.
+are too few for Mamba-3. QK-norm's lrs were extended from 1 to 100, to reach the edge.
 """
 
 import sys
@@ -52,12 +52,12 @@ def qk_norm() -> None:
         {
             "task": "selective_copy",
             "memory": 16,
-            "lr": {"min": 1e-3, "max": 1, "per_decade": 3},
+            "lr": {"min": 1e-3, "max": 100, "per_decade": 3},
             "architecture": {"name": "attention", "heads": 2, "qk_norm": [False, True]},
             "training": {"steps": 500},
         },
-        "SELECT method_label, best_loss, basin_width, COLUMNS('^(edge_lr|.*sensitivity).*$') "
-        "FROM sensitivity",
+        "SELECT method_label, best_loss, basin_width, edge_lr, edge_lr_lower, edge_lr_upper, "
+        "lr_sensitivity FROM sensitivity",
     )
 
 

@@ -35,8 +35,8 @@ class Kda(DeltaNet):
             "gate_up": matrix(hidden, rank),
             "gate_bias": vector(hidden),
         }
-        self.activations += 5 * hidden
-        self.working += 2 * hidden
+        self.activations += 9 * hidden
+        self.working += 6 * hidden
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         options = self.options
@@ -78,7 +78,7 @@ class DeltaProduct(GatedDeltaNet):
         self.writes = options.reflections
         super().__init__(options, input_size, output_size)
         self.parameters["beta"] = matrix(self.writes * options.heads, options.hidden)
-        self.activations = self.writes * (self.activations + 2 * options.hidden)
+        self.activations = self.writes * (self.activations + 6 * options.hidden)
         self.working *= self.writes
         self.recomputed *= self.writes
         self.extra_on_gpu *= self.writes

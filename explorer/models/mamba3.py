@@ -41,7 +41,7 @@ class Mamba3(MatrixState):
         }
         if self._angles:
             self.parameters["angle"] = matrix(self._angles, options.hidden)
-        self.activations += 4 * self.state_width + 6 * heads * options.states
+        self.activations += 6 * self.state_width + 8 * heads * options.states
         self.working += 2 * self.state_width
 
     def state_size(self, length: int) -> int:
