@@ -3,7 +3,7 @@
 python -m benchmarks.patterns [parity] [s3] [qk_norm]
 
 The seeds are 4 to 8. The seeds 0 and 1 were tried beforehand, and showed only that 1,500 steps
-are too few for Mamba-3. QK-norm's lrs were extended from 1 to 100, to reach the edge.
+are too few for Mamba-3. QK-norm's lrs were extended from 1 to 100, in search of the edge.
 """
 
 import sys
@@ -57,7 +57,7 @@ def qk_norm() -> None:
             "training": {"steps": 500},
         },
         "SELECT method_label, best_loss, basin_width, edge_lr, edge_lr_lower, edge_lr_upper, "
-        "lr_sensitivity FROM sensitivity",
+        "sensitivity FROM sensitivity",
     )
 
 

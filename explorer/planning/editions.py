@@ -77,7 +77,7 @@ class Editions:
                 key = version.partition("-")[0]
                 self._written[key] |= {name for name, state in files.items() if state == WRITTEN}
                 self._latest[key] |= files
-                self._last_trained[key] = written_at.timestamp()
+                self._last_trained[version] = written_at.timestamp()
                 if not failed:  # a failure is no result, whatever it read
                     self._read[version] |= {
                         name: state
@@ -86,26 +86,26 @@ class Editions:
                     }
 
     def _current(self, code: Code) -> int:
-        stored = {
-            int(version.partition("-")[2] or 1): files
-            for version, files in self._read.items()
+        versions = {
+            int(version.partition("-")[2] or 1): version
+            for version in self._read
             if version.partition("-")[0] == code.hash
         }
-        changed = {number: self._changed(code, files) for number, files in stored.items()}
+        changed = {number: self._changed(code, version) for number, version in versions.items()}
         # After an edit is undone, the edition that has read the most is the one with most to reuse.
         number = max(
-            (number for number in stored if not changed[number]),
-            key=lambda number: (len(stored[number]), number),
-            default=max(stored, default=0) + 1,
+            (number for number in versions if not changed[number]),
+            key=lambda number: (len(self._read[versions[number]]), number),
+            default=max(versions, default=0) + 1,
         )
-        if stored and number not in stored:
-            self.notes.append(_retraining(changed[max(stored)], code))
-        self._known[code.hash] = dict(stored.get(number, {}))
+        if versions and number not in versions:
+            self.notes.append(_retraining(changed[max(versions)], code))
+        self._known[code.hash] = dict(self._read[versions[number]]) if number in versions else {}
         return number
 
-    def _changed(self, code: Code, files: Files) -> list[str]:
-        changed = list(self._appeared(code, files))
-        for name, state in files.items():
+    def _changed(self, code: Code, version: str) -> list[str]:
+        changed = list(self._appeared(code, version))
+        for name, state in self._read[version].items():
             if self._is_input(code, name, state):
                 now = fingerprint(_path(code, name))
                 # Data may be on the workers' disks alone, or have been cleared away.
@@ -115,21 +115,18 @@ class Editions:
                 changed += [] if is_same(state, now) else [name.removesuffix(LISTING)]
         return sorted(changed)
 
-    def _appeared(self, code: Code, files: Files) -> Iterator[str]:
+    def _appeared(self, code: Code, version: str) -> Iterator[str]:
         """New sources and settings beside the known ones, which an unobserved program may read."""
-        readers = [name[1:] for name in files if name.startswith(UNOBSERVED)]
-        folders = {Path(name).parent for name in files if is_source_or_setting(name)}
-        for path in filter(
-            is_source_or_setting, files_within_reach(code.root, readers) if readers else ()
-        ):
+        files = self._read[version]
+        if not (readers := [name[1:] for name in files if name.startswith(UNOBSERVED)]):
+            return
+        folders = {Path(), *(Path(name).parent for name in files if is_source_or_setting(name))}
+        for path in filter(is_source_or_setting, files_within_reach(code.root, readers)):
             name = _name(code, path)
-            is_beside = Path(name).parent in folders | {Path()} and path not in (
-                code.file,
-                self._space_file,
-            )
-            with suppress(OSError):
-                is_later = Path(path).stat().st_mtime > self._last_trained[code.hash]
-                yield from [name] * (is_beside and is_later and name not in files)
+            is_new = name not in files and path not in (code.file, self._space_file)
+            if is_new and Path(name).parent in folders:
+                with suppress(OSError):
+                    yield from [name] * (Path(path).stat().st_mtime > self._last_trained[version])
 
     def _is_input(self, code: Code, name: str, state: str) -> bool:
         if state == WRITTEN or name.startswith(UNOBSERVED):
@@ -149,9 +146,9 @@ class Editions:
             for kind in CATALOG
             if options.get(f"{kind}_code") == code.source
         ]
-        if not versions or versions[-1] not in self._read:
+        if not versions or str(versions[-1]) not in self._read:
             return None
-        changed = self._changed(code, self._read[versions[-1]])
+        changed = self._changed(code, versions[-1])
         return _retraining(changed or [Path(code.file).name], code)
 
     def accept(self, code: Code, observed: Mapping[str, str]) -> tuple[Files, set[str]]:

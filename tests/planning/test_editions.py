@@ -197,6 +197,13 @@ def test_a_file_that_was_looked_for_counts_once_it_is_there(project, line, body,
     assert sweep(command=line).sensitivity["best_loss"].item() == 2
 
 
+def test_a_failure_after_a_file_has_appeared_does_not_revive_the_old_edition(project):
+    write(project, {"s.sh": "X=1; if [ -f local.sh ]; then . ./local.sh; fi; echo loss $X"})
+    sweep(command="sh s.sh {lr}")
+    write(project, {"local.sh": "exit 1"})
+    assert sweep(command="sh s.sh {lr}").errors and sweep(command="sh s.sh {lr}").errors
+
+
 def test_settings_that_a_script_saves_again_still_count(project):
     body = (
         "import json\nc = json.load(open('c.json'))\njson.dump(c | {'d': 0}, open('c.json', 'w'))"

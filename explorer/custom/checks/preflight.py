@@ -22,6 +22,9 @@ from explorer.training.pack import Pack
 from explorer.training.recovery import not_packed
 from explorer.training.shared_state import observed
 
+# Only one memory from here up is tried, since that may be slow. The trials check the others.
+_LONGEST_MEMORY = 1024
+
 
 def preflight(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
     """Train users' classes for two tiny steps. Return warnings, or raise `InputError`."""
@@ -44,7 +47,8 @@ def preflight(curves: Iterable[Curve], files: Mapping[str, bytes]) -> list[str]:
             if is_new(curve.task, model, curve.optimizer):
                 _two_steps(curve, files)
                 found += _findings(curve, model, files) if model.needs_preflight else ()
-            if model.needs_preflight and is_new(curve.task, model, curve.memory):
+            memory = min(curve.memory or 0, _LONGEST_MEMORY)
+            if model.needs_preflight and is_new(curve.task, model, memory):
                 found += _leaks(curve, model, files)
             schedule = curve.training.schedule, curve.training.warmup > 1
             if is_own_optimizer and is_new(curve.study_id or curve.optimizer, schedule):
