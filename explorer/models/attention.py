@@ -89,7 +89,7 @@ class Attention(Layer):
             seen, is_causal = (lags >= 0) & (lags < options.window), False
         with sdpa_kernel(SDPBackend.MATH) if plain else nullcontext():
             mixed = scaled_dot_product_attention(
-                query, key, value, seen, is_causal=is_causal, scale=scale
+                query, key, value, attn_mask=seen, is_causal=is_causal, scale=scale
             )
         mixed = mixed if mixed.shape[-1] == size else mixed[..., :size]
         mixed = call.last(mixed.transpose(1, 2)).unflatten(2, (batch, -1)).flatten(-2)
