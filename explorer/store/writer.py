@@ -4,6 +4,7 @@ import queue
 import threading
 from typing import Self
 
+from explorer.custom.code.reads import UNOBSERVED_THREAD
 from explorer.store.rows import Tables, stamped
 from explorer.store.store import Store
 
@@ -18,7 +19,7 @@ class Writer:
         self._store, self._sweep_id = store, sweep_id
         self._waiting: queue.Queue[Tables | None] = queue.Queue(_BACKLOG)
         self._error: Exception | None = None
-        self._thread = threading.Thread(target=self._write_all, daemon=True)
+        self._thread = threading.Thread(target=self._write_all, name=UNOBSERVED_THREAD, daemon=True)
 
     def __enter__(self) -> Self:
         self._thread.start()

@@ -190,3 +190,20 @@ def test_every_spelling_of_a_pattern_has_one_id_and_survives_the_manifest():
 def test_refusals(architecture, words):
     with pytest.raises(InputError, match=words):
         space_of(architecture=architecture)
+
+
+@pytest.mark.slow
+def test_a_whole_model_with_a_marked_parameter_is_packed_and_keeps_its_mark():
+    class Marked(nn.Linear):
+        def __init__(self, input_size, output_size):
+            super().__init__(input_size, output_size)
+            self.weight._no_weight_decay = True
+
+    def sparing(params, lr):
+        decays = [0.0 if hasattr(weight, "_no_weight_decay") else 5.0 for weight in params]
+        groups = [{"params": [p], "weight_decay": d} for p, d in zip(params, decays, strict=True)]
+        return torch.optim.SGD(groups, lr)
+
+    space = space_of(**BRIEF | {"optimizer": sparing}, architecture=Marked)
+    alone = [train_pack([trial], space.files).final_loss[0] for trial in trials_of(space)]
+    assert list(train_pack(trials_of(space), space.files).final_loss) == approx(alone, rel=1e-5)

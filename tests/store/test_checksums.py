@@ -13,6 +13,7 @@ import explorer
 from explorer.store import Store, compacting
 from explorer.store.checksums import has_seal
 from explorer.store.local import LocalFolder
+from explorer.store.rows import stamped
 from explorer.store.schema import SCHEMAS
 from tests.support.building import SPACE
 from tests.support.planted import plant
@@ -54,6 +55,7 @@ def first_loss_bit(file):
 @pytest.mark.parametrize("part", PARTS)
 def test_a_flip_in_any_byte_is_named_or_harmless(old, part):
     explorer.compact(old)
+    Store(old).append([stamped({"logs": pl.DataFrame({"trial_id": ["a"], "text": ["loss 1"]})})])
     file = min((old / part).iterdir())
     data, expected, rng = file.read_bytes(), contents(old, part), random.Random(0)
     bits = [8 * byte + rng.randrange(8) for byte in range(len(data))]

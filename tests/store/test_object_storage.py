@@ -72,7 +72,7 @@ def test_every_command_works_and_no_credential_is_shown_or_kept(server, tmp_path
     assert before.height == 4 * 3
     assert explorer.dry_run(SPACE, store=uri).missing == 0
     sweep_locally(SPACE | {"seeds": 2}, uri)
-    assert explorer.compact(uri)["files_after"].to_list() == [1, 1, 0]
+    assert explorer.compact(uri)["files_after"].to_list() == [1, 1, 0, 0]
     assert explorer.status(uri)["planned", "missing"].rows() == [(4, 0), (8, 0)]
     after = explorer.query(uri, "SELECT * FROM history ORDER BY trial_id, step")
     assert after.join(before, on="trial_id", how="semi", maintain_order="left").equals(before)

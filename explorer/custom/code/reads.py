@@ -31,6 +31,8 @@ LISTING = "?list"
 UNOBSERVED = "?"
 # It tells each Python process of a trial where to record its reads.
 VARIABLE = "EXPLORER_READS"
+# The name of a thread of Explorer's own that opens files while a user's code runs.
+UNOBSERVED_THREAD = "explorer-store"
 # The event of a module that is run from the text which was sent to the worker.
 SENT_MODULE = "explorer.sent_module"
 
@@ -294,6 +296,10 @@ def _listen() -> None:
     """An audit hook cannot be removed, so one hook serves all the observers of a process."""
     import _thread
 
+    def is_explorers() -> bool:
+        threading = sys.modules.get("threading")
+        return bool(threading and threading.current_thread().name == UNOBSERVED_THREAD)
+
     busy = set()  # an observer opens files itself
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
@@ -302,7 +308,7 @@ def _listen() -> None:
             try:
                 # Arguments that are wrong here will be refused by the call that raised the event.
                 with contextlib.suppress(TypeError, ValueError, IndexError, OSError):
-                    for observer in _observers[-1]:
+                    for observer in () if is_explorers() else _observers[-1]:
                         observer.see(event, arguments, sys._getframe().f_back)
             finally:
                 busy.discard(thread)
