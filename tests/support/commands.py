@@ -1,6 +1,7 @@
 """The real command line, in a process of its own."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -21,6 +22,8 @@ def start(folder, *arguments, under=(), **environment):
         stderr=subprocess.PIPE,
         encoding="utf-8",
         start_new_session=True,
+        # A run in a shell's background ignores Ctrl-C, and its children would inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 
