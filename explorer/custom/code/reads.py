@@ -297,8 +297,10 @@ def _listen() -> None:
     import _thread
 
     def is_explorers() -> bool:
-        threading = sys.modules.get("threading")
-        return bool(threading and threading.current_thread().name == UNOBSERVED_THREAD)
+        # A script's process has no such thread, and may be halfway through importing `threading`.
+        if _observers[-1] and _observers[-1][0]._record:
+            return False
+        return bool(sys.modules["threading"].current_thread().name == UNOBSERVED_THREAD)
 
     busy = set()  # an observer opens files itself
 
