@@ -9,7 +9,8 @@ from jax import Array
 from jax.nn import relu, sigmoid
 
 from benchmarks.jax_forms import Form
-from benchmarks.jax_models import Weights, gru_cell, linear, recur
+from benchmarks.jax_models import gru_cell
+from benchmarks.jax_parts import Weights, linear, recur
 
 
 def network(name: str, weights: Weights, inputs: Array, keep: int, form: Form) -> Array:

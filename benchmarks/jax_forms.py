@@ -45,5 +45,8 @@ def forms(workload: Workload) -> list[Form]:
         "mamba": [Form(checkpoint=True)],
         "gla": [Form("chunked", chunk=16 if small else 32), *scans],
         "gated_deltanet": [Form("chunked", chunk=16), *scans],
+        "kda": [Form("chunked", chunk=16), *scans],
+        "delta_product": [Form("chunked", chunk=16), *scans],
+        "mamba3": [Form("chunked", chunk=16), Form("chunked", chunk=32)],
         "attention": [Form("softmax", chunk=0 if small else 32)],
     }[workload.architecture]

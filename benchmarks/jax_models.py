@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.nn import log_sigmoid, sigmoid, silu, softplus
-from jax.scipy.linalg import solve_triangular
+from jax.nn import sigmoid, silu, softplus
 
 from benchmarks.jax_forms import Form
+from benchmarks.jax_matrix_states import gated_deltanet, gla, kda, mamba3
+from benchmarks.jax_parts import Weights, linear, norm, recur, short_convolution
 
-Weights = dict[str, Array]
 gelu = partial(jax.nn.gelu, approximate=False)
 
 
@@ -43,43 +43,6 @@ def network(name: str, weights: Weights, inputs: Array, keep: int, form: Form) -
             inner = linear(norm(of(f"{layer}.mlp.norm"), values), mlp["up"]) + mlp["up_bias"]
             values += linear(gelu(inner), mlp["down"]) + mlp["down_bias"]
     return affine("readout", norm(of("readout.norm"), values)) if of("readout") else values
-
-
-def linear(values: Array, weight: Array) -> Array:
-    flat = values.reshape(-1, values.shape[-1]) @ weight.T
-    return flat.reshape(*values.shape[:-1], -1)
-
-
-def norm(w: Weights, values: Array) -> Array:
-    """Layer norm if it has a shift, RMS norm if it has only a gain, and otherwise nothing."""
-    if "shift" in w:
-        return rms(values - values.mean(-1, keepdims=True)) * w["gain"] + w["shift"]
-    return rms(values) * w["gain"] if w else values
-
-
-def rms(values: Array) -> Array:
-    return values * lax.rsqrt((values * values).mean(-1, keepdims=True) + 1e-5)
-
-
-def short_convolution(values: Array, taps: Array) -> Array:
-    width = taps.shape[-1]
-    padded = jnp.pad(values, ((width - 1, 0), (0, 0), (0, 0)))
-    return sum(padded[width - 1 - lag :][: len(values)] * taps[:, 0, lag] for lag in range(width))
-
-
-def recur(
-    step: Callable, read: Callable, state: Any, driving: Any, reading: Any, keep: int, form: Form
-) -> Array:
-    """Scan `step(state, driving[t])`, and return `read(state, reading[t])` for the kept steps."""
-
-    def body(state: Any, given: Any) -> tuple[Any, Array | None]:
-        state = step(state, given[0])
-        return state, read(state, given[1]) if keep > 1 else None
-
-    body = jax.checkpoint(body, prevent_cse=False) if form.checkpoint else body
-    given = driving, reading if keep > 1 else None
-    state, outputs = lax.scan(body, state, given, unroll=form.unroll)
-    return outputs if keep > 1 else read(state, jax.tree.map(lambda it: it[0], reading))[None]
 
 
 def tanh_cell(state: tuple, driven: Array, recurrent: Array) -> tuple:
@@ -236,111 +199,6 @@ def mamba(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
     return linear((outputs + kept * w["D"]) * silu(linear(inputs[-keep:], w["gate"])), w["output"])
 
 
-def outer(key: Array, value: Array) -> Array:
-    return key[..., None] * value[..., None, :]
-
-
-def recall(state: Array, query: Array) -> Array:
-    return (query[..., None, :] @ state)[..., 0, :]
-
-
-def in_chunks(values: Array, size: int) -> Array:
-    """(time, batch, feature) as (chunk, batch, time in the chunk, feature)."""
-    return values.reshape(-1, size, *values.shape[1:]).swapaxes(1, 2)
-
-
-def from_chunks(values: Array) -> Array:
-    return values.swapaxes(1, 2).reshape(-1, values.shape[1], values.shape[3])
-
-
-def gated_output(w: Weights, mixed: Array, inputs: Array) -> Array:
-    gates = silu(linear(inputs[-len(mixed) :], w["gate"]))
-    return linear(rms(mixed) * w["gain"] * gates, w["output"])
-
-
-def gla(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
-    """One head. The chunked form is that of Yang et al. 2024 (arXiv:2312.06635)."""
-    query = linear(inputs[-keep:], w["query"] * len(w["query"]) ** -0.5)
-    key, value = linear(inputs, w["key"]), linear(inputs, w["value"])
-    fading = log_sigmoid(linear(inputs, w["decay_up"] @ w["decay_down"]) + w["decay_bias"]) / 16
-    start = jnp.zeros((*key.shape[1:], value.shape[-1]))
-    if form.method != "chunked":
-
-        def step(state: Array, given: tuple) -> Array:
-            return given[0][..., None] * state + outer(*given[1:])
-
-        mixed = recur(step, recall, start, (jnp.exp(fading), key, value), query, keep, form)
-        return gated_output(w, mixed, inputs)
-    key, value, fading = (in_chunks(it, form.chunk) for it in (key, value, fading))
-    causal = np.tri(form.chunk, dtype=np.float32)
-    faded = jnp.exp(causal @ fading)
-    key /= faded
-
-    def chunk(state: Array, given: tuple) -> tuple[Array, Array]:
-        decay, key, value = given
-        return decay[..., None] * (state + key.mT @ value), state
-
-    state, before = lax.scan(chunk, start, (faded[:, :, -1], key, value), unroll=form.unroll)
-    if keep == 1:
-        return gated_output(w, recall(state, query), inputs)
-    query = in_chunks(query, form.chunk) * faded
-    return gated_output(w, from_chunks(query @ before + (query @ key.mT * causal) @ value), inputs)
-
-
-@jax.custom_jvp
-def unit_lower_inverse(lower: Array) -> Array:
-    """(I + L)⁻¹ for a strictly lower triangular L."""
-    identity = jnp.broadcast_to(jnp.eye(lower.shape[-1]), lower.shape)
-    return solve_triangular(lower, identity, lower=True, unit_diagonal=True)
-
-
-unit_lower_inverse.defjvps(lambda tangent, inverse, _: -inverse @ tangent @ inverse)
-
-
-def gated_deltanet(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
-    """One head. The chunked form is that of Yang et al. 2025 (arXiv:2412.06464)."""
-
-    def project(name: str, inputs: Array) -> Array:
-        return silu(short_convolution(linear(inputs, w[name]), w[f"{name}_taps"]))
-
-    def unit(values: Array) -> Array:
-        return values * lax.rsqrt((values * values).sum(-1, keepdims=True) + 1e-6)
-
-    asking = inputs[-(keep + w["query_taps"].shape[-1] - 1) :]
-    query = unit(project("query", asking)[-keep:]) * len(w["query"]) ** -0.5
-    key, value = unit(project("key", inputs)), project("value", inputs)
-    beta = sigmoid(linear(inputs, w["beta"]))
-    fading = -jnp.exp(w["log_rate"]) * softplus(linear(inputs, w["step"]) + w["step_bias"])
-    start = jnp.zeros((*key.shape[1:], value.shape[-1]))
-    if form.method != "chunked":
-
-        def step(state: Array, given: tuple) -> Array:
-            decay, beta, key, value = given
-            return decay[..., None] * state + outer(
-                key, beta * (value - decay * recall(state, key))
-            )
-
-        mixed = recur(step, recall, start, (jnp.exp(fading), beta, key, value), query, keep, form)
-        return gated_output(w, mixed, inputs)
-    key, value, beta, fading = (in_chunks(it, form.chunk) for it in (key, value, beta, fading))
-    causal, total = np.tri(form.chunk, dtype=bool), fading.cumsum(2)
-    between, faded = jnp.exp(jnp.where(causal, total - total.mT, -jnp.inf)), jnp.exp(total)
-    solved = unit_lower_inverse(jnp.tril(beta * (key @ key.mT) * between, -1)) * beta.mT
-
-    def chunk(state: Array, given: tuple) -> tuple[Array, tuple]:
-        solved, faded, remaining, key, value = given
-        written = solved @ (value - faded * (key @ state))
-        return faded[:, -1:] * state + (key * remaining).mT @ written, (state, written)
-
-    given = solved, faded, between[:, :, -1:].mT, key, value
-    state, (before, written) = lax.scan(chunk, start, given, unroll=form.unroll)
-    if keep == 1:
-        return gated_output(w, recall(state, query), inputs)
-    query = in_chunks(query, form.chunk)
-    mixed = (query * faded) @ before + (query @ key.mT * between) @ written
-    return gated_output(w, from_chunks(mixed), inputs)
-
-
 def attention(w: Weights, inputs: Array, keep: int, form: Form) -> Array:
     """One head. A chunk of queries skips the keys that it cannot see."""
     length, _, hidden = inputs.shape
@@ -376,5 +234,8 @@ LAYERS: dict[str, Callable[[Weights, Array, int, Form], Array]] = {
     "mamba": mamba,
     "gla": gla,
     "gated_deltanet": gated_deltanet,
+    "kda": kda,
+    "delta_product": gated_deltanet,
+    "mamba3": mamba3,
     "attention": attention,
 }

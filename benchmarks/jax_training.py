@@ -10,7 +10,8 @@ import torch
 from jax import Array, lax
 
 from benchmarks.jax_forms import Form
-from benchmarks.jax_models import Weights, network
+from benchmarks.jax_models import network
+from benchmarks.jax_parts import Weights
 from explorer.kernels import Kernels
 from explorer.space import Curve, Trial
 from explorer.training.feed import BLOCK

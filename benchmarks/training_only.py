@@ -11,6 +11,7 @@ import torch
 
 from benchmarks import peer
 from benchmarks.workload import LRS, Workload
+from explorer.kernels import Kernels
 from explorer.space import Trial, load_space
 from explorer.training import train_pack
 from explorer.training.cost import estimate_cost, pack_budget
@@ -40,8 +41,11 @@ def peak_flops(device: str, clock: Callable[[], float] = time.perf_counter) -> f
     size = 8192 if device == "cuda" else 1024
     matrix = torch.randn(size, size, device=device)
     products = [lambda: (matrix @ matrix)[0, 0].item()]
-    if device == "cpu":  # numpy's BLAS is the faster one on some CPUs
+    if device == "cpu":  # which of the three is fastest depends on the CPU
+        kernels = Kernels(torch.device(device))
+        tokens = kernels.arrange(matrix.view(1, -1, 16, size))
         products.append(lambda: matrix.numpy() @ matrix.numpy())
+        products.append(lambda: kernels.linear(tokens, matrix[None]))
     return 2 * size**3 / min(seconds_of(product, clock) for product in products for _ in range(10))
 
 

@@ -81,6 +81,11 @@ class Workload:
             "gla": (h, 2 * h * h + h * h, 2.5 * h * h + h * h / 2 + h),
             # K = h and V = 2h. The state is also read by the key.
             "gated_deltanet": (h, 3 * h * h + 14 * h + 6 * h * h, 5 * h * h + 2 * h * h + 5 * h),
+            "kda": (h, 3 * h * h + 9 * h + 3 * h * h, 4 * h * h + 5 * h),
+            # Two writes, and one decay.
+            "delta_product": (h, 6 * h * h + 27 * h + 10 * h * h, 5 * h * h + 2 * h * h + 5 * h),
+            # K = 16 and V = 2h.
+            "mamba3": (h, 2 * h * h + 23 * h + 2 * 32 * h, 4 * h * h + 16 * h + 32 * h + h),
             "attention": (h, 14 * h * h + length * h, 10 * h * h + 2 * seen * h + h),
         }[self.architecture]
         return length * driven * inputs, length * each + scored * when_scored

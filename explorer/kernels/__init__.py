@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from explorer.kernels import reference, spectral, stepwise
+from explorer.kernels import attention, reference, spectral, stepwise
 from explorer.kernels.compiler.cell import TracedCell
 from explorer.kernels.limits import DIRECT_CONVOLUTION_STEPS, DoesNotFit
 
@@ -19,7 +19,8 @@ from explorer.kernels.limits import DIRECT_CONVOLUTION_STEPS, DoesNotFit
 class Kernels:
     """Runs each recurrence on a device's compiled kernel if it fits, and else on the reference.
 
-    The methods are documented in `reference` and `stepwise`. With no device, everything runs there.
+    The methods are documented in `reference`, `stepwise` and `attention`. With no device,
+    everything runs there.
     """
 
     def __init__(self, device: torch.device | None = None, choice: str = "auto") -> None:
@@ -32,6 +33,7 @@ class Kernels:
         self.linear, self.project = self._or_plain("linear"), self._or_plain("project")
         self.convolve, self.normalize = self._or_plain("convolve"), self._or_plain("normalize")
         self.activate = self._or_plain("activate")
+        self.attend = getattr(self._module, "attend", attention.attend)
         # For the user: why some recurrence did not run on the kernels that were chosen. Each
         # note leads to its bare reason.
         self.fallbacks: dict[str, str] = {}

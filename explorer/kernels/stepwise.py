@@ -40,9 +40,14 @@ class Projection(NamedTuple):
     keep: int = 0
 
 
-def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return y = W x + b for x (trial or 1, ..., in), W (trial, out, in) and b (trial, out)."""
-    trials, width, depth = weight.shape
+def linear(
+    inputs: Tensor, weight: Tensor, bias: Tensor | None = None, of_gelu: bool = False
+) -> Tensor:
+    """Return y = W x + b, or W·GELU(x) + b.
+
+    x is (trial or 1, ..., in), W (trial, out, in) and b (trial, out).
+    """
+    (trials, width, depth), inputs = weight.shape, gelu(inputs) if of_gelu else inputs
     rows = inputs.reshape(len(inputs), -1, depth).expand(trials, -1, -1)
     if depth == 1:  # an outer product, at which bmm is slow
         outputs = rows * weight.mT

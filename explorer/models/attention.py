@@ -1,23 +1,14 @@
 """Causal self-attention, the control that needs no state to remember (Vaswani et al. 2017)."""
 
-from contextlib import nullcontext
-from typing import Any
-
 import numpy as np
-import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import pad, scaled_dot_product_attention
 
 from explorer.catalog import architectures
-from explorer.kernels.stepwise import standardize
+from explorer.kernels.stepwise import Projection
 from explorer.models.call import Call
-from explorer.models.layer import Arrays, Layer, Weights, per_unit, uniform_matrices
+from explorer.models.layer import Arrays, Layer, Weights, uniform_matrices
 from explorer.models.parameters import matrix, vector
 
-# On a GPU, torch's fused float32 kernel takes only heads whose size is a multiple of this.
-# Features that are zero change no score.
-_ALIGNMENT = 4
 _GAINS = "query_gain", "key_gain"
 
 
@@ -53,7 +44,7 @@ class Attention(Layer):
         return 2 * hidden * length + 3 * hidden * max(self.options.convolution - 1, 0)
 
     def recomputed_at(self, length: int) -> int:
-        """Only the reference keeps the scores. Torch's fused kernels hold a tile of them."""
+        """Only the reference keeps the scores. The fast kernels hold a tile of them."""
         return 2 * self.options.heads * length
 
     def multiplications(self, length: int, keep: int) -> int:
@@ -61,70 +52,19 @@ class Attention(Layer):
         return super().multiplications(length, keep) + (keep > 1) * length * self.state_width
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        # A single last query sees every key. Several would need a mask, and torch's slower path.
-        inputs = inputs.contiguous()  # fused attention needs each head's features side by side
-        is_causal, (_, length, batch, _) = call.keep > 1, inputs.shape
-        asking = inputs if is_causal else call.last(inputs, max(self.options.convolution - 1, 0))
-        query = self._project(0, weights, asking, call)
-        query = query if is_causal else call.last(query)
-        key, value = (self._project(part, weights, inputs, call) for part in (1, 2))
-        if self.options.position == "rotary":
-            turns = _turns(length, key.shape[-1], key)
-            query, key = _rotated(query, turns[-query.shape[1] :]), _rotated(key, turns)
-        # Each is (trial, batch·head, time, feature), which needs no copy.
-        query, key, value = (heads.transpose(1, 2) for heads in (query, key, value))
-        # Torch's fused attention has no second derivative, which the reference must have.
-        plain = call.kernels.chosen == "reference"
+        options, kernels = self.options, call.kernels
+        # Only the steps that are kept need a query.
+        keeps = call.keep + max(options.convolution - 1, 0), 0, 0
+        maps = map(Projection, weights["query_key_value"].chunk(3, 1), [None] * 3, keeps)
+        parts = list(kernels.project(inputs, *maps))
+        if options.convolution:
+            parts = list(map(kernels.convolve, parts, weights["taps"][:, :, 0].chunk(3, 1)))
+        query, key, value = (part.unflatten(-1, (options.heads, -1)) for part in parts)
+        query, size = call.last(query), key.shape[-1]
+        if options.qk_norm:
+            query, key = map(kernels.normalize, (query, key), (weights[name] for name in _GAINS))
         # Trained queries and keys are correlated, so under muP their product is divided by d.
-        options, size = self.options, key.shape[-1]
-        scale = size**-0.5
-        if options.is_mup and options.hidden != options.base_hidden:
-            scale = (size * options.hidden / options.base_hidden) ** -0.5
-        if call.kernels.chosen == "cuda" and (spare := -size % _ALIGNMENT):
-            query, key, value = (pad(heads, (0, spare)) for heads in (query, key, value))
-        seen = None
-        if options.window and options.window < length:
-            steps = torch.arange(length, device=key.device)
-            lags = steps[-query.shape[2] :, None] - steps
-            seen, is_causal = (lags >= 0) & (lags < options.window), False
-        with sdpa_kernel(SDPBackend.MATH) if plain else nullcontext():
-            mixed = scaled_dot_product_attention(
-                query, key, value, attn_mask=seen, is_causal=is_causal, scale=scale
-            )
-        mixed = mixed if mixed.shape[-1] == size else mixed[..., :size]
-        mixed = call.last(mixed.transpose(1, 2)).unflatten(2, (batch, -1)).flatten(-2)
-        return call.kernels.linear(call.read(mixed), weights["output"])
-
-    def _project(self, part: int, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        """Return the queries, keys or values, (trial, time, batch·head, feature)."""
-
-        def rows_of(name: str) -> Tensor:
-            rows = weights[name].chunk(3, 1)[part]
-            if part == 2 or self.options.position == "none":
-                return rows
-            # Features j and j + d/2 turn together. Side by side, they are one complex number.
-            return rows.unflatten(1, (self.options.heads, 2, -1)).transpose(2, 3).flatten(1, 3)
-
-        values = call.kernels.linear(inputs, rows_of("query_key_value"))
-        if "taps" in weights:
-            values = call.kernels.convolve(values, rows_of("taps")[:, :, 0]).contiguous()
-        values = values.unflatten(-1, (self.options.heads, -1)).flatten(2, 3)
-        if self.options.qk_norm and part < 2:
-            gain = weights[_GAINS[part]]
-            if self.options.position == "rotary":  # as the rows were reordered
-                gain = gain.unflatten(1, (2, -1)).mT.flatten(1)
-            values = standardize(values, centre=False) * per_unit(gain)
-        return values
-
-
-def _turns(length: int, size: int, like: Tensor) -> Tensor:
-    """Pair j of d features turns at step t by t·10000^(−2j/d) (Su et al. 2021)."""
-    place: dict[str, Any] = {"dtype": like.dtype, "device": like.device}
-    speeds = (torch.arange(size // 2, **place) * (-np.log(10_000) / (size // 2))).exp()
-    angles = torch.arange(length, **place)[:, None, None] * speeds
-    return torch.complex(angles.cos(), angles.sin())
-
-
-def _rotated(values: Tensor, turns: Tensor) -> Tensor:
-    pairs = torch.view_as_complex(values.contiguous().unflatten(-1, (-1, 2)))
-    return torch.view_as_real(pairs * turns).flatten(-2)
+        scale = (size * options.hidden / options.base_hidden if options.is_mup else size) ** -0.5
+        window = min(options.window or key.shape[1], key.shape[1])
+        mixed = kernels.attend(query, key, value, scale, window, options.position == "rotary")
+        return kernels.linear(call.read(mixed.flatten(-2)), weights["output"])

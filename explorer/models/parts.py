@@ -118,8 +118,7 @@ class FeedForward(Layer):
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         inner = call.kernels.linear(call.last(inputs), weights["up"], weights["up_bias"])
-        inner = call.kernels.activate(Activation.GELU, inner)
-        return call.kernels.linear(inner, weights["down"], weights["down_bias"])
+        return call.kernels.linear(inner, weights["down"], weights["down_bias"], of_gelu=True)
 
 
 class Convolution(Layer):

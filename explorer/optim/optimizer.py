@@ -50,14 +50,18 @@ class Optimizer(ABC):
         flags = [
             (parameter.is_recurrent, parameter.decays) for parameter in layout.parameters.values()
         ]
-        self._recurrent, self._decays = torch.tensor(flags)[tensor_of].T.to(device)
+        recurrent, decays = torch.tensor(flags)[tensor_of].T.to(device)
         self._tensor_of = tensor_of.to(device)
         described = layout.parameters.values()
         factors = [[own.lr_factor(p.role, p.is_recurrent) for p in described] for own in options]
         if any(factor != 1 for row in factors for factor in row):
             self._settings["lr_factor"] = self.spread(parameters.new_tensor(factors))
         self._width_factors = layout.spread(map(self.width_factor, described), parameters)
-        self._decay_factors = layout.spread(map(self.decay_factor, described), parameters)
+        if self.uses("weight_decay"):
+            decay = torch.where(recurrent, self.setting("decay_recurrent"), 1.0) * decays
+            decay = decay * self.setting("weight_decay")
+            by_width = layout.spread(map(self.decay_factor, described), parameters)
+            self._settings["each_decay"] = decay if by_width is None else decay * by_width
         self.state = {name: torch.zeros_like(parameters) for name in self.buffers}
 
     def width_factor(self, parameter: Parameter) -> float:
@@ -102,10 +106,7 @@ class Optimizer(ABC):
         lr = self.rates(self.scheduled(lr))
         if not self.uses("weight_decay"):
             return self.change(gradient, parameters, lr, step)
-        decaying = torch.where(self._recurrent, self.setting("decay_recurrent"), 1.0) * self._decays
-        decay = decaying * self.setting("weight_decay")
-        decay = decay if self._decay_factors is None else decay * self._decay_factors
-        return self.decayed_change(gradient, parameters, lr, step, decay)
+        return self.decayed_change(gradient, parameters, lr, step, self._settings["each_decay"])
 
     def scheduled(self, lr: Tensor) -> Tensor:
         """The lr of this step, given the one that the schedule asks for."""

@@ -6,6 +6,7 @@ import torch
 from explorer.kernels import Kernels, spectral, stepwise
 from explorer.kernels.stepwise import Activation, Projection
 from tests.support import mixer_cases as cases
+from tests.support.building import assert_near
 from tests.support.kernel_cases import results
 
 CPU = Kernels(torch.device("cpu"))
@@ -101,3 +102,29 @@ def test_s4d_by_fft_keeps_its_digits_over_a_long_memory():
     systems = torch.stack([decay.real, decay.imag, *torch.randn(2, 2, 3, 6)], 2)
     tensors = [torch.randn(2, 1025, 2, 3), systems, torch.randn(2, 3)]
     cases.assert_agree(CPU, lambda k, *given: k.state_space(*given, 1025), tensors)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_attention_over_several_blocks_of_queries_and_keys(seed):
+    torch.manual_seed(seed)
+    steps, window, keep = torch.randint(1, 150, (3,)).tolist()
+    variant = "attend+rotary" + "+window" * (seed % 4 > 0)
+    keep = min(keep, steps) if seed % 2 else steps
+    cases.assert_agree(CPU, *cases.case(variant, 1, steps, 3, window, 4, keep, seed=seed))
+
+
+def test_attention_with_scores_far_past_where_an_exponential_overflows():
+    function, (key, value, query) = cases.case("attend", 1, 40, 2, 1, 4, 40)
+    tensors = [(30 * key).round(), value, (30 * query).round()]
+    fast, exact = (results(function, it, tensors) for it in (CPU, Kernels()))
+    for found, expected in zip(fast, exact, strict=True):
+        assert_near(found, expected, 1e-3)
+
+
+@pytest.mark.parametrize("batch", [2, 3, 12, 16, 17, 48, 70, 130])
+@pytest.mark.parametrize("of_gelu", [False, True])
+def test_a_linear_map_packs_any_batch_into_panels(batch, of_gelu, monkeypatch):
+    torch.manual_seed(batch)
+    function = compiled_only(monkeypatch, "linear", lambda k, *given: k.linear(*given, of_gelu))
+    shapes = (2, 1 + 200 // batch, batch, 19), (2, 33, 19), (2, 33)
+    cases.assert_agree(CPU, function, [*map(torch.randn, shapes)])

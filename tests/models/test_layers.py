@@ -10,9 +10,9 @@ from pytest import approx
 from torch.nn import functional
 
 from explorer.kernels import Kernels
+from explorer.kernels.attention import attend
 from explorer.kernels.reference import _bounded_root
 from explorer.models import Call
-from explorer.models.attention import _rotated, _turns
 from explorer.models.normalized_lstm import variances
 from tests.support.building import assert_near, network_of, outputs_of, weights_of
 
@@ -277,9 +277,10 @@ def test_attention_without_positions_is_torchs_transformer():
 
 
 def test_rotary_scores_depend_on_distance_alone():
-    vectors = normal(2, 1, 1, 8).expand(2, 9, 1, 8)
-    query, key = _rotated(vectors, _turns(9, 8, vectors))[:, :, 0]
-    scores = query @ key.T
+    query, key = normal(2, 1, 1, 1, 1, 10).expand(2, 1, 10, 1, 1, 10)
+    shares = attend(query, key, torch.eye(10).to(key).view(key.shape), 1.0, 10, True)[0, :, 0, 0]
+    # Against the share of a query's own step, the softmax's sum cancels.
+    scores = (shares / shares.diagonal()[:, None]).tril()
     torch.testing.assert_close(scores[1:, 1:], scores[:-1, :-1])
     assert scores[3, 0] != approx(scores[0, 0])
 

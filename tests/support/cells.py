@@ -153,3 +153,27 @@ class GatedDeltaNet(nn.Module):
 class WithTorchsNorm(GatedDeltaNet):
     def unit(self, x):
         return F.normalize(x, dim=-1)
+
+
+class Kda(nn.Module):
+    """The delta rule with a decay for each key channel, as a user would write it for one head."""
+
+    def __init__(self, hidden):
+        super().__init__()
+        self.maps = nn.ModuleList(nn.Linear(hidden, hidden, bias=False) for _ in range(3))
+        self.taps = nn.Parameter(torch.rand(3, hidden, 4) - 0.5)
+        self.step, self.gate, self.output = (
+            nn.Linear(hidden, hidden, bias=False) for _ in range(3)
+        )
+        self.step_bias = nn.Parameter(torch.linspace(-7, -2, hidden))
+        self.beta, self.norm = nn.Linear(hidden, 1), nn.RMSNorm(hidden)
+
+    def forward(self, x):
+        q, k, v = (
+            ops.short_convolution(linear(x), taps, activation="silu")[:, :, None]
+            for linear, taps in zip(self.maps, self.taps, strict=True)
+        )
+        decay = torch.exp(-F.softplus(self.step(x) + self.step_bias))[:, :, None]
+        beta = self.beta(x).sigmoid()
+        mixed = ops.delta_rule(F.normalize(q, dim=-1), F.normalize(k, dim=-1), v, decay, beta, beta)
+        return self.output(self.norm(mixed[:, :, 0]) * F.silu(self.gate(x)))

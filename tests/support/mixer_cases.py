@@ -27,6 +27,9 @@ VARIANTS = [
     "normalize",
     "normalize+gates",
     "normalize+shift+centre",
+    "attend",
+    "attend+rotary",
+    "attend+rotary+window",
 ]
 
 
@@ -34,8 +37,8 @@ def case(variant, trials, steps, batch, depth, hidden, keep, shared=False, seed=
     """Return a function of (kernels, *tensors), and the tensors. The first is a sequence.
 
     `hidden` is the width of the result, and `depth` the other size: K, Mamba's states, minGRU's
-    inputs or the filter's width. If `shared`, the first tensor has a trial axis of 1. The second
-    never does.
+    inputs, the filter's width or attention's window. If `shared`, the first tensor has a trial
+    axis of 1, except in attention. The second never does.
     """
     generator = torch.Generator().manual_seed(seed)
     name, *options = variant.split("+")
@@ -62,6 +65,12 @@ def case(variant, trials, steps, batch, depth, hidden, keep, shared=False, seed=
             return k.delta_rule(query, key, value, **dict(zip(gates, given, strict=True)))
 
         return delta_rule, [key, normal(*each, hidden), query, *gates.values()]
+    if name == "attend":
+        each = batch, heads, hidden + hidden % 2 * ("rotary" in options)
+        tensors = [normal(trials, count, *each) for count in (steps, steps, keep)]
+        window = min(depth, steps) if "window" in options else steps
+        given = hidden**-0.5, window, "rotary" in options
+        return lambda k, key, value, query: k.attend(query, key, value, *given), tensors
     if name == "selective_scan":
         rank = 1 + seed % 3
         selected = normal(trials, steps, batch, rank + 2 * depth)

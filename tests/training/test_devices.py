@@ -8,8 +8,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks import full_suite
 from explorer.catalog import CATALOG, LAYER_KINDS
-from explorer.kernels import Kernels, cpu, reference
-from explorer.models import Call, attention
+from explorer.kernels import Kernels, attention, cpu, reference
+from explorer.models import Call
 from explorer.space import Trial, load_space
 from explorer.training import graph, loop, selfcheck
 from explorer.training.cost import estimate_cost

@@ -1,5 +1,6 @@
 """The recurrences compiled for the CPU with numba, in float32, with hand-written gradients."""
 
+from explorer.kernels.cpu.attention import attend
 from explorer.kernels.cpu.cell_loops import CellLoops
 from explorer.kernels.cpu.convolution import convolve
 from explorer.kernels.cpu.delta_rule import delta_rule
@@ -16,6 +17,7 @@ from explorer.kernels.cpu.state_space import state_space
 __all__ = [
     "CellLoops",
     "activate",
+    "attend",
     "convolve",
     "delta_rule",
     "dense",

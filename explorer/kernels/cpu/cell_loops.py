@@ -11,7 +11,7 @@ from explorer.kernels.compiler.program import Program
 from explorer.kernels.compiler.tracing import NotCompiled
 from explorer.kernels.cpu.cell_source import ROWS_AT_ONCE, Source
 from explorer.kernels.cpu.compiling import inlined
-from explorer.kernels.cpu.lanes import from_lanes, lane_buffer, to_lanes
+from explorer.kernels.cpu.lanes import from_lanes, lane_buffer, to_whole_lanes
 from explorer.kernels.cpu.simd import LANES, vector_of
 
 # The gradient of a weight is summed in a vector for each entry. Past this many entries those
@@ -54,7 +54,7 @@ class CellLoops:
         d_start = inputs.new_empty(trials, 1, program.state_size, inputs.shape[3])
         sums = inputs.new_empty(trials, program.sum_offsets[-1])
         scratch = inputs.new_zeros(sums.shape[1], LANES), self._work(inputs)
-        run(*saved, to_lanes(d_outputs), d_inputs, d_start, sums, *scratch)
+        run(*saved, to_whole_lanes(d_outputs), d_inputs, d_start, sums, *scratch)
         return from_lanes(d_inputs, batch) if to_inputs else None, from_lanes(d_start, batch), sums
 
     def _work(self, like: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class CellLoops:
 
 def _padded_with_copies(sequences: Tensor) -> Tensor:
     """Zeros could make a cell infinite, and then even a zero gradient would spoil the sums."""
-    array, batch = to_lanes(sequences), sequences.shape[2]
+    array, batch = to_whole_lanes(sequences), sequences.shape[2]
     if array.shape[3] > batch:  # otherwise it may be the caller's own memory
         array[..., batch:] = array[..., :1]
     return array

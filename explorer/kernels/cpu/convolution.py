@@ -8,9 +8,10 @@ from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
 from explorer.kernels.cpu.activations import sigmoid, silu_slope
-from explorer.kernels.cpu.compiling import helper, inlined, kernel, plain
-from explorer.kernels.cpu.lanes import fill_zeros, from_lanes, to_lanes, vectors_at, write_sums
-from explorer.kernels.cpu.simd import LANES, pointer, vector_of, vectors
+from explorer.kernels.cpu.compiling import inlined, kernel, plain
+from explorer.kernels.cpu.lanes import from_lanes, groups_of, rows_at, to_lanes, write_sums
+from explorer.kernels.cpu.rows import fetch, rows
+from explorer.kernels.cpu.simd import LANES, padded, pointer, vector_of, vectors
 
 # Taps are taken this many at a time, so that they stay in registers.
 _TAPS = 4
@@ -33,7 +34,7 @@ class _Convolve(torch.autograd.Function):
     ) -> Tensor:
         operands = inputs, *_ = to_lanes(sequences), *plain(taps, bias)
         outputs = inputs.new_empty(len(taps), keep, *inputs.shape[2:])
-        _forward(*operands, activate, outputs, torch.zeros_like(inputs[0, 0]))
+        _forward(*operands, activate, outputs, inputs.new_empty(inputs.shape[2], LANES))
         ctx.activate = activate
         ctx.save_for_backward(*operands)
         return from_lanes(outputs, sequences.shape[2])
@@ -46,8 +47,10 @@ class _Convolve(torch.autograd.Function):
         d_inputs = inputs.new_empty(len(taps), *inputs.shape[1:])
         d_taps, d_bias = torch.empty_like(taps), torch.empty_like(bias)
         scratch = (
-            torch.zeros_like(inputs[0, 0]),
-            inputs.new_empty(1, taps.shape[2] * ctx.activate, *inputs.shape[2:]),
+            inputs.new_empty(inputs.shape[2], LANES),
+            inputs.new_empty(
+                1, taps.shape[2] * ctx.activate, taps.shape[1], padded(inputs.shape[3])
+            ),
             inputs.new_zeros(taps[0].numel() + bias.shape[1], LANES),
         )
         _backward(inputs, taps, bias, ctx.activate, given, d_inputs, d_taps, d_bias, *scratch)
@@ -55,43 +58,43 @@ class _Convolve(torch.autograd.Function):
 
 
 @inlined
-def _steps(array: Any, trial: int, step: int, direction: int, end: int, zeros: Any) -> Any:
+def _steps(array: Any, place: Any, direction: int, end: int) -> Any:
     """Four steps of an array, going forwards or backwards. Those outside 0 to `end` are zeros."""
+    trial, step, group = place
 
     def at(step: int) -> Any:
-        return vectors_at(array, trial, step) if 0 <= step < end else vectors(zeros)
+        return rows_at(array, trial, step, group) if 0 <= step < end else rows(pointer(array), 0, 0)
 
     return at(step), at(step + direction), at(step + 2 * direction), at(step + 3 * direction)
 
 
 @inlined
-def _four(taps: Any) -> Any:
-    return vector_of(taps[0]), vector_of(taps[1]), vector_of(taps[2]), vector_of(taps[3])
-
-
-@helper
-def _filter(out: Any, inputs: Any, taps: Any, bias: Any, place: Any, zeros: Any) -> None:
-    """Write Σ_j w_j ⊙ x_{t−j} + b for one (trial, step)."""
-    (trial, step), (_, features, width), groups = place, taps.shape, inputs.shape[3] // LANES
+def _filter(out: Any, inputs: Any, taps: Any, bias: Any, place: Any) -> None:
+    """Write Σ_j w_j ⊙ x_{t−j} + b for one (trial, step, group)."""
+    (trial, step, group), (_, features, width) = place, taps.shape
     weights, offsets = pointer(taps) + trial * features * width, pointer(bias) + trial * features
     for lag in range(0, min(width, step + 1), _TAPS):
-        x0, x1, x2, x3 = _steps(inputs, trial, step - lag, -1, step + 1, zeros)
-        for feature in range(features):
-            w0, w1, w2, w3 = _four(weights + (feature * width + lag))
-            offset = vector_of(offsets[feature])
-            for at in range(feature * groups, (feature + 1) * groups):
-                start = out[at] if lag else offset
-                out[at] = start + w0 * x0[at] + w1 * x1[at] + w2 * x2[at] + w3 * x3[at]
+        x0, x1, x2, x3 = _steps(inputs, (trial, step - lag, group), -1, step + 1)
+        for at in range(features):
+            w, start = weights + (at * width + lag), out[at] if lag else vector_of(offsets[at])
+            out[at] = start + w[0] * x0[at] + w[1] * x1[at] + w[2] * x2[at] + w[3] * x3[at]
 
 
 @kernel
-def _forward(inputs: Any, taps: Any, bias: Any, activate: int, outputs: Any, zeros: Any) -> None:
-    for trial in range(len(taps)):
-        for kept in range(outputs.shape[1]):
-            out, step = vectors_at(outputs, trial, kept), inputs.shape[1] - outputs.shape[1] + kept
-            _filter(out, inputs, taps, bias, (trial, step), zeros)
-            for at in range(zeros.size // LANES * activate):
-                out[at] *= sigmoid(out[at])
+def _forward(inputs: Any, taps: Any, bias: Any, activate: int, outputs: Any, room: Any) -> None:
+    (trials, keep, features, _), filtered = outputs.shape, vectors(room)
+    for trial in range(trials):
+        for kept in range(keep):
+            for group in range(groups_of(inputs)):
+                _filter(filtered, inputs, taps, bias, (trial, inputs.shape[1] - keep + kept, group))
+                out, following = (
+                    rows_at(outputs, trial, kept, group),
+                    rows_at(inputs, trial, kept, group),
+                )
+                for at in range(features):
+                    fetch(following, at + 2 * features)
+                    fetch(out, at + 2 * features)
+                    out[at] = filtered[at] * sigmoid(filtered[at]) if activate else filtered[at]
 
 
 @kernel
@@ -104,42 +107,44 @@ def _backward(
     d_inputs: Any,
     d_taps: Any,
     d_bias: Any,
-    zeros: Any,
+    room: Any,
     deltas: Any,
     sums: Any,
 ) -> None:
     """`deltas` is a ring of the latest gradients before the SiLU. `sums` starts as zeros."""
-    (trials, features, width), steps = taps.shape, inputs.shape[1]
-    groups, size = inputs.shape[3] // LANES, zeros.size // LANES
+    (trials, features, width), steps, held = taps.shape, inputs.shape[1], vectors(room)
     tap_sums, bias_sums, keep = vectors(sums), vectors(sums) + features * width, d_outputs.shape[1]
+    later = deltas if activate else d_outputs
     for trial in range(trials):
         weights = pointer(taps) + trial * features * width
         for step in range(steps - 1, -1, -1):
-            x, d_x = vectors_at(inputs, trial, step), vectors_at(d_inputs, trial, step)
-            kept = step - (steps - keep)
-            if activate and kept >= 0:
-                delta, given = vectors_at(deltas, 0, kept), vectors_at(d_outputs, trial, kept)
-                _filter(delta, inputs, taps, bias, (trial, step), zeros)
-                for at in range(size):
-                    delta[at] = given[at] * silu_slope(delta[at], sigmoid(delta[at]))
-            nearest = max(-kept, 0) // _TAPS * _TAPS
-            if nearest >= width:
-                fill_zeros(d_x, size)
-            for lag in range(nearest, min(width, steps - step), _TAPS):
-                later = deltas if activate else d_outputs
-                g0, g1, g2, g3 = _steps(later, trial, kept + lag, 1, keep, zeros)
-                for feature in range(features):
-                    w0, w1, w2, w3 = _four(weights + (feature * width + lag))
-                    d_w = tap_sums + (feature * width + lag)
-                    s0, s1, s2, s3, total = d_w[0], d_w[1], d_w[2], d_w[3], bias_sums[feature]
-                    for at in range(feature * groups, (feature + 1) * groups):
+            for group in range(groups_of(inputs)):
+                x, d_x = rows_at(inputs, trial, step, group), rows_at(d_inputs, trial, step, group)
+                kept = step - (steps - keep)
+                if activate and kept >= 0:
+                    delta, given = (
+                        rows_at(deltas, 0, kept, group),
+                        rows_at(d_outputs, trial, kept, group),
+                    )
+                    _filter(held, inputs, taps, bias, (trial, step, group))
+                    for at in range(features):
+                        fetch(given, at - 2 * features)
+                        fetch(x, at - (_TAPS + 1) * features)
+                        delta[at] = given[at] * silu_slope(held[at], sigmoid(held[at]))
+                nearest, farthest = max(-kept, 0) // _TAPS * _TAPS, min(width, steps - step)
+                for lag in range(nearest, farthest, _TAPS):
+                    g0, g1, g2, g3 = _steps(later, (trial, kept + lag, group), 1, keep)
+                    for at in range(features):
+                        w, d_w = weights + (at * width + lag), tap_sums + (at * width + lag)
+                        fetch(d_x, at - 2 * features)
                         a, b, c, d, value = g0[at], g1[at], g2[at], g3[at], x[at]
-                        s0, s1 = s0 + a * value, s1 + b * value
-                        s2, s3, total = s2 + c * value, s3 + d * value, total + a
-                        gradient = w0 * a + w1 * b + w2 * c + w3 * d
-                        d_x[at] = d_x[at] + gradient if lag > nearest else gradient
-                    d_w[0], d_w[1], d_w[2], d_w[3] = s0, s1, s2, s3
-                    if not lag:
-                        bias_sums[feature] = total
+                        d_w[0], d_w[1] = d_w[0] + a * value, d_w[1] + b * value
+                        d_w[2], d_w[3] = d_w[2] + c * value, d_w[3] + d * value
+                        gradient = w[0] * a + w[1] * b + w[2] * c + w[3] * d
+                        held[at] = held[at] + gradient if lag > nearest else gradient
+                        if not lag:
+                            bias_sums[at] += a
+                for at in range(features):
+                    d_x[at] = held[at] if nearest < farthest else vector_of(0.0)
         write_sums(d_taps, trial, tap_sums)
         write_sums(d_bias, trial, bias_sums)

@@ -22,6 +22,7 @@ from explorer.kernels.cpu.lanes import (
     fill_zeros,
     from_lanes,
     gather,
+    groups_of,
     lane_buffer,
     scatter,
     to_lanes,
@@ -53,7 +54,7 @@ class _DeltaRule(torch.autograd.Function):
         (trials, steps, batch, heads, values), keys = sequences[2].shape, sequences[1].shape[4]
         saved = (trials, -(-steps // CHUNK)) if saving else (1, 1)
         size = keys * -(-values // BLOCK) * BLOCK
-        checkpoints = lane_buffer(key, *saved, key.shape[3] // LANES * heads, size)
+        checkpoints = lane_buffer(key, *saved, -(-batch // LANES) * heads, size)
         outputs = key.new_empty(trials, query.shape[1], heads * values, key.shape[3])
         _forward(operands, checkpoints, heads, outputs, *_scratch(key, keys, values))
         ctx.save_for_backward(*operands, checkpoints)
@@ -179,7 +180,7 @@ def _retreat(history: Any, carried: Any, ours: Any, d_ours: Any, column: int, sh
 def _forward(
     operands: Any, checkpoints: Any, heads: int, outputs: Any, ours: Any, history: Any
 ) -> None:
-    trials, steps, _, batch = operands[_K].shape
+    trials, steps = operands[_K].shape[:2]
     keys, values = operands[_K].shape[2] // heads, operands[_V].shape[2] // heads
     wide, unscored, state = _pitch(_V, values, keys), steps - outputs.shape[1], vectors(history)
     for trial in range(trials):
@@ -187,7 +188,7 @@ def _forward(
             count = min(CHUNK, steps - first)
             shape = count, keys, wide, operands[_B].size > 0, unscored - first
             for part in range(checkpoints.shape[2]):
-                head, group = divmod(part, batch // LANES)
+                head, group = divmod(part, groups_of(operands[_K]))
                 before = checkpoint(checkpoints, trial, first, part)
                 after = checkpoint(checkpoints, trial, first + CHUNK, part)
                 fill_zeros(before, 0 if first else keys * wide)
@@ -213,7 +214,7 @@ def _backward(
     d_ours: Any,
     d_states: Any,
 ) -> None:
-    trials, steps, _, batch = operands[_K].shape
+    trials, steps = operands[_K].shape[:2]
     keys, values = operands[_K].shape[2] // heads, operands[_V].shape[2] // heads
     wide, unscored = _pitch(_V, values, keys), steps - d_outputs.shape[1]
     for trial in range(trials):
@@ -222,7 +223,7 @@ def _backward(
             count = min(CHUNK, steps - first)
             shape = count, keys, wide, operands[_B].size > 0
             for part in range(checkpoints.shape[2]):
-                head, group = divmod(part, batch // LANES)
+                head, group = divmod(part, groups_of(operands[_K]))
                 before = checkpoint(checkpoints, trial, first, part)
                 carried = checkpoint(d_states, 0, 0, part)
                 _load(ours, operands, heads, (trial, first, head, group), count)

@@ -12,15 +12,21 @@ from torch.autograd.function import once_differentiable
 
 from explorer.kernels import reference
 from explorer.kernels.cpu.activations import LOG2_E, exp2m1, sigmoid
-from explorer.kernels.cpu.compiling import kernel, plain
-from explorer.kernels.cpu.lanes import fill_zeros, from_lanes, to_lanes, vectors_at, write_sums
-from explorer.kernels.cpu.linear import (
+from explorer.kernels.cpu.affine import (
     STEPS_AT_ONCE,
     affine,
     affine_backward,
     gradient_buffers,
     spread_bias,
     write_affine_sums,
+)
+from explorer.kernels.cpu.compiling import kernel, plain
+from explorer.kernels.cpu.lanes import (
+    fill_zeros,
+    from_lanes,
+    to_whole_lanes,
+    vectors_at,
+    write_sums,
 )
 from explorer.kernels.cpu.scan import scan
 from explorer.kernels.cpu.simd import LANES, at_least, pointer, sqrt, vector_of, vectors
@@ -60,7 +66,7 @@ class _GatedScan(torch.autograd.Function):
         keep: int,
         saving: bool,
     ) -> Tensor:
-        inputs, (weight, bias, rate) = to_lanes(sequences), plain(weight, bias, rate)
+        inputs, (weight, bias, rate) = to_whole_lanes(sequences), plain(weight, bias, rate)
         (trials, stacked, _), (_, steps, _, batch) = weight.shape, inputs.shape
         states = inputs.new_empty(trials, steps if saving else keep, stacked // 2, batch)
         saved = (trials, steps) if saving and rate.numel() else (1, 1)
@@ -79,7 +85,7 @@ class _GatedScan(torch.autograd.Function):
         (d_weight, d_bias, sums), d_rate = gradient_buffers(inputs, weight), torch.empty_like(rate)
         gradients = d_inputs, d_weight, d_bias, d_rate
         scratch = inputs.new_zeros(1, STEPS_AT_ONCE + 2, weight.shape[1], inputs.shape[3])
-        _backward(*ctx.saved_tensors, to_lanes(d_states), *gradients, sums, scratch)
+        _backward(*ctx.saved_tensors, to_whole_lanes(d_states), *gradients, sums, scratch)
         d_sequences = from_lanes(d_inputs, d_states.shape[2]) if wanted else None
         return d_sequences, d_weight, d_bias, d_rate, None, None
 
@@ -172,6 +178,6 @@ def _backward(
             if step % STEPS_AT_ONCE == 0:
                 place = trial, step, min(STEPS_AT_ONCE, steps - step)
                 operands = inputs, weight, d_inputs, sums
-                affine_backward(pointer(gates), operands, place, rate.size > 0, True)
+                affine_backward(pointer(gates), operands, place, rate.size > 0)
         write_affine_sums(d_weight, d_bias, trial, sums)
         write_sums(d_rate, trial, rate_sums)

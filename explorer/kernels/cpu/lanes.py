@@ -3,7 +3,7 @@
 A kernel on this layout reads like the loop for one sequence: it takes any number of features, and
 a sum over features never crosses lanes. To torch they keep the shape (trial, time, batch, feature),
 and its element-wise operations keep their strides, so a whole block runs without a transposition.
-A batch is padded to whole vectors with sequences whose gradient is zero.
+The lanes past the end of a batch hold sequences of zeros, whose gradient is zero.
 """
 
 from typing import Any
@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 
 from explorer.kernels.cpu.compiling import helper, inlined
 from explorer.kernels.cpu.matrices import step_of
+from explorer.kernels.cpu.rows import rows
 from explorer.kernels.cpu.simd import LANES, lane_sum, pointer, vectors
 
 # The recurrences with large states keep one for the backward pass in this many steps.
@@ -24,23 +25,25 @@ def in_lanes(sequences: Tensor) -> bool:
 
 
 def to_lanes(sequences: Tensor) -> Tensor:
-    """(trial, time, batch, ...) as a contiguous (trial, time, feature, padded batch) array."""
-    moved = sequences.detach().movedim(2, -1)
-    if spare := -moved.shape[-1] % LANES:
-        moved = pad(moved, (0, spare))
-    return moved.contiguous().flatten(2, -2)
+    """(trial, time, batch, ...) as a contiguous (trial, time, feature, batch) array."""
+    return sequences.detach().flatten(3).mT.contiguous()
+
+
+def to_whole_lanes(sequences: Tensor) -> Tensor:
+    """`to_lanes` with the batch padded to whole vectors, for kernels that do not use `rows_at`."""
+    array = to_lanes(sequences)
+    return pad(array, (0, spare)) if (spare := -array.shape[3] % LANES) else array
 
 
 def from_lanes(array: Tensor, batch: int, *features: int) -> Tensor:
     """The inverse of `to_lanes`, as a view. `features` splits the feature axis."""
     array = array if batch == array.shape[3] else array[..., :batch]
-    return (array.unflatten(2, features) if len(features) > 1 else array).movedim(-1, 2)
+    return array.mT.unflatten(3, features) if len(features) > 1 else array.mT
 
 
 def shaped_like(array: Tensor, sequences: Tensor) -> Tensor:
-    """`from_lanes`, with the steps, batch and features of these sequences."""
-    by_step = array.view(len(array), sequences.shape[1], -1, array.shape[3])
-    return from_lanes(by_step, *sequences.shape[2:])
+    """`from_lanes`, with the batch and features of these sequences."""
+    return from_lanes(array, *sequences.shape[2:])
 
 
 def lane_buffer(like: Tensor, *shape: int) -> Tensor:
@@ -52,6 +55,19 @@ def lane_buffer(like: Tensor, *shape: int) -> Tensor:
 def vectors_at(array: Any, trial: int, step: int) -> Any:
     """One step's vectors. Each feature has batch/LANES of them, side by side."""
     return vectors(step_of(array, trial, step))
+
+
+@inlined
+def groups_of(array: Any) -> int:
+    return -(-array.shape[3] // LANES)
+
+
+@inlined
+def rows_at(array: Any, trial: int, step: int, group: int, feature: int = 0) -> Any:
+    """One step of one group of LANES sequences, indexed by feature, from this one on."""
+    batch = array.shape[3]
+    first = step_of(array, trial, step) + (feature * batch + group * LANES)
+    return rows(first, batch, batch - group * LANES)
 
 
 @inlined
@@ -96,19 +112,17 @@ def gather(target: Any, array: Any, place: Any, shape: Any, pitch: int) -> None:
     `place` is their trial, first step, first feature and group. Steps before the first are skipped.
     """
     (trial, first, feature, group), (steps, features) = place, shape
-    groups = array.shape[3] // LANES
     for step in range(max(-first, 0), steps):
-        source = vectors_at(array, trial, first + step) + (feature * groups + group)
+        source = rows_at(array, trial, first + step, group, feature)
         for at in range(features):
-            target[step * pitch + at] = source[at * groups]
+            target[step * pitch + at] = source[at]
 
 
 @helper
 def scatter(source: Any, array: Any, place: Any, shape: Any, pitch: int) -> None:
     """The inverse of `gather`."""
     (trial, first, feature, group), (steps, features) = place, shape
-    groups = array.shape[3] // LANES
     for step in range(max(-first, 0), steps):
-        target = vectors_at(array, trial, first + step) + (feature * groups + group)
+        target = rows_at(array, trial, first + step, group, feature)
         for at in range(features):
-            target[at * groups] = source[step * pitch + at]
+            target[at] = source[step * pitch + at]

@@ -1,4 +1,8 @@
-"""y = W x + b at every step, on sequences in lanes. Weights are read as they lie."""
+"""y = W x + b at every step, on sequences in lanes. Weights are read as they lie.
+
+The tokens of several steps are packed side by side into a (feature, token) panel, so the products
+run on full vectors whatever the batch is. W's gradient takes x's panel transposed.
+"""
 
 from typing import Any
 
@@ -8,121 +12,146 @@ from torch.autograd.function import once_differentiable
 
 from explorer.kernels import stepwise
 from explorer.kernels.cpu.compiling import helper, inlined, kernel, plain
-from explorer.kernels.cpu.lanes import from_lanes, in_lanes, to_lanes, write_sums
-from explorer.kernels.cpu.matrices import add_dots, multiply, multiply_transposed, step_of
-from explorer.kernels.cpu.simd import LANES, pointer, vectors
-from explorer.kernels.limits import MOST_WEIGHTS
-from explorer.kernels.stepwise import Projection
+from explorer.kernels.cpu.lanes import groups_of, in_lanes, rows_at, to_lanes, write_sums
+from explorer.kernels.cpu.matrices import multiply, multiply_transposed, step_of, transpose_matrix
+from explorer.kernels.cpu.pointwise import value_and_slope
+from explorer.kernels.cpu.simd import LANES, load, padded, pointer, store, vectors
+from explorer.kernels.stepwise import Activation, Projection
 
-# How many steps' gradients are added in one product.
-STEPS_AT_ONCE = 8
+# The tokens in a panel. Its rows are one vector longer, since tokens are written by whole vectors.
+_TOKENS = 64
+_PITCH = _TOKENS + LANES
+_GELU = int(Activation.GELU)
 
 
-def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """See `stepwise.linear`."""
-    if inputs.dim() != 4:
-        return stepwise.linear(inputs, weight, bias)
-    return project(inputs, Projection(weight, bias))[0]
+def linear(
+    inputs: Tensor, weight: Tensor, bias: Tensor | None = None, of_gelu: bool = False
+) -> Tensor:
+    """See `stepwise.linear`, which also takes the inputs that are not in lanes."""
+    if inputs.dim() != 4 or not in_lanes(inputs):
+        return stepwise.linear(inputs, weight, bias, of_gelu)
+    return _Project.apply((inputs.shape[1],), of_gelu, inputs, weight, bias)[0]
 
 
 def project(inputs: Tensor, *projections: Projection) -> tuple[Tensor, ...]:
-    """See `stepwise.project`, which also takes the inputs that are not in lanes."""
-    weights, biases, keeps = zip(*projections, strict=True)
-    if not in_lanes(inputs) or any(weight[0].numel() > MOST_WEIGHTS for weight in weights):
+    """See `stepwise.project`, likewise."""
+    if not in_lanes(inputs):
         return stepwise.project(inputs, *projections)
+    weights, biases, keeps = zip(*projections, strict=True)
     keeps = tuple(min(keep or inputs.shape[1], inputs.shape[1]) for keep in keeps)
-    return _Project.apply(keeps, inputs, *weights, *biases)
-
-
-def spread_bias(bias: Tensor, inputs: Tensor) -> Tensor:
-    """A (trial, out) bias as one step of sequences in lanes."""
-    return bias.detach()[:, None, :, None].expand(-1, -1, -1, inputs.shape[3]).contiguous()
-
-
-def gradient_buffers(inputs: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of W and b, and the zeros that `affine_backward` sums them in."""
-    trials, width, depth = weight.shape
-    sums = weight.new_zeros(width * (depth + 1) * LANES + inputs.shape[3])
-    return torch.empty_like(weight), weight.new_empty(trials, width), sums
+    return _Project.apply(keeps, False, inputs, *weights, *biases)
 
 
 class _Project(torch.autograd.Function):
     """All projections add to one gradient of x, which spares autograd several passes over it."""
 
     @staticmethod
-    def forward(ctx: Any, keeps: Any, sequences: Tensor, *operands: Any) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, keeps: Any, of_gelu: bool, sequences: Tensor, *operands: Any) -> Any:
         inputs, weights, results = to_lanes(sequences), plain(*operands[: len(keeps)]), []
         for keep, weight, bias in zip(keeps, weights, operands[len(keeps) :], strict=True):
             trials, width, _ = weight.shape
             outputs = inputs.new_empty(trials, keep, width, inputs.shape[3])
-            start = spread_bias(weight.new_zeros(1, width) if bias is None else bias, inputs)
-            _forward(inputs, weight, start, outputs)
-            results.append(from_lanes(outputs, sequences.shape[2]))
+            bias = weight.new_empty(0, 0) if bias is None else bias.detach().contiguous()
+            _forward(inputs, weight, bias, of_gelu, outputs, _room(weight))
+            results.append(outputs.mT)
+        ctx.of_gelu = of_gelu
         ctx.save_for_backward(inputs, *weights)
         return tuple(results)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, *weights = ctx.saved_tensors
-        d_inputs = inputs.new_empty(len(weights[0]) * ctx.needs_input_grad[1], *inputs.shape[1:])
+        (inputs, *weights), needs = ctx.saved_tensors, ctx.needs_input_grad[2:]
+        d_inputs = inputs.new_empty(len(weights[0]) * needs[0], *inputs.shape[1:])
         if unread := inputs.shape[1] - d_outputs[0].shape[1]:
             d_inputs[:, :unread] = 0
-        buffers = [gradient_buffers(inputs, weight) for weight in weights]
+        d_weights, d_biases = [], []
         for index, (weight, given) in enumerate(zip(weights, d_outputs, strict=True)):
-            options = index > 0, ctx.needs_input_grad[2 + len(weights) + index]
-            _backward(inputs, weight, to_lanes(given), *options, d_inputs, *buffers[index])
-        d_weights, d_biases, _ = zip(*buffers, strict=True)
-        gradients = from_lanes(d_inputs, d_outputs[0].shape[2]), *d_weights, *d_biases
-        wanted = zip(gradients, ctx.needs_input_grad[1:], strict=True)
-        return None, *(gradient if is_wanted else None for gradient, is_wanted in wanted)
+            (trials, width, depth), biased = weight.shape, needs[1 + len(weights) + index]
+            d_weight = weight.new_empty(trials, width, padded(depth))
+            d_bias, options = weight.new_empty(trials * biased, width), (ctx.of_gelu, index > 0)
+            gradients = d_inputs, d_weight, d_bias
+            _backward(inputs, weight, to_lanes(given), *options, *gradients, _room(weight))
+            d_weights.append(d_weight if depth % LANES == 0 else d_weight[..., :depth])
+            d_biases.append(d_bias)
+        wanted = zip((d_inputs.mT, *d_weights, *d_biases), needs, strict=True)
+        return None, None, *(gradient if is_wanted else None for gradient, is_wanted in wanted)
+
+
+def _room(weight: Tensor) -> Tensor:
+    """Scratch for either pass."""
+    _, width, depth = weight.shape
+    return weight.new_empty((4 * padded(depth) + 2 * width) * _PITCH)
 
 
 @inlined
-def affine(out: Any, inputs: Any, weight: Any, bias: Any, trial: int, step: int) -> None:
-    """Write one step's W x + b to `out`. `bias` comes from `spread_bias`."""
-    (_, width, depth), batch = weight.shape, inputs.shape[3]
-    matrix = pointer(weight) + trial * width * depth, depth
-    start, driving = (step_of(bias, trial, 0), batch), (step_of(inputs, trial, step), batch)
-    multiply((out, batch), start, matrix, driving, (width, batch, depth))
+def _span(array: Any, first: int) -> tuple[int, int]:
+    """The end of the panel that starts at this one of an array's (step, group) pairs, and its
+    number of tokens.
+    """
+    (_, steps, _, batch), groups = array.shape, groups_of(array)
+    end, group, tokens = first, first % groups, 0
+    while end < steps * groups:
+        count = min(batch - group * LANES, LANES)
+        if tokens + count > _TOKENS:
+            break
+        end, group, tokens = end + 1, group + 1 if group + 1 < groups else 0, tokens + count
+    return end, tokens
+
+
+@inlined
+def _coming(array: Any, trial: int, keep: int, first: int) -> Any:
+    """Where a panel's steps start in an array, and their size, for `multiply` to prefetch."""
+    _, steps, features, batch = array.shape
+    step = steps - keep + first // groups_of(array)
+    start = step_of(array, trial, 0) + step * features * batch
+    return start, max(_TOKENS, batch) * features * (array.size > 0)
 
 
 @helper
-def affine_backward(deltas: Any, operands: Any, place: Any, adding: bool, biased: bool) -> None:
-    """From the gradients of some steps' outputs, add to those of W and b, and write that of x.
+def _move(panel: Any, array: Any, place: Any, packing: bool) -> None:
+    """Pack the pairs from `first` to `end` of a trial's last `keep` steps, or unpack them.
 
-    `operands` are x, W, x's gradient (which may be empty) and the sums of `gradient_buffers`.
-    `place` is the trial, the first step and the number of steps. `adding` adds to x's gradient.
+    After packing, the rest of the last vector is zeros.
     """
-    (inputs, weight, d_inputs, sums), (trial, first, count) = operands, place
-    (_, width, depth), batch = weight.shape, inputs.shape[3]
-    matrix, groups = (pointer(weight) + trial * width * depth, depth), batch // LANES
-    bias_sums = vectors(sums) + width * depth
-    for step in range(count if d_inputs.size else 0):
-        out = step_of(d_inputs, trial, first + step), batch
-        start = out if adding else (pointer(bias_sums + width), 0)
-        delta = deltas + step * width * batch, batch
-        multiply_transposed(out, start, matrix, delta, (depth, batch, width))
-    add_dots(pointer(sums), deltas, step_of(inputs, trial, first), (width, depth, count, batch))
-    for first_vector in range(0, count * width * groups * biased, width * groups):
-        for group in range(groups):
-            given = vectors(deltas) + (first_vector + group)
-            for row in range(width):
-                bias_sums[row] += given[row * groups]
-
-
-@inlined
-def write_affine_sums(d_weight: Any, d_bias: Any, trial: int, sums: Any) -> None:
-    write_sums(d_weight, trial, vectors(sums))
-    write_sums(d_bias, trial, vectors(sums) + d_weight.shape[1] * d_weight.shape[2])
+    (trial, keep, first, end), (_, steps, features, batch) = place, array.shape
+    (step, group), column = divmod(first, groups_of(array)), 0
+    for _ in range(first, end):
+        values = rows_at(array, trial, steps - keep + step, group)
+        if packing:
+            for at in range(features):
+                store(panel + (at * _PITCH + column), values[at])
+        else:
+            for at in range(features):
+                values[at] = load(panel + (at * _PITCH + column))
+        column += min(batch - group * LANES, LANES)
+        step, group = (step, group + 1) if (group + 1) * LANES < batch else (step + 1, 0)
+    for at in range(features if packing and column % LANES else 0):
+        store(panel + (at * _PITCH + column), 0.0)
 
 
 @kernel
-def _forward(inputs: Any, weight: Any, bias: Any, outputs: Any) -> None:
-    unread = inputs.shape[1] - outputs.shape[1]
-    for trial in range(len(weight)):
-        for step in range(outputs.shape[1]):
-            affine(step_of(outputs, trial, step), inputs, weight, bias, trial, unread + step)
+def _forward(inputs: Any, weight: Any, bias: Any, of_gelu: int, outputs: Any, room: Any) -> None:
+    (trials, width, depth), keep = weight.shape, outputs.shape[1]
+    x = pointer(room)
+    y, start = x + depth * _PITCH, x + (depth + width) * _PITCH
+    for trial in range(trials):
+        for row in range(width if bias.size else 1):
+            for column in range(0, _TOKENS, LANES):
+                store(start + (row * _PITCH + column), bias[trial, row] if bias.size else 0.0)
+        matrix, first = (pointer(weight) + trial * width * depth, depth), 0
+        while first < keep * groups_of(outputs):
+            end, tokens = _span(outputs, first)
+            columns = -(-tokens // LANES) * LANES
+            _move(x, inputs, (trial, keep, first, end), True)
+            for row in range(0, depth * _PITCH * of_gelu, _PITCH):
+                for at in range(row, row + columns, LANES):
+                    store(x + at, value_and_slope(_GELU, load(x + at))[0])
+            offsets = start, _PITCH if bias.size else 0
+            coming = _coming(inputs, trial, keep, end), _coming(outputs, trial, keep, first)
+            multiply((y, _PITCH), offsets, matrix, (x, _PITCH), (width, columns, depth), coming)
+            _move(y, outputs, (trial, keep, first, end), False)
+            first = end
 
 
 @kernel
@@ -130,17 +159,54 @@ def _backward(
     inputs: Any,
     weight: Any,
     d_outputs: Any,
+    of_gelu: int,
     adding: int,
-    biased: int,
     d_inputs: Any,
     d_weight: Any,
     d_bias: Any,
-    sums: Any,
+    room: Any,
 ) -> None:
-    keep = d_outputs.shape[1]
-    for trial in range(len(weight)):
-        for step in range(0, keep, STEPS_AT_ONCE):
-            place = trial, inputs.shape[1] - keep + step, min(STEPS_AT_ONCE, keep - step)
-            deltas = step_of(d_outputs, trial, step)
-            affine_backward(deltas, (inputs, weight, d_inputs, sums), place, adding > 0, biased > 0)
-        write_affine_sums(d_weight, d_bias, trial, sums)
+    """`adding` adds to x's gradient. It and b's are skipped if they are empty."""
+    (trials, width, depth), keep, wide = weight.shape, d_outputs.shape[1], d_weight.shape[2]
+    x, size = pointer(room), wide * _PITCH
+    d_x, slopes, turned, d_y = x + size, x + 2 * size, x + 3 * size, x + 4 * size
+    bias_sums = vectors(d_y + width * _PITCH)
+    # The transposed panel's rows leave room after them for a row of zeros.
+    zeros = turned + _TOKENS * wide
+    for at in range(wide):
+        vectors(zeros)[at] = 0.0
+    for row in range(width):
+        bias_sums[row] = 0.0
+    for trial in range(trials):
+        matrix, first = (pointer(weight) + trial * width * depth, depth), 0
+        sums = pointer(d_weight) + trial * width * wide, wide
+        while first < keep * groups_of(d_outputs):
+            end, tokens = _span(d_outputs, first)
+            place, columns = (trial, keep, first, end), -(-tokens // LANES) * LANES
+            _move(x, inputs, place, True)
+            _move(d_y, d_outputs, place, True)
+            for row in range(0, depth * _PITCH * of_gelu, _PITCH):
+                for at in range(row, row + columns, LANES):
+                    value, slope = value_and_slope(_GELU, load(x + at))
+                    store(x + at, value)
+                    store(slopes + at, slope)
+            transpose_matrix((turned, wide), (x, _PITCH), (depth, tokens))
+            start = sums if first else (zeros, 0)
+            coming = _coming(d_inputs, trial, keep, first), _coming(d_outputs, trial, keep, end)
+            multiply(sums, start, (d_y, _PITCH), (turned, wide), (width, wide, tokens), coming)
+            for row in range(width if d_bias.size else 0):
+                for at in range(row * _PITCH, row * _PITCH + columns, LANES):
+                    bias_sums[row] += load(d_y + at)
+            if d_inputs.size:
+                if adding:
+                    _move(d_x, d_inputs, place, True)
+                start, shape = (d_x, _PITCH) if adding else (zeros, 0), (depth, columns, width)
+                following = (_coming(inputs, trial, keep, end),)
+                multiply_transposed((d_x, _PITCH), start, matrix, (d_y, _PITCH), shape, following)
+                for row in range(0, depth * _PITCH * of_gelu, _PITCH):
+                    for at in range(row, row + columns, LANES):
+                        store(d_x + at, load(d_x + at) * load(slopes + at))
+                _move(d_x, d_inputs, place, False)
+            first = end
+        if d_bias.size:
+            write_sums(d_bias, trial, bias_sums)

@@ -11,9 +11,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from explorer.kernels.cpu.compiling import helper, inlined
+from explorer.kernels.cpu.rows import rows, transpose
 from explorer.kernels.cpu.simd import (
     LANES,
     emit_load,
+    emit_prefetch,
     emit_splat,
     emit_store,
     load,
@@ -21,6 +23,8 @@ from explorer.kernels.cpu.simd import (
     store,
 )
 
+# The floats in a line of the cache.
+_LINE = 16
 # Tiles, as rows and then widths in vectors, largest first. Their sums must fit in the registers.
 _TILES = {8: (2, 1), 4: (4, 2, 1), 2: (4, 2, 1), 1: (4, 2, 1)}
 if LANES < 16:
@@ -33,9 +37,10 @@ def _emit_row(builder: Any, factor: Any, vectors: list[Any], sums: Any, i: int) 
         builder.store(builder.fadd(builder.load(sums[i, j]), term, flags=["contract"]), sums[i, j])
 
 
-def _emit_tile(builder: Any, operands: Any, row: Any, column: Any, height: int, width: int) -> None:
+def _emit_tile(builder: Any, operands: Any, place: Any, streams: Any) -> None:
+    (row, height), (column, width) = place
     out, out_row, start, start_row, left, left_row, left_step, right, right_row = operands[:9]
-    depth, number = operands[-1], cgutils.intp_t
+    depth, number = operands[11], cgutils.intp_t
 
     def at(matrix: Any, stride: Any, index: Any, offset: Any) -> Any:
         return builder.gep(matrix, [builder.add(builder.mul(index, stride), offset)])
@@ -48,6 +53,10 @@ def _emit_tile(builder: Any, operands: Any, row: Any, column: Any, height: int, 
         for j, c in enumerate(columns)
     }
     with cgutils.for_range(builder, depth) as loop:
+        for source, size, done in streams:
+            emit_prefetch(builder, builder.gep(source, [fetched := builder.load(done)]))
+            more = builder.add(fetched, number(_LINE))
+            builder.store(builder.select(builder.icmp_signed("<", more, size), more, fetched), done)
         vectors = [emit_load(builder, at(right, right_row, loop.index, c)) for c in columns]
         for i, r in enumerate(rows):
             scalar = builder.load(at(left, left_row, r, builder.mul(loop.index, left_step)))
@@ -72,10 +81,14 @@ def _product(typing_context: Any, operands: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         operands = cgutils.unpack_tuple(builder, values[0])
         rows, columns = operands[9:11]
+        streams = [
+            (*cgutils.unpack_tuple(builder, it), cgutils.alloca_once_value(builder, rows.type(0)))
+            for it in operands[12:]
+        ]
         for row, height in _emit_cover(builder, rows, list(_TILES)):
             widths = [LANES * vectors for vectors in _TILES[height]]
             for column, width in _emit_cover(builder, columns, widths):
-                _emit_tile(builder, operands, row, column, height, width // LANES)
+                _emit_tile(builder, operands, ((row, height), (column, width // LANES)), streams)
         return context.get_dummy_value()
 
     return types.none(operands), emit
@@ -87,12 +100,13 @@ def _multiply(operands: Any) -> None:
 
 
 @inlined
-def multiply(out: Any, start: Any, left: Any, right: Any, shape: Any) -> None:
+def multiply(out: Any, start: Any, left: Any, right: Any, shape: Any, coming: Any = ()) -> None:
     """out = start + left·right, for shape (rows, columns, depth); columns are whole vectors.
 
-    A `start` whose rows are 0 apart is a bias.
+    A `start` whose rows are 0 apart is a bias. Each (address, size) that is `coming` is brought
+    into the cache meanwhile.
     """
-    _multiply((*out, *start, *left, 1, *right, *shape))
+    _multiply((*out, *start, *left, 1, *right, *shape, *coming))
 
 
 @inlined
@@ -102,9 +116,11 @@ def add_outer(out: Any, left: Any, right: Any, shape: Any) -> None:
 
 
 @inlined
-def multiply_transposed(out: Any, start: Any, left: Any, right: Any, shape: Any) -> None:
+def multiply_transposed(
+    out: Any, start: Any, left: Any, right: Any, shape: Any, coming: Any = ()
+) -> None:
     """out = start + leftᵀ·right, as in `multiply`."""
-    _multiply((*out, *start, left[0], 1, left[1], *right, *shape))
+    _multiply((*out, *start, left[0], 1, left[1], *right, *shape, *coming))
 
 
 def _emit_dots(builder: Any, operands: Any, row: Any, column: Any, height: int, width: int) -> None:
@@ -156,6 +172,17 @@ def add_dots(out: Any, left: Any, right: Any, shape: Any) -> None:
     `shape` is (rows, columns, steps, batch), and the operands are (steps, rows or columns, batch).
     """
     _dots((out, left, right, *shape))
+
+
+@helper
+def transpose_matrix(target: Any, source: Any, shape: Any) -> None:
+    """Transpose a source of `shape`. The target's rows are filled to whole vectors with zeros."""
+    height, width = shape
+    for row in range(0, height, LANES):
+        for column in range(0, width, LANES):
+            to = rows(target[0] + (column * target[1] + row), target[1], LANES)
+            of = rows(source[0] + (row * source[1] + column), source[1], width - column)
+            transpose(to, of, (width - column, height - row))
 
 
 @helper

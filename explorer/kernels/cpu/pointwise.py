@@ -11,7 +11,8 @@ from explorer.kernels import stepwise
 from explorer.kernels.cpu.activations import LOG2_E, exp2, sigmoid, silu_slope, softplus
 from explorer.kernels.cpu.compiling import inlined, kernel
 from explorer.kernels.cpu.lanes import in_lanes, shaped_like, to_lanes
-from explorer.kernels.cpu.simd import LANES, at_least, at_most, vectors
+from explorer.kernels.cpu.rows import rows
+from explorer.kernels.cpu.simd import LANES, at_least, at_most, pointer
 from explorer.kernels.stepwise import SOFTENING, Activation
 
 _GELU, _POSITIVE_ELU, _SILU, _SIGMOID, _SOFT_SIGMOID = map(int, Activation)
@@ -46,7 +47,7 @@ class _Activate(torch.autograd.Function):
 
 
 @inlined
-def _value_and_slope(kind: int, x: Any) -> tuple[Any, Any]:
+def value_and_slope(kind: int, x: Any) -> tuple[Any, Any]:
     if kind == _GELU:
         # The normal distribution's tail, to 7.5e-8 (Abramowitz & Stegun, 26.2.17).
         size = at_most(at_least(x, 0.0 - x), 12.0)
@@ -68,20 +69,25 @@ def _value_and_slope(kind: int, x: Any) -> tuple[Any, Any]:
     return logistic, logistic * (1.0 - logistic)
 
 
+@inlined
+def _from(array: Any, first: int) -> Any:
+    return rows(pointer(array) + first, 0, min(array.size - first, LANES))
+
+
 @kernel
 def _forward(kind: int, inputs: Any, factors: Any, outputs: Any) -> None:
-    for at in range(inputs.size // LANES):
-        value, _ = _value_and_slope(kind, vectors(inputs)[at])
-        vectors(outputs)[at] = value * vectors(factors)[at] if factors.size else value
+    for at in range(0, inputs.size, LANES):
+        value, _ = value_and_slope(kind, _from(inputs, at)[0])
+        _from(outputs, at)[0] = value * _from(factors, at)[0] if factors.size else value
 
 
 @kernel
 def _backward(
     kind: int, inputs: Any, factors: Any, d_outputs: Any, d_inputs: Any, d_factors: Any
 ) -> None:
-    for at in range(inputs.size // LANES):
-        (value, slope), given = _value_and_slope(kind, vectors(inputs)[at]), vectors(d_outputs)[at]
+    for at in range(0, inputs.size, LANES):
+        (value, slope), given = value_and_slope(kind, _from(inputs, at)[0]), _from(d_outputs, at)[0]
         if factors.size:
-            vectors(d_factors)[at] = given * value
-            slope *= vectors(factors)[at]
-        vectors(d_inputs)[at] = given * slope
+            _from(d_factors, at)[0] = given * value
+            slope *= _from(factors, at)[0]
+        _from(d_inputs, at)[0] = given * slope

@@ -21,7 +21,7 @@ from explorer.kernels.cpu.lanes import (
     gather,
     lane_buffer,
     scatter,
-    to_lanes,
+    to_whole_lanes,
     write_sums,
 )
 from explorer.kernels.cpu.simd import LANES, pointer, vector_of, vectors
@@ -54,7 +54,11 @@ class _SelectiveScan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         sequences, selections, weights, rank, signed, keep, saving = arguments
-        signal, selected, (weights,) = to_lanes(sequences), to_lanes(selections), plain(weights)
+        signal, selected, (weights,) = (
+            to_whole_lanes(sequences),
+            to_whole_lanes(selections),
+            plain(weights),
+        )
         (trials, channels, row), (_, steps, _, batch) = weights.shape, signal.shape
         saved = (trials, -(-steps // CHUNK)) if saving else (1, 1)
         checkpoints = lane_buffer(signal, *saved, batch // LANES, channels * (row - rank - 2))
@@ -74,7 +78,7 @@ class _SelectiveScan(torch.autograd.Function):
         scratch = _scratch(signal, selected, weights.shape[2] - ctx.options[0] - 2)
         sums = weights.new_zeros(weights[0].numel(), LANES)
         more = torch.empty_like(scratch[1]), torch.empty_like(checkpoints[:1, :1]), sums
-        given = to_lanes(d_outputs)
+        given = to_whole_lanes(d_outputs)
         _backward(*ctx.saved_tensors, *ctx.options, given, *gradients, *scratch, *more)
         d_sequences = (from_lanes(gradient, d_outputs.shape[2]) for gradient in gradients[:2])
         return *d_sequences, gradients[2], None, None, None, None

@@ -300,18 +300,20 @@ def where(typing_context: Any, flag: Any, chosen: Any, otherwise: Any) -> Any:
     return VECTOR(flag, chosen, otherwise), emit
 
 
+def emit_prefetch(builder: Any, address: Any) -> None:
+    word = cgutils.int32_t
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    read, second_level, data = word(0), word(2), word(1)
+    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), read, second_level, data])
+
+
 @intrinsic
 def prefetch(typing_context: Any, address: Any) -> Any:
     """Start bringing an address into the second-level cache. It need not be a valid one."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        word = cgutils.int32_t
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        read, second_level, data = word(0), word(2), word(1)
-        builder.call(
-            function, [builder.bitcast(values[0], cgutils.voidptr_t), read, second_level, data]
-        )
+        emit_prefetch(builder, values[0])
         return context.get_dummy_value()
 
     return types.none(address), emit

@@ -6,7 +6,7 @@ be captured in a CUDA graph. The first call with new sizes compiles, so make it 
 
 from functools import partial
 
-from explorer.kernels import reference
+from explorer.kernels import attention, reference
 from explorer.kernels.cuda.cell_loops import CellLoops
 from explorer.kernels.cuda.delta_rule import delta_rule
 from explorer.kernels.cuda.dense import dense
@@ -15,12 +15,14 @@ from explorer.kernels.cuda.scan import scan
 from explorer.kernels.cuda.selective_scan import selective_scan
 from explorer.kernels.stepwise import activate, convolve, linear, normalize, project
 
+attend = partial(attention.attend, fused=True)
 min_gru = partial(reference.min_gru, scan=scan)
 rg_lru = partial(reference.rg_lru, scan=scan)
 
 __all__ = [
     "CellLoops",
     "activate",
+    "attend",
     "convolve",
     "delta_rule",
     "dense",
