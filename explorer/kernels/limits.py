@@ -2,8 +2,8 @@
 
 # A direct convolution's work grows with the steps that are kept, and passes an FFT's at this many.
 DIRECT_CONVOLUTION_STEPS = 256
-# On a CPU, the gradient of a weight is summed in a vector for each entry. Past this many entries
-# those outgrow the cache, and BLAS is as fast.
+# In a CPU's gated scan, a weight's gradient is summed in a vector for each entry. Past this many
+# entries those outgrow the cache, and a separate product is as fast.
 MOST_WEIGHTS = 128 * 128
 # Inputs with at most this many features are projected element-wise, inside the time loop. That
 # takes a few multiplications, where reading their projection would take a trip to main memory.

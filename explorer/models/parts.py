@@ -111,7 +111,8 @@ class FeedForward(Layer):
             "down": matrix(size, wide),
             "down_bias": vector(size),
         }
-        self.activations = self.working = 2 * wide + size
+        # A CPU's kernel finds the GELU again for the backward pass.
+        self.activations, self.extra_on_gpu, self.working = wide + size, wide, 2 * wide + size
 
     def initialize(self, rng: np.random.Generator) -> Arrays:
         return uniform_matrices(rng, self.shapes)

@@ -41,6 +41,7 @@ from explorer.kernels.cpu.simd import (
 # Queries and keys are taken this many at a time.
 _BLOCK = 2 * LANES
 _TILE = _BLOCK * _BLOCK
+_Q, _K, _V, _O, _DO, _DQ, _DK, _DV = range(8)
 
 
 def attend(
@@ -74,9 +75,9 @@ class _Attend(torch.autograd.Function):
         levels = key.new_empty(trials, heads, batch, _pitch(keep))
         turns = tuple(_turns(length, steps, size, rotary) for steps in (keep, length))
         ctx.options = turns, torch.arange(_BLOCK, dtype=key.dtype), float(scale), window
-        heads_room = key.new_empty(4, min(batch, LANES), size, _pitch(length))
-        scores = key.new_empty(_pitch(length) + 1, _BLOCK)
-        _forward(sequences, *ctx.options, outputs, levels, heads_room, scores)
+        room = key.new_empty(min(batch, LANES), _O + 1, size, _pitch(length))
+        scores = key.new_zeros(length + 1, _BLOCK)
+        _forward((*sequences, outputs), *ctx.options, levels, room, scores)
         ctx.save_for_backward(*sequences, outputs, levels)
         return shaped_like(outputs, query)
 
@@ -84,44 +85,43 @@ class _Attend(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         *sequences, levels = ctx.saved_tensors
-        (_, _, batch, _, size), length = d_outputs.shape, sequences[1].shape[1]
-        gradients = tuple(map(torch.empty_like, sequences[:3]))
-        heads_room = levels.new_empty(8, min(batch, LANES), size, _pitch(length))
-        operands, tiles = (*sequences, to_lanes(d_outputs)), levels.new_zeros(4, _TILE)
-        _backward(operands, *ctx.options, levels, gradients, heads_room, tiles)
+        (_, _, batch, _, size), length = d_outputs.shape, sequences[_K].shape[1]
+        gradients = tuple(map(torch.empty_like, sequences[:_O]))
+        operands = *sequences, to_lanes(d_outputs), *gradients
+        room = levels.new_empty(min(batch, LANES), len(operands), size, _pitch(length))
+        _backward(operands, *ctx.options, levels, room, levels.new_zeros(4, _TILE))
         return *(shaped_like(gradient, d_outputs) for gradient in gradients), None, None, None
 
 
-@inlined
-def _head(room: Any, operand: int, sequence: int) -> Any:
-    """A (feature, time) matrix of an (operand, sequence, feature, time) array."""
-    return step_of(room, operand, sequence)
-
-
 @helper
-def _move(room: Any, operand: int, array: Any, place: Any, loading: bool) -> None:
+def _move(room: Any, operands: Any, operand: int, place: Any, loading: bool) -> None:
     """Transpose a head of a group of sequences into `room`, with zeros after its end, or back."""
-    (trial, head, group), (_, steps, features, batch) = place, array.shape
-    (_, _, size, pitch), count = room.shape, min(batch - group * LANES, LANES)
+    (trial, head, group), (_, steps, features, batch) = place, operands[operand].shape
+    (_, held, size, pitch), count = room.shape, min(batch - group * LANES, LANES)
+    source = step_of(operands[operand], trial, 0) + (head * size * batch + group * LANES)
+    target = step_of(room, 0, operand)
     for first in range(0, -(-steps // _BLOCK) * _BLOCK, LANES):
-        source = step_of(array, trial, 0) + (
-            (first * features + head * size) * batch + group * LANES
-        )
         for at in range(size):
-            by_step = rows(source + at * batch, features * batch, count)
-            by_sequence = rows(_head(room, operand, 0) + (at * pitch + first), size * pitch, LANES)
+            by_step = rows(source + (first * features + at) * batch, features * batch, count)
+            by_sequence = rows(target + (at * pitch + first), held * size * pitch, LANES)
             if loading:
                 transpose(by_sequence, by_step, (count, steps - first))
             elif first < steps:
                 transpose(by_step, by_sequence, (steps - first, count))
 
 
+@inlined
+def _from(head: Any, operand: int, step: int) -> Any:
+    """An operand's (feature, time) matrix from this step on. `head` is a sequence's room."""
+    return pointer(head) + (operand * head.shape[1] * head.shape[2] + step), head.shape[2]
+
+
 @helper
-def _turn(head: Any, pitch: int, turns: Any, direction: float) -> None:
+def _turn(matrix: Any, turns: Any, direction: float) -> None:
     """Apply the rotary positions in place, or with a direction of −1 their inverse."""
-    pairs, width = turns.shape[0] // 2, turns.shape[1]
+    (start, pitch), pairs, width = matrix, turns.shape[0] // 2, turns.shape[1]
     for pair in range(pairs):
-        x, y = head + pair * pitch, head + (pairs + pair) * pitch
+        x, y = start + pair * pitch, start + (pairs + pair) * pitch
         cosines, sines = pointer(turns) + pair * width, pointer(turns) + (pairs + pair) * width
         for at in range(0, width - LANES, LANES):
             cos, sin = load(cosines + at), load(sines + at) * direction
@@ -131,10 +131,10 @@ def _turn(head: Any, pitch: int, turns: Any, direction: float) -> None:
 
 
 @inlined
-def _seen(first: int, keep: int, length: int, window: int) -> tuple[int, int, int]:
-    """For the block of queries from `first`: its first one's step, and the keys that it sees."""
-    step = length - keep + first
-    return step, max(step - window + 1, 0) // _BLOCK * _BLOCK, min(step + _BLOCK, length)
+def _block(first: int, keep: int, length: int, window: int) -> tuple[int, int, int, int]:
+    """The block of queries from `first`: its first step, its lanes, and the keys that it sees."""
+    step, width = length - keep + first, LANES if keep - first <= LANES else _BLOCK
+    return step, width, max(step - window + 1, 0) // _BLOCK * _BLOCK, min(step + _BLOCK, length)
 
 
 @inlined
@@ -145,6 +145,74 @@ def _masked(score: Any, lag: int, numbers: Any, window: int) -> Any:
     return where((numbers >= -lag) * (numbers < window - lag), score, -math.inf)
 
 
+@helper
+def _attend(head: Any, levels: Any, scores: Any, numbers: Any, options: Any) -> None:
+    """Write a sequence's O, and each query's log₂ Σ exp(score). `scores` starts with zeros."""
+    (keep, length, scale, window), size = options, head.shape[1]
+    zeros, shares = (scores, 0), (scores + _BLOCK, _BLOCK)
+    for first in range(0, keep, _BLOCK):
+        step, width, low, high = _block(first, keep, length, window)
+        keys, queries = _from(head, _K, low), _from(head, _Q, first)
+        multiply_transposed(shares, zeros, keys, queries, (high - low, width, size))
+        for half in range(0, width, LANES):
+            column, own = rows(shares[0] + half, _BLOCK, LANES), load(numbers + half)
+            top, total = vector_of(-math.inf), vector_of(0.0)
+            for at in range(high - low):
+                score = _masked(column[at] * (scale * LOG2_E), step - low - at, own, window)
+                column[at], top = score, at_least(score, top)
+            for at in range(high - low):
+                column[at] = share = exp2(column[at] - top)
+                total += share
+            store(levels + (first + half), top + log(total) * LOG2_E)
+            for at in range(high - low):
+                column[at] *= 1.0 / total
+        outputs, values = _from(head, _O, first), _from(head, _V, low)
+        multiply(outputs, zeros, values, shares, (size, width, high - low))
+
+
+@helper
+def _attend_backward(head: Any, levels: Any, tiles: Any, numbers: Any, options: Any) -> None:
+    """Write a sequence's dQ, dK and dV. `tiles` starts with zeros."""
+    (keep, length, scale, window), (_, size, pitch) = options, head.shape
+    zeros, along, turned = (tiles, 0), tiles + _BLOCK, (tiles + _TILE, _BLOCK)
+    p, d_s = (tiles + 2 * _TILE, _BLOCK), (tiles + 3 * _TILE, _BLOCK)
+    clear(_from(head, _DQ, 0)[0], 3 * size * pitch)
+    for first in range(0, keep, _BLOCK):
+        step, width, low, high = _block(first, keep, length, window)
+        q, o, count = _from(head, _Q, first), _from(head, _O, first), min(keep - first, _BLOCK)
+        d_q, d_o = _from(head, _DQ, first), _from(head, _DO, first)
+        for half in range(0, width, LANES):
+            total = vector_of(0.0)
+            for at in range(half, size * pitch, pitch):
+                total += load(o[0] + at) * load(d_o[0] + at)
+            store(along + half, total)
+        for key in range(low, high, _BLOCK):
+            k, v = _from(head, _K, key), _from(head, _V, key)
+            multiply_transposed(p, zeros, k, q, (_BLOCK, width, size))
+            multiply_transposed(d_s, zeros, v, d_o, (_BLOCK, width, size))
+            for half in range(0, width, LANES):
+                shares, slopes = (
+                    rows(p[0] + half, _BLOCK, LANES),
+                    rows(d_s[0] + half, _BLOCK, LANES),
+                )
+                own, level, mean = (
+                    load(numbers + half),
+                    load(levels + (first + half)),
+                    load(along + half),
+                )
+                for at in range(_BLOCK):
+                    score = _masked(shares[at] * (scale * LOG2_E), step - key - at, own, window)
+                    shares[at] = share = exp2(score - level)
+                    slopes[at] = share * (slopes[at] - mean) * scale
+            multiply(d_q, d_q, k, d_s, (size, width, _BLOCK))
+            for tile, factor, out in (
+                (p, d_o, _from(head, _DV, key)),
+                (d_s, q, _from(head, _DK, key)),
+            ):
+                transpose_matrix(turned, tile, (_BLOCK, count))
+                multiply(out, out, factor, turned, (size, _BLOCK, count))
+
+
 @kernel
 def _forward(
     operands: Any,
@@ -152,58 +220,23 @@ def _forward(
     numbers: Any,
     scale: float,
     window: int,
-    outputs: Any,
     levels: Any,
     room: Any,
     scores: Any,
 ) -> None:
-    """`levels` takes each query's log₂ Σ exp(score). `numbers` counts the queries of a block."""
-    (trials, heads, batch, _), (_, _, size, pitch) = levels.shape, room.shape
-    keep, length, rate = outputs.shape[1], operands[1].shape[1], scale * LOG2_E
-    zeros, shares = (pointer(scores), 0), pointer(scores) + _BLOCK
-    clear(pointer(scores), _BLOCK)
-    for part in range(trials * heads * groups_of(outputs)):
-        trial, head = divmod(part // groups_of(outputs), heads)
-        group = part % groups_of(outputs)
-        for operand in range(3):
-            _move(room, operand, operands[operand], (trial, head, group), True)
+    """`numbers` counts the queries of a block. `room` is (sequence, operand, feature, time)."""
+    (trials, heads, batch, _), groups = levels.shape, groups_of(operands[_Q])
+    options = operands[_Q].shape[1], operands[_K].shape[1], scale, window
+    for part in range(trials * heads * groups):
+        (trial, head), group = divmod(part // groups, heads), part % groups
+        for operand in range(_O):
+            _move(room, operands, operand, (trial, head, group), True)
         for lane in range(min(batch - group * LANES, LANES)):
-            q, k, v, o = (
-                _head(room, 0, lane),
-                _head(room, 1, lane),
-                _head(room, 2, lane),
-                _head(room, 3, lane),
-            )
-            level = step_of(levels, trial, head) + (group * LANES + lane) * levels.shape[3]
-            _turn(q, pitch, turns[0], 1.0)
-            _turn(k, pitch, turns[1], 1.0)
-            for first in range(0, keep, _BLOCK):
-                step, low, high = _seen(first, keep, length, window)
-                width = LANES if keep - first <= LANES else _BLOCK
-                shape = high - low, width, size
-                multiply_transposed(
-                    (shares, _BLOCK), zeros, (k + low, pitch), (q + first, pitch), shape
-                )
-                for half in range(0, width, LANES):
-                    column, own = shares + half, load(pointer(numbers) + half)
-                    top, total = vector_of(-math.inf), vector_of(0.0)
-                    for at in range(high - low):
-                        score = _masked(
-                            load(column + at * _BLOCK) * rate, step - low - at, own, window
-                        )
-                        store(column + at * _BLOCK, score)
-                        top = at_least(score, top)
-                    for at in range(high - low):
-                        share = exp2(load(column + at * _BLOCK) - top)
-                        store(column + at * _BLOCK, share)
-                        total += share
-                    store(level + (first + half), top + log(total) * LOG2_E)
-                    total = 1.0 / total
-                    for at in range(high - low):
-                        store(column + at * _BLOCK, load(column + at * _BLOCK) * total)
-                shape = size, width, high - low
-                multiply((o + first, pitch), zeros, (v + low, pitch), (shares, _BLOCK), shape)
-        _move(room, 3, outputs, (trial, head, group), False)
+            own, level = room[lane], pointer(levels[trial, head, group * LANES + lane])
+            for operand in (_Q, _K):
+                _turn(_from(own, operand, 0), turns[operand], 1.0)
+            _attend(own, level, pointer(scores), pointer(numbers), options)
+        _move(room, operands, _O, (trial, head, group), False)
 
 
 @kernel
@@ -214,62 +247,21 @@ def _backward(
     scale: float,
     window: int,
     levels: Any,
-    gradients: Any,
     room: Any,
     tiles: Any,
 ) -> None:
-    """`operands` are Q, K, V, O and dO. `tiles` starts as zeros."""
-    (trials, heads, batch, _), (_, _, size, pitch) = levels.shape, room.shape
-    keep, length, rate = operands[0].shape[1], operands[1].shape[1], scale * LOG2_E
-    zeros, along = (pointer(tiles), 0), pointer(tiles) + _BLOCK
-    p, d_s, turned = pointer(tiles) + _TILE, pointer(tiles) + 2 * _TILE, pointer(tiles) + 3 * _TILE
-    for part in range(trials * heads * groups_of(operands[0])):
-        trial, head = divmod(part // groups_of(operands[0]), heads)
-        group = part % groups_of(operands[0])
-        for operand in range(5):
-            _move(room, operand, operands[operand], (trial, head, group), True)
+    (trials, heads, batch, _), groups = levels.shape, groups_of(operands[_Q])
+    options = operands[_Q].shape[1], operands[_K].shape[1], scale, window
+    for part in range(trials * heads * groups):
+        (trial, head), group = divmod(part // groups, heads), part % groups
+        for operand in range(_DQ):
+            _move(room, operands, operand, (trial, head, group), True)
         for lane in range(min(batch - group * LANES, LANES)):
-            q, k, v = _head(room, 0, lane), _head(room, 1, lane), _head(room, 2, lane)
-            o, d_o = _head(room, 3, lane), _head(room, 4, lane)
-            d_q, d_k, d_v = _head(room, 5, lane), _head(room, 6, lane), _head(room, 7, lane)
-            level = step_of(levels, trial, head) + (group * LANES + lane) * levels.shape[3]
-            _turn(q, pitch, turns[0], 1.0)
-            _turn(k, pitch, turns[1], 1.0)
-            for gradient in (d_q, d_k, d_v):
-                clear(gradient, size * pitch)
-            for first in range(0, keep, _BLOCK):
-                step, low, high = _seen(first, keep, length, window)
-                queries = min(keep - first, _BLOCK)
-                width = LANES if queries <= LANES else _BLOCK
-                for half in range(0, width, LANES):
-                    total = vector_of(0.0)
-                    for at in range(first + half, size * pitch, pitch):
-                        total += load(o + at) * load(d_o + at)
-                    store(along + half, total)
-                for key in range(low, high, _BLOCK):
-                    shape = _BLOCK, width, size
-                    multiply_transposed(
-                        (p, _BLOCK), zeros, (k + key, pitch), (q + first, pitch), shape
-                    )
-                    multiply_transposed(
-                        (d_s, _BLOCK), zeros, (v + key, pitch), (d_o + first, pitch), shape
-                    )
-                    for half in range(0, width, LANES):
-                        own, top = load(pointer(numbers) + half), load(level + (first + half))
-                        for row in range(_BLOCK):
-                            at = row * _BLOCK + half
-                            share = exp2(
-                                _masked(load(p + at) * rate, step - key - row, own, window) - top
-                            )
-                            store(p + at, share)
-                            store(d_s + at, share * (load(d_s + at) - load(along + half)) * scale)
-                    out, shape = (d_q + first, pitch), (size, width, _BLOCK)
-                    multiply(out, out, (k + key, pitch), (d_s, _BLOCK), shape)
-                    for tile, factor, target in ((p, d_o, d_v), (d_s, q, d_k)):
-                        transpose_matrix((turned, _BLOCK), (tile, _BLOCK), (_BLOCK, queries))
-                        out, shape = (target + key, pitch), (size, _BLOCK, queries)
-                        multiply(out, out, (factor + first, pitch), (turned, _BLOCK), shape)
-            _turn(d_q, pitch, turns[0], -1.0)
-            _turn(d_k, pitch, turns[1], -1.0)
-        for operand in range(3):
-            _move(room, 5 + operand, gradients[operand], (trial, head, group), False)
+            own, level = room[lane], pointer(levels[trial, head, group * LANES + lane])
+            for operand in (_Q, _K):
+                _turn(_from(own, operand, 0), turns[operand], 1.0)
+            _attend_backward(own, level, pointer(tiles), pointer(numbers), options)
+            for operand in (_Q, _K):
+                _turn(_from(own, _DQ + operand, 0), turns[operand], -1.0)
+        for operand in range(_DQ, len(operands)):
+            _move(room, operands, operand, (trial, head, group), False)
