@@ -26,13 +26,13 @@ $(VENV)/.runnable: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP_INSTALL) --editable .
 	touch $@
 
-# The same, with the tools that test and lint it. The tests use no part of mup or fla-core that
+# The same, with the tools that test and lint it. The tests use no part of mup or fla that
 # needs their dependencies, which could replace torch. Hydra's parser has no wheel, which `resolve`
 # would refuse.
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP_INSTALL) --editable '.[test,lint]'
 	$(PIP_INSTALL) hydra-core
-	$(PIP_INSTALL) --no-deps mup fla-core
+	$(PIP_INSTALL) --no-deps mup fla-core flash-linear-attention
 	touch $(VENV)/.runnable $@
 
 demo: $(VENV)/.runnable

@@ -145,10 +145,12 @@ def widest_filter(mixer: Callable[[Tensor], Tensor], inputs: Tensor) -> int:
         def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
             if func is ops._convolve:
                 widths.append(args[1].shape[-1])
-            elif func in (torch.conv1d, torch.conv2d) and args[1:] and len(args[0]) == len(inputs):
+            elif func in (torch.conv1d, torch.conv2d):
+                given = dict(zip(("input", "weight"), args, strict=False)) | (kwargs or {})
                 # Time is the axis of the sequences' length, to which padding may have added.
-                axes = zip(args[0].shape[2:], args[1].shape[2:], strict=False)
-                widths.extend(width for size, width in axes if 0 <= size - length <= 2 * width)
+                axes = zip(given["input"].shape[2:], given["weight"].shape[2:], strict=False)
+                if len(given["input"]) == len(inputs):
+                    widths.extend(width for size, width in axes if 0 <= size - length <= 2 * width)
             return super().__torch_function__(func, _, args, kwargs)
 
     with Watching():

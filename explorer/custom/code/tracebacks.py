@@ -36,8 +36,8 @@ def hint_on(error: BaseException) -> str:
     if any("/triton/" in file for file in files) or getattr(error, "name", None) == "triton":
         return (
             "\nThat is a Triton kernel, which needs a GPU. Explorer sizes and checks a layer on "
-            "the CPU, even where it will train on a GPU, so give it a plain torch path for inputs "
-            "that are not `is_cuda`."
+            "the CPU, even where it will train on a GPU, so write it on `explorer.ops`, or give it "
+            "a plain torch path for inputs that are not `is_cuda`. See docs/own-layers.md."
         )
     if isinstance(error, RuntimeError) and re.search(r"(?i)\bdouble\b|float64", str(error)):
         return (

@@ -7,34 +7,25 @@ from torch import nn
 
 import explorer
 from explorer import ops
-from explorer.kernels import Kernels
-from explorer.space import ProbeRequest, Trial
 from explorer.training.loop import train_and_return_pack
-from explorer.training.pack import Pack
-from explorer.training.recovery import train_with_recovery
 from tests.support import cells, own_code
 from tests.support.building import space_of, trials_of
-from tests.support.layers import CPU, SPACE, STEPS, Fused, Marked, Scanning, cell, mixer
+from tests.support.layers import (
+    SPACE,
+    Fused,
+    Marked,
+    Scanning,
+    cell,
+    mixer,
+    pack_of,
+    plain_loss,
+    records,
+)
 from tests.support.sweeps import sweep_locally
-
-
-def pack_of(architecture, **changes):
-    space = space_of(**SPACE | {"architecture": architecture} | changes)
-    return Pack(trials_of(space), space.files, Kernels(CPU), CPU)
 
 
 def losses(pack):
     return torch.stack([pack.step(batch)[:, 0] for batch in pack.feed.block(0)])
-
-
-def records(architecture, **changes):
-    space = space_of(**SPACE | {"architecture": architecture} | changes)
-    trials = [
-        Trial(it.curve, it.lr, it.seed, ProbeRequest(space.probes)) for it in trials_of(space)
-    ]
-    found = [record for _, record in train_with_recovery(trials, space.files, "cpu", "auto")]
-    assert [it for it in found if isinstance(it, str)] == []
-    return found
 
 
 def copy_weights(source, target, name_of):
@@ -116,23 +107,6 @@ class Annealed(cells.Gru):
     def forward(self, x, h):
         self.calls += self.training
         return super().forward(x, h) * (1 + self.calls / 100)
-
-
-def plain_loss(architecture, lr):
-    """The model as it is before training, trained by an ordinary torch loop."""
-    model = pack_of(architecture, lr=lr).as_module().train()
-    inputs, targets = map(torch.from_numpy, own_code.Fixed(6).sample(None, 8))
-    groups = [
-        {"params": [it], "weight_decay": 0.5 * (not hasattr(it, "_no_weight_decay"))}
-        | getattr(it, "_optim", {})
-        for it in model.parameters()
-    ]
-    optimizer = torch.optim.AdamW(groups, lr)
-    for _ in range(STEPS):
-        optimizer.zero_grad()
-        (model(inputs) - targets).square().mean().backward()
-        optimizer.step()
-    return (model.eval()(inputs) - targets).square().mean().item()
 
 
 @pytest.mark.slow
