@@ -1,5 +1,7 @@
 """A user's plain GRU cell: packed through torch.func, and one trial at a time in a plain loop.
 
+Then a whole model on `explorer.ops`, alone and in a pack, on the kernels and on the reference.
+
 python -m benchmarks.own_model
 """
 
@@ -15,9 +17,11 @@ from explorer.tasks import build_task
 from explorer.tasks.streams import stream
 from explorer.training import train_pack
 from explorer.training.process import dedicate_process
+from tests.support.layers import OnOps
 from tests.support.own_code import PlainGru, TorchCell
 
 WORKLOAD, ALONE = Workload("", 16, 16, 64), 3
+OPS_TRAINING = {"steps": 32, "batch_size": WORKLOAD.batch}
 
 
 def packed(model: type) -> float:
@@ -50,9 +54,22 @@ def alone(model: type) -> float:
     return ALONE / (time.perf_counter() - started)
 
 
+def step_on_ops(count: int, kernels: str) -> float:
+    """The milliseconds of one trial's step in a pack of `count`: the least of three runs."""
+    entry = {"name": OnOps, "hidden": 32, "heads": 2, "layers": 4}
+    space = load_space(WORKLOAD.space(1) | {"architecture": entry, "training": OPS_TRAINING})
+    trials = [Trial(next(space.curves()), 1e-3, 0)] * count
+    records = [train_pack(trials, space.files, kernels=kernels) for _ in range(3)]
+    seconds = min(record.seconds - record.setup_seconds for record in records)
+    return 1000 * seconds / OPS_TRAINING["steps"] / count
+
+
 if __name__ == "__main__":
     dedicate_process()
     torch.set_flush_denormal(True)
     for model in PlainGru, TorchCell:
         ours, theirs = packed(model), alone(model)
         print(f"{model.__name__}: {ours:.2f}/s packed, {theirs:.2f}/s alone: {ours / theirs:.1f}×")
+    for count in 1, 4:
+        fast, plain = (step_on_ops(count, kernels) for kernels in ("auto", "reference"))
+        print(f"OnOps, {count} at once: {fast:.0f} ms a step, {plain:.0f} on the reference")

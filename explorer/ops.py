@@ -1,7 +1,7 @@
 """Recurrences for your own layers. Tensors are batch-first: (batch, time, ...).
 
-In your own program, these are plain torch loops that autograd can differentiate. In a `mixer` of a
-sweep, they run on Explorer's compiled kernels. Every state starts at zero.
+In your own program, these are plain torch loops that autograd can differentiate. In a sweep, they
+run on Explorer's compiled kernels. Every state starts at zero.
 """
 
 from typing import Any, Literal

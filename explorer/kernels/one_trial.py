@@ -1,6 +1,6 @@
 """Running one trial's batch-first PyTorch on the kernels, which take all of a pack's trials.
 
-A user's layer is written for one trial, and `torch.vmap` runs it for a pack. Inside `OnKernels`, a
+A user's module is written for one trial, and `torch.vmap` runs it for a pack. Inside `OnKernels`, a
 call to `explorer.ops` steps out of `vmap` and into a kernel. On a CPU, so do the linear maps and
 norms around it, which keeps the sequences in the kernels' layout from end to end.
 """
@@ -8,6 +8,7 @@ norms around it, which keeps the sequences in the kernels' layout from end to en
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, wraps
+from itertools import compress
 from typing import Any
 
 import torch
@@ -55,8 +56,8 @@ class OnKernels(TorchFunctionMode):
 
     def __init__(self, kernels: Kernels, is_packed: bool, keeps_layout: bool = False) -> None:
         super().__init__()
-        self._kernels, self._run = kernels, _AcrossTrials.apply if is_packed else _alone
-        self._keeps_layout = keeps_layout
+        self._kernels, self._is_packed, self._keeps_layout = kernels, is_packed, keeps_layout
+        self.saw_ops = False
         # Whether any call so far would have gone wrong with `keeps_layout`.
         self.needs_plain_layout = False
 
@@ -66,11 +67,17 @@ class OnKernels(TorchFunctionMode):
             self.needs_plain_layout = True
             if self._keeps_layout:
                 raise NotPackable(f"it calls {func.__name__} at some steps only")
-        if hasattr(func, "for_pack") and self._kernels.chosen != "reference":
-            if _are_float32(args):
-                result = self._run(partial(func.for_pack, self._kernels), *args)
+        if hasattr(func, "for_pack"):
+            self.saw_ops = True
+            if not _are_float32(args):
+                self._kernels.note_reference("The kernels of explorer.ops take only float32")
+            elif not self._is_packed and _is_transformed():
+                self._kernels.note_reference(
+                    "The kernels of explorer.ops cannot run under checkpoint or torch.func"
+                )
+            elif self._kernels.chosen != "reference":
+                result = self._run(func, *args)
                 return result if self._keeps_layout else _ordinary(result)
-            self._kernels.note_reference("The kernels of explorer.ops take only float32")
         elif self._keeps_layout and func in _RESHAPES:
             with suppress(RuntimeError):
                 return func(*args)
@@ -78,8 +85,21 @@ class OnKernels(TorchFunctionMode):
         elif self._keeps_layout and func in _AROUND:
             found = _AROUND[func](*args, **kwargs)
             if found and _are_float32(found[1:]):
-                return self._run(partial(found[0].for_pack, self._kernels), *found[1:])
+                return self._run(*found)
         return func(*args, **kwargs)
+
+    def _run(self, function: Any, *operands: Any) -> Tensor:
+        operation = partial(function.for_pack, self._kernels)
+        if self._is_packed:
+            return _AcrossTrials.apply(operation, *operands)
+        result = _alone(operation, *operands)
+        return _TwiceDifferentiable.apply(function, self._kernels, result, *operands)
+
+
+def _is_transformed() -> bool:
+    """A checkpoint runs again outside the mode, and must then save the same tensors."""
+    has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+    return has_hooks or torch._C._are_functorch_transforms_active()
 
 
 def _depends_on_layout(function: Any, options: dict[str, Any]) -> bool:
@@ -114,6 +134,37 @@ class _AcrossTrials(torch.autograd.Function):
             return operand.expand(info.batch_size, *operand.shape) if is_shared else operand
 
         return operation(*map(trials_first, operands, axes[1:])), 0
+
+
+class _TwiceDifferentiable(torch.autograd.Function):
+    """Passes on a kernel's result. A gradient that needs a graph comes from the reference."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, function: Operation, kernels: Kernels, result: Tensor, *operands: Any
+    ) -> Tensor:
+        ctx.function, ctx.kernels = function, kernels
+        ctx.others = [None if isinstance(operand, Tensor) else operand for operand in operands]
+        ctx.save_for_backward(*(each if isinstance(each, Tensor) else None for each in operands))
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, d_result: Tensor) -> tuple[Tensor | None, ...]:
+        if not torch.is_grad_enabled():
+            return None, None, d_result, *[None] * len(ctx.others)
+        ctx.kernels.note_reference("The kernels of explorer.ops have no second derivative")
+        # Views, or an operand that was computed from another would count twice.
+        operands = [
+            other if tensor is None else tensor.view_as(tensor)
+            for tensor, other in zip(ctx.saved_tensors, ctx.others, strict=True)
+        ]
+        needed = ctx.needs_input_grad[3:]
+        result = _alone(partial(ctx.function.for_pack, Kernels()), *operands)
+        wanted = list(compress(operands, needed))
+        found = iter(
+            torch.autograd.grad(result, wanted, d_result, create_graph=True, allow_unused=True)
+        )
+        return None, None, None, *(next(found) if is_needed else None for is_needed in needed)
 
 
 def _alone(operation: Operation, *operands: Any) -> Tensor:

@@ -1,5 +1,6 @@
 """The training loop of one pack."""
 
+import pkgutil
 import time
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -8,8 +9,10 @@ import numpy as np
 import torch
 
 from explorer.catalog import PROBES, Training
+from explorer.custom.code.options import CustomArchitecture
 from explorer.errors import NotPackable, PathFailed
 from explorer.kernels import Kernels
+from explorer.models import PackInfo
 from explorer.space import ProbeRequest, Trial
 from explorer.training.causality import may_see_ahead, sees_ahead
 from explorer.training.device import (
@@ -68,6 +71,8 @@ def _train(
     request, notes = trials[0].probe_request, []
     is_gpu = place.type == REPLAYING_DEVICE
     path = usable_path(curve, kernels, is_gpu)
+    if path == "reference" != kernels and _wants_kernels(PackInfo(curve, files, place)):
+        path = "eager"
     if is_gpu and path != "reference":
         path, fault = checked_path(trials, files, place, path)
         if fault and not falls_back:
@@ -107,6 +112,11 @@ def _train(
     record.notes += [*pack.network.notes(), *chosen.fallbacks]
     record.seconds = time.perf_counter() - started
     return record, pack
+
+
+def _wants_kernels(info: PackInfo) -> bool:
+    model = info.curve.architecture
+    return isinstance(model, CustomArchitecture) and pkgutil.resolve_name(model.wants_kernels)(info)
 
 
 def _run_steps(pack: Pack, training: Training, record: Record, replayed: bool) -> np.ndarray:

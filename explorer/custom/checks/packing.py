@@ -16,6 +16,7 @@ from explorer.custom.checks.rehearsal import ALSO_NEAR, NEAR, Rehearsal
 from explorer.custom.code.options import own_parts
 from explorer.errors import NotPackable
 from explorer.kernels import Kernels
+from explorer.kernels.one_trial import OnKernels
 from explorer.models import Call
 from explorer.models.layer import Weights
 from explorer.models.network import Footprint, PackInfo
@@ -35,6 +36,7 @@ _TOLERANCE = 1e-3
 _TRAINING_TOLERANCE = 2e-5
 
 _profiles: dict[object, ModuleProfile] = {}
+_calls_ops: dict[object, bool] = {}
 _tolerates_rounding: dict[object, bool] = {}
 
 
@@ -54,11 +56,24 @@ def profile(info: PackInfo) -> ModuleProfile:
     if (key := (curve.task, curve.memory, curve.architecture, info.device)) not in _profiles:
         with undone(curve.own_parts, info.files):
             rehearsal = Rehearsal(info)
-            kernels = Kernels(info.device if curve.architecture.uses_kernels else None)
-            fast = replace(rehearsal.call, kernels=kernels)
+            is_compiled = curve.architecture.uses_kernels or calls_ops(info)
+            fast = replace(rehearsal.call, kernels=Kernels(info.device if is_compiled else None))
             obstacle = _obstacle(rehearsal, fast)
             _profiles[key] = ModuleProfile(obstacle, _footprint(rehearsal, fast, not obstacle))
     return _profiles[key]
+
+
+def calls_ops(info: PackInfo) -> bool:
+    """Whether a whole model calls `explorer.ops`. One that does not is left to plain torch."""
+    curve = info.curve
+    if (key := (curve.task, curve.memory, curve.architecture)) not in _calls_ops:
+        with undone(curve.own_parts, info.files):
+            rehearsal, mode = Rehearsal(info), OnKernels(Kernels(), is_packed=False)
+            network = ModuleNetwork(rehearsal.task, rehearsal.info)
+            with mode:
+                rehearsal.outputs(network, rehearsal.inputs, True)
+        _calls_ops[key] = mode.saw_ops
+    return _calls_ops[key]
 
 
 def _check_optimizer(info: PackInfo) -> None:
@@ -134,7 +149,8 @@ def _footprint(rehearsal: Rehearsal, fast: Call, is_packable: bool) -> Footprint
     held = [*network.modules.parameters(), *network.modules.buffers()]
     plain, operations = _saved(network, {}, held, rehearsal.inputs, rehearsal.call)
     activations = plain
-    if is_packable and fast.kernels.chosen != "reference":
+    # A whole model keeps the reference's figure, which leaves room for the kernels' padding.
+    if is_packable and network.options.uses_kernels and fast.kernels.chosen != "reference":
         packed, weights, _ = rehearsal.packed(1)
         inputs = rehearsal.inputs[:, :, :1].repeat(1, 1, _WHOLE_BATCH, 1)
         packed(

@@ -173,6 +173,8 @@ class CustomArchitecture(Custom, Architecture):
 
     network = "explorer.custom.checks.packing:checked_network"
     code = "explorer.custom.adapters.module:ModuleLayer"
+    # It gets the kernels only if this function finds that it has a use for them.
+    wants_kernels: ClassVar[str] = "explorer.custom.checks.packing:calls_ops"
     shared: ClassVar[tuple[str, ...]] = ()
     leading = 2
     supplied: ClassVar[tuple[str, ...]] = ("memory",)
