@@ -35,7 +35,7 @@ class MatrixState(Architecture):
 
     def built_at(self, hidden: int) -> Self:
         """Under muP the heads keep their size, and `heads` is their number at `base_hidden`."""
-        heads = hidden // self.width_step if self.is_mup else self.heads
+        heads = hidden * self.heads // self.base_hidden if self.is_mup else self.heads
         return self.with_options({"hidden": hidden, "heads": heads})
 
     @property
@@ -134,6 +134,19 @@ class Mamba3(MatrixState, Discretized):
     states: Annotated[States, Field(ge=4)] = 16
     expand: Expand = 2
     rotation: bool = Field(True, description="Turn half of the state's channels.")
+
+    @property
+    def width_step(self) -> int:
+        return self.base_hidden if self.is_mup else self.hidden_step
+
+    @property
+    def groups(self) -> int:
+        """How many sets of heads have a q and a k of their own.
+
+        Under muP they multiply with the width. One shared projection would be a readout, whose
+        outputs start at 1/√m, and its norm would then magnify every update by √m.
+        """
+        return self.hidden // self.base_hidden if self.is_mup else 1
 
     @property
     def head_shape(self) -> tuple[int, int]:

@@ -21,9 +21,9 @@ class Mamba3(MatrixState):
     """S_t = a·S_{t−1} + (1 − λ)·Δ·a·k_{t−1}v_{t−1}ᵀ + λ·Δ·k_t v_tᵀ, and y = (Sᵀq + D·v) ⊙ SiLU(z).
 
     For each head, Δ = softplus(W_Δ x + b), λ = σ(W_λ x) and a = exp(−Δ·f(W_A x)), where f(u) is
-    1 + u above zero and 1/(1 − u) below. q and k are normalised projections that all heads share,
-    plus a bias for each head. Pairs in the first half of their channels turn by the running sum of
-    Δ·π·tanh(W_φ x).
+    1 + u above zero and 1/(1 − u) below. q and k are normalised projections that a group of heads
+    shares, plus a bias for each head. Pairs in the first half of their channels turn by the
+    running sum of Δ·π·tanh(W_φ x).
     """
 
     has_output_gate = shares_keys = True
@@ -33,7 +33,9 @@ class Mamba3(MatrixState):
         super().__init__(options, input_size, output_size)
         heads, self._angles = options.heads, options.states // 4 * options.rotation
         del self.parameters["gain"]
+        self._widths |= dict.fromkeys(("query", "key"), options.groups * options.states)
         self.parameters |= {
+            **{name: matrix(self._widths[name], options.hidden) for name in ("query", "key")},
             "step_rate_share": matrix(3 * heads, options.hidden),
             **dict.fromkeys(("step_bias", "D"), vector(heads, recurrent=True)),
             **dict.fromkeys(("query_gain", "key_gain"), vector(options.states)),
@@ -82,8 +84,10 @@ class Mamba3(MatrixState):
         return call.kernels.activate(Activation.SILU, gates, mixed)
 
     def _keyed(self, name: str, weights: Weights, values: Tensor, call: Call) -> Tensor:
-        bias = per_unit(weights[f"{name}_bias"]).unflatten(-1, (-1, self.key_size))
-        return call.kernels.normalize(values, weights[f"{name}_gain"]) + bias
+        by_group = self.options.groups, -1, self.key_size
+        bias = per_unit(weights[f"{name}_bias"]).unflatten(-1, by_group)
+        shared = call.kernels.normalize(values, weights[f"{name}_gain"])
+        return (shared[..., None, :] + bias).flatten(-3, -2)
 
 
 def _delayed(sequences: Tensor) -> Tensor:

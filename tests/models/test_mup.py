@@ -137,7 +137,7 @@ NOT_FLAT = {
     ("gated_deltanet", "sgd"): "it has few heads at these widths",
     ("mlstm", "sgd"): "it has few heads at these widths",
     ("mlstm", "muon"): "it has few heads at these widths",
-    **{("mamba3", name): "no rule for it is known" for name in ("adam", "sgd", "muon")},
+    **{("mamba3", name): "it has few heads at these widths" for name in ("adam", "sgd", "muon")},
     ("GatedDeltaNet", "adam"): "its one head grows with the width, and its change shrinks",
     ("GatedDeltaNet", "muon"): "its one head grows with the width, and its change shrinks",
     ("GatedDeltaNet", "sgd"): "its one head grows with the width, and its change shrinks",
@@ -158,6 +158,14 @@ def test_the_coordinate_check_is_flat_under_mup(entry, optimizer, lr, request):
 @pytest.mark.slow
 def test_with_many_heads_it_is_flat_for_gla_under_muon_too():
     found = slopes({"name": "gla"} | BLOCKS | MUP, "muon", 3e-3, widths=(128, 512))
+    assert max(map(abs, found.values())) < FLAT, found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("optimizer", ["adam", "sgd", "muon"])
+def test_with_many_heads_it_is_flat_for_mamba3_too(optimizer):
+    """It is not if all heads share one q and one k, as they do without muP."""
+    found = slopes({"name": "mamba3", "heads": 8} | BLOCKS | MUP, optimizer, 3e-3)
     assert max(map(abs, found.values())) < FLAT, found
 
 
@@ -223,6 +231,7 @@ def test_heads_keep_their_size():
         ({"optimizer": "soap"}, "No muP rule is known for soap"),
         ({"optimizer": "torch.optim:NAdam"}, "No muP rule is known for NAdam"),
         ({"architecture": {"name": "gla", "hidden": 24, **MUP}}, "multiple of 16"),
+        ({"architecture": {"name": "mamba3", "heads": 2, "hidden": 24, **MUP}}, "multiple of 16"),
         ({"architecture": {"name": "gla", "heads": 3, "hidden": 48, **MUP}}, "needs base_hidden"),
         ({"architecture": {"mixer": Narrow, **MUP}}, "cannot be built alike at hidden 16 and 64"),
     ],

@@ -151,3 +151,34 @@ def test_outputs_and_gradients(plain, options, path, keep):
     theirs = plain({name: values[0] for name, values in weights.items()}, x, **options)
     assert_same_with_gradients(ours[0].transpose(0, 1), theirs[:, -keep:], [x, parameters])
     assert not call.kernels.fallbacks
+
+
+def mamba3_case(options):
+    """A layer, its weights and its inputs, which no change to the initialisation moves."""
+    entry = {"name": "mamba3", "hidden": HIDDEN, "heads": HEADS} | options
+    layer, generator = network_of(entry, 3, 2)[0].layers["layer1"], torch.Generator().manual_seed(0)
+    weights = {
+        name: 0.3 * torch.randn(1, *shape, generator=generator)
+        for name, shape in sorted(layer.shapes.items())
+    }
+    return layer, weights, torch.randn(1, LENGTH, 1, HIDDEN, generator=generator).requires_grad_()
+
+
+@pytest.mark.parametrize("path", ["reference", "auto"])
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [0.73863, -1.0669, -0.20507, 0.016195, 0.11641, -0.11155]),
+        (
+            {"parametrization": "mup", "base_hidden": 8},
+            [-0.04214, -0.12108, -0.023932, -0.097686, 0.24589, 0.55694],
+        ),
+    ],
+    ids=["one group", "two groups"],
+)
+def test_mamba3_gives_its_authors_numbers(options, expected, path):
+    """They are from the module `Mamba3` of state-spaces/mamba, on its `mamba3_siso_step_ref`."""
+    layer, weights, x = mamba3_case(options)
+    last = layer(weights, x, Call(Kernels(torch.device("cpu"), path), 1))[0, -1, 0]
+    (gradient,) = torch.autograd.grad(last.sum(), x)
+    assert [*last[:3].tolist(), *gradient[0, -3, 0, :3].tolist()] == pytest.approx(expected, 1e-3)
