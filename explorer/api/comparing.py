@@ -23,7 +23,6 @@ from explorer.space.grids import is_reference
 from explorer.space.trial import digest
 from explorer.store import Store
 from explorer.store.compacting import copy_store
-from explorer.text.words import counted
 
 # The bundled search space of each suite, and the stores that ship with Explorer.
 SUITES = {"small": "field", "full": "atlas"}
@@ -157,10 +156,8 @@ def _newcomer(
     }
     entry = named | ({} if is_whole else blocks) | dict(options)
     if fold(named.get("name")) == "hybrid" and "layers" not in asked:
-        raise InputError(
-            f"The rivals have {counted(blocks['layers'], 'layer')}, and a hybrid needs one for "
-            "each item. Set `layers` to compare across depths, or sweep deeper rivals."
-        )
+        pattern = next((value for key, value in options.items() if fold(key) == "pattern"), None)
+        entry["layers"] = max(len(pattern), 1) if isinstance(pattern, list | tuple) else 1
 
     def loaded() -> SearchSpace:
         try:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from pydantic import Field
@@ -41,6 +42,7 @@ class Hybrid(Architecture):
             item.with_options({name: given[name] for name in given if not item.is_set(name)})
             for item in items
         ]
+        items = _shortest_pattern(items, 2 * len(items))  # the same at every depth
         widest = {name: max(item.option(name) for item in items) for name in PER_ITEM}
         pattern = f"[{', '.join(map(_described, items))}]"
         return hybrid.model_copy(update=widest | {"pattern": pattern, "items": tuple(items)})
@@ -90,8 +92,17 @@ class Hybrid(Architecture):
 
     def identity(self) -> dict[str, Any]:
         identity = super().identity()
-        identity["options"] |= {"pattern": None, "items": [item.identity() for item in self.items]}
+        items = [item.identity() for item in _shortest_pattern(self.items, self.layers)]
+        identity["options"] |= {"pattern": None, "items": items}
         return identity
+
+
+def _shortest_pattern(items: Sequence[Architecture], layers: int) -> list[Architecture]:
+    """The fewest first items that fill so many layers as all of them do."""
+    kinds = [json.dumps(item.identity(), sort_keys=True) for item in items]
+    stack = [kinds[index % len(kinds)] for index in range(layers)]
+    period = next(count for count in range(1, layers + 1) if stack[count:] == stack[:-count])
+    return list(items[:period])
 
 
 def _described(item: Architecture) -> str:

@@ -48,7 +48,8 @@ def apply_override(document: Document, override: str) -> None:
     def assign_in_entry(node: Any, place: Place, rest: list[str]) -> Any:
         if not rest:
             return assign(node, place, rest)
-        if (isinstance(node, str) or callable(node)) and place[:1] in _NAMED and len(place) <= 2:
+        is_entry = (place[:1] in _NAMED and len(place) <= 2) or _is_in_pattern(place)
+        if is_entry and (isinstance(node, str) or callable(node)):
             node = {"name": node}
         if place in (("refine",), ("seeds",)) and not isinstance(node, Mapping):
             node = None  # `true` or a count, whose options all have their defaults
@@ -62,6 +63,8 @@ def apply_override(document: Document, override: str) -> None:
     def assign_in_list(
         items: list[Any], place: Place, rest: list[str], indexed: bool = True
     ) -> list[Any]:
+        if place == ("architecture",) and rest[0] == "pattern" and _is_called(items, "hybrid"):
+            rest = ["hybrid", *rest]
         picked = [
             i for i, item in enumerate(items) if rest[0] == str(i) or _is_called(item, rest[0])
         ]
@@ -74,14 +77,24 @@ def apply_override(document: Document, override: str) -> None:
             raise InputError(f"--set {override}: {place[-1]} is a list here. Set it as a whole.")
         for index in picked or range(len(items)):
             at = (*place, index) if indexed else place
-            items[index] = assign_in_entry(items[index], at, rest[1:] if picked else rest)
+            if _is_in_pattern(at) and isinstance(items[index], list | tuple):
+                # One of several patterns. A name goes on to pick among its items.
+                items[index] = assign(items[index], at, rest[rest[0].isdigit() :])
+            else:
+                items[index] = assign_in_entry(items[index], at, rest[1:] if picked else rest)
         return items
 
     if isinstance(document.data, Mapping):  # anything else is refused by the parser
         document.data = assign(document.data, (), path)
 
 
+def _is_in_pattern(place: Place) -> bool:
+    return place[:1] == ("architecture",) and "pattern" in place and isinstance(place[-1], int)
+
+
 def _is_called(entry: Any, name: str) -> bool:
+    if isinstance(entry, list | tuple):
+        return any(_is_called(item, name) for item in entry)
     keys = ("name", *LAYERS) if isinstance(entry, Mapping) else ()
     called = next((entry[key] for key in keys if key in entry), None) if keys else entry
     return bool(fold(getattr(called, "__name__", str(called)).rpartition(":")[2]) == name)

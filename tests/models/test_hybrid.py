@@ -8,6 +8,7 @@ from torch import nn
 
 import explorer
 from explorer import InputError
+from explorer.api.comparing import comparison_space
 from explorer.catalog import LAYER_KINDS
 from explorer.custom.checks.preflight import preflight
 from explorer.kernels import Kernels
@@ -169,6 +170,52 @@ def test_every_spelling_of_a_pattern_has_one_id_and_survives_the_manifest():
     space = space_of(architecture=[*spelled, *others, narrower])
     again = load_space(space.declared)
     assert [curve.id for curve in again.curves()] == [curve.id for curve in space.curves()]
+
+
+def test_patterns_that_give_one_stack_have_one_id():
+    def ids(layers, *patterns):
+        return {curve_of(architecture=hybrid(*each, layers=layers)).id for each in patterns}
+
+    pair = ["kda", {"mixer": Moded, "mode": 1}]
+    assert len(ids(4, pair, 2 * pair)) == len(ids(3, pair, [*pair, "kda"])) == 1
+    assert len(ids(4, pair, [*pair, "kda"], [*pair, "kda", {"mixer": Moded, "mode": True}])) == 3
+    twice = curve_of(architecture=hybrid("kda", "gla", "kda", "gla")).architecture
+    assert twice.pattern == "[kda, gla]"
+
+
+@pytest.mark.parametrize(
+    ("override", "patterns"),
+    [
+        ("pattern.attention.window=8", ["[kda, attention(window=8)]", "[gla, gru]"]),
+        ("hybrid.pattern.gla.heads=2", ["[kda, attention]", "[gla(heads=2), gru]"]),
+        ("pattern.1.0=lru", ["[kda, attention]", "[lru, gru]"]),
+        ("1.pattern.0.kda.heads=2", ["[kda(heads=2), attention]", "[gla, gru]"]),
+        ("pattern=[gru, lru]", ["[gru, lru]"]),
+    ],
+)
+def test_an_override_reaches_the_items_of_several_patterns(override, patterns):
+    entries = ["lstm", hybrid(["kda", {"name": "attention"}], ["gla", "gru"])]
+    space = load_space(BRIEF | {"architecture": entries}, f"architecture.{override}")
+    assert [each.pattern for each in space.architectures[1:]] == patterns
+
+
+def test_an_override_reaches_an_item_by_its_index_or_its_class():
+    space = BRIEF | {"architecture": hybrid("kda", {"mixer": Moded})}
+    overrides = ["architecture.pattern.0.heads=2", "architecture.pattern.Moded.mode=b"]
+    assert (
+        load_space(space, overrides).architectures[0].pattern == '[kda(heads=2), Moded(mode="b")]'
+    )
+    with pytest.raises(InputError, match="pattern has no entry 'gla'"):
+        load_space(space, "architecture.pattern.gla.heads=2")
+    with pytest.raises(InputError, match=r"--set architecture\.pattern\.kda\.head=2"):
+        load_space(space, "architecture.pattern.kda.head=2")
+
+
+@pytest.mark.parametrize(("given", "layers"), [({}, 3), ({"layers": 6}, 6)])
+def test_in_a_comparison_a_hybrid_has_a_layer_for_each_item(given, layers):
+    options = {"pattern": ["gla", "gla", "attention"]} | given
+    space = load_space(comparison_space(None, None, "hybrid", options, "small"))
+    assert [each.layers for each in space.architectures[:2]] == [layers, 1]
 
 
 @pytest.mark.parametrize(
