@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from explorer.analysis.methods.standings import standings
-from explorer.api.reading import check_output
+from explorer.api.reading import check_page
 from explorer.api.sweeps import sweep
 from explorer.catalog import Architecture
 from explorer.catalog.values import fold
@@ -78,7 +78,7 @@ def compare(
     resources = Resources(device, "auto", workers, gpus_per_worker, pack_timeout)
     choose_executor(executor, resources, address)
     if not isinstance(report, bool):
-        check_output(report)
+        check_page(report)
     space = comparison_space(mixer, cell, architecture, options or {}, suite)
     space["name"] = _own_name(space, Store(store))
     if (shipped := SHIPPED / fold(suite)).is_dir():

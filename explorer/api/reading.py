@@ -78,7 +78,7 @@ def report(
         raise InputError(f"There is no --figure-format {form!r}. {suggest(form, _IMAGES)}")
     folder = None if figures is None else check_output(f"{figures}/chart.{form}").parent
     title = "+".join(opened.folder.title for opened in open_stores(store))
-    page = check_output(output or Path("reports", f"{title}.html"))
+    page = check_page(output or Path("reports", f"{title}.html"))
 
     def write(tables: Tables) -> None:
         write_report(tables, title, page, folder, form)
@@ -205,6 +205,17 @@ def check_output(output: str | Path) -> Path:
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
     if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
         raise InputError(f"Cannot write {path}: {nearest} is in the way. Choose another place.")
+    return path
+
+
+def check_page(output: str | Path) -> Path:
+    """As `check_output`, for a report."""
+    path = check_output(output)
+    if path.suffix.lower() not in ("", ".html", ".htm"):
+        raise InputError(
+            f"A report is HTML, so {path} would be misnamed. End its name with .html. For a "
+            "table, use `explorer query -o`, and for images, `explorer report --figures`."
+        )
     return path
 
 

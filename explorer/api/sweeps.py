@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from explorer.analysis import Tables
-from explorer.api.reading import check_output, write_report
+from explorer.api.reading import check_page, write_report
 from explorer.errors import ExplorerError, InputError
 from explorer.execution.executor import choose_executor
 from explorer.execution.progress import SweepProgress
@@ -120,7 +120,7 @@ def sweep(
     plan = _Plan.of(loaded, store)
     plan.store.folder.require_lasting()
     name, file = plan.work.space.name, None if report is True else report
-    page = check_output(file or Path("reports", f"{name}.html")) if report else None
+    page = check_page(file or Path("reports", f"{name}.html")) if report else None
     counts = SweepProgress(plan.ready, progress, plan.notes)
 
     @contextmanager

@@ -8,7 +8,6 @@ with an edition whose files are still as they were, or else begins the next.
 import json
 import os
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,30 +15,28 @@ from pathlib import Path
 import polars as pl
 
 from explorer.catalog import CATALOG
-from explorer.custom.code.options import Code
-from explorer.custom.code.reads import (
+from explorer.custom.code.fingerprints import (
     FRESH,
     LISTING,
     MAY_BE_OUTPUT,
     MISSING,
-    NATIVE_READERS,
     UNOBSERVED,
     WRITTEN,
-    Observer,
     fingerprint,
     is_same,
     is_source,
     is_source_or_setting,
     is_text,
 )
+from explorer.custom.code.options import Code
+from explorer.custom.code.reads import NATIVE_READERS, Observer
 from explorer.custom.code.unobserved import files_within_reach
 from explorer.errors import ExplorerError
 from explorer.space import SearchSpace
 from explorer.store import Store
+from explorer.store.files_read import Files, FilesRead
 from explorer.text.words import joined
 
-# What is known of each file, by its path from the code's folder.
-Files = dict[str, str]
 _NAMED_FILES = 5
 
 
@@ -53,71 +50,50 @@ class Editions:
     def __init__(self, space: SearchSpace, stores: Sequence[Store]) -> None:
         self.notes: list[str] = []
         self._started, self._space_file = time.time(), str(space.file)
-        # By a code's hash: the files of its edition, and those that any of its trials has written.
+        self._stored = FilesRead(stores if space.codes else ())
+        # By a code's hash, the files of its edition.
         self._known: dict[str, Files] = {}
-        self._written: dict[str, set[str]] = defaultdict(set)
         self._presumed: dict[tuple[str, ...], Files] = {}
-        self._read: dict[str, Files] = defaultdict(dict)
-        # The latest state of each file, for those that only the workers have.
-        self._latest: dict[str, Files] = defaultdict(dict)
-        self._last_trained: dict[str, float] = {}
         self.space = space
         if codes := space.codes:
-            self._take_in(stores)
             self.space = space.in_editions({code.hash: self._current(code) for code in codes})
             self.notes += filter(None, (self._earlier_code(code, stores) for code in codes))
-
-    def _take_in(self, stores: Sequence[Store]) -> None:
-        rows = pl.concat(store.scan("trials") for store in stores).drop_nulls("files_read")
-        distinct = rows.group_by("files_read", failed=pl.col("status") == "failed").agg(
-            pl.col("written_at").max()
-        )
-        for text, failed, written_at in distinct.sort("written_at").collect().iter_rows():
-            for version, files in json.loads(text).items():
-                key = version.partition("-")[0]
-                self._written[key] |= {name for name, state in files.items() if state == WRITTEN}
-                self._latest[key] |= files
-                self._last_trained[version] = written_at.timestamp()
-                if not failed:  # a failure is no result, whatever it read
-                    self._read[version] |= {
-                        name: state
-                        for name, state in files.items()
-                        if state != WRITTEN or name not in self._read[version]
-                    }
 
     def _current(self, code: Code) -> int:
         versions = {
             int(version.partition("-")[2] or 1): version
-            for version in self._read
+            for version in self._stored.read
             if version.partition("-")[0] == code.hash
         }
         changed = {number: self._changed(code, version) for number, version in versions.items()}
         # After an edit is undone, the edition that has read the most is the one with most to reuse.
         number = max(
             (number for number in versions if not changed[number]),
-            key=lambda number: (len(self._read[versions[number]]), number),
+            key=lambda number: (len(self._stored.read[versions[number]]), number),
             default=max(versions, default=0) + 1,
         )
         if versions and number not in versions:
             self.notes.append(_retraining(changed[max(versions)], code))
-        self._known[code.hash] = dict(self._read[versions[number]]) if number in versions else {}
+        self._known[code.hash] = (
+            dict(self._stored.read[versions[number]]) if number in versions else {}
+        )
         return number
 
     def _changed(self, code: Code, version: str) -> list[str]:
         changed = list(self._appeared(code, version))
-        for name, state in self._read[version].items():
+        for name, state in self._stored.read[version].items():
             if self._is_input(code, name, state):
                 now = fingerprint(_path(code, name))
                 # Data may be on the workers' disks alone, or have been cleared away.
                 is_own = is_source_or_setting(name) or (is_text(name) and ".." not in name)
                 if now == MISSING and (not is_own or state.startswith(MAY_BE_OUTPUT)):
-                    now = self._latest[code.hash].get(name, state)
+                    now = self._stored.latest[code.hash].get(name, state)
                 changed += [] if is_same(state, now) else [name.removesuffix(LISTING)]
         return sorted(changed)
 
     def _appeared(self, code: Code, version: str) -> Iterator[str]:
         """New sources and settings beside the known ones, which an unobserved program may read."""
-        files = self._read[version]
+        files = self._stored.read[version]
         if not (readers := [name[1:] for name in files if name.startswith(UNOBSERVED)]):
             return
         folders = {Path(), *(Path(name).parent for name in files if is_source_or_setting(name))}
@@ -126,18 +102,20 @@ class Editions:
             is_new = name not in files and path not in (code.file, self._space_file)
             if is_new and Path(name).parent in folders:
                 with suppress(OSError):
-                    yield from [name] * (Path(path).stat().st_mtime > self._last_trained[version])
+                    yield from [name] * (
+                        Path(path).stat().st_mtime > self._stored.last_trained[version]
+                    )
 
     def _is_input(self, code: Code, name: str, state: str) -> bool:
         if state == WRITTEN or name.startswith(UNOBSERVED):
             return False
         # A script may write its settings once, and its user then edit them.
         is_setting = is_source_or_setting(name) and not state.startswith(MAY_BE_OUTPUT)
-        return is_setting or name not in self._written[code.hash]
+        return is_setting or name not in self._stored.written[code.hash]
 
     def _earlier_code(self, code: Code, stores: Sequence[Store]) -> str | None:
         """Name the edit, if the stores hold this file's trials only from before one."""
-        if code.hash in self._latest or not code.file:
+        if code.hash in self._stored.latest or not code.file:
             return None
         texts = pl.concat(store.curves() for store in stores).sort("written_at")["options"]
         versions = [
@@ -146,7 +124,7 @@ class Editions:
             for kind in CATALOG
             if options.get(f"{kind}_code") == code.source
         ]
-        if not versions or str(versions[-1]) not in self._read:
+        if not versions or str(versions[-1]) not in self._stored.read:
             return None
         changed = self._changed(code, versions[-1])
         return _retraining(changed or [Path(code.file).name], code)
@@ -174,7 +152,9 @@ class Editions:
                 is_edit |= is_source(name) or (is_source_or_setting(name) and not has_programs)
                 is_edit &= Path(_path(code, name)).exists()
                 files[name] = state[1:] if is_edit else WRITTEN
-        self._written[code.hash] |= {name for name, state in files.items() if state == WRITTEN}
+        self._stored.written[code.hash] |= {
+            name for name, state in files.items() if state == WRITTEN
+        }
         return dict(sorted(files.items())), _unobserved_notes(code, readers, bool(presumed))
 
     def check(self, code: Code, files: Files) -> None:
@@ -192,9 +172,9 @@ class Editions:
             if not is_same(state, known.setdefault(name, state)) and known[name] != WRITTEN
         ]:
             raise Edited(
-                f"{_listed(changed)} changed during the sweep, or is not the same on every node. "
-                "Undo the change to go on with the stored trials, or keep it to train anew, and "
-                "run the same command again."
+                f"{joined(changed, _NAMED_FILES)} changed during the sweep, or is not the same on "
+                "every node. Undo the change to go on with the stored trials, or keep it to train "
+                "anew, and run the same command again."
             )
 
     def _within_reach(self, code: Code, readers: list[str]) -> Files:
@@ -232,15 +212,10 @@ def _path(code: Code, name: str) -> str:
     return os.path.normpath(Path(code.root, name))
 
 
-def _listed(names: list[str]) -> str:
-    more = len(names) - _NAMED_FILES
-    return joined([*names[:_NAMED_FILES], *[f"{more:,} more"] * (more > 0)])
-
-
 def _retraining(names: list[str], code: Code) -> str:
     return (
-        f"{_listed(names)} changed since {code.name} last trained, so it trains again. Its earlier "
-        "trials stay in the store, and are not pooled with the new ones."
+        f"{joined(names, _NAMED_FILES)} changed since {code.name} last trained, so it trains "
+        "again. Its earlier trials stay in the store, and are not pooled with the new ones."
     )
 
 

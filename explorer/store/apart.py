@@ -3,14 +3,14 @@
 Each store numbers a code's editions by itself, so their trials may have the same ids.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
 import polars as pl
 
-from explorer.custom.code.reads import WRITTEN, is_same
+from explorer.custom.code.fingerprints import is_same
+from explorer.store.files_read import FilesRead
 from explorer.store.manifest import Manifest
 from explorer.store.store import Store
 
@@ -26,7 +26,9 @@ def kept_apart(stores: Sequence[Store]) -> Sequence[Store]:
     shown = []
     for store in stores:
         suffixes: dict[str, str] = {}
-        for version, files in _files_by_version(store).items():
+        stored = FilesRead([store])
+        for version in stored.read:
+            files = stored.inputs(version)
             for index, known in enumerate([*variants[version], files]):
                 if all(is_same(state, known.get(name, state)) for name, state in files.items()):
                     variants[version][index : index + 1] = [known | files]
@@ -34,20 +36,6 @@ def kept_apart(stores: Sequence[Store]) -> Sequence[Store]:
                     break
         shown.append(_Renamed(store, suffixes) if suffixes else store)
     return shown
-
-
-def _files_by_version(store: Store) -> dict[str, dict[str, str]]:
-    results = store.scan("trials").filter(pl.col("status") != "failed")
-    found: dict[str, dict[str, str]] = defaultdict(dict)
-    written = set()
-    for text in results.select(pl.col("files_read").drop_nulls().unique()).collect()["files_read"]:
-        for version, files in json.loads(text).items():
-            found[version] |= files
-            written |= {name for name, state in files.items() if state == WRITTEN}
-    return {
-        version: {name: state for name, state in files.items() if name not in written}
-        for version, files in found.items()
-    }
 
 
 class _Renamed(Store):

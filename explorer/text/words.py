@@ -24,8 +24,10 @@ def duration(seconds: float) -> str:
     return counted(max(round(seconds), 1), "second")
 
 
-def joined(texts: list[str]) -> str:
-    """Return "a, b and c"."""
+def joined(texts: list[str], most: int | None = None) -> str:
+    """Return "a, b and c", or after the `most` first, "a, b and 7 more"."""
+    if most is not None and len(texts) > most:
+        texts = [*texts[:most], f"{len(texts) - most:,} more"]
     return " and ".join(filter(None, [", ".join(texts[:-1]), texts[-1]]))
 
 

@@ -27,6 +27,8 @@ def light(tmp_path, tmp_path_factory):
         (["sweep", "quickstart", "--set", "lr.min=0"], "--set lr.min=0: lr.min: 0 is not allowed"),
         (["sweep", "quickstart", "--device", "gpu"], "Choose from: auto, cpu, cuda"),
         (["sweep", "quickstart", "--report", "store"], "store is a folder"),
+        (["sweep", "quickstart", "--report", "x.pdf"], "A report is HTML"),
+        (["report", "store", "-o", "x.csv"], "A report is HTML"),
         (["sweep", "quickstart", "--store", "/dev/null/x"], "a file is in the way"),
         (["sweep", "quickstart", "--store", "/proc/x"], "Cannot write to the store"),
         (["query", "~nobody-here/x", "SELECT 1"], "There is no store"),

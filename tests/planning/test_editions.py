@@ -8,7 +8,7 @@ from pytest import approx
 
 import explorer
 from explorer import ExplorerError
-from explorer.custom.code.reads import fingerprint
+from explorer.custom.code.fingerprints import fingerprint
 from tests.support.scripts import edit, enter, sweep, trials, write
 
 

@@ -15,18 +15,12 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from explorer.catalog.values import user_path
+from explorer.custom.code.fingerprints import UNOBSERVED, WRITTEN, fingerprint, is_same
 from explorer.custom.code.importer import Executed, executed, forget_modules, importable
 from explorer.custom.code.notebooks import Structure, UnsendableError, has_no_file
 from explorer.custom.code.options import Code, Parameter, is_plain
 from explorer.custom.code.pickling import is_sent_by_name
-from explorer.custom.code.reads import (
-    NATIVE_READERS,
-    UNOBSERVED,
-    WRITTEN,
-    Observer,
-    fingerprint,
-    is_same,
-)
+from explorer.custom.code.reads import NATIVE_READERS, Observer
 from explorer.custom.code.sources import RESERVED, Source, file_of, root_of, with_imports
 from explorer.custom.code.tracebacks import showing_user_errors
 from explorer.custom.code.unseen import reached_modules, unlike_files, unseen_by

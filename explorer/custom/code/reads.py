@@ -6,29 +6,29 @@ A script's own interpreter runs this file too, so it needs only the standard lib
 from __future__ import annotations
 
 import contextlib
-import fnmatch
 import functools
-import hashlib
 import itertools
-import json
 import os
 import re
-import stat
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-# What is known of a file is its fingerprint, or one of these.
-MISSING, WRITTEN, UNSTEADY = "missing", "written", "unsteady"
-# Before a fingerprint: the trials may also change it, in a way that cannot be observed.
-MAY_BE_OUTPUT = "~"
-# Before a fingerprint: the file was written after the trial began, as `torch.save` does unobserved.
-FRESH = "!"
-# After a pattern, in a path's place: what counts is which files match it.
-LISTING = "?list"
-# Before the name of a program or library, in a path's place: its reads cannot be observed.
-UNOBSERVED = "?"
+from .fingerprints import (
+    FRESH,
+    LISTING,
+    MAY_BE_OUTPUT,
+    MISSING,
+    UNOBSERVED,
+    WRITTEN,
+    fingerprint,
+    group_of,
+    is_source,
+    is_source_or_setting,
+    listing_fingerprint,
+)
+
 # It tells each Python process of a trial where to record its reads.
 VARIABLE = "EXPLORER_READS"
 # The name of a thread of Explorer's own that opens files while a user's code runs.
@@ -36,8 +36,6 @@ UNOBSERVED_THREAD = "explorer-store"
 # The event of a module that is run from the text which was sent to the worker.
 SENT_MODULE = "explorer.sent_module"
 
-_SOURCE = re.compile(r"\.(pyx?|(ba|z)?sh|r|jl|lua|m|pl|js|cc?|cpp|cuh?|h|hpp|rs|go|mk)")
-_SETTING = re.compile(r"\.(ya?ml|toml|ini|cfg|conf|gin|jsonnet|env)")
 _ARROW = ".parquet", ".arrow", ".feather"
 # The libraries that open files in compiled code, where no event is raised, and what they open.
 NATIVE_READERS = {
@@ -55,10 +53,8 @@ NATIVE_READERS = {
 }
 # These are asked for a version or a commit, and read nothing that sets a result.
 _BYSTANDERS = {"git", "nvidia-smi", "hostname", "uname", "date", "mkdir", "nproc", "pip"}
-# A larger file counts by its size and by evenly spaced blocks.
-_WHOLE_BYTES, _BLOCKS, _BLOCK_BYTES = 16 << 20, 256, 16 << 10
 # More data files of one kind in one folder count together, as `folder/*.png`.
-_MOST_SIBLINGS, _SAMPLED_SIBLINGS = 100, 16
+_MOST_SIBLINGS = 100
 _SYSTEM = re.compile(
     r"/(proc|sys|dev(?!/shm)|etc|usr|lib\d*|s?bin|run(?!/media)|nix|System|Library)/"
 )
@@ -70,76 +66,6 @@ NO_PART_OF_A_PROJECT = re.compile(
 _CACHES = "XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _LAUNCHING = "subprocess", "os", "asyncio"
-
-
-def suffix_of(path: str) -> str:
-    return "." + os.path.basename(path).rpartition(".")[2].lower()
-
-
-def is_source(path: str) -> bool:
-    return bool(_SOURCE.fullmatch(suffix_of(path)))
-
-
-def is_source_or_setting(path: str) -> bool:
-    return is_source(path) or bool(_SETTING.fullmatch(suffix_of(path)))
-
-
-def is_text(path: str) -> bool:
-    """Whether it is of a kind that people edit. JSON is as often an output as a setting."""
-    return is_source_or_setting(path) or path.endswith(".json")
-
-
-def group_of(path: str) -> str:
-    return os.path.join(os.path.dirname(path), "*" + os.path.splitext(path)[1])
-
-
-def is_same(state: str, other: str | None) -> bool:
-    return state.lstrip(MAY_BE_OUTPUT + FRESH) == str(other).lstrip(MAY_BE_OUTPUT + FRESH)
-
-
-def fingerprint_of_bytes(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
-
-
-def fingerprint(path: str) -> str | None:
-    """Identify the content of a file or a group of files. A folder or a pipe gives None."""
-    try:
-        if path.endswith(LISTING):
-            return _listing_fingerprint(path[: -len(LISTING)])
-        if os.path.basename(path).startswith("*"):
-            return _group_fingerprint(path)
-        found = os.stat(path)
-        if not stat.S_ISREG(found.st_mode):
-            return None
-        return _file_fingerprint(path, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-    except (OSError, ValueError):
-        return MISSING
-
-
-@functools.lru_cache(4096)
-def _file_fingerprint(path: str, size: int, *_times: int) -> str:
-    with open(path, "rb", buffering=0) as file:
-        if size <= _WHOLE_BYTES:
-            return fingerprint_of_bytes(file.readall())
-        starts = (index * (size - _BLOCK_BYTES) // (_BLOCKS - 1) for index in range(_BLOCKS))
-        blocks = [os.pread(file.fileno(), _BLOCK_BYTES, start) for start in starts]
-    return fingerprint_of_bytes(b"".join([b"%d" % size, *blocks]))
-
-
-def _listing_fingerprint(pattern: str) -> str:
-    import glob
-
-    names = sorted(map(os.path.basename, glob.glob(pattern, recursive=True)))
-    return fingerprint_of_bytes(repr(names).encode()) if names else MISSING
-
-
-def _group_fingerprint(group: str) -> str:
-    with os.scandir(os.path.dirname(group)) as entries:
-        files = [entry for entry in entries if group_of(entry.path) == group and entry.is_file()]
-    files.sort(key=lambda file: file.name)
-    sizes = [(file.name, file.stat().st_size) for file in files]
-    sampled = [fingerprint(file.path) for file in files[:: len(files) // _SAMPLED_SIBLINGS + 1]]
-    return fingerprint_of_bytes(repr([sizes, sampled]).encode())
 
 
 def _is_python(program: str, arguments: list[str]) -> bool:
@@ -209,7 +135,7 @@ class Observer:
         pattern = os.path.abspath(pattern)
         is_broad = pattern == f"{self._root}*" or pattern.startswith(f"{self._root}**")
         if self.counts(pattern) and not is_broad and pattern + LISTING not in self.found:
-            self.note(pattern + LISTING, MAY_BE_OUTPUT + _listing_fingerprint(pattern))
+            self.note(pattern + LISTING, MAY_BE_OUTPUT + listing_fingerprint(pattern))
 
     def counts(self, path: str) -> bool:
         """Whether a file is the user's own, and neither installed nor in a cache."""
@@ -331,72 +257,7 @@ def observing(*observers: Observer) -> Iterator[None]:
         _observers.pop()
 
 
-def record_this_process() -> Observer:
-    """From now on, append what this process reads to the file of its trial."""
-    file, root, started = json.loads(os.environ[VARIABLE])
-
-    def record(path: str, state: str) -> None:
-        # It is opened each time, because a script may close every descriptor that it has.
-        with open(file, "ab", buffering=0) as lines:
-            lines.write(b"%s\n" % json.dumps([path, state]).encode())
-
-    _observers[:] = [(observer := Observer(root, record, started),)]
+def observe_from_now(observer: Observer) -> None:
+    """Let this one alone see all that the process does."""
+    _observers[:] = [(observer,)]
     _listen()
-    _observe_probing(observer)
-    return observer
-
-
-def _observe_probing(observer: Observer) -> None:
-    """Asking whether a file exists raises no event, yet a setting that appears changes the run."""
-    import genericpath
-    import pathlib
-
-    def observed(exists: Callable[..., bool]) -> Callable[..., bool]:
-        @functools.wraps(exists)
-        def ask(*arguments: Any, **options: Any) -> bool:
-            answer = exists(*arguments, **options)
-            with contextlib.suppress(TypeError, IndexError):
-                path = os.path.abspath(os.fsdecode(arguments[0]))
-                if answer and sys._getframe(1).f_globals.get("__name__", "").startswith(
-                    "torch.jit"
-                ):
-                    observer.note_use(path)  # it goes on to read the file in compiled code
-                elif is_text(path) and not (answer or is_source(path)) and observer.counts(path):
-                    observer.note(path, MISSING)
-            return answer
-
-        return ask
-
-    for name in ("exists", "isfile"):
-        setattr(genericpath, name, observed(getattr(os.path, name)))
-        setattr(os.path, name, getattr(genericpath, name))
-    for name in ("exists", "is_file"):
-        setattr(pathlib.Path, name, observed(getattr(pathlib.Path, name)))
-
-
-def recorded(file: str) -> dict[str, str]:
-    """Merge what the processes of one trial recorded."""
-    found: dict[str, str] = {}
-    rewritten = set()
-    with contextlib.suppress(FileNotFoundError), open(file, "rb") as lines:
-        for line in lines:
-            with contextlib.suppress(ValueError):  # a killed process may have left half a line
-                path, state = json.loads(line)
-                if (first := found.setdefault(path, state)) == WRITTEN or is_same(first, state):
-                    continue
-                if state == WRITTEN and first != MISSING and is_text(path):
-                    rewritten.add(path)
-                is_output = state == WRITTEN or MAY_BE_OUTPUT in first + state
-                is_output |= state.startswith(FRESH) and not is_source_or_setting(path)
-                found[path] = WRITTEN if is_output else UNSTEADY
-    written = [path for path, state in found.items() if state == WRITTEN]
-    for listing in [path for path in found if path.endswith(LISTING)]:
-        if fnmatch.filter(written, f"{listing[: -len(LISTING)]}*"):  # such as its own checkpoints
-            found[listing] = WRITTEN
-    # A script that saves the settings it has loaded still depends on them.
-    found.update({path: f"{MAY_BE_OUTPUT}{fingerprint(path)}" for path in rewritten})
-    return {
-        path: state
-        for path, state in found.items()
-        if state != WRITTEN or path.endswith(LISTING) or os.path.exists(path)
-    }

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from explorer.custom.code.reads import fingerprint_of_bytes
+from explorer.custom.code.fingerprints import fingerprint_of_bytes
 
 # A file of one of these names beside the user's must not stand in for the real module.
 RESERVED = sys.stdlib_module_names | {"explorer", "numpy", "torch"}

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from explorer.custom.code.reads import NATIVE_READERS, Observer, suffix_of
+from explorer.custom.code.fingerprints import suffix_of
+from explorer.custom.code.reads import NATIVE_READERS, Observer
 
 # People read these, and trainings do not.
 _DOCUMENTS = {".md", ".rst", ".html", ".pdf", ".svg", ".tex", ".ipynb", ".log", ".out", ".err"}

@@ -10,6 +10,7 @@ from typing import Any
 from explorer.custom.code.importer import importable
 from explorer.custom.code.notebooks import Structure, UnsendableError
 from explorer.custom.code.sources import Source, is_installed
+from explorer.text.words import joined
 
 _LOOKUPS = {"globals", "eval", "exec", "__import__", "get_ipython", "import_module"}
 _NAMED_VALUES = 3
@@ -36,8 +37,9 @@ def unseen_by(structure: Structure, name: str) -> Iterator[str]:
         )
     if patched := sorted(set(_patched(structure))):
         yield (
-            f"This Python process has replaced {_listed(patched)}. Workers train {name} without "
-            "that change, and it retrains nothing. Put it in a subclass or your own function."
+            f"This Python process has replaced {joined(patched, _NAMED_VALUES)}. Workers train "
+            f"{name} without that change, and it retrains nothing. Put it in a subclass or your "
+            "own function."
         )
 
 
@@ -57,9 +59,9 @@ def unlike_files(target: Any, sources: Mapping[str, Source]) -> Iterator[str]:
         differing = _digests(held, name, sources).items() ^ _as_imported[key].items()
         if changed := sorted({f"{name}.{attribute}" for attribute, _ in differing}):
             yield (
-                f"This Python process differs from {Path(source.path).name} in {_listed(changed)}. "
-                f"{target.__qualname__} is trained with that file as it is on disk, so make any "
-                "change there, or pass it as an option."
+                f"This Python process differs from {Path(source.path).name} in "
+                f"{joined(changed, _NAMED_VALUES)}. {target.__qualname__} is trained with that "
+                "file as it is on disk, so make any change there, or pass it as an option."
             )
 
 
@@ -114,8 +116,3 @@ def _digests(values: dict[str, Any], module: str, sources: Mapping[str, Source])
             except (UnsendableError, RecursionError):
                 digests[name] = type(value).__qualname__
     return digests
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - _NAMED_VALUES
-    return ", ".join(names[:_NAMED_VALUES]) + (f" and {more:,} more" if more > 0 else "")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from explorer.custom.code import reads
+from explorer.custom.code import fingerprints, recording
 from explorer.custom.code.unobserved import files_within_reach
 from explorer.execution.scripts.output import Output
 
@@ -52,18 +52,18 @@ class TrialFolder:
 
     def _is_outdated(self, root: str) -> bool:
         """Whether a file that an earlier run read, or may have read, has changed since."""
-        found = reads.recorded(str(self.reads))
-        readers = [path[1:] for path in found if path.startswith(reads.UNOBSERVED)]
+        found = recording.recorded(str(self.reads))
+        readers = [path[1:] for path in found if path.startswith(fingerprints.UNOBSERVED)]
         if readers:
             ended = (self._metrics if self._metrics.exists() else self.reads).stat().st_mtime
-            reachable = filter(reads.is_text, files_within_reach(root, readers))
+            reachable = filter(fingerprints.is_text, files_within_reach(root, readers))
             if any(
                 Path(path).exists() and Path(path).stat().st_mtime > ended for path in reachable
             ):
                 return True
         return any(
-            state not in ("", reads.WRITTEN)
-            and not state.startswith((reads.MAY_BE_OUTPUT, reads.FRESH))
-            and reads.fingerprint(path) != state
+            state not in ("", fingerprints.WRITTEN)
+            and not state.startswith((fingerprints.MAY_BE_OUTPUT, fingerprints.FRESH))
+            and fingerprints.fingerprint(path) != state
             for path, state in found.items()
         )

@@ -19,7 +19,7 @@ from typing import NoReturn
 
 import psutil
 
-from explorer.custom.code import reads
+from explorer.custom.code import reads, recording
 from explorer.execution.scripts import trial
 from explorer.execution.scripts.folders import TrialFolder
 from explorer.execution.scripts.inside import FOLDER_VARIABLE
@@ -88,7 +88,7 @@ def _run(request: Request, worker: Connection) -> tuple[Outcome, list[str]]:
             output.add(b"")
             output.is_finished = status == 0 and not output.ending.get("error")
             folder.save(output)
-        found = reads.recorded(str(folder.reads))
+        found = recording.recorded(str(folder.reads))
         outcome = outcome_of(request, output, status, time.monotonic() - started, found)
         if not outcome.error:
             folder.remove_if_empty()

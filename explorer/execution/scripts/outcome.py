@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from explorer.custom.code.reads import NATIVE_READERS, UNOBSERVED
+from explorer.custom.code.fingerprints import UNOBSERVED
+from explorer.custom.code.reads import NATIVE_READERS
 from explorer.execution.scripts.output import HELD_OUT, Output
 from explorer.execution.scripts.trial import HOW_TO_RETURN, Request
 

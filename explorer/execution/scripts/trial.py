@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from explorer.custom.code import reads
+from explorer.custom.code import reads, recording
 from explorer.custom.code.loading import load
 from explorer.custom.code.options import Code
 from explorer.custom.code.script import filled_in
@@ -55,7 +55,7 @@ def become_command(request: Request) -> NoReturn:
     _pass_on_observer()
     # So that `python` is found where Explorer's environment has not been activated.
     os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
-    reads.record_this_process().note_launch(words[0], words[1:], os.environ)
+    recording.record_this_process().note_launch(words[0], words[1:], os.environ)
     try:
         os.execvp(words[0], words)
     except (OSError, ValueError) as error:
@@ -68,7 +68,7 @@ def call_function(request: Request) -> NoReturn:
     code, ending, pid = request.code, dict[str, Any](), os.getpid()
     inside.descriptor = os.dup(1)
     _pass_on_observer()
-    reads.record_this_process()
+    recording.record_this_process()
     set_up = _seed_libraries(request.config["seed"])
     try:
         ending = _read(load(code, {code.hash: request.parcel})(request.config))

@@ -4,25 +4,20 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-
-
-def _run(spec: importlib.machinery.ModuleSpec) -> object:
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)  # type: ignore[union-attr]
-    return module
+import types
 
 
 def _start() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [folder for folder in sys.path if folder != here]
-    # This interpreter may have no Explorer, so the observer is loaded by its path.
-    reads = os.path.join(os.path.dirname(here), "reads.py")
-    spec = importlib.util.spec_from_file_location("explorer_reads", reads)
-    if spec and "EXPLORER_READS" in os.environ:
-        _run(spec).record_this_process()  # type: ignore[attr-defined]
+    if "EXPLORER_READS" in os.environ:
+        # This interpreter may have no Explorer, so the observer's folder stands as a package.
+        package = sys.modules["explorer_reads"] = types.ModuleType("explorer_reads")
+        package.__path__ = [os.path.dirname(here)]
+        importlib.import_module("explorer_reads.recording").record_this_process()
     # The interpreter's own file of this name would otherwise be hidden.
-    if hidden := importlib.machinery.PathFinder.find_spec("sitecustomize"):
-        _run(hidden)
+    if (hidden := importlib.machinery.PathFinder.find_spec("sitecustomize")) and hidden.loader:
+        hidden.loader.exec_module(importlib.util.module_from_spec(hidden))
 
 
 _start()
