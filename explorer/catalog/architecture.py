@@ -75,6 +75,9 @@ class Architecture(Component):
     glu: Glu = False
     convolution: Convolution = 0
     feed_forward: FeedForward = 0.0
+    tie_embeddings: bool = Field(
+        False, description="Use one matrix to look symbols up and to predict them."
+    )
     dropout: Fraction = Field(0.0, description="The dropout probability on each layer's state.")
     init_scale: NonNegative = Field(
         1.0, description="Multiplies the initial weights; 0 is allowed."
@@ -94,7 +97,7 @@ class Architecture(Component):
 
     @property
     def has_blocks(self) -> bool:
-        parts = self.residual, self.glu, self.convolution, self.feed_forward
+        parts = self.residual, self.glu, self.convolution, self.feed_forward, self.tie_embeddings
         return any(parts) or self.block_norm != "none"
 
     @property

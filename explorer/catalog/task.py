@@ -10,6 +10,7 @@ from explorer.catalog.component import Component, SettingError
 from explorer.catalog.values import Count, OrNone, Real, rounded
 
 MAX_MEMORY = 1_000_000
+MAX_VOCABULARY = 262_144
 PI = rounded(math.pi)
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from explorer.catalog.component import SettingError
 from explorer.catalog.file_tasks import Arrays, Text
-from explorer.catalog.task import MAX_MEMORY, PI, GeneratedTask, Task
+from explorer.catalog.task import MAX_MEMORY, MAX_VOCABULARY, PI, GeneratedTask, Task
 from explorer.catalog.values import AUTO, Angle, Count, Folded, OrAuto, Real
 
 MAX_LENGTH = 3 * MAX_MEMORY
@@ -68,7 +68,7 @@ class Copy(GeneratedTask):
     code = "explorer.tasks.copy:Copy"
     shortest_memory = 0
 
-    symbols: Count = Field(8, ge=2, le=4096, description="The size of the alphabet.")
+    symbols: Count = Field(8, ge=2, le=MAX_VOCABULARY, description="The size of the alphabet.")
     items: Count = Field(10, le=4096, description="How many symbols must be remembered.")
 
 
@@ -88,7 +88,9 @@ class AssociativeRecall(GeneratedTask):
     linearly_solvable = False
 
     pairs: Count = Field(4, description="Key-value pairs in a sequence.")
-    values: Count = Field(32, ge=2, le=4096, description="Distinct values; there is one key fewer.")
+    values: Count = Field(
+        32, ge=2, le=MAX_VOCABULARY // 2, description="Distinct values; there is one key fewer."
+    )
     distractors: bool = Field(False, description="Fill the gaps with random tokens, not blanks.")
     spread: Annotated[Literal["even", "power"], Folded] = Field(
         "even", description="Where queries fall: even, or power to crowd them towards the start."

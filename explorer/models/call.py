@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -26,6 +27,9 @@ class Call:
     trace: dict[str, Tensor] | None = None
     # The prefix of the running layer's names.
     scope: str = ""
+    # What a network with a wide readout returns: `all` its outputs, `Logits` that stand for them,
+    # or `some` of them, which is enough to see whether they change.
+    outputs: Literal["all", "logits", "some"] = "all"
 
     def mask(self, name: str) -> Tensor | None:
         return self.masks.get(self.scope + name)
@@ -42,6 +46,19 @@ class Call:
     def note(self, name: str, values: Tensor) -> None:
         if self.trace is not None:
             self.trace[self.scope + name] = values
+
+    def look_up(self, weight: Tensor, ids: Tensor) -> Tensor:
+        """W x for the one-hot x that (trial or 1, time, batch) ids stand for."""
+        trials, width, _ = weight.shape
+        # Each device has the form whose gradient it sums in a fixed order.
+        if weight.is_cpu:
+            columns = weight.gather(2, ids.flatten(1)[:, None].expand(trials, width, -1))
+            values = columns.unflatten(2, ids.shape[1:]).movedim(1, -1)
+        else:
+            values = weight.mT[torch.arange(trials, device=ids.device)[:, None, None], ids]
+        if self.trace is not None:
+            self.trace.update({"lookup/weight": weight, "lookup/values": values})
+        return values
 
     @property
     def needs_states(self) -> bool:

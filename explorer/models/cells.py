@@ -17,6 +17,7 @@ class Rnn(Layer):
     """h_t = tanh(W_ih x_t + b_ih + W_hh h_{t−1} + b_hh)."""
 
     cell: ClassVar[Cell] = Cell.TANH
+    input_matrices = ("weight_ih",)
 
     def __init__(
         self, options: architectures.Architecture, input_size: int, output_size: int

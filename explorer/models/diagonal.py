@@ -13,6 +13,7 @@ from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights
 from explorer.models.parameters import matrix, vector
 from explorer.models.responses import by_response
+from explorer.tasks.logits import FEW_CLASSES, Logits
 
 # The LRU takes logarithms of −ln|λ| and of the angle, so neither may be zero.
 _MARGIN = 1e-9
@@ -28,6 +29,7 @@ class ComplexDiagonal(Layer):
 
     maps_to_output = True
     complex_state = True
+    input_matrices = "B", "D"
     decay_parts: ClassVar[tuple[str, str]] = "decay_re", "decay_im"
 
     def __init__(
@@ -35,7 +37,8 @@ class ComplexDiagonal(Layer):
     ) -> None:
         self.options = options
         self.activations = self.state_width = stacked = 2 * options.hidden
-        self.is_lean = not options.dropout
+        self.output_width = output_size
+        self.is_lean = not options.dropout and output_size <= FEW_CLASSES
         self.extra_on_gpu = -stacked * (input_size <= FUSED_DEPTH)
         self.parameters = {
             **dict.fromkeys(self.decay_parts, vector(options.hidden, recurrent=True)),
@@ -68,19 +71,28 @@ class ComplexDiagonal(Layer):
         work = 4 * self.state_width
         return by_response(partial(self._recur, weights), inputs, call, self.shapes["D"], work)
 
+    def logits(self, weights: Weights, inputs: Tensor, call: Call) -> Logits:
+        both = torch.cat([self._states(weights, inputs, call), call.last(inputs)], -1)
+        return Logits.of(both, torch.cat([weights["C"], weights["D"]], -1))
+
     def _recur(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        if call.needs_states:
+            outputs = call.kernels.linear(self._states(weights, inputs, call), weights["C"])
+        else:
+            outputs = self._read(weights, inputs, call, weights["C"])
+        return outputs + call.kernels.linear(call.last(inputs), weights["D"])
+
+    def _states(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        identity = torch.eye(self.state_width, dtype=inputs.dtype, device=inputs.device)
+        each = identity.expand(len(weights["B"]), -1, -1)
+        return call.read(self._read(weights, inputs, call, each))
+
+    def _read(self, weights: Weights, inputs: Tensor, call: Call, reading: Tensor) -> Tensor:
         driving = weights["B"]
         if self.options.normalize:
             driving = driving * self._gamma(weights["gamma"]).repeat(1, 2)[..., None]
         decay = self._decay(*(weights[name] for name in self.decay_parts))
-        if call.needs_states:
-            identity = torch.eye(self.state_width, dtype=decay.dtype, device=decay.device)
-            each = identity.expand(len(decay), -1, -1)
-            states = call.kernels.diagonal(inputs, decay, driving, each, call.keep)
-            outputs = call.kernels.linear(call.read(states), weights["C"])
-        else:
-            outputs = call.kernels.diagonal(inputs, decay, driving, weights["C"], call.keep)
-        return outputs + call.kernels.linear(call.last(inputs), weights["D"])
+        return call.kernels.diagonal(inputs, decay, driving, reading, call.keep)
 
     def _encode(self, modulus: np.ndarray, angle: np.ndarray, gamma: np.ndarray) -> Arrays:
         decay = modulus * np.exp(1j * angle)

@@ -18,6 +18,8 @@ class MinGru(Layer):
     From Feng et al. 2024, in its plain form and not its log-space one.
     """
 
+    input_matrices = "gate", "weight"
+
     def __init__(self, options: architectures.MinGru, input_size: int, output_size: int) -> None:
         self.options, self.state_width = options, options.hidden
         hidden, is_chrono = options.hidden, options.init == "chrono"

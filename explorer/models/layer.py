@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import ClassVar
 
 import numpy as np
@@ -11,12 +12,15 @@ from torch import Tensor
 
 from explorer.models.call import Call
 from explorer.models.parameters import Parameter
+from explorer.tasks.logits import Logits
 
 Arrays = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
 Weights = Mapping[str, Tensor]
 
 _CACHED_WEIGHTS = 1 << 20
+# Up to this many symbols, a product with one-hot vectors is as fast as a lookup.
+FEW_SYMBOLS = 64
 
 
 class Layer(ABC):
@@ -34,6 +38,8 @@ class Layer(ABC):
     needs_standard_inputs: ClassVar[bool] = False
     # Whether its state is real parts followed by imaginary ones.
     complex_state: ClassVar[bool] = False
+    # The matrices that multiply its inputs, if nothing else reads those. Symbols are then looked up.
+    input_matrices: ClassVar[tuple[str, ...]] = ()
 
     # Its tensors by name. Their order is that of the random draws, so it never changes.
     parameters: dict[str, Parameter]
@@ -49,6 +55,14 @@ class Layer(ABC):
     is_lean: bool = False
     # The width of what it passes to `call.read`, or 0 if it has no state.
     state_width: int = 0
+    # If it has `logits`, how many it returns for each step.
+    output_width: int = 0
+    # Whether it is the first layer, and is given symbols as ids. The stack sets this.
+    takes_ids: bool = False
+    # What a layer that needs standard inputs, or the encoder before it, multiplies its inputs by.
+    input_scale: float = 1.0
+    # The tensors of other layers that it uses: its own name for each, and the network's.
+    borrowed: Mapping[str, str] = MappingProxyType({})
 
     @abstractmethod
     def initialize(self, rng: np.random.Generator) -> Arrays:
@@ -57,6 +71,32 @@ class Layer(ABC):
     @abstractmethod
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         """Return the outputs of the last `call.keep` steps. Weights have a leading trial axis."""
+
+    def from_ids(self, weights: Weights, ids: Tensor, call: Call) -> Tensor:
+        """The outputs for the one-hot inputs that (trial or 1, time, batch) ids stand for.
+
+        The looked-up columns become the inputs, and parts of an identity the input matrices. So
+        the layer and its kernels run as they are, at a cost that the vocabulary does not affect.
+        """
+        matrices = [weights[name] for name in self.input_matrices]
+        columns = call.look_up(torch.cat(matrices, 1), ids).contiguous()
+        identity = torch.eye(columns.shape[-1], dtype=columns.dtype, device=columns.device)
+        parts = identity.repeat(len(columns), 1, 1).split([it.shape[1] for it in matrices], 1)
+        return self(
+            {**weights, **dict(zip(self.input_matrices, parts, strict=True))}, columns, call
+        )
+
+    @property
+    def lookup_width(self) -> int:
+        """How many numbers `from_ids` looks up for a symbol."""
+        return sum(self.shapes[name][0] for name in self.input_matrices)
+
+    def gains_from_ids(self, symbols: int) -> bool:
+        return bool(self.input_matrices) and symbols > max(FEW_SYMBOLS, self.lookup_width)
+
+    def logits(self, weights: Weights, inputs: Tensor, call: Call) -> Logits:
+        """Its outputs, with the last product left undone."""
+        raise NotImplementedError
 
     @property
     def shapes(self) -> Shapes:
@@ -82,7 +122,9 @@ class Layer(ABC):
 
     def multiplications(self, length: int, keep: int) -> int:
         """About how many multiplications a step of a sequence takes, or their equal in time."""
-        weights = sum(math.prod(shape) for shape in self.shapes.values())
+        looked_up = self.input_matrices if self.takes_ids else ()
+        weights = sum(math.prod(it) for name, it in self.shapes.items() if name not in looked_up)
+        weights += self.lookup_width**2 if looked_up else 0
         # A recurrence reads all its weights at every step, from main memory if they are too many.
         is_uncached = self.state_width and weights > _CACHED_WEIGHTS
         return weights * (4 if is_uncached else 1) + 3 * self.recomputed // 2
@@ -119,6 +161,10 @@ def log_time_scales(rng: np.random.Generator, longest: float, count: int) -> np.
 def step_biases(rng: np.random.Generator, low: float, high: float, count: int) -> np.ndarray:
     """Biases whose softplus, the time step Δ, is log-uniform between `low` and `high`."""
     return np.log(np.expm1(np.exp(rng.uniform(np.log(low), np.log(high), count))))
+
+
+def one_hot(ids: Tensor, size: int) -> Tensor:
+    return ids.new_zeros(*ids.shape, size, dtype=torch.float32).scatter_(-1, ids[..., None], 1.0)
 
 
 def per_unit(vector: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from explorer.catalog import architectures
@@ -12,6 +13,7 @@ from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, block_diagonal
 from explorer.models.parameters import matrix
 from explorer.models.responses import by_response
+from explorer.tasks.logits import Logits
 from explorer.tasks.teacher_student import shape_spectrum
 
 
@@ -23,11 +25,13 @@ class LinearRnn(Layer):
     """
 
     maps_to_output = True
+    input_matrices = "B", "D"
 
     def __init__(
         self, options: architectures.Architecture, input_size: int, output_size: int
     ) -> None:
         self.activations = self.state_width = hidden = options.hidden
+        self.output_width = output_size
         self.extra_on_gpu = hidden * (3 if input_size > FUSED_DEPTH else 1)
         self.parameters = {
             "A": matrix(hidden, hidden, recurrent=True),
@@ -46,14 +50,22 @@ class LinearRnn(Layer):
         work = self.state_width**2
         return by_response(partial(self._recur, weights), inputs, call, self.shapes["D"], work)
 
+    def logits(self, weights: Weights, inputs: Tensor, call: Call) -> Logits:
+        both = torch.cat([self._states(weights, inputs, call), call.last(inputs)], -1)
+        return Logits.of(both, torch.cat([weights["C"], weights["D"]], -1))
+
     def _recur(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        states = self._states(weights, inputs, call)
+        skipped = call.kernels.linear(call.last(inputs), weights["D"])
+        return call.kernels.linear(states, weights["C"]) + skipped
+
+    def _states(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         no_bias = inputs.new_zeros(weights["B"].shape[:2])
         transition = block_diagonal(weights["A"])
         states = call.kernels.dense(
             Cell.LINEAR, inputs, weights["B"], transition, no_bias, no_bias, call.keep
         )
-        skipped = call.kernels.linear(call.last(inputs), weights["D"])
-        return call.kernels.linear(call.read(states), weights["C"]) + skipped
+        return call.read(states)
 
 
 class BlockDiagonal(LinearRnn):

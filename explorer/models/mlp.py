@@ -11,6 +11,7 @@ from explorer.catalog import architectures
 from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights, orthogonal, uniform
 from explorer.models.parameters import matrix, vector
+from explorer.tasks.logits import FEW_CLASSES, Logits
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
@@ -25,7 +26,8 @@ class Dense(Layer):
     """W x + b, with the perceptron's initialisation. It is also the perceptron's readout."""
 
     def __init__(self, options: architectures.Mlp, input_size: int, output_size: int) -> None:
-        self.options, self.activations = options, output_size
+        self.options, self.output_width = options, output_size
+        self.activations = output_size if output_size <= FEW_CLASSES else input_size
         self.parameters = {"weight": matrix(output_size, input_size)}
         if options.bias:
             self.parameters["bias"] = vector(output_size, scaled=True)
@@ -43,9 +45,14 @@ class Dense(Layer):
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         return call.kernels.linear(call.last(inputs), weights["weight"], weights.get("bias"))
 
+    def logits(self, weights: Weights, inputs: Tensor, call: Call) -> Logits:
+        return Logits.of(call.last(inputs), weights["weight"], weights.get("bias"))
+
 
 class Mlp(Dense):
     """activation(norm(W x + b)). As in Philipp et al. (arXiv:1712.05577), the norm has no gain."""
+
+    input_matrices = ("weight",)
 
     def __init__(self, options: architectures.Mlp, input_size: int, output_size: int) -> None:
         super().__init__(options, input_size, options.hidden)

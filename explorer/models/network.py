@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -20,9 +20,10 @@ from explorer.models.call import Call
 from explorer.models.layer import Arrays, Weights
 from explorer.models.module import Trained
 from explorer.models.parameters import Layout, Parameter
-from explorer.models.stacking import Block, stack
+from explorer.models.stacking import Block, first_layer, stack
 from explorer.space import Curve
 from explorer.tasks import Task
+from explorer.tasks.logits import FEW_CLASSES
 from explorer.tasks.streams import stream
 
 # How far a model's size may be from the `parameters` that were asked for.
@@ -138,6 +139,7 @@ class Network:
         # Layers after the last one with a state need only the steps that are scored.
         with_state = [name for name, layer in self.layers.items() if layer.state_width]
         self._last_with_state = (with_state or list(self.layers))[-1]
+        self.first, self.last = first_layer(blocks), [*self.layers.values()][-1]
 
     @classmethod
     def build(cls, task: Task, info: PackInfo) -> "Network":
@@ -151,20 +153,34 @@ class Network:
             arrays[name] = arrays[name] * (scale * self.initial_factors.get(name, 1))
         return self.layout.pack(arrays), self.frozen.pack(arrays)
 
-    def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        """Map (trial or 1, time, batch, in) to (trial, call.keep, batch, out)."""
-        keep, values = inputs.shape[1], inputs
+    def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Any:
+        """Map (trial or 1, time, batch, in) to (trial, call.keep, batch, out), or to `Logits`.
+
+        If the first layer `takes_ids`, the inputs may also be ids, (trial or 1, time, batch).
+        """
+        keep, values = inputs.shape[1], cast(Any, inputs)
         for block in self.blocks:
             entering = values
             for prefix, layer in block.layers.items():
                 keep = call.keep if prefix == self._last_with_state else keep
                 inner = replace(call, keep=keep, scope=f"{prefix}.")
-                values = layer(self._weights_of(weights, prefix), values, inner)
+                own = self._weights_of(weights, prefix)
+                if layer is self.last and call.outputs != "all" and self.has_logits:
+                    values = layer.logits(own, values, inner)
+                elif values.is_floating_point():
+                    values = layer(own, values, inner)
+                else:
+                    values = layer.from_ids(own, values, inner)
             call.note(f"{block.name}/input", entering)
             call.note(f"{block.name}/branch", values)
             if block.residual:
                 values = inner.last(entering) + values
-        return values
+        return values.some() if call.outputs == "some" and self.has_logits else values
+
+    @property
+    def has_logits(self) -> bool:
+        """Whether it ends in a wide product with hidden values, which a loss can take in chunks."""
+        return self.last is not self.first and self.last.output_width > FEW_CLASSES
 
     def constrain(self, weights: Weights) -> None:
         for prefix, layer in self.layers.items():
@@ -238,7 +254,9 @@ class Network:
         return total
 
     def _weights_of(self, weights: Weights, prefix: str) -> Weights:
-        return {name: weights[path_of(prefix, name)] for name in self.layers[prefix].parameters}
+        layer = self.layers[prefix]
+        paths = {name: path_of(prefix, name) for name in layer.parameters} | dict(layer.borrowed)
+        return {name: weights[path] for name, path in paths.items()}
 
 
 def build_network(task: Task, info: PackInfo) -> Network:
@@ -248,7 +266,7 @@ def build_network(task: Task, info: PackInfo) -> Network:
 
 def stacked_network(options: Architecture, task: Task) -> Network:
     """Build a built-in architecture whose options hold no `auto`, except perhaps `hidden`."""
-    ends = task.input_size, task.output_size, task.symbolic
+    ends = task.input_size, task.output_size, task.symbolic, task.first_answer
     options = sized(
         options,
         lambda candidate: (

@@ -51,6 +51,10 @@ class WeightNormLstm(Lstm):
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         return call.read(self._states(weights, inputs, call))
 
+    def from_ids(self, weights: Weights, ids: Tensor, call: Call) -> Tensor:
+        whole_rows = {"weight_ih": _unit_rows(weights["weight_ih"])}
+        return super().from_ids({**weights, **whole_rows}, ids, call)
+
     def _states(
         self,
         weights: Weights,
@@ -60,6 +64,7 @@ class WeightNormLstm(Lstm):
         state_scale: Tensor | None = None,
     ) -> Tensor:
         driving = _unit_rows(weights["weight_ih"]) * weights["gamma_x"][..., None]
+        driving = driving if self.input_scale == 1 else driving * self.input_scale
         recurrent = _unit_rows(weights["weight_hh"]) * weights["gamma_h"][..., None]
         if state_scale is not None:
             recurrent = recurrent * state_scale[:, None]

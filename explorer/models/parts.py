@@ -6,6 +6,7 @@ from torch import Tensor
 from explorer.kernels.stepwise import Activation, Projection
 from explorer.models.call import Call
 from explorer.models.layer import (
+    FEW_SYMBOLS,
     Arrays,
     Layer,
     Weights,
@@ -15,6 +16,7 @@ from explorer.models.layer import (
     uniform_matrices,
 )
 from explorer.models.parameters import Parameter, matrix, vector
+from explorer.tasks.logits import FEW_CLASSES, Logits
 
 
 class Linear(Layer):
@@ -34,14 +36,65 @@ class Linear(Layer):
         return call.kernels.linear(call.last(inputs), weights["weight"], weights["bias"])
 
 
-class Encoder(Linear):
+class Readout(Linear):
+    """The last layer. With `classes`, its matrix has a row for each symbol, and it reads those."""
+
+    def __init__(self, input_size: int, rows: int, classes: slice | None = None) -> None:
+        super().__init__(input_size, rows)
+        self.classes, size = classes, classes.stop - classes.start if classes else rows
+        self.parameters["bias"] = vector(size, scaled=True)
+        self.output_width = size
+        self.activations = size if size <= FEW_CLASSES else input_size
+
+    def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
+        return call.kernels.linear(*self.logits(weights, inputs, call))
+
+    def logits(self, weights: Weights, inputs: Tensor, call: Call) -> Logits:
+        weight = weights["weight"][:, self.classes] if self.classes else weights["weight"]
+        return Logits(call.last(inputs), weight, weights["bias"])
+
+
+class _Table(Layer):
+    """A layer that is only a product with its inputs, so that a lookup replaces all of it."""
+
+    def gains_from_ids(self, symbols: int) -> bool:
+        return symbols > FEW_SYMBOLS
+
+    def multiplications(self, length: int, keep: int) -> int:
+        if self.takes_ids:
+            return FEW_SYMBOLS * self.activations
+        return super().multiplications(length, keep)
+
+
+class Encoder(_Table, Linear):
     """The first layer of a stack of blocks. They all keep the memory layout that it chooses."""
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        return super().__call__(weights, call.kernels.arrange(inputs), call)
+        inputs = call.last(call.kernels.arrange(inputs))
+        return call.kernels.linear(inputs, self._matrix(weights), weights["bias"])
+
+    def from_ids(self, weights: Weights, ids: Tensor, call: Call) -> Tensor:
+        columns = call.kernels.arrange(call.look_up(self._matrix(weights), ids))
+        return call.last(columns) + per_unit(weights["bias"])
+
+    def _matrix(self, weights: Weights) -> Tensor:
+        weight = weights["weight"].mT if self.borrowed else weights["weight"]
+        return weight if self.input_scale == 1 else weight * self.input_scale
 
 
-class Rotation(Layer):
+class TiedEncoder(Encoder):
+    """An encoder whose matrix is the readout's (Press & Wolf 2017, arXiv:1608.05859)."""
+
+    def __init__(self, input_size: int, output_size: int, scale: float) -> None:
+        super().__init__(input_size, output_size)
+        del self.parameters["weight"]
+        self.borrowed, self.input_scale = {"weight": "readout.weight"}, scale
+
+    def initialize(self, rng: np.random.Generator) -> Arrays:
+        return {"bias": np.zeros(self.shapes["bias"])}
+
+
+class Rotation(_Table):
     """A fixed orthogonal matrix, scaled so that a one-hot vector becomes one of unit variance."""
 
     def __init__(self, size: int) -> None:
@@ -54,6 +107,9 @@ class Rotation(Layer):
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         return call.kernels.linear(call.last(inputs), weights["matrix"])
+
+    def from_ids(self, weights: Weights, ids: Tensor, call: Call) -> Tensor:
+        return call.last(call.look_up(weights["matrix"], ids).contiguous())
 
 
 class Norm(Layer):

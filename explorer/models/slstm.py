@@ -20,6 +20,7 @@ class Slstm(Stepping):
     first block, R starts at 0, W from N(0, 2/(5·inputs)), and f's bias as a power law from 5 to −7.
     """
 
+    input_matrices = ("weight_ih",)
     options: architectures.Slstm
 
     def __init__(self, options: architectures.Slstm, input_size: int, output_size: int) -> None:

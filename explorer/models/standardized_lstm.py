@@ -76,7 +76,7 @@ class LayerNormLstm(Stepping, _StandardizedLstm):
 
     def step(self, weights: Weights, x: Tensor, state: State | None) -> State:
         output, memory = state or (x.new_zeros(len(x), self.state_width),) * 2
-        if x.shape[1] > (depth := self.shapes["weight_ih"][1]):
+        if x.shape[1] > (depth := weights["weight_ih"].shape[1]):
             x, output = x[:, :depth], output * x[:, depth:]
         driven = _layer_norm(x @ weights["weight_ih"].T, "x") * weights["gamma_x"] + weights["bias"]
         return self._next(weights, driven, output @ weights["weight_hh"].T, memory, _layer_norm)

@@ -23,8 +23,9 @@ class Stepping(Layer):
         """
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
-        if (key := (type(self), *self.shapes.values(), inputs.shape[-1])) not in _traces:
-            example = example_weights(self.shapes)
+        shapes = {name: tuple(weight.shape[1:]) for name, weight in weights.items()}
+        if (key := (type(self), *shapes.values(), inputs.shape[-1])) not in _traces:
+            example = example_weights(shapes)
             _traces[key] = TracedCell(
                 self.options.name, self.step, example, example, inputs.shape[-1]
             )

@@ -45,7 +45,7 @@ class Arrays(Task):
     Noise goes on after the answer, to fill the batch. A causal model cannot see it.
     """
 
-    objective = CrossEntropy()
+    objective = CrossEntropy(answers=1)
 
     def __init__(self, options: file_tasks.Arrays, memory: float, seed: int, data: bytes) -> None:
         self.data = _loaded(data, options.training_size, options.standardize)

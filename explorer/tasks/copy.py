@@ -16,7 +16,7 @@ class Copy(Generated):
     """
 
     objective = CrossEntropy()
-    symbolic = True
+    symbolic, first_answer = True, 1
 
     def __init__(self, options: tasks.Copy, memory: float, seed: int) -> None:
         super().__init__(options, memory, seed)

@@ -5,6 +5,8 @@ from typing import Protocol
 
 from torch import Tensor
 
+from explorer.tasks.logits import Logits
+
 
 class Objective(Protocol):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
@@ -32,19 +34,38 @@ class SquaredError:
         return targets.new_full((1,), targets.shape[2])
 
 
+@dataclass(frozen=True)
 class CrossEntropy:
     """In nats, over the positions whose class is not negative."""
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    # The most such positions in a sequence, if that is known. `Logits` then skip the others.
+    answers: int | None = None
+
+    def loss(self, outputs: Tensor | Logits, targets: Tensor) -> Tensor:
+        outputs, targets = self._answered(outputs, targets)
+        if isinstance(outputs, Logits):
+            counted = (targets >= 0).to(outputs.dtype)
+            shares = counted / counted.sum((1, 2), keepdim=True).clamp(min=1)
+            return outputs.surprise(targets.clamp(min=0), shares)
         classes = targets.clamp(min=0).expand(outputs.shape[:-1])
         surprise = -outputs.log_softmax(-1).gather(-1, classes[..., None])[..., 0]
         return _mean_where(surprise, targets >= 0)
 
-    def accuracy(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def accuracy(self, outputs: Tensor | Logits, targets: Tensor) -> Tensor:
+        outputs, targets = self._answered(outputs, targets)
         return _mean_where((outputs.argmax(-1) == targets).to(outputs.dtype), targets >= 0)
 
     def weight(self, targets: Tensor) -> Tensor:
         return (targets >= 0).flatten(1).sum(1)
+
+    def _answered(
+        self, outputs: Tensor | Logits, targets: Tensor
+    ) -> tuple[Tensor | Logits, Tensor]:
+        if self.answers is None or not isinstance(outputs, Logits):
+            return outputs, targets
+        # A fixed number of steps, since counting them would wait for the device.
+        targets, steps = targets.sort(dim=1, descending=True, stable=True)
+        return outputs.at(steps[:, : self.answers]), targets[:, : self.answers]
 
 
 def _mean_where(values: Tensor, counted: Tensor) -> Tensor:

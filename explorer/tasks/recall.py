@@ -11,6 +11,8 @@ from explorer.tasks.task import Examples, Generated, Task, distinct_draws
 
 # With `spread: power`, slot j has the weight j to this power, as in zoology.
 _POWER = -0.99
+# Up to this many values, a draw shuffles them all. Changing it would change those seeds' data.
+_MOST_SHUFFLED = 4096
 
 
 class AssociativeRecall(Generated):
@@ -21,13 +23,13 @@ class AssociativeRecall(Generated):
     query takes a later one. Its value is due at the key's last token.
     """
 
-    objective = CrossEntropy()
     symbolic = True
     options: tasks.AssociativeRecall
 
     def __init__(self, options: tasks.AssociativeRecall, memory: float, seed: int) -> None:
         super().__init__(options, memory, seed)
         self.input_size, self.output_size = 2 * options.values, options.values
+        self.objective, self.first_answer = CrossEntropy(options.pairs), options.values
         self.length = int(memory)
         self.scored = self.length - (options.key_length + 1) * options.pairs
 
@@ -43,7 +45,7 @@ class AssociativeRecall(Generated):
         pairs, key_length = self.options.pairs, self.options.key_length
         width, rows = key_length + 1, np.arange(count)[:, None]
         keys = self._keys(rng, count)
-        values = distinct_draws(rng, count, pairs, self.output_size)
+        values = self._symbols(rng, count, pairs, self.output_size)
         asked = width * self._slots(rng, count)
         tokens = np.zeros((count, self.length), np.int64)
         if self.options.distractors:
@@ -59,10 +61,15 @@ class AssociativeRecall(Generated):
     def baseline(self) -> float:
         return math.log(self.output_size)
 
+    def _symbols(self, rng: np.random.Generator, count: int, size: int, limit: int) -> np.ndarray:
+        if self.output_size <= _MOST_SHUFFLED:
+            return distinct_draws(rng, count, size, limit)
+        return np.stack([rng.choice(limit, size, replace=False) for _ in range(count)])
+
     def _keys(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Return (count, pairs, key_length) tokens, with no key twice in a sequence."""
         base, length = self.options.key_tokens, self.options.key_length
-        alphabet = 1 + distinct_draws(rng, count, base, self.output_size - 1)
+        alphabet = 1 + self._symbols(rng, count, base, self.output_size - 1)
         if length == 1:
             return alphabet[..., None]
         numbers = distinct_draws(rng, count, self.options.pairs, base**length)

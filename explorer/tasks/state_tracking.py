@@ -20,7 +20,7 @@ class StateTracking(Generated):
     """
 
     objective = CrossEntropy()
-    symbolic = True
+    symbolic, first_answer = True, 0
 
     def __init__(self, options: tasks.StateTracking, memory: float, seed: int) -> None:
         super().__init__(options, memory, seed)

@@ -10,13 +10,14 @@ from explorer.tasks.objectives import Objective
 from explorer.tasks.streams import stream
 
 Examples = tuple[np.ndarray, np.ndarray]
+_SHUFFLED_AT_ONCE = 1 << 18
 
 
 class Task(ABC):
     """A source of sequences whose last `scored` steps have targets.
 
     Inputs are floats, (count, length, input_size), or if `symbolic` whole numbers, (count, length),
-    that the model sees as one-hot vectors. Targets are (count, scored, output_size) floats or
+    that stand for one-hot vectors. Targets are (count, scored, output_size) floats or
     (count, scored) classes, where −1 is not scored.
 
     `length`, `scored` and `loss_unit` describe training. Held-out sequences have those of
@@ -31,6 +32,8 @@ class Task(ABC):
     shares_objective: bool = True
     # Whether later inputs may give an answer away, as the next character does.
     shows_answers: bool = False
+    # If the classes are input symbols too, the symbol that class 0 is. The others follow it.
+    first_answer: int | None = None
     input_size: int
     output_size: int
     length: int
@@ -92,7 +95,12 @@ class Generated(Task):
 
 def distinct_draws(rng: np.random.Generator, count: int, size: int, limit: int) -> np.ndarray:
     """Return (count, size) numbers below `limit`, in random order, with none twice in a row."""
-    return rng.permuted(np.tile(np.arange(limit, dtype=np.int32), (count, 1)), axis=1)[:, :size]
+    drawn, numbers = np.empty((count, size), np.int32), np.arange(limit)
+    for rows in np.array_split(drawn, 1 + count * limit // _SHUFFLED_AT_ONCE):
+        rows[:] = rng.permuted(np.broadcast_to(numbers, (len(rows), limit)).copy(), axis=1)[
+            :, :size
+        ]
+    return drawn
 
 
 def entropy(classes: np.ndarray) -> float:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +13,9 @@ from torch import Tensor, nn
 from explorer.errors import NotPackable
 from explorer.kernels import Kernels
 from explorer.models import Call, PackInfo, build_network
-from explorer.models.layer import Weights
+from explorer.models.layer import Weights, one_hot
 from explorer.space import Trial
+from explorer.tasks.objectives import CrossEntropy
 from explorer.training import shared_state
 from explorer.training.feed import Batch, Feed
 from explorer.training.learner import Learner
@@ -44,7 +46,8 @@ class Pack:
         info = PackInfo(curve, files, device, trials[0].seed, len(trials), needs_roles)
         self._first_trials, self._files = trials, files
         self.network = network = build_network(self.task, info)
-        self.call = Call(kernels, self.task.scored)
+        outputs: Any = "logits" if isinstance(self.task.objective, CrossEntropy) else "all"
+        self.call = Call(kernels, self.task.scored, outputs=outputs)
         places = {seed: place for place, seed in enumerate(feed.tasks)}
         self.seed_of = torch.tensor([places[trial.seed] for trial in trials], device=device)
         parameters, frozen = (
@@ -121,7 +124,7 @@ class Pack:
     def answers(self, inputs: Tensor, jitter: float = 0.0) -> Tensor:
         """The scored outputs in evaluation, with each weight moved at random by `jitter` of it."""
         with self.aside(), self.learner.evaluating(), self.network.evaluating():
-            call = replace(self.call, keep=self.task.tested.scored)
+            call = replace(self.call, keep=self.task.tested.scored, outputs="some")
             weights, call = self._for_evaluation(slice(None), call)
             if jitter:
                 generator = torch.Generator().manual_seed(0)
@@ -138,16 +141,16 @@ class Pack:
         """End the training of a pack of one, and return its model in evaluation mode."""
         self.learner.finish()
         every_step = replace(self.call, keep=self.task.length)
-        return self.network.as_module(*self._for_evaluation(slice(None), every_step))
+        weights, call = self._for_evaluation(slice(None), every_step)
+        return self.network.as_module(weights, replace(call, outputs="all"))
 
     def examples(self, batch: Batch, seed_of: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each trial's inputs, as floats, and targets; or one set, if all share a seed."""
+        """Return each trial's inputs, as its network takes them, and targets; or one set for all."""
         inputs, targets = batch["inputs"], batch["targets"]
         if inputs.shape[0] > 1:
             inputs, targets = inputs.index_select(0, seed_of), targets.index_select(0, seed_of)
-        if self.task.symbolic:
-            blank = inputs.new_zeros(*inputs.shape, self.task.input_size, dtype=torch.float32)
-            inputs = blank.scatter_(-1, inputs[..., None], 1.0)
+        if self.task.symbolic and not self.network.first.takes_ids:
+            inputs = one_hot(inputs, self.task.input_size)
         return inputs, targets
 
     def one_of_each_seed(self) -> tuple[Tensor, np.ndarray]:

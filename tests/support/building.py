@@ -46,6 +46,7 @@ def network_of(architecture, input_size, output_size, seeds=(0,), symbolic=False
     """Return a network, and float64 parameters with a row for each seed."""
     options = curve_of(architecture=architecture, **changes).resolved().architecture
     ends = SimpleNamespace(input_size=input_size, output_size=output_size, symbolic=symbolic)
+    ends.first_answer = 0 if symbolic and input_size == output_size else None
     network = stacked_network(options, ends)
     parameters, network.frozen_rows = (
         torch.stack([torch.from_numpy(row) for row in rows])

@@ -66,6 +66,7 @@ class ModuleNetwork(Network):
         self._info, self._steps, is_packed = info, 0, not self.holds_weights
         context = Context(info, task.length, is_packed, lambda: is_packed or not profile().obstacle)
         ends, self._is_whole = (task.input_size, task.output_size), not options.has_roles
+        symbols = task.symbolic, task.first_answer
 
         def context_of(layer: Architecture, index: int) -> tuple[Context, ...]:
             return (context._replace(layer_idx=index),) * isinstance(layer, Custom)
@@ -74,7 +75,7 @@ class ModuleNetwork(Network):
             with seeded(stream(seed, "weights"), info.device), observed(own_parts(options)):
                 if self._is_whole:
                     return [Block("model", {"": options.implementation()(options, *ends, context)})]
-                return stack(options.built_at(hidden), *ends, task.symbolic, context_of)
+                return stack(options.built_at(hidden), *ends, *symbols, context_of)
 
         def blocks_aside(hidden: int, seed: int) -> list[Block]:
             with undone(info.curve.own_parts, info.files):

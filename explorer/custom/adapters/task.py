@@ -44,6 +44,8 @@ class CustomTask(Task):
         self.length, self.scored = inputs.shape[1], targets.shape[1]
         self.input_size = self._size("input_size", inputs, "symbols")
         self.output_size = self._size("output_size", targets, "classes")
+        if self.symbolic and self._has_classes and self.input_size == self.output_size:
+            self.first_answer = 0
         self.objective = CrossEntropy() if self._has_classes else SquaredError()
         if hasattr(self._own, "loss"):
             if not hasattr(self._own, "baseline"):
