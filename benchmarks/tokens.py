@@ -22,7 +22,7 @@ TOKENS = 1 << 30
 
 
 def swept(space: dict[str, Any], *queries: str) -> None:
-    """Train in one worker process, and print its peak memory with the results."""
+    """This process is both the driver and the worker, so its peak memory bounds a worker's."""
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as store, pl.Config(tbl_rows=-1, fmt_str_lengths=80):
         space = {"optimizer": {"name": "adamw", "weight_decay": 0.1}, "seeds": 1} | space
@@ -31,10 +31,8 @@ def swept(space: dict[str, Any], *queries: str) -> None:
             print(explorer.query(store, sql))
     # Mapped pages count. Linux gives kilobytes, and macOS bytes.
     unit = 1 if sys.platform == "darwin" else 1024
-    for name, who in ("driver", resource.RUSAGE_SELF), ("worker", resource.RUSAGE_CHILDREN):
-        usage = resource.getrusage(who)
-        print(f"{name}: peak {usage.ru_maxrss * unit / 1e9:.2f} GB, {usage.ru_utime:.0f} s of CPU")
-    print(f"{time.perf_counter() - started:.0f} s in all", flush=True)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    print(f"{time.perf_counter() - started:.0f} s; peak so far {peak / 1e9:.2f} GB", flush=True)
 
 
 def recall() -> None:
@@ -77,7 +75,7 @@ def corpus() -> None:
                 "architecture": {"name": "attention", "hidden": 64, "layers": 2},
                 "training": {"steps": 320, "batch_size": 32, "eval_every": 160},
             },
-            "SELECT parameters, status, baseline, loss, accuracy FROM trials",
+            "SELECT parameters, status, baseline_loss, loss, accuracy FROM trials",
         )
 
 

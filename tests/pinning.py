@@ -49,6 +49,7 @@ def _data_folder():
     rng = np.random.default_rng(0)
     Path(folder.name, "text").write_text("".join(rng.choice(list("abc é"), 2000)), "utf-8")
     np.savez(Path(folder.name, "arrays"), inputs=rng.random((80, 4, 2)), labels=np.arange(80) % 3)
+    np.save(Path(folder.name, "ids"), rng.zipf(1.5, 2000) % 300)
     return folder
 
 
@@ -71,7 +72,12 @@ def cases():
     found["soap"]["optimizer"]["frequency"] = 2
     for name in CATALOG["task"]:
         path = {"text": {"path": "text"}, "arrays": {"path": "arrays.npz"}}.get(name, {})
+        path |= {"path": "ids.npy", "vocabulary": 300} if name == "tokens" else {}
         found[name] = {"task": {"name": name, "eval_size": 8, **path}, "memory": 16}
+    found["text, by default"] = {"task": {"name": "text", "eval_size": 8}, "memory": 16}
+    recall = {"name": "associative_recall", "values": 5000, "eval_size": 8}
+    tied = {"name": "attention", "hidden": 8, "tie_embeddings": True}
+    found["wide recall, tied"] = {"task": recall, "memory": 16, "architecture": tied}
     return found
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
+from explorer.catalog.architecture import MOST_ONE_HOT
 from explorer.catalog.values import TUNED
 from explorer.errors import InputError
 from explorer.planning.editions import Editions
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 class Examples(NamedTuple):
     """Sequences with the batch first. Targets and outputs cover the scored steps."""
 
-    # (batch, time, input) floats. Symbols are one-hot.
+    # (batch, time, input) floats. Symbols are one-hot, or (batch, time) ids beyond 16,384 of them
+    # and for a model that sets `takes_ids`.
     inputs: "Tensor"
     # (batch, scored) classes, where −1 is not scored, or (batch, scored, output) floats.
     targets: "Tensor"
@@ -64,10 +66,18 @@ class Replay(_Pair):
     def _answered(self, batches: "Iterable[Batch]") -> Examples:
         import torch
 
-        parts = []
+        from explorer.models.layer import one_hot
+
+        parts, symbols = [], self._pack.task.input_size
         for batch in batches:
             given = self._pack.examples(batch, self._pack.seed_of)
             inputs, targets = (tensor[0].transpose(0, 1) for tensor in given)
+            if (
+                inputs.dim() == 2
+                and symbols <= MOST_ONE_HOT
+                and self._pack.network.options.has_roles
+            ):
+                inputs = one_hot(inputs, symbols)
             with torch.no_grad():
                 parts.append((inputs, targets, self.model(inputs)[:, -targets.shape[1] :]))
         return Examples(*(torch.cat(column) for column in zip(*parts, strict=True)))

@@ -21,6 +21,8 @@ from explorer.catalog.values import (
 )
 
 MAX_HIDDEN = 16_384
+# Beyond this many symbols, one-hot vectors and square matrices are too large to be of use.
+MOST_ONE_HOT = 16_384
 
 Layers = Annotated[Count, Field(le=1024, description="The number of stacked layers.")]
 Residual = Annotated[bool, Field(description="Add each layer's output to its input.")]

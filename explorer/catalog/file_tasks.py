@@ -3,15 +3,18 @@
 import codecs
 import hashlib
 import io
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
+from explorer.catalog import corpus
 from explorer.catalog.component import SettingError
-from explorer.catalog.task import Task
-from explorer.catalog.values import Count, PathText, Real, user_path
+from explorer.catalog.task import MAX_VOCABULARY, Task
+from explorer.catalog.values import Count, Folded, PathText, Real, user_path
 
 _PIECE_BYTES = 1 << 20
 
@@ -28,7 +31,7 @@ class FileTask(Task):
         0.1, gt=0, lt=1, description="The share of the data kept out of training."
     )
     content: str = Field("", description="A hash of the data.")
-    size: int = Field(0, description="Characters or sequences in the data.")
+    size: int = Field(0, description="Characters, tokens or sequences in the data.")
 
     @property
     def training_size(self) -> int:
@@ -39,41 +42,87 @@ class FileTask(Task):
 
     def load(self, folder: Path) -> tuple[Self, bytes]:
         """Read the file, and return these options completed and the bytes that workers get."""
+        with self._opening(folder) as file:
+            if file.stat().st_size > self.max_bytes:
+                raise SettingError(
+                    "path", f"{file} is over the limit of {self.max_bytes:,} bytes. Use a part."
+                )
+            data, size = self.read(file)
+        return self.model_copy(update={"content": _hash(data), "size": size}), data
+
+    def read(self, file: Path) -> tuple[bytes, int]:
+        """Return the data in one canonical form, and its size."""
+        raise NotImplementedError
+
+    @contextmanager
+    def _opening(self, folder: Path) -> Iterator[Path]:
         file = folder / user_path(self.path)
         try:
             if not file.is_file():
                 raise SettingError(
                     "path", f"There is no file {file}. Paths are relative to {folder}."
                 )
-            if file.stat().st_size > self.max_bytes:
-                raise SettingError(
-                    "path", f"{file} is over the limit of {self.max_bytes:,} bytes. Use a part."
-                )
-            data, size = self.read(file)
+            yield file
         except OSError as error:
-            raise SettingError("path", f"Cannot read {file}: {error.strerror}.") from None
-        content = hashlib.sha256(data).hexdigest()[:20]
-        return self.model_copy(update={"content": content, "size": size}), data
-
-    def read(self, file: Path) -> tuple[bytes, int]:
-        """Return the data in one canonical form, and its size."""
-        raise NotImplementedError
+            raise SettingError(
+                "path", f"Cannot read {error.filename or file}: {error.strerror}."
+            ) from None
 
 
-class Text(FileTask):
-    """Predict the next character of a UTF-8 file. Memory is the window."""
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:20]
 
-    name = "text"
-    code = "explorer.tasks.text:Text"
+
+class Corpus(FileTask):
+    """One long sequence of symbols, whose end is held out."""
+
     has_horizon = False
+    unit: ClassVar[str]
 
-    vocabulary: Count = Field(
-        256, ge=2, le=4096, description="Vocabulary size; rarer characters share one token."
-    )
+    @property
+    def most_symbols(self) -> int:
+        return self.option("vocabulary")
 
     @property
     def usual_target(self) -> tuple[float, float]:
         return 0.9, 0.0
+
+    def check_memory(self, memory: float) -> None:
+        super().check_memory(memory)
+        held_out = self.size - self.training_size
+        if min(self.training_size, held_out) <= memory:
+            raise SettingError(
+                "path",
+                f"{self.path} gives {self.training_size:,} {self.unit} to train on and {held_out:,} "
+                f"to hold out: one part has too few for a window of {memory:g}. "
+                "Use a longer file, a shorter memory or another held_out.",
+            )
+
+
+class Text(Corpus):
+    """Predict the next character of a UTF-8 file. Memory is the window."""
+
+    name = "text"
+    code = "explorer.tasks.text:Text"
+    unit = "characters"
+
+    path: PathText = Field(
+        "",
+        description=f"The text file, relative to the search space; by default the {corpus.NAME}.",
+    )
+    vocabulary: Count = Field(
+        256,
+        ge=2,
+        le=MAX_VOCABULARY,
+        description="Vocabulary size; rarer characters share one token.",
+    )
+
+    def load(self, folder: Path) -> tuple[Self, bytes]:
+        if self.is_set("path"):
+            return super().load(folder)
+        data = (text := corpus.default_text()).encode()
+        found = {"path": corpus.NAME, "content": _hash(data), "size": len(text)}
+        return self.model_copy(update=found), data
 
     def read(self, file: Path) -> tuple[bytes, int]:
         """Read in chunks, since Python may need four bytes a character to hold the whole text."""
@@ -94,16 +143,44 @@ class Text(FileTask):
                 if not piece:
                     return data.getvalue(), size
 
-    def check_memory(self, memory: float) -> None:
-        super().check_memory(memory)
-        smaller_part = min(self.training_size, self.size - self.training_size)
-        if smaller_part <= memory:
-            raise SettingError(
-                "path",
-                f"{self.path} has {self.size:,} characters: with held_out {self.held_out:g}, one "
-                f"part has {smaller_part:,}, too few for a window of {memory:g}. "
-                "Use a longer file, a shorter memory or another held_out.",
-            )
+
+class Tokens(Corpus):
+    """Predict the next id of a tokenized corpus, which stays on the disk. Memory is the window."""
+
+    name = "tokens"
+    code = "explorer.tasks.tokens:Tokens"
+    unit = "tokens"
+    cosmetic = Corpus.cosmetic | {"dtype", "validation_size"}
+    derived = Corpus.derived | {"validation_size"}
+
+    vocabulary: Count = Field(
+        50_257, ge=2, le=MAX_VOCABULARY, description="The tokenizer's size; the default is GPT-2's."
+    )
+    dtype: Annotated[Literal["uint8", "uint16", "uint32", "int32", "int64"], Folded] = Field(
+        "uint16", description="The type of a .bin file's ids. An .npy file names its own."
+    )
+    validation_size: int = Field(0, description="Tokens in the file of held-out ones, if any.")
+
+    @property
+    def training_size(self) -> int:
+        return self.size - self.validation_size if self.validation_size else super().training_size
+
+    def load(self, folder: Path) -> tuple[Self, bytes]:
+        """Workers get only the files' descriptions."""
+        from explorer.catalog.token_files import open_tokens  # numpy would slow a query's start
+
+        with self._opening(folder) as file:
+            beside = file.with_stem("val")
+            paths = [file, beside] if file.stem == "train" and beside.is_file() else [file]
+            if paths[1:] and self.held_out != Tokens.model_fields["held_out"].default:
+                raise SettingError(
+                    "held_out", f"It has no effect, as {beside} is held out. Remove it."
+                )
+            files = [open_tokens(path, self.dtype, self.vocabulary) for path in paths]
+        sizes = [file.size for file in files]
+        found: dict[str, Any] = {"size": sum(sizes), "validation_size": sum(sizes[1:])}
+        found["content"] = _hash(" ".join(file.content for file in files).encode())
+        return self.model_copy(update=found), json.dumps(files).encode()
 
 
 class Arrays(FileTask):

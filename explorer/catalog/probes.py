@@ -19,6 +19,8 @@ class Probe(Component):
     trial_steps: ClassVar[int] = 0
     # About how many compiled training steps it costs.
     cost_in_steps: ClassVar[int] = 50
+    # What it keeps for each weight, in the units of an activation.
+    weight_copies: ClassVar[int] = 4
 
     stage: Annotated[Literal["both", "start", "end"], Folded] = Field(
         "both", description="When to measure: before training (start), after it (end), or both."
@@ -56,7 +58,7 @@ class Sharpness(Probe):
 
     name = "sharpness"
     code = "explorer.training.probes.sharpness:measure"
-    cost_in_steps = 1500
+    cost_in_steps, weight_copies = 1500, 36
 
 
 class Updates(Probe):

@@ -35,6 +35,11 @@ class Task(Component):
         return PI
 
     @property
+    def most_symbols(self) -> int:
+        """How large its vocabulary may be, where an option sets that."""
+        return 0
+
+    @property
     def usual_target(self) -> tuple[float, float]:
         """The task's own target, as a share of the baseline and a constant to add to that.
 

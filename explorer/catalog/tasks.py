@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from explorer.catalog.component import SettingError
-from explorer.catalog.file_tasks import Arrays, Text
+from explorer.catalog.file_tasks import Arrays, Text, Tokens
 from explorer.catalog.task import MAX_MEMORY, MAX_VOCABULARY, PI, GeneratedTask, Task
 from explorer.catalog.values import AUTO, Angle, Count, Folded, OrAuto, Real
 
@@ -71,6 +71,10 @@ class Copy(GeneratedTask):
     symbols: Count = Field(8, ge=2, le=MAX_VOCABULARY, description="The size of the alphabet.")
     items: Count = Field(10, le=4096, description="How many symbols must be remembered.")
 
+    @property
+    def most_symbols(self) -> int:
+        return self.symbols + 2
+
 
 class SelectiveCopy(Copy):
     """Repeat some symbols that are scattered among blanks. Memory is the number of blanks."""
@@ -96,6 +100,10 @@ class AssociativeRecall(GeneratedTask):
         "even", description="Where queries fall: even, or power to crowd them towards the start."
     )
     key_length: Count = Field(1, le=8, description="Tokens in a key.")
+
+    @property
+    def most_symbols(self) -> int:
+        return 2 * self.values
 
     @property
     def key_tokens(self) -> int:
@@ -206,5 +214,5 @@ class Permutations(StateTracking):
 
 TASKS: tuple[type[Task], ...] = (
     *(TeacherStudent, Copy, SelectiveCopy, AssociativeRecall, Adding),
-    *(Parity, ModularArithmetic, Permutations, Static, Text, Arrays),
+    *(Parity, ModularArithmetic, Permutations, Static, Text, Tokens, Arrays),
 )

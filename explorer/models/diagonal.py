@@ -13,7 +13,7 @@ from explorer.models.call import Call
 from explorer.models.layer import Arrays, Layer, Weights
 from explorer.models.parameters import matrix, vector
 from explorer.models.responses import by_response
-from explorer.tasks.logits import FEW_CLASSES, Logits
+from explorer.tasks.logits import Logits
 
 # The LRU takes logarithms of −ln|λ| and of the angle, so neither may be zero.
 _MARGIN = 1e-9
@@ -38,7 +38,7 @@ class ComplexDiagonal(Layer):
         self.options = options
         self.activations = self.state_width = stacked = 2 * options.hidden
         self.output_width = output_size
-        self.is_lean = not options.dropout and output_size <= FEW_CLASSES
+        self.is_lean = not options.dropout
         self.extra_on_gpu = -stacked * (input_size <= FUSED_DEPTH)
         self.parameters = {
             **dict.fromkeys(self.decay_parts, vector(options.hidden, recurrent=True)),

@@ -38,7 +38,7 @@ class Layer(ABC):
     needs_standard_inputs: ClassVar[bool] = False
     # Whether its state is real parts followed by imaginary ones.
     complex_state: ClassVar[bool] = False
-    # The matrices that multiply its inputs, if nothing else reads those. Symbols are then looked up.
+    # The matrices that multiply its inputs, if nothing else reads those. `from_ids` needs them.
     input_matrices: ClassVar[tuple[str, ...]] = ()
 
     # Its tensors by name. Their order is that of the random draws, so it never changes.
@@ -101,6 +101,10 @@ class Layer(ABC):
     @property
     def shapes(self) -> Shapes:
         return {name: parameter.shape for name, parameter in self.parameters.items()}
+
+    @property
+    def size(self) -> int:
+        return sum(map(math.prod, self.shapes.values()))
 
     def state_size(self, length: int) -> int | None:
         """How many numbers it carries from one step to the next, if that is known."""

@@ -229,7 +229,7 @@ class Network:
         for name, layer in self.layers.items():
             given, returned = returned, keep / length if name == self._last_with_state else returned
             given = returned if layer.state_size(length) == 0 else given
-            if layer.is_lean and not is_gpu:
+            if layer.is_lean and not is_gpu and not (layer is self.last and self.has_logits):
                 continue
             # About half of a layer's work precedes its recurrence, and half follows it.
             own = layer.working * (given + returned) / 2 + layer.state_width * returned

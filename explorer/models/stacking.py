@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from explorer.catalog import Architecture
+from explorer.catalog.architecture import MOST_ONE_HOT
 from explorer.errors import InputError
 from explorer.models.layer import Layer
 from explorer.models.parts import (
@@ -21,8 +22,6 @@ from explorer.models.parts import (
 
 # The index of a layer and the sizes of its inputs and outputs, to the layer.
 Build = Callable[[int, int, int], Layer]
-# Beyond this many symbols, one-hot vectors and square matrices are too large to be of use.
-MOST_ONE_HOT = 16_384
 _ADD_ENCODER = "Set block_norm, residual or tie_embeddings, which put it behind an encoder."
 
 

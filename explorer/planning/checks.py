@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from explorer.catalog.architecture import MOST_ONE_HOT
 from explorer.catalog.file_tasks import Arrays
 from explorer.errors import InputError
 from explorer.planning.pending import PackGroup
@@ -14,7 +15,8 @@ def check_components(groups: Sequence[PackGroup], space: SearchSpace) -> list[st
     untried = [curve for curve in wanted if any(part.needs_preflight for part in curve.components)]
     notes = _try_out(untried, space) if untried else []
     for curve in (group.curve for group in groups):
-        if curve.architecture.parameters is not None or isinstance(curve.task, Arrays):
+        model, is_wide = curve.architecture, curve.task.most_symbols > MOST_ONE_HOT
+        if model.parameters or model.tie_embeddings or is_wide or isinstance(curve.task, Arrays):
             _check_built(curve, space.files)
     return notes
 
@@ -23,7 +25,7 @@ def _check_built(curve: Curve, files: Mapping[str, bytes]) -> None:
     from explorer.tasks import build_task
     from explorer.training.cost import estimate_cost
 
-    estimate_cost(curve, files)  # refuses a number of parameters that cannot be met
+    estimate_cost(curve, files)  # refuses a model that cannot be built for its task
     if isinstance(task := curve.task, Arrays) and not build_task(task, 0, 0, files).baseline:
         raise InputError(
             f"{task.path}: The sequences that would be scored are all of one class. Raise "

@@ -1,7 +1,7 @@
 """Losses with one value for each trial. Outputs are (trial, time, batch, out)."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Literal, Protocol
 
 from torch import Tensor
 
@@ -9,6 +9,10 @@ from explorer.tasks.logits import Logits
 
 
 class Objective(Protocol):
+    @property
+    def outputs(self) -> Literal["all", "logits"]:
+        """Whether it needs a network's outputs as a tensor, or also takes `Logits`."""
+
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor: ...
 
     def accuracy(self, outputs: Tensor, targets: Tensor) -> Tensor | None: ...
@@ -21,6 +25,7 @@ class Objective(Protocol):
 class SquaredError:
     """`factor` times the mean squared error."""
 
+    outputs: ClassVar[Literal["all"]] = "all"
     factor: float = 1.0
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -38,6 +43,7 @@ class SquaredError:
 class CrossEntropy:
     """In nats, over the positions whose class is not negative."""
 
+    outputs: ClassVar[Literal["logits"]] = "logits"
     # The most such positions in a sequence, if that is known. `Logits` then skip the others.
     answers: int | None = None
 

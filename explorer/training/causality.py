@@ -69,7 +69,8 @@ def _continuations(inputs: Tensor, cuts: Tensor) -> Tensor:
         return inputs.roll(1, 1)
     own = torch.arange(count, device=cuts.device)
     others = (own[:, None] + own[1:]) % count
-    differs = (inputs[0, cuts[:, None], others] != inputs[0, cuts, own][:, None]).any(2)
+    differs = inputs[0, cuts[:, None], others] != inputs[0, cuts, own][:, None]
+    differs = differs.view(*others.shape, -1).any(2)
     return inputs[:, :, others[own, differs.byte().argmax(1)]]
 
 
@@ -83,7 +84,8 @@ def _leaks(pack: Pack, inputs: Tensor, usual: Tensor, cuts: Tensor) -> Tensor:
 
     def tested(cuts: Tensor) -> tuple[Tensor, Tensor]:
         """Which trials' outputs move by more than rounding explains, and at which cut most."""
-        changed = torch.where(steps >= cuts[:, None], _continuations(inputs, cuts), inputs)
+        is_later = (steps >= cuts[:, None]).view(*inputs.shape[1:3], *[1] * (inputs.dim() - 3))
+        changed = torch.where(is_later, _continuations(inputs, cuts), inputs)
         moved = change(pack.answers(changed), cuts)
         if (suspects := moved.amax(1) > _TOLERANCE * usual.shape[3]).any():
             with Precision() as precision:

@@ -7,10 +7,14 @@ from dataclasses import dataclass
 import torch
 
 from explorer.catalog import PROBES
+from explorer.catalog.architecture import MOST_ONE_HOT
+from explorer.errors import InputError
 from explorer.models import PackInfo, build_network
 from explorer.models.network import Network
 from explorer.space import Curve, ProbeRequest
 from explorer.tasks import Task, build_task
+from explorer.tasks.logits import rows_at_once
+from explorer.tasks.objectives import CrossEntropy
 from explorer.training.feed import BLOCK, held_out_at_once
 
 # Fitted to the compiled kernels on one CPU core. Only their ratios affect pack sizes, and
@@ -18,6 +22,9 @@ from explorer.training.feed import BLOCK, held_out_at_once
 _SECONDS_PER_MULTIPLICATION = 0.04e-9
 _SECONDS_PER_ACTIVATION = 0.6e-9
 _SECONDS_PER_OUTPUT = 4e-9
+_SECONDS_PER_CHUNKED_OUTPUT = 1.5e-9
+# An update's time shows only where most weights are a large vocabulary's, and seldom multiplied.
+_SECONDS_PER_UPDATED_WEIGHT = 30e-9
 # A step's fixed cost is torch's overhead, which follows the number of weight tensors.
 _SECONDS_PER_STEP_AND_TENSOR = 0.1e-3
 # Probes and a user's code run in plain torch.
@@ -104,6 +111,12 @@ def estimate_cost(
         for side in shape
         if curve.optimizer.is_preconditioned
     ]
+    if sides and task.symbolic and task.input_size > MOST_ONE_HOT:
+        raise InputError(
+            f"{curve.optimizer.name} keeps a square matrix for each side of a weight, and a "
+            f"vocabulary of {task.input_size:,} is too large for that. Use another optimizer, such "
+            f"as muon, or at most {MOST_ONE_HOT:,} symbols."
+        )
     # Three products with each basis at every step, and now and then a decomposition.
     trial_step += _SECONDS_PER_MULTIPLICATION * sum(side * (3 * n + side**2) for side, n in sides)
     pack_step += 6 * _SECONDS_PER_PLAIN_OPERATION * len(sides)
@@ -112,6 +125,9 @@ def estimate_cost(
     tested = task.tested
     tested_activations = network.footprint(tested.length).activations
     step_seconds = training.batch_size * _sequence_seconds(task, network, activations)
+    step_seconds += (
+        _SECONDS_PER_UPDATED_WEIGHT * size * (network.first.takes_ids or network.has_logits)
+    )
     # An evaluation runs forward only, which is a third of the work.
     evaluations = math.ceil(training.steps / training.eval_every) + 1 / trials_per_seed
     evaluated = evaluations * curve.task.eval_size
@@ -158,22 +174,41 @@ def _sequence_floats(curve: Curve, task: Task, network: Network, is_gpu: bool) -
         count += -count % 16 * (curve.architecture.uses_kernels and not is_gpu)
         peaks = network.peaks(posed.length, posed.scored, is_gpu)
         inside = peaks.training if is_training else peaks.evaluation
-        # Inputs are copied for each trial, and the loss makes a few copies of the outputs.
-        inputs, outputs = posed.length * task.input_size, posed.scored * task.output_size
-        ends = 1.5 * inputs + (3 + is_training) * outputs
-        return _WASTE[is_gpu] * count * (posed.length * inside + ends)
+        ends = floats_at_ends(posed, network, count, is_training)
+        return _WASTE[is_gpu] * (count * posed.length * inside + ends)
 
     both = floats(task, batch, True), floats(tested, evaluated, False)
     return sum(both) if is_gpu else max(both)
 
 
+def floats_at_ends(task: Task, network: Network, count: int, is_training: bool = True) -> float:
+    """The floats that a trial's inputs and outputs take, for this many sequences."""
+    # Inputs are copied for each trial, and the loss makes a few copies of the outputs.
+    width = 3 * (network.first.lookup_width + 1) if network.first.takes_ids else task.input_size
+    inputs = 1.5 * count * task.length * width
+    if (answers := _chunked_answers(task, network)) is None:
+        copies = 3 + is_training + network.has_logits
+        return inputs + copies * count * task.scored * task.output_size
+    # A last, shorter chunk is made while the one before is still held.
+    return inputs + min(count * answers, 2 * rows_at_once(task.output_size)) * task.output_size
+
+
+def _chunked_answers(task: Task, network: Network) -> int | None:
+    """For how many steps of a sequence the loss computes `Logits`, or None if it takes none."""
+    if isinstance(task.objective, CrossEntropy) and network.has_logits:
+        return task.objective.answers or task.scored
+    return None
+
+
 def _sequence_seconds(task: Task, network: Network, activations: int) -> float:
     """The time of one sequence's forward and backward pass."""
-    return (
-        _SECONDS_PER_MULTIPLICATION * network.multiplications(task.length, task.scored)
-        + _SECONDS_PER_ACTIVATION * activations * task.length
-        + _SECONDS_PER_OUTPUT * task.output_size * task.scored
-    )
+    multiplications = network.multiplications(task.length, task.scored)
+    outputs = _SECONDS_PER_OUTPUT * task.output_size * task.scored
+    if (answers := _chunked_answers(task, network)) is not None:
+        multiplications -= (task.scored - answers) * task.output_size * network.options.hidden
+        outputs = _SECONDS_PER_CHUNKED_OUTPUT * task.output_size * answers
+    inside = _SECONDS_PER_ACTIVATION * activations * task.length
+    return _SECONDS_PER_MULTIPLICATION * multiplications + inside + outputs
 
 
 def free_bytes(device: str) -> int:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +14,6 @@ from explorer.kernels import Kernels
 from explorer.models import Call, PackInfo, build_network
 from explorer.models.layer import Weights, one_hot
 from explorer.space import Trial
-from explorer.tasks.objectives import CrossEntropy
 from explorer.training import shared_state
 from explorer.training.feed import Batch, Feed
 from explorer.training.learner import Learner
@@ -23,6 +21,8 @@ from explorer.training.torch_learner import TorchLearner
 
 # Batch norm is evaluated with the statistics of this many fresh training sequences.
 STATISTICS_SEQUENCES = 128
+# About the most outputs of a step that `answers` returns.
+MOST_COMPARED = 4096
 SHARES_STATE = "your code keeps state on a class or in a module"
 
 
@@ -46,8 +46,7 @@ class Pack:
         info = PackInfo(curve, files, device, trials[0].seed, len(trials), needs_roles)
         self._first_trials, self._files = trials, files
         self.network = network = build_network(self.task, info)
-        outputs: Any = "logits" if isinstance(self.task.objective, CrossEntropy) else "all"
-        self.call = Call(kernels, self.task.scored, outputs=outputs)
+        self.call = Call(kernels, self.task.scored, outputs=self.task.objective.outputs)
         places = {seed: place for place, seed in enumerate(feed.tasks)}
         self.seed_of = torch.tensor([places[trial.seed] for trial in trials], device=device)
         parameters, frozen = (
@@ -134,7 +133,9 @@ class Pack:
                 for values in (*(weights[name] for name in self.network.layout.parameters), *own):
                     draws = torch.randn(values.shape[-1:], generator=generator)
                     values.mul_(1 + jitter * draws.to(values.device))
-            return self.network(weights, inputs, call)
+            outputs = self.network(weights, inputs, call)
+        # A whole model returns all its logits, and the caller keeps several sets.
+        return outputs[..., :: max(outputs.shape[-1] // MOST_COMPARED, 1)].contiguous()
 
     @torch.no_grad()
     def as_module(self) -> nn.Module:
@@ -145,7 +146,7 @@ class Pack:
         return self.network.as_module(weights, replace(call, outputs="all"))
 
     def examples(self, batch: Batch, seed_of: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each trial's inputs, as its network takes them, and targets; or one set for all."""
+        """Each trial's inputs, as its network takes them, and targets; or one set for all."""
         inputs, targets = batch["inputs"], batch["targets"]
         if inputs.shape[0] > 1:
             inputs, targets = inputs.index_select(0, seed_of), targets.index_select(0, seed_of)

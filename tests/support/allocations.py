@@ -46,11 +46,11 @@ def no_launches():
         yield
 
 
-def gpu_bytes(trials):
+def gpu_bytes(trials, files=None):
     """What a pack holds throughout, and what a step and an evaluation each add at their peak."""
     kernels = Kernels(torch.device("cuda"))
     with no_launches(), Allocations() as allocations:
-        pack = Pack(trials, {}, kernels, torch.device("meta"))
+        pack = Pack(trials, files or {}, kernels, torch.device("meta"))
         blocks = pack.feed.block(0), pack.feed.block(1)
         list(pack.feed.held_out())
         step = allocations.added_by(lambda: pack.step(blocks[0][0]))

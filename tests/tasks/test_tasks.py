@@ -166,10 +166,11 @@ def test_a_text_is_the_same_wherever_its_pieces_are_cut(tmp_path, monkeypatch, s
     counts = Counter(text[: options.training_size])
     known = sorted(counts, key=lambda it: (-counts[it], it))[:299]
     _encode.cache_clear()
+    monkeypatch.setattr("explorer.tasks.language._baselines", {})
     cut = posed(task, 8)
     assert cut.baseline == whole
     symbols = [known.index(it) if it in known else len(known) for it in text]
-    assert [*cut.training, *cut.testing] == symbols
+    assert [*cut.symbols] == symbols
     file.write_bytes(text.encode()[: len(text[:99].encode())] + b"\xff and more")
     with pytest.raises(InputError, match=f"see byte {len(text[:99].encode())}"):
         space_of(task=task)

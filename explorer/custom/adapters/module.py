@@ -51,8 +51,10 @@ class ModuleLayer(Layer):
         self.module = module = self._build()
         # A part that the constructor put in evaluation mode is meant to stay there.
         self._frozen_parts = [part for part in module.modules() if part.training < module.training]
+        self.takes_ids = getattr(module, "takes_ids", False) is True
         if any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
-            module.eval()(torch.zeros(2, context.length, input_size))
+            blank = torch.zeros(2, context.length, input_size)
+            module.eval()(blank[..., 0].long() if self.takes_ids else blank)
         module.to(context.info.device)
         self.start_training()
         named = module.named_parameters()
@@ -78,6 +80,9 @@ class ModuleLayer(Layer):
 
     def __call__(self, weights: Weights, inputs: Tensor, call: Call) -> Tensor:
         return call.last(self._outputs(weights, inputs, call).transpose(1, 2))
+
+    def from_ids(self, weights: Weights, ids: Tensor, call: Call) -> Tensor:
+        return self(weights, ids, call)
 
     def start_training(self) -> None:
         self.module.train()
@@ -131,7 +136,7 @@ class ModuleLayer(Layer):
                 raise
             # On later ones, it is how a matrix inverse or a decomposition diverges.
             shape = *sequences.shape[:3], self.output_size
-            return sequences.new_full(shape, math.nan).requires_grad_(call.training)
+            return sequences.float().new_full(shape, math.nan).requires_grad_(call.training)
 
     def _packed(
         self, weights: Weights, inputs: Tensor, call: Call, keeps_layout: bool = False
@@ -168,8 +173,9 @@ class ModuleLayer(Layer):
     def _checked(self, outputs: Any, sequences: Tensor) -> Tensor:
         wanted = (*sequences.shape[:2], self.output_size)
         if isinstance(outputs, Tensor) and outputs.shape == wanted:
-            is_other_float = outputs.is_floating_point() and outputs.dtype != sequences.dtype
-            return outputs.to(sequences.dtype) if is_other_float else outputs
+            dtype = sequences.dtype if sequences.is_floating_point() else torch.get_default_dtype()
+            is_other_float = outputs.is_floating_point() and outputs.dtype != dtype
+            return outputs.to(dtype) if is_other_float else outputs
         first, last = ("input", "output") if self.maps_to_output else ("hidden", "hidden")
         raise InputError(
             f"{self.options.name} maps (batch, time, {first}) = {tuple(sequences.shape)} to "

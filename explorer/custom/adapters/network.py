@@ -94,6 +94,11 @@ class ModuleNetwork(Network):
                 f"{options.name} has nothing to train. Keep its weights in torch.nn.Parameter, and "
                 "its layers in attributes or a torch.nn.ModuleList."
             )
+        if self.first.takes_ids and not task.symbolic:
+            raise InputError(
+                f"{options.name} sets takes_ids, but this task's inputs are floats. Use a task of "
+                "symbols, or a model that takes floats."
+            )
         self._trained = {
             path_of(prefix, name): parameter
             for prefix, layer in self.own.items()
@@ -161,7 +166,8 @@ class ModuleNetwork(Network):
         return Peaks((2 + is_gpu) * saved, saved / (2 - is_gpu))
 
     def multiplications(self, length: int, keep: int) -> float:
-        return length * self.layout.size
+        is_plain = self._is_whole or not (self.first.takes_ids or self.has_logits)
+        return length * self.layout.size if is_plain else super().multiplications(length, keep)
 
     def notes(self) -> list[str]:
         return [
@@ -175,8 +181,9 @@ class ModuleNetwork(Network):
         weights = {
             name: as_reals(tensor.detach())[None].double() for name, tensor in self._trained.items()
         }
-        call = Call(Kernels(), inputs.shape[1], trace={})
-        outputs = self(weights, inputs[:1].double().requires_grad_(), call)
+        call = Call(Kernels(), inputs.shape[1], trace={}, outputs="some")
+        weights = {name: values.requires_grad_() for name, values in weights.items()}
+        outputs = self(weights, inputs[:1], call)
         found = torch.autograd.grad(outputs.sum(), [*self._trained.values()], allow_unused=True)
         if any(gradient is not None for gradient in found):
             raise ValueError(
@@ -251,7 +258,10 @@ def _with_hidden(task: Task, info: PackInfo) -> Architecture:
                 with undone(curve.own_parts, info.files), torch.no_grad():
                     tried = options.with_options(plain | {"hidden": hidden})
                     network = ModuleNetwork(task, on_cpu, options=tried)
-                    network({}, torch.zeros(1, task.length, 2, task.input_size), Call(Kernels(), 1))
+                    inputs = torch.zeros(1, task.length, 2, dtype=torch.int64)
+                    if not network.first.takes_ids:
+                        inputs = torch.zeros(*inputs.shape, task.input_size)
+                    network({}, inputs, Call(Kernels(), 1))
                 return hidden, network.layout.size
             except Exception as error:
                 errors.append(error)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -158,6 +158,8 @@ class CustomTask(Task):
 
 class _OwnLoss:
     """The task's own `loss`, which sees one trial, batch first."""
+
+    outputs: Literal["all"] = "all"
 
     def __init__(self, task: Any, usual: Objective) -> None:
         self._task, self.usual, self._is_checked = task, usual, False

@@ -55,7 +55,7 @@ def _leaks(rehearsal: Rehearsal, pairs: Sequence[tuple[Part, Part]], training: b
         usual = outputs(row, rehearsal.inputs)
         for source, target in pairs:
             changed = rehearsal.inputs.clone()
-            changed[source] = 1 - 2 * changed[source]
+            changed[source] = rehearsal.others(changed[source])
             change = relative_change(outputs(row, changed), usual)[target].max()
             if change > (_TOLERANCE_IN_16_BITS if mode.is_half else _TOLERANCE):
                 # Nothing follows from a change if the same inputs give one too.

@@ -136,13 +136,15 @@ def _footprint(rehearsal: Rehearsal, fast: Call, is_packable: bool) -> Footprint
     activations = plain
     if is_packable and fast.kernels.chosen != "reference":
         packed, weights, _ = rehearsal.packed(1)
-        inputs = rehearsal.inputs[:, :, :1].repeat(1, 1, _WHOLE_BATCH, 1)
+        inputs = rehearsal.inputs[:, :, :1].repeat_interleave(_WHOLE_BATCH, 2)
         packed(
             weights, inputs, replace(fast, training=True)
         )  # a cell's first call checks its loops
         activations, operations = _saved(packed, weights, weights.values(), inputs, fast)
     # A fused layer hides what it keeps. A gated cell of this size would keep this much.
-    activations = max(activations, 4 * math.isqrt(network.layout.size))
+    tables = network.first.takes_ids * network.first.size + network.has_logits * network.last.size
+    inner = network.layout.size - tables * network.options.has_roles
+    activations = max(activations, 4 * math.isqrt(max(inner, 0)))
     frozen = max(sum(tensor.numel() for tensor in held) - network.layout.size, 0)
     return Footprint(activations, frozen, operations, not is_packable, max(plain - activations, 0))
 
@@ -159,4 +161,4 @@ def _saved(
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         network(weights, inputs, replace(call, training=True))
-    return sum(sizes) // inputs[..., 0].numel(), len(sizes)
+    return sum(sizes) // inputs.shape[:3].numel(), len(sizes)

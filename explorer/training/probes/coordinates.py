@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from explorer.tasks.logits import Logits
 from explorer.training.probes.interface import Measurement, ProbeInput
 
 
@@ -21,8 +22,19 @@ def measure(given: ProbeInput) -> Iterator[Measurement]:
     )
     for name in (name for name in after if name.endswith(("/branch", "state"))):
         part = name.removesuffix("/branch")
-        yield Measurement("coordinates", _mean_size(after[name]), part)
-        yield Measurement("coordinates_change", _mean_size(after[name] - before[name]), part)
+        pairs = zip(_pieces(after[name]), _pieces(before[name]), strict=True)
+        sizes = [torch.stack([_mean_size(new), _mean_size(new - old)]) for new, old in pairs]
+        size, change = torch.stack(sizes).mean(0)
+        yield Measurement("coordinates", size, part)
+        yield Measurement("coordinates_change", change, part)
+
+
+def _pieces(values: Tensor | Logits) -> Iterator[Tensor]:
+    """Pieces of equal size. Logits are computed one step at a time."""
+    if isinstance(values, Logits):
+        yield from (values._replace(features=it).values() for it in values.features.split(1, 1))
+    else:
+        yield values
 
 
 def _mean_size(values: Tensor) -> Tensor:

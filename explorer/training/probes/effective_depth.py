@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from explorer.training.probes.interface import Measurement, ProbeInput, leaf, mean_square
+from explorer.training.probes.interface import Measurement, ProbeInput, mean_square
 
 # An order matters if it holds this share of the summed norms.
 THRESHOLD = 0.01
@@ -20,7 +20,7 @@ def measure(given: ProbeInput) -> Iterator[Measurement]:
     if not residual:
         yield Measurement("effective_depth", torch.full_like(given.parameters[:, 0], math.nan))
         return
-    outputs, trace = given.run(given.parameters, leaf(given.inputs))
+    outputs, trace = given.run_from_leaves()
     # A sum passes its gradient on unchanged, so the last branch's is the whole stack's.
     top = trace[f"{residual[-1].name}/branch"]
     orders = list(torch.autograd.grad(given.loss(outputs), top, retain_graph=True))

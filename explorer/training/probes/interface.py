@@ -1,7 +1,7 @@
 """What a probe is given, and what it returns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from explorer.kernels import Kernels
 from explorer.models import Call, Network
+from explorer.tasks.logits import Logits
 from explorer.tasks.objectives import Objective
 from explorer.tasks.streams import stream
 
@@ -44,15 +45,27 @@ class ProbeInput:
     # The parameters after the probe's `trial_steps`, if it has any.
     stepped: Tensor | None = None
 
-    def run(self, parameters: Tensor, inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def run(self, parameters: Tensor, inputs: Tensor) -> tuple[Any, dict[str, Tensor]]:
         """Return the outputs at every step, and the network's inner values, with no dropout."""
         trace: dict[str, Tensor] = {}
         weights = self.network.layout.unpack(parameters) | dict(self.frozen)
-        return self.network(weights, inputs, Call(Kernels(), inputs.shape[1], trace=trace)), trace
+        call = Call(Kernels(), inputs.shape[1], trace=trace, outputs=self.objective.outputs)
+        return self.network(weights, inputs, call), trace
 
-    def loss(self, outputs: Tensor) -> Tensor:
+    def run_from_leaves(self) -> tuple[Any, dict[str, Tensor]]:
+        """The same on its own weights and inputs, with a gradient for all the inner values."""
+        if self.inputs.is_floating_point():
+            return self.run(self.parameters, leaf(self.inputs))
+        frozen = {name: leaf(it) for name, it in self.frozen.items() if name == "rotation.matrix"}
+        return replace(self, frozen={**self.frozen, **frozen}).run(
+            leaf(self.parameters), self.inputs
+        )
+
+    def loss(self, outputs: Any) -> Tensor:
         """The training objective, summed over trials, whose gradients do not mix."""
-        return self.objective.loss(outputs[:, -self.targets.shape[1] :], self.targets).sum()
+        steps = self.targets.shape[1]
+        scored: Any = outputs.last(steps) if isinstance(outputs, Logits) else outputs[:, -steps:]
+        return self.objective.loss(scored, self.targets).sum()
 
     def signs(self, purpose: str, shape: Sequence[int]) -> Tensor:
         """Random ±1, (trial, *shape), fixed by each trial's seed."""

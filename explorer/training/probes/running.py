@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from explorer.catalog import Probe
-from explorer.training.cost import free_bytes
+from explorer.training.cost import floats_at_ends, free_bytes
 from explorer.training.pack import Pack
 from explorer.training.probes.interface import Measurement, NextStep, ProbeInput
 
@@ -23,7 +23,8 @@ def run_probe(pack: Pack, probe: type[Probe], steps_taken: int) -> list[Measurem
     length = pack.task.length
     footprint = pack.network.footprint(length)
     activations = footprint.activations + footprint.recomputed
-    each = SEQUENCES * length * activations + pack.network.layout.size * 4
+    each = SEQUENCES * length * activations + pack.network.layout.size * probe.weight_copies
+    each += int(floats_at_ends(pack.task, pack.network, SEQUENCES) / 3)
     needed = _LEAST_BYTES_PER_ACTIVATION * each
     if needed > free_bytes(rows.device.type):
         raise MemoryError(f"one trial needs over {needed / 1e9:,.0f} GB. Lower memory or hidden")
@@ -44,13 +45,14 @@ def _probe_input(pack: Pack, rows: Tensor, steps_taken: int, stepped: Tensor | N
     seed_of = pack.seed_of[rows]
     inputs, targets = pack.examples(pack.feed.sample("probe", SEQUENCES), seed_of)
     seeds = list(pack.feed.tasks)
+    inputs = inputs.double() if inputs.is_floating_point() else inputs
     pack.network.check_probes(inputs)
     step = torch.tensor(steps_taken + 1.0, dtype=torch.float64, device=rows.device)
     return ProbeInput(
         network=pack.network,
         parameters=pack.learner.parameters[rows].double(),
         frozen=pack.network.frozen.unpack(pack.learner.frozen[rows].double()),
-        inputs=inputs.double().expand(len(rows), -1, -1, -1),
+        inputs=inputs.expand(len(rows), *inputs.shape[1:]),
         targets=targets,
         objective=pack.task.objective,
         seeds=[seeds[place] for place in seed_of.tolist()],
