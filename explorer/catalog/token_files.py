@@ -93,7 +93,8 @@ def _header(file: Path) -> tuple[np.dtype, int, int]:
 def _misread(head: bytes, kind: np.dtype, left: int) -> str | None:
     """What a file's first bytes show it to hold, if that is not ids of this type."""
     if_meant = "If it is right as it is, save it with numpy.save, which records the type."
-    if kind.itemsize > 1 and _TEXT.fullmatch(head):
+    has_words = head.isascii() or b" " in head or b"\n" in head
+    if kind.itemsize > 1 and has_words and _TEXT.fullmatch(head):
         return f"holds text, not token ids. Tokenize it, or use the task `text`. {if_meant}"
     if left:
         return (

@@ -1,4 +1,4 @@
-"""Looked-up symbols, chunked logits and tied embeddings, against one-hot vectors and plain torch."""
+"""Looked-up symbols, chunked logits and tied embeddings, against one-hot vectors and torch."""
 
 import numpy as np
 import pytest
@@ -274,7 +274,7 @@ def test_users_layers_and_models_pack_and_replay_at_a_large_vocabulary(model, tm
     space = SPACE | recall(20_000, architecture=model, probes=["updates", "gsc"])
     explorer.sweep(space, store=tmp_path, executor="local", report=False)
     rows = explorer.query(tmp_path, "SELECT * FROM trials")
-    assert set(rows["status"]) <= {"ok", "stalled"} and not rows["error"].count()
+    assert set(rows["status"]) == {"completed"}
     assert explorer.query(tmp_path, "SELECT * FROM probes")["probe"].n_unique() == 2
     assert not pack_of(space).network.holds_weights
     inputs, targets, outputs = explorer.replay(tmp_path, rows["trial_id"][0]).held_out()
