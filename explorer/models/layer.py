@@ -92,7 +92,8 @@ class Layer(ABC):
         return sum(self.shapes[name][0] for name in self.input_matrices)
 
     def gains_from_ids(self, symbols: int) -> bool:
-        return bool(self.input_matrices) and symbols > max(FEW_SYMBOLS, self.lookup_width)
+        """The identity costs what one-hot vectors of its size do, and the lookup adds to that."""
+        return bool(self.input_matrices) and symbols > self.lookup_width + 4 * FEW_SYMBOLS
 
     def logits(self, weights: Weights, inputs: Tensor, call: Call) -> Logits:
         """Its outputs, with the last product left undone."""

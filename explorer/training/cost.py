@@ -189,8 +189,9 @@ def floats_at_ends(task: Task, network: Network, count: int, is_training: bool =
     if (answers := _chunked_answers(task, network)) is None:
         copies = 3 + is_training + network.has_logits
         return inputs + copies * count * task.scored * task.output_size
-    # A last, shorter chunk is made while the one before is still held.
-    return inputs + min(count * answers, 2 * rows_at_once(task.output_size)) * task.output_size
+    # A last, shorter chunk is made while the one before is held. The gradient is summed beside it.
+    rows = min(count * answers, 2 * rows_at_once(task.output_size))
+    return inputs + (rows + 2 * is_training * network.options.hidden) * task.output_size
 
 
 def _chunked_answers(task: Task, network: Network) -> int | None:

@@ -120,7 +120,7 @@ def test_chunked_logits_give_torchs_loss_accuracy_and_derivatives(seed, monkeypa
 @pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS, ids=str)
 def test_ids_and_chunks_train_as_one_hot_vectors_and_whole_logits_do(model, monkeypatch):
-    setting = recall(260, architecture=model | {"hidden": 8}, seeds=2)
+    setting = recall(300, architecture=model | {"hidden": 8}, seeds=2)
     assert pack_of(setting).network.first.takes_ids
     record, again = train(**setting), train(**setting)
     np.testing.assert_array_equal(record.grad_norm, again.grad_norm)
@@ -134,7 +134,7 @@ def test_ids_and_chunks_train_as_one_hot_vectors_and_whole_logits_do(model, monk
 @pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS, ids=str)
 def test_a_step_on_ids_never_reads_a_value(model):
-    pack = pack_of(recall(260, architecture=model | {"hidden": 8}), torch.device("meta"))
+    pack = pack_of(recall(300, architecture=model | {"hidden": 8}), torch.device("meta"))
     assert pack.step(pack.feed.block(0)[0]).shape == pack.evaluate().shape == (2, 2)
 
 
@@ -158,7 +158,7 @@ def test_a_gpus_form_of_the_lookup_is_the_same(monkeypatch):
 )
 def test_probes_measure_the_same_on_ids(model, monkeypatch):
     def readings():
-        pack = pack_of(recall(260, architecture=model | {"hidden": 8}, optimizer="adam"))
+        pack = pack_of(recall(300, architecture=model | {"hidden": 8}, optimizer="adam"))
         return [reading for probe in PROBES.values() for reading in run_probe(pack, probe, 0)]
 
     found = readings()
