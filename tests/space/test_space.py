@@ -87,7 +87,7 @@ def test_files_as_people_save_them_give_the_same_trials(tmp_path, text):
         ("[2, 8]", "[2.5]", ":3: memory: copy cannot have a memory of 2.5"),
         ("seeds: 2", "seeds: 0", ":9: seeds: 0 is not allowed"),
         ("task: copy\n", "", "No task is given"),
-        ("copy", "text", ":2: task: text needs 'path'"),
+        ("copy", "tokens", ":2: task: tokens needs 'path'"),
         ("copy", "{name: text, path: no.txt}", ":2: task.path: There is no file .*no.txt"),
         ("copy", "{name: text, path: space.yaml, held_out: 0.01}", "too few for a window of 2"),
         ("adam", "{name: adam, betas: [0.9, 0.99]}", r"as in betas: \[\[0.9, 0.999\]\]"),
