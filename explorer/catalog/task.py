@@ -10,6 +10,7 @@ from explorer.catalog.component import Component, SettingError
 from explorer.catalog.values import Count, OrNone, Real, rounded
 
 MAX_MEMORY = 1_000_000
+MAX_VOCABULARY = 262_144
 PI = rounded(math.pi)
 
 
@@ -32,6 +33,11 @@ class Task(Component):
     def angle_range(self) -> float:
         """The highest frequency that a model needs, in radians a step."""
         return PI
+
+    @property
+    def most_symbols(self) -> int:
+        """How large its vocabulary may be, where an option sets that."""
+        return 0
 
     @property
     def usual_target(self) -> tuple[float, float]:

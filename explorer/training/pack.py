@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from explorer.errors import NotPackable
 from explorer.kernels import Kernels
 from explorer.models import Call, PackInfo, build_network
-from explorer.models.layer import Weights
+from explorer.models.layer import Weights, one_hot
 from explorer.space import Trial
 from explorer.training import shared_state
 from explorer.training.feed import Batch, Feed
@@ -21,6 +21,8 @@ from explorer.training.torch_learner import TorchLearner
 
 # Batch norm is evaluated with the statistics of this many fresh training sequences.
 STATISTICS_SEQUENCES = 128
+# About the most outputs of a step that `answers` returns.
+MOST_COMPARED = 4096
 SHARES_STATE = "your code keeps state on a class or in a module"
 
 
@@ -44,7 +46,7 @@ class Pack:
         info = PackInfo(curve, files, device, trials[0].seed, len(trials), needs_roles)
         self._first_trials, self._files = trials, files
         self.network = network = build_network(self.task, info)
-        self.call = Call(kernels, self.task.scored)
+        self.call = Call(kernels, self.task.scored, outputs=self.task.objective.outputs)
         places = {seed: place for place, seed in enumerate(feed.tasks)}
         self.seed_of = torch.tensor([places[trial.seed] for trial in trials], device=device)
         parameters, frozen = (
@@ -121,7 +123,7 @@ class Pack:
     def answers(self, inputs: Tensor, jitter: float = 0.0) -> Tensor:
         """The scored outputs in evaluation, with each weight moved at random by `jitter` of it."""
         with self.aside(), self.learner.evaluating(), self.network.evaluating():
-            call = replace(self.call, keep=self.task.tested.scored)
+            call = replace(self.call, keep=self.task.tested.scored, outputs="some")
             weights, call = self._for_evaluation(slice(None), call)
             if jitter:
                 generator = torch.Generator().manual_seed(0)
@@ -131,23 +133,25 @@ class Pack:
                 for values in (*(weights[name] for name in self.network.layout.parameters), *own):
                     draws = torch.randn(values.shape[-1:], generator=generator)
                     values.mul_(1 + jitter * draws.to(values.device))
-            return self.network(weights, inputs, call)
+            outputs = self.network(weights, inputs, call)
+        # A whole model returns all its logits, and the caller keeps several sets.
+        return outputs[..., :: max(outputs.shape[-1] // MOST_COMPARED, 1)].contiguous()
 
     @torch.no_grad()
     def as_module(self) -> nn.Module:
         """End the training of a pack of one, and return its model in evaluation mode."""
         self.learner.finish()
         every_step = replace(self.call, keep=self.task.length)
-        return self.network.as_module(*self._for_evaluation(slice(None), every_step))
+        weights, call = self._for_evaluation(slice(None), every_step)
+        return self.network.as_module(weights, replace(call, outputs="all"))
 
     def examples(self, batch: Batch, seed_of: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each trial's inputs, as floats, and targets; or one set, if all share a seed."""
+        """Each trial's inputs, as its network takes them, and targets; or one set for all."""
         inputs, targets = batch["inputs"], batch["targets"]
         if inputs.shape[0] > 1:
             inputs, targets = inputs.index_select(0, seed_of), targets.index_select(0, seed_of)
-        if self.task.symbolic:
-            blank = inputs.new_zeros(*inputs.shape, self.task.input_size, dtype=torch.float32)
-            inputs = blank.scatter_(-1, inputs[..., None], 1.0)
+        if self.task.symbolic and not self.network.first.takes_ids:
+            inputs = one_hot(inputs, self.task.input_size)
         return inputs, targets
 
     def one_of_each_seed(self) -> tuple[Tensor, np.ndarray]:

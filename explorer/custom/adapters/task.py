@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -44,6 +44,8 @@ class CustomTask(Task):
         self.length, self.scored = inputs.shape[1], targets.shape[1]
         self.input_size = self._size("input_size", inputs, "symbols")
         self.output_size = self._size("output_size", targets, "classes")
+        if self.symbolic and self._has_classes and self.input_size == self.output_size:
+            self.first_answer = 0
         self.objective = CrossEntropy() if self._has_classes else SquaredError()
         if hasattr(self._own, "loss"):
             if not hasattr(self._own, "baseline"):
@@ -156,6 +158,8 @@ class CustomTask(Task):
 
 class _OwnLoss:
     """The task's own `loss`, which sees one trial, batch first."""
+
+    outputs: Literal["all"] = "all"
 
     def __init__(self, task: Any, usual: Objective) -> None:
         self._task, self.usual, self._is_checked = task, usual, False
