@@ -18,6 +18,7 @@ from explorer.analysis.methods.comparison import MAX_PAIRS, comparison, count_pa
 from explorer.analysis.methods.matching import matching_cautions, unmatched
 from explorer.analysis.methods.overview import overview
 from explorer.analysis.methods.ranking import ranking
+from explorer.analysis.methods.speedups import speedups
 from explorer.analysis.methods.standings import headlines
 from explorer.analysis.methods.verdicts import verdicts
 from explorer.analysis.trials.labels import LABELS, grows_harder
@@ -28,8 +29,9 @@ from explorer.errors import InputError
 TABLES = (
     *("trials", "history", "points", "sensitivity", "scaling", "fits", "comparison"),
     *("verdicts", "ranking", "claims", "tuning", "importance", "probes", "probe_curves"),
-    "overview",
+    *("overview", "speedups"),
 )
+_STEPS = "training_steps"
 
 
 class Tables(Selection):
@@ -118,17 +120,38 @@ class Tables(Selection):
     @cached_property
     def comparison(self) -> pl.DataFrame:
         """One row for each pair of methods on one task and memory."""
-        if (count := count_pairs(self._measured)) > MAX_PAIRS:
-            raise InputError(
-                f"`comparison` would have {count:,} rows, over the limit of {MAX_PAIRS:,}. "
-                "Choose fewer methods with --where."
-            )
+        _check_rows("comparison", count_pairs(self._measured))
         return self.with_unmatched(self.pairs)
+
+    @cached_property
+    def speedups(self) -> pl.DataFrame:
+        """One row for each two methods, in either order, and each budget of the first."""
+        has_budgets = _STEPS in self.curves and self.curves[_STEPS].n_unique() > 1
+        if has_budgets and self.against is None:
+            return self.along(_STEPS).speedups
+        curves = self._measured
+        # Besides the steps, only an import's axis can be a budget, if it is no length.
+        if self.axis != _STEPS:
+            is_imported = self.stored_curves.filter(role="import")["curve_id"].implode()
+            curves = curves.filter(
+                pl.col("curve_id").is_in(is_imported), pl.col("landscape_id").is_in(self._chosen)
+            )
+        _check_rows("speedups", 2 * count_pairs(curves))
+        found = speedups(curves, self._reported.measures, self._problem)
+        a, b = curves[found["a"]], curves[found["b"]]
+        keys = a.select(
+            *("task", "task_label"),
+            task_memory=pl.when(self.axis != "memory").then("memory"),
+            method_label_a="method_label",
+            method_label_b=b["method_label"],
+            memory="at",
+        )
+        return keys.hstack(found.drop("a", "b")).with_columns(curve_id_a=a["curve_id"])
 
     @cached_property
     def verdicts(self) -> pl.DataFrame:
         """One row for each pair of methods that a sweep with `seeds: {min, max}` compared."""
-        return self.with_unmatched(verdicts(self.pairs, self.manifests, self._shared))
+        return self.with_unmatched(verdicts(self.pairs, self.curves, self.manifests, self._shared))
 
     @cached_property
     def pairs(self) -> pl.DataFrame:
@@ -356,6 +379,14 @@ class Tables(Selection):
             self._reported.frame, on="curve_id", how="semi", maintain_order="left"
         )
         return keys.drop("curve_id", self.axis).unique("landscape_id", maintain_order=True)
+
+
+def _check_rows(table: str, count: int) -> None:
+    if count > MAX_PAIRS:
+        raise InputError(
+            f"`{table}` would have {count:,} rows, over the limit of {MAX_PAIRS:,}. "
+            "Choose fewer methods with --where."
+        )
 
 
 def _keyed(keys: pl.DataFrame, values: pl.DataFrame, on: str) -> pl.DataFrame:

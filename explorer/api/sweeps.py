@@ -51,6 +51,8 @@ class SweepResult:
     headlines: list[str] = field(default_factory=list)
     # It has rows only with `seeds: {min, max}`.
     verdicts: pl.DataFrame = field(repr=False, default_factory=pl.DataFrame)
+    # It has rows only with `against: training_steps`.
+    speedups: pl.DataFrame = field(repr=False, default_factory=pl.DataFrame)
     # Where nothing was learned: each likely cause, with the `overrides` that would test it.
     advice: dict[str, list[str]] = field(default_factory=dict)
 
@@ -163,6 +165,7 @@ def sweep(
             scaling=tables.scaling,
             headlines=tables.summary(),
             verdicts=tables.verdicts,
+            speedups=tables.speedups if tables.axis == "training_steps" else pl.DataFrame(),
             advice=tables.advice_on(pl.lit(True)),
         )
 

@@ -1,6 +1,9 @@
 """`explorer compare`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+import sys
+import textwrap
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Exit, Option
 
@@ -20,6 +23,9 @@ def compare(
     architecture: Annotated[
         str | None, Option(metavar="NAME", help="A built-in architecture, or your whole model.")
     ] = None,
+    optimizer: Annotated[
+        str | None, Option(metavar="NAME", help="A built-in optimizer, or FILE:CLASS for your own.")
+    ] = None,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="OPTION=VALUE", help="An option of the newcomer, as in heads=2."),
@@ -36,7 +42,7 @@ def compare(
     report: shared.Report = None,
     no_report: shared.NoReport = False,
 ) -> None:
-    """Find out whether a layer is better than today's mixers once tuned, or easier to tune.
+    """Find out whether a layer or an optimizer is better than today's once tuned, or easier to tune.
 
     The store is runs/compare unless you give one.
     """
@@ -51,38 +57,37 @@ def compare(
         "gpus_per_worker": gpus_per_worker,
     }
     if dry_run:
-        from explorer.api.comparing import SHIPPED, comparison_space
+        from explorer.api.suites import entered
         from explorer.store import Store
 
-        space = comparison_space(mixer, cell, architecture, options, suite)
-        is_new = not Store(store).manifests and (SHIPPED / suite.lower()).is_dir()
-        plan = explorer.dry_run(
-            space, store=SHIPPED / suite.lower() if is_new else store, **running
-        )
-        print_dry_run(plan, "the field's store" if is_new else plan.store)
+        entry = entered(mixer, cell, architecture, optimizer, options, suite)
+        shipped = None if Store(store).manifests else entry.shipped
+        plan = explorer.dry_run(entry.space, store=shipped or store, **running)
+        print_dry_run(plan, "the field's store" if shipped else plan.store)
         return
     with interruptible():
         result = explorer.compare(
             mixer=mixer,
             cell=cell,
             architecture=architecture,
+            optimizer=optimizer,
             options=options,
             suite=suite,
             store=store,
             address=address,
             pack_timeout=pack_timeout,
             report=page,
+            first_table=_print_first,
             **running,
         )
     for task in result.unmeasured:
         print(f"On {printable(task)}, every trial of the newcomer diverged or failed: no verdict.")
-    if (judged := result.verdicts.filter(~result.verdicts["task"].is_in(result.unmeasured))).height:
-        _print_verdicts(judged)
+    has_verdicts = _print_verdicts(result.verdicts, sys.stdout)
     print(f"Store:  {result.store}")
     if result.report:
         print(f"Report: {result.report}")
     print_errors(result.errors)
-    if not judged.height:
+    if not has_verdicts:
         raise Exit(1)
 
 
@@ -98,27 +103,32 @@ def _assignment(text: str) -> tuple[str, Any]:
     return key.strip(), parse_yaml(value, f"--set {text}")[1]
 
 
-def _print_verdicts(verdicts: "pl.DataFrame") -> None:
-    import polars as pl
+def _print_first(verdicts: "pl.DataFrame") -> None:
+    print("Provisional, from the first lrs and seeds. The final table follows.\n", file=sys.stderr)
+    _print_verdicts(verdicts, sys.stderr)
 
-    from explorer.cli.output import as_table
 
-    task = pl.col("task")
-    if verdicts["memory"].n_unique() > 1:
-        task = pl.format("{} at {}", task, pl.col("memory").cast(pl.Int64))
-    is_void = (pl.col("width") == 0) & (pl.col("rival_width") == 0)
-    marks = pl.when(is_void).then(pl.lit("*")).otherwise(pl.lit(""))
-    rows = verdicts.with_columns(task=task, entry=pl.col("verdict") + marks)
-    method = printable(rows["method"][0])
-    for title, column in ("The tuned loss", "loss_verdict"), ("The basin", "entry"):
-        print(f"{title} of {method}, against each rival's")
-        print(as_table(rows.pivot("rival", index="task", values=column), "–"))
-    print("* Neither learned.\n\n" * bool(rows.filter(is_void).height), end="")
-    own = rows.unique("task", maintain_order=True).select(
-        *("task", "loss", pl.col("accuracy").round(2), pl.col("width").round(2)),
-        *(pl.col("lr").round_sig_figs(2), "parameters", "state_size"),
-    )
-    print(as_table(own, "–"))
-    unmatched = rows.drop_nulls("unmatched").unique("rival", maintain_order=True)
-    for row in unmatched.iter_rows(named=True):
-        print(f"Not matched with {row['rival']} on {row['task']}: {row['unmatched']}.")
+def _print_verdicts(verdicts: "pl.DataFrame", file: TextIO) -> bool:
+    """Return whether there are any."""
+    from explorer.cli.output import table_text
+    from explorer.reports.verdict_tables import matrix_of
+
+    if (matrix := matrix_of(verdicts)) is None:
+        return False
+    values = [value for own in matrix.columns.values() for value in own]
+    lines = [(matrix.axis, values)]
+    for title, block in matrix.blocks.items():
+        lines.append((title, [""] * len(values)))
+        lines += [(f"  {label}", [cell.text for cell in cells]) for label, cells in block.items()]
+    # The columns of one heading are joined, so that a long heading widens only all of them.
+    widths = [max(len(texts[index]) for _, texts in lines) for index in range(len(values))]
+
+    def under_headings(texts: list[str]) -> list[str]:
+        padded = map(str.ljust, texts, widths)
+        return [" ".join(islice(padded, len(own))) for own in matrix.columns.values()]
+
+    rows = ([label, *under_headings(texts)] for label, texts in lines)
+    print(textwrap.fill(printable(" ".join(matrix.sentences)), 100), end="\n\n", file=file)
+    print(table_text(["", *matrix.columns], rows, ()), file=file)
+    print(*map(printable, matrix.notes), sep="\n", end="\n\n", file=file, flush=True)
+    return True

@@ -166,7 +166,9 @@ def _can_move_the_basin(block: Block) -> np.ndarray:
 
 
 def contenders_of(space: SearchSpace) -> dict[str, list[Contender]]:
-    """Each curve's contenders. Rivals share a task, a target, a memory and any `against`."""
+    """Each curve's contenders. Rivals share a task, a target, a memory, any `against` and
+    any `within`.
+    """
     found: dict[str, list[Contender]] = defaultdict(list)
     if (rules := space.more_seeds) is None:
         return found
@@ -174,9 +176,10 @@ def contenders_of(space: SearchSpace) -> dict[str, list[Contender]]:
     landscapes = set()
     for group in space.distinct_curves:
         first = group[0]
-        is_singled_out = rules.versus is None or rules.singles_out(first.architecture)
+        is_singled_out = rules.versus is None or rules.singles_out(*first.components)
+        shared = rules.within and getattr(first, rules.within)
         for task in {curve.task.target: curve.task for curve in group}.values():
-            contest = contests[task, first.memory, first.options().get(space.against or "")]
+            contest = contests[task, first.memory, first.options().get(space.against or ""), shared]
             found[first.id].append(contest.enter(first.id, task.target, is_singled_out))
             landscapes.add((first.landscape_id, task.target))
     tests = {

@@ -30,7 +30,7 @@ from explorer.reports.pairs import pair_choices
 from explorer.reports.phrases import as_html
 from explorer.reports.quantities import TOPICS
 from explorer.reports.sections import Section, sections
-from explorer.reports.verdict_tables import matrices
+from explorer.reports.verdict_tables import matrix_of_sweep
 from explorer.text.words import counted, duration
 
 
@@ -64,7 +64,7 @@ class Report:
             .row(0, named=True),
             without_results=without_results(tables),
             omissions=unfinished(tables) + self._omissions,
-            matrices=matrices(tables),
+            matrix=matrix_of_sweep(tables),
             overview=overview(tables, [task.whole for task in self._tasks]),
             most_basins=basins.MOST_METHODS,
             most_panels=MOST_PANELS,

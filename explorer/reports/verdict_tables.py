@@ -1,7 +1,9 @@
-"""The table of `compare`: one method against its rivals on every task."""
+"""What `compare` opens with, on the page and in a terminal: a few sentences and one table."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -10,89 +12,183 @@ from explorer.analysis.methods.comparison import NO_RESULT
 from explorer.analysis.methods.standings import standings
 from explorer.reports import formats
 from explorer.reports.sections import Row, grouped
-from explorer.text.words import counted
+from explorer.text.words import counted, joined
 
 MOST_ROWS = 500
+_MOST_NAMED = 4
+# How far a verdict puts the method ahead.
+_LEADS = {"better": 1, "equal": 0, "worse": -1}
 
 
-class Entry(NamedTuple):
-    # For tuned loss and then for width: the verdict and its numbers. The method itself has none.
-    verdicts: list[tuple[str, str]]
-    lines: list[str]
+class Cell(NamedTuple):
+    text: str = formats.MISSING
+    verdict: str = ""
+    # The numbers behind a verdict.
+    detail: str = ""
 
 
-class Matrix(NamedTuple):
+@dataclass(frozen=True)
+class Matrix:
     method: str
-    columns: list[str]
-    # By label: the method first, then its rivals. An entry is None where there is no result.
-    rows: dict[str, list[Entry | None]]
+    sentences: list[str]
+    # What the columns under one heading differ in, and each heading with those values.
+    axis: str
+    columns: dict[str, list[str]]
+    # By title, and then by the label of the row: the method's own results, and each rival.
+    blocks: dict[str, dict[str, list[Cell]]]
+    notes: list[str]
 
 
-def matrices(tables: Tables) -> list[Matrix]:
-    """A table for each method that the latest sweep with `versus` singled out."""
+def matrix_of_sweep(tables: Tables) -> Matrix | None:
+    """That of the latest sweep with `versus`."""
     singled_out = next(
         (sweep.versus_ids for sweep in reversed(tables.manifests) if sweep.versus_ids), []
     )
     own = tables.verdicts.filter(pl.col("curve_id_a").is_in(singled_out)).head(MOST_ROWS)
-    rows = standings(own, tables.sensitivity).rows(named=True)
-    return [_matrix(*pair) for pair in grouped(rows, lambda row: row["method"]).items()]
+    speedups = tables.speedups if tables.axis == "training_steps" else None
+    return matrix_of(standings(own, tables.sensitivity, speedups))
 
 
-def _matrix(method: str, rows: list[Row]) -> Matrix:
-    has_memories = len({row["memory"] for row in rows}) > 1
+def matrix_of(pairs: pl.DataFrame) -> Matrix | None:
+    """`pairs` has rows of `standings`. The method of the first is the one that is judged."""
+    if not (rows := [row for row in pairs.rows(named=True) if row["loss_verdict"] != NO_RESULT]):
+        return None
+    axis, method = "steps" if pairs["steps"].n_unique() > 1 else "memory", rows[0]["method"]
+    has_memories = axis != "memory" and pairs["memory"].drop_nulls().n_unique() > 1
+    for row in rows:
+        memory = f"memory {formats.setting(row['memory'])}" * has_memories
+        row["place"] = ", ".join(filter(None, [row["task"], memory, row["on"]]))
+        row["heading"] = row["place"] + f", {row['method']}" * (row["method"] != method)
+        row["at"] = formats.setting(row[axis])
     columns = grouped(
-        rows, lambda row: row["task"] + f" at {formats.setting(row['memory'])}" * has_memories
+        (row for own in grouped(rows, lambda row: row["heading"]).values() for row in own),
+        lambda row: (row["heading"], row["at"]),
     )
-    lines: dict[str, list[Entry | None]] = {
-        method: [_own_entry(column) for column in columns.values()]
+
+    def block(
+        own: dict[str, Callable[[Row], str]], cell: Callable[[Row], Cell]
+    ) -> dict[str, list[Cell]]:
+        lines = {
+            name: [Cell(show(first)) for first, *_ in columns.values()]
+            for name, show in own.items()
+        }
+        for rival in dict.fromkeys(row["rival"] for row in rows):
+            lines[f"against {rival}"] = [
+                next((cell(row) for row in column if row["rival"] == rival), Cell())
+                for column in columns.values()
+            ]
+        return lines
+
+    loss = {
+        "its loss": lambda row: formats.number(row["loss"]),
+        "its lr": lambda row: formats.lr(row["lr"]),
     }
-    for rival in dict.fromkeys(row["rival"] for row in rows):
-        found = (
-            next((row for row in own if row["rival"] == rival), None) for own in columns.values()
+    blocks = {
+        "Tuned loss": block(loss, _loss),
+        "Ease of tuning": block(
+            {"its basin, in decades": lambda row: formats.fixed(row["width"])}, _width
+        ),
+    }
+    if any(row.get("speedup") is not None for row in rows):
+        blocks["Speed-up in steps"] = block({}, _speedup)
+    headings = {
+        heading: [at for _, at in own]
+        for heading, own in grouped(columns, lambda key: key[0]).items()
+    }
+    return Matrix(method, list(_sentences(rows, axis)), axis, headings, blocks, list(_notes(rows)))
+
+
+def _is_void(row: Row) -> bool:
+    return bool(row["width"] == row["rival_width"] == 0)
+
+
+def _loss(row: Row) -> Cell:
+    difference = formats.estimate(row, "loss_difference", lambda value: formats.number(value, 2))
+    facts = [f"{row['rival']} has {formats.number(row['rival_loss'])}", f"difference {difference}"]
+    if row["rival_accuracy"] is not None and row["accuracy"] is not None:
+        facts.append(f"accuracy {row['accuracy']:.0%} against {row['rival_accuracy']:.0%}")
+    for name, noun in ("parameters", "parameters"), ("state_size", "state"):
+        if row[name] is not None and row[f"rival_{name}"] is not None:
+            facts.append(f"{noun} {row[name]:,} against {row[f'rival_{name}']:,}")
+    return Cell(row["loss_verdict"] + "*" * _is_void(row), row["loss_verdict"], "; ".join(facts))
+
+
+def _width(row: Row) -> Cell:
+    difference = formats.estimate(row, "difference", formats.fixed)
+    seeds = row["seeds_to_settle"] and f"about {row['seeds_to_settle']:,} seeds would settle it"
+    facts = f"{row['rival']} has {formats.fixed(row['rival_width'])}", f"difference {difference}"
+    detail = "; ".join(filter(None, [*facts, seeds or row["obstacle"]]))
+    return Cell(row["verdict"] + "*" * _is_void(row), row["verdict"], detail)
+
+
+def _speedup(row: Row) -> Cell:
+    text = formats.estimate(row, "speedup", lambda value: formats.number(value, 2))
+    return Cell(text.replace(" to ", "–") + "†" * bool(row["is_extrapolated"]))
+
+
+def _notes(rows: list[Row]) -> Iterator[str]:
+    yield "Equal means within 1% of the loss, or 0.3 decades of the basin. Open means not told apart."
+    if any(map(_is_void, rows)):
+        yield "* Neither method reached the task's target."
+    if any(row.get("is_extrapolated") for row in rows):
+        yield "† The rival's budgets do not span this loss, so its curve is extrapolated."
+    unmatched = grouped((row for row in rows if row["unmatched"]), lambda row: row["rival"])
+    for rival, (row, *_) in unmatched.items():
+        yield f"Not matched with {rival} on {row['task']}: {row['unmatched']}."
+
+
+def _sentences(rows: list[Row], axis: str) -> Iterator[str]:
+    (method, own), *others = grouped(rows, lambda row: row["method"]).items()
+    yield f"In tuned loss, {method} is {_tally(own, 'loss_verdict', 'better', 'worse')}."
+    places = grouped(
+        own, lambda row: f"{row['place']} at {axis} {row['at']}".removesuffix(f" at {axis} –")
+    )
+
+    def where(holds: Callable[[list[Row], Counter[str]], bool]) -> str:
+        found = [
+            place
+            for place, pairs in places.items()
+            if holds(pairs, Counter(row["loss_verdict"] for row in pairs))
+        ]
+        return joined(found, _MOST_NAMED) if found else ""
+
+    if best := where(
+        lambda pairs, count: (
+            pairs[0]["learned"] is not False and count["better"] > 0 == count["worse"]
         )
-        lines[rival] = [_rival_entry(row) if row else None for row in found]
-    return Matrix(method, list(columns), lines)
+    ):
+        yield f"It beats some rivals, and none beats it, on {best}."
+    if worst := where(lambda pairs, count: 2 * count["worse"] > len(pairs)):
+        yield f"Most rivals beat it on {worst}."
+    for other, pairs in others:
+        yield f"{other} is {_tally(pairs, 'loss_verdict', 'better', 'worse')}."
+    if learned := [row for row in own if not _is_void(row)]:
+        tally = _tally(learned, "verdict", "wider", "narrower")
+        yield f"Its basin, the range of lrs that learn, is {tally}."
+    if len({row["at"] for row in own if row[axis] is not None}) > 1:
+        yield _change(own, axis)
 
 
-def _own_entry(rows: list[Row]) -> Entry:
-    return Entry([], list(_facts(rows[0], "")))
-
-
-def _rival_entry(row: Row) -> Entry:
-    is_void = row["width"] == row["rival_width"] == 0
-    width = "neither learned" if is_void else f"by {_difference(row)}"
-    loss = formats.estimate(row, "loss_difference", lambda value: formats.number(value, 2))
-    verdicts = [
-        (row["loss_verdict"], f"in loss, by {loss}"),
-        (row["verdict"], f"in width, {width}"),
-    ]
-    notes = [_remedy(row), row["unmatched"] and f"unmatched: {row['unmatched']}"]
-    return Entry(
-        [(NO_RESULT, "")] if row["verdict"] == NO_RESULT else verdicts,
-        [*_facts(row, "rival_"), *filter(None, notes)],
+def _tally(rows: list[Row], column: str, ahead: str, behind: str) -> str:
+    count = Counter(row[column] for row in rows)
+    return (
+        f"{ahead} in {count[ahead]} of {counted(len(rows), 'comparison')}, equal in "
+        f"{count['equal']} and {behind} in {count[behind]}, with {count['open']} open"
     )
 
 
-def _facts(row: Row, prefix: str) -> Iterator[str]:
-    lr, accuracy, loss, width, parameters, state = (
-        row[prefix + name]
-        for name in ("lr", "accuracy", "loss", "width", "parameters", "state_size")
-    )
-    yield f"loss {formats.number(loss)}" + (
-        "" if accuracy is None else f" · accuracy {accuracy:.0%}"
-    )
-    advice = "no lr works" if lr is None else f"lr {formats.lr(lr)}"
-    yield f"width {formats.fixed(width)} · {advice}"
-    if parameters is not None:
-        size = "unknown" if state is None else f"{state:,}"
-        yield f"{counted(parameters, 'parameter')} · state {size}"
-
-
-def _difference(row: Row) -> str:
-    return formats.estimate(row, "difference", formats.fixed)
-
-
-def _remedy(row: dict[str, Any]) -> str:
-    if row["seeds_to_settle"]:
-        return f"about {row['seeds_to_settle']:,} seeds would settle the width"
-    return row["obstacle"] or ""
+def _change(rows: list[Row], axis: str) -> str:
+    """What differs between the ends of the axis. An open verdict at either end shows no change."""
+    changes: dict[str, dict[str, None]] = {}
+    for (place, rival), own in grouped(rows, lambda row: (row["place"], row["rival"])).items():
+        first, last = (end(own, key=lambda row: row[axis] or 0) for end in (min, max))
+        if first["learned"] != last["learned"]:
+            verb = "stops learning" if first["learned"] else "starts to learn"
+            changes.setdefault(verb, {})[place] = None
+        before, after = (_LEADS.get(row["loss_verdict"]) for row in (first, last))
+        if before is not None and after is not None and before * after < 0:
+            verb = "overtakes" if after > 0 else "falls behind"
+            changes.setdefault(verb, {})[f"{rival} on {place}"] = None
+    parts = [f"it {verb} {joined(list(names), _MOST_NAMED)}" for verb, names in changes.items()]
+    lead = "With longer memory" if axis == "memory" else "With more steps"
+    return f"{lead}, {'; '.join(parts) or 'no verdict on loss is reversed'}."

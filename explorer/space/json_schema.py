@@ -38,6 +38,7 @@ def json_schema() -> Schema:
         "refine": {"anyOf": [{"type": "boolean"}, _options(Refinement)]},
         "tune": _options(Tuning),
         "against": {"type": "string", "description": "An option to take memory's place."},
+        "exclude": _one_or_list({"type": "object", "description": "A combination not to run."}),
     }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

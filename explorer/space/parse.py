@@ -17,6 +17,7 @@ from explorer.errors import suggest
 from explorer.space.adaptive import Tuning, read_refinement, read_tuning
 from explorer.space.axes import LogRange, read_lrs, read_memories, read_seeds
 from explorer.space.document import Document, Place, open_document
+from explorer.space.exclusions import Rule, is_excluded, read_exclusions
 from explorer.space.grids import Grid, read_grids
 from explorer.space.overrides import Overrides, apply_override, as_assignments
 from explorer.space.scripts import declared_scripts, script_grids, script_key
@@ -33,7 +34,7 @@ _REQUIRED = {
 }
 _KEYS = (
     *("name", "task", "train", "command", "config", "read", "memory", "lr", "architecture"),
-    *("optimizer", "seeds", "training", "probes", "refine", "tune", "against"),
+    *("optimizer", "seeds", "training", "probes", "refine", "tune", "against", "exclude"),
 )
 # A setting, and where it was written.
 Placed = list[tuple[Any, Place]]
@@ -92,16 +93,13 @@ def load_space(
         del sizes["seeds"]
         _check_size(document, sizes | {"tune": len(seeds) + tune.rounds * tune.seeds})
     settings = {kind: _distinct(document, placed, tune) for kind, placed in found.items()}
-    _check_combinations(document, settings, memories)
-    _check_optimizers(document, settings, tune)
+    every = [setting for placed in settings.values() for setting, _ in placed]
+    exclusions = declared["exclude"] = read_exclusions(document, top.get("exclude"), every)
+    _check_combinations(document, settings, memories, exclusions)
+    _check_optimizers(document, settings, tune, exclusions)
     if more_seeds:
         sizes |= {kind: len(placed) for kind, placed in settings.items()}
-        check_comparisons(
-            document,
-            more_seeds,
-            [architecture for architecture, _ in settings["architecture"]],
-            sizes,
-        )
+        check_comparisons(document, more_seeds, every, sizes)
         declared["seeds"] = more_seeds.declared()
     probes: Placed = []
     if top.get("probes") not in (None, []):
@@ -110,7 +108,7 @@ def load_space(
         )
     if (against := top.get("against")) is not None:
         declared["against"] = against = _read_axis(document, against, settings)
-    return SearchSpace(
+    loaded = SearchSpace(
         name=name,
         tasks=tuple(task for task, _ in settings["task"]),
         memories=tuple(memories),
@@ -133,7 +131,11 @@ def load_space(
         files=files,
         folder=document.folder,
         file=Path(document.origin).resolve() if document.root is not None else None,
+        exclusions=tuple(exclusions),
     )
+    if next(loaded.curves(), None) is None:
+        raise document.error(("exclude",), "It leaves nothing to run. Remove a rule.")
+    return loaded
 
 
 def _read_name(document: Document, name: Any) -> str:
@@ -224,11 +226,18 @@ def _distinct(document: Document, placed: Placed, tune: Tuning | None) -> Placed
 
 
 def _check_combinations(
-    document: Document, settings: dict[str, Placed], memories: Sequence[float]
+    document: Document,
+    settings: dict[str, Placed],
+    memories: Sequence[float],
+    exclusions: list[Rule],
 ) -> None:
-    architectures = settings["architecture"]
     for (task, place), memory in itertools.product(settings["task"], memories):
-        if task.uses_memory:
+        architectures = [
+            (architecture, its_place)
+            for architecture, its_place in settings["architecture"]
+            if not is_excluded(exclusions, memory, task, architecture)
+        ]
+        if task.uses_memory and architectures:
             with _refusing(document, place):
                 task.check_memory(memory)
                 if any(architecture.uses_batch_norm for architecture, _ in architectures):
@@ -237,16 +246,20 @@ def _check_combinations(
                 with _refusing(document, architecture_place, f"At memory {memory:g}, "):
                     architecture.at(memory, task).check()
     for (architecture, place), (training, _) in itertools.product(
-        architectures, settings["training"]
+        settings["architecture"], settings["training"]
     ):
         with _refusing(document, place):
             architecture.check_training(training)
 
 
-def _check_optimizers(document: Document, settings: dict[str, Placed], tune: Tuning | None) -> None:
+def _check_optimizers(
+    document: Document, settings: dict[str, Placed], tune: Tuning | None, exclusions: list[Rule]
+) -> None:
     for (model, place), (optimizer, its_place) in itertools.product(
         settings["architecture"], settings["optimizer"]
     ):
+        if is_excluded(exclusions, None, model, optimizer):
+            continue
         if model.is_mup and not optimizer.has_mup_rule:
             known = ", ".join(optimizer.name for optimizer in OPTIMIZERS if optimizer.has_mup_rule)
             raise document.error(

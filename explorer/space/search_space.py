@@ -12,6 +12,7 @@ from explorer.catalog.hybrid import Hybrid
 from explorer.custom.code.options import Code, Custom, own_parts
 from explorer.custom.code.script import Script
 from explorer.space.adaptive import Refinement, Study, Tuning
+from explorer.space.exclusions import Rule, is_excluded
 from explorer.space.seeds import MoreSeeds
 from explorer.space.trial import Curve
 from explorer.text.words import counted
@@ -43,6 +44,7 @@ class SearchSpace:
     file: Path | None = None
     # The users' data files and code, by content hash. They travel to workers through Ray.
     files: dict[str, bytes] = field(default_factory=dict, repr=False)
+    exclusions: tuple[Rule, ...] = ()
 
     @property
     def has_scripts(self) -> bool:
@@ -78,7 +80,10 @@ class SearchSpace:
             for memory, architecture, (optimizer, study), training in itertools.product(
                 memories, self.architectures, self.optimizers, self.trainings
             ):
-                yield Curve(task, memory, architecture, optimizer, training, study)
+                if not is_excluded(
+                    self.exclusions, memory, task, architecture, optimizer, training
+                ):
+                    yield Curve(task, memory, architecture, optimizer, training, study)
 
     @cached_property
     def distinct_curves(self) -> list[list[Curve]]:
@@ -93,7 +98,15 @@ class SearchSpace:
 
     def notes(self) -> list[str]:
         """Return warnings about trials that are valid but will not show what the user expects."""
-        return [*self._unsolvable(), *self._repeated(), *self._unopposed()]
+        return [*self._unsolvable(), *self._repeated(), *self._unopposed(), *self._idle_rules()]
+
+    def _idle_rules(self) -> list[str]:
+        whole = replace(self, exclusions=())
+        return [
+            f"exclude[{index}] matches no curve, so it leaves nothing out."
+            for index, rule in enumerate(self.exclusions)
+            if not any(is_excluded([rule], own.memory, *own.components) for own in whole.curves())
+        ]
 
     def _unopposed(self) -> list[str]:
         methods = len(self.architectures) * len(self.optimizers) * len(self.trainings)

@@ -6,13 +6,14 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from explorer.catalog import Architecture
+from explorer.catalog import Component
 from explorer.catalog.values import Count, fold
 from explorer.errors import suggest
 from explorer.space.adaptive import Frozen, read_options
 from explorer.space.document import Document
 
 MAX_PAIRS = 100_000
+_METHODS = "architecture", "optimizer"
 
 
 class MoreSeeds(Frozen):
@@ -23,8 +24,11 @@ class MoreSeeds(Frozen):
     decide: Literal["both", "loss", "width"] = Field(
         "both", description="Add seeds for the verdicts on tuned loss, on basin width, or on both."
     )
-    versus: str | None = Field(
-        None, description="Make only the comparisons with the architecture of this label or name."
+    versus: str | list[str] | None = Field(
+        None, description="Compare only the architectures or optimizers of these labels or names."
+    )
+    within: Literal["architecture", "optimizer"] | None = Field(
+        None, description="Compare only the methods that have this part in common."
     )
     stop_early: bool = Field(True, description="If false, every curve gets all its rounds.")
 
@@ -40,8 +44,13 @@ class MoreSeeds(Frozen):
     def declared(self) -> dict[str, Any]:
         return {"min": self.min, "max": self.max} | self.model_dump(exclude_defaults=True)
 
-    def singles_out(self, architecture: Architecture) -> bool:
-        return fold(self.versus) == fold(architecture.label or architecture.name)
+    @property
+    def names(self) -> list[str]:
+        return [self.versus] if isinstance(self.versus, str) else self.versus or []
+
+    def singles_out(self, *parts: Component) -> bool:
+        called = {fold(part.label or part.name) for part in parts if part.kind in _METHODS}
+        return not called.isdisjoint(map(fold, self.names))
 
 
 def read_more_seeds(document: Document, value: Any) -> MoreSeeds | None:
@@ -54,21 +63,19 @@ def read_more_seeds(document: Document, value: Any) -> MoreSeeds | None:
 
 
 def check_comparisons(
-    document: Document,
-    rules: MoreSeeds,
-    architectures: Sequence[Architecture],
-    sizes: Mapping[str, int],
+    document: Document, rules: MoreSeeds, parts: Sequence[Component], sizes: Mapping[str, int]
 ) -> None:
     """`sizes` has the length of each axis of the search space."""
-    methods = sizes["architecture"] * sizes.get("optimizer", 1) * sizes.get("training", 1)
-    singled_out = sum(map(rules.singles_out, architectures)) * methods // len(architectures)
-    if rules.versus is not None and not singled_out:
-        names = dict.fromkeys(
-            architecture.label or architecture.name for architecture in architectures
-        )
+    parts = [part for part in parts if part.kind in _METHODS]
+    names = dict.fromkeys(part.label or part.name for part in parts)
+    for name in (name for name in rules.names if fold(name) not in map(fold, names)):
         raise document.error(
-            ("seeds", "versus"), f"No architecture is called so. {suggest(rules.versus, names)}"
+            ("seeds", "versus"),
+            f"No architecture or optimizer is called so. {suggest(name, names)}",
         )
+    methods = sizes["architecture"] * sizes.get("optimizer", 1) * sizes.get("training", 1)
+    shares = (methods // sizes[part.kind] for part in parts if rules.singles_out(part))
+    singled_out = min(sum(shares), methods)
     pairs = math.comb(methods, 2) - (math.comb(methods - singled_out, 2) if singled_out else 0)
     if (count := pairs * sizes.get("task", 1) * sizes["memory"]) > MAX_PAIRS:
         raise document.error(

@@ -104,7 +104,7 @@ class Manifest(BaseModel):
             study_ids=study_ids,
             more_seeds=rules,
             versus_ids=[
-                curve.id for curve in firsts if rules and rules.singles_out(curve.architecture)
+                curve.id for curve in firsts if rules and rules.singles_out(*curve.components)
             ],
             targets=targets,
         )

@@ -13,6 +13,7 @@ from explorer.text.words import joined
 _WORDS = {"best_loss": ("better", "worse", "equal"), "basin_width": ("wider", "narrower", "equal")}
 _MARGINS = {"best_loss": f"{LOSS_MARGIN:.0%}", "basin_width": f"{WIDTH_MARGIN} decades"}
 _MOST_NAMED = 3
+_PARTS = "architecture_label", "optimizer_label", "training_label"
 
 
 def _word(name: str, column: str) -> pl.Expr:
@@ -20,19 +21,51 @@ def _word(name: str, column: str) -> pl.Expr:
     return pl.col(column).replace_strict(words, default="open")
 
 
-def standings(verdicts: pl.DataFrame, sensitivity: pl.DataFrame) -> pl.DataFrame:
-    """A row for each pair, with `a` as the `method` and `b` as its `rival`."""
-    compared = pl.concat([verdicts["curve_id_a"], verdicts["curve_id_b"]]).implode()
-    is_alike = pl.struct("optimizer_label", "training_label").n_unique() == 1
-    facts = sensitivity.filter(pl.col("curve_id").is_in(compared)).select(
-        "curve_id",
-        label=pl.when(is_alike).then("architecture_label").otherwise("method_label"),
-        lr="advised_lr",
-        accuracy="best_accuracy",
-        loss="best_loss",
-        parameters="parameters",
-        state_size="state_size",
+def standings(
+    verdicts: pl.DataFrame, sensitivity: pl.DataFrame, speedups: pl.DataFrame | None = None
+) -> pl.DataFrame:
+    """A row for each pair, with `a` as the `method` and `b` as its `rival`.
+
+    They are named by the one part in which the pairs differ, if there is just one. If that is the
+    optimizer, `on` names the architecture.
+    """
+    sides = [
+        verdicts.select(curve_id=f"curve_id_{side}").join(
+            sensitivity, on="curve_id", maintain_order="left"
+        )
+        for side in "ab"
+    ]
+    differing = [name for name in _PARTS if (sides[0][name] != sides[1][name]).any()]
+    label = pl.col(differing[0] if len(differing) == 1 else "method_label")
+    # The options in brackets may only set it apart from a namesake on another task.
+    short = label.str.replace(r" \([^()]*=[^()]*\)$", "")
+    is_optimizer = differing == ["optimizer_label"]
+    facts = (
+        pl.concat(sides)
+        .unique("curve_id")
+        .select(
+            "curve_id",
+            label=pl.when(label.n_unique().over("task_label", short) == 1)
+            .then(short)
+            .otherwise(label),
+            on=pl.when(is_optimizer).then("architecture_label"),
+            steps=pl.col("training_steps")
+            if "training_steps" in sensitivity
+            else pl.lit(None, pl.Int64),
+            lr="advised_lr",
+            accuracy="best_accuracy",
+            loss="best_loss",
+            learned="learned",
+            parameters="parameters",
+            state_size="state_size",
+        )
     )
+    gains = [] if speedups is None else [*with_bounds("speedup"), "is_extrapolated"]
+    if speedups is not None:
+        keys = ["curve_id_a", "method_label_b"]
+        verdicts = verdicts.join(
+            speedups.select(*keys, *gains), on=keys, how="left", maintain_order="left"
+        )
     leading = ["task", "memory", "method", "rival"]
     return (
         verdicts.select(
@@ -47,7 +80,7 @@ def standings(verdicts: pl.DataFrame, sensitivity: pl.DataFrame) -> pl.DataFrame
                 column: column
                 for column in ("difference", "difference_lower", "difference_upper", "seeds")
             },
-            **{column: column for column in ("seeds_to_settle", "obstacle", "unmatched")},
+            **{column: column for column in ("seeds_to_settle", "obstacle", "unmatched", *gains)},
             curve_id="curve_id_a",
             rival_curve_id="curve_id_b",
         )
@@ -55,7 +88,7 @@ def standings(verdicts: pl.DataFrame, sensitivity: pl.DataFrame) -> pl.DataFrame
         .join(
             facts.select(pl.all().name.prefix("rival_")), on="rival_curve_id", maintain_order="left"
         )
-        .drop("curve_id", "rival_curve_id")
+        .drop("curve_id", "rival_curve_id", "rival_on", "rival_steps")
         .rename({"label": "method", "rival_label": "rival"})
         .select(*leading, pl.exclude(leading))
     )

@@ -15,10 +15,14 @@ _NAMES = {f"loss_{end}": f"best_loss_{end}" for end in _ENDS} | {
 }
 
 
-def verdicts(pairs: pl.DataFrame, manifests: Sequence[Manifest], shared: list[str]) -> pl.DataFrame:
+def verdicts(
+    pairs: pl.DataFrame, curves: pl.DataFrame, manifests: Sequence[Manifest], shared: list[str]
+) -> pl.DataFrame:
     """`a` is the method that the sweep singled out, or else the one that it declares first."""
     both, parts = from_both_sides(pairs), [pairs.clear()]
-    for sweep in (manifest for manifest in manifests if manifest.more_seeds):
+    for sweep in manifests:
+        if not sweep.more_seeds:
+            continue
         leading = sweep.versus_ids or sweep.curve_ids
         order = {
             key: index for index, key in enumerate(dict.fromkeys([*leading, *sweep.curve_ids]))
@@ -27,7 +31,12 @@ def verdicts(pairs: pl.DataFrame, manifests: Sequence[Manifest], shared: list[st
             pl.col(f"curve_id_{side}").replace_strict(order, default=None, return_dtype=pl.Int64)
             for side in "ab"
         )
-        parts.append(both.filter(a < b, a < len(leading)).sort(a, b))
+        own = both.filter(a < b, a < len(leading)).sort(a, b)
+        if within := sweep.more_seeds.within:
+            labels = curves["curve_id"], curves[f"{within}_label"]
+            first, second = (pl.col(f"curve_id_{side}").replace(*labels) for side in "ab")
+            own = own.filter(first == second)
+        parts.append(own)
     ids = "curve_id_a", "curve_id_b"
     pair = pl.struct(first=pl.min_horizontal(ids), second=pl.max_horizontal(ids))
     return (

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import polars as pl
 
@@ -59,7 +59,18 @@ class Selection:
             target,
             where,
         )
-        self._sweep, self.all_revisions = sweep, all_revisions
+        self._given, self._sweep, self.all_revisions = stores, sweep, all_revisions
+
+    def along(self, axis: str) -> Self:
+        """The same trials, with this option as the axis."""
+        return type(self)(
+            self._given,
+            sweep=self._sweep,
+            where=self.where,
+            target=self.target,
+            against=axis,
+            all_revisions=self.all_revisions,
+        )
 
     @cached_property
     def sweep(self) -> Manifest | None:
@@ -272,6 +283,10 @@ class Selection:
         if self.axis != "memory":
             self._check_axis(keys)
         keys = keys.drop(self._settings.inert - {self.axis})
+        if self.axis == "training_steps" and "training_warmup" in keys:
+            # A warm-up that only follows the steps sets no method apart.
+            warmups = pl.col("training_warmup").n_unique().over(self.axis)
+            keys = keys.drop("training_warmup") if keys.select(warmups.max()).item() == 1 else keys
         if self._views.changes_ids:
             # The curves of a pooled landscape may spell one setting in several ways.
             own = pl.exclude(*IDS, "memory")
