@@ -10,6 +10,7 @@ import polars as pl
 
 from explorer.analysis.methods.standings import standings
 from explorer.analysis.stats.differences import FIRST_LOOK
+from explorer.api.reading import check_page
 from explorer.api.suites import Newcomer, entered
 from explorer.api.sweeps import SweepResult, sweep
 from explorer.execution.executor import choose_executor
@@ -26,9 +27,9 @@ DEFAULT_STORE = Path("runs", "compare")
 class Comparison:
     """How one layer or optimizer fares against the field."""
 
-    # A row for each rival in each setting. `loss_verdict` is "better", "worse", "equal" or "open", and
-    # `verdict` is "wider", "narrower", "equal" or "open". Both may be "no result". An
-    # optimizer's also has `speedup`.
+    # A row for each rival in each setting. `loss_verdict` is "better", "worse", "equal" or "open",
+    # and `verdict` is "wider", "narrower", "equal" or "open". Both may be "no result". An
+    # optimizer's rows also have `speedup`.
     verdicts: pl.DataFrame
     # The tasks on which every trial of the newcomer diverged or failed.
     unmeasured: list[str] = field(default_factory=list)

@@ -42,7 +42,7 @@ def compare(
     report: shared.Report = None,
     no_report: shared.NoReport = False,
 ) -> None:
-    """Find out whether a layer or an optimizer is better than today's once tuned, or easier to tune.
+    """Find out whether a layer or an optimizer beats today's once tuned, or is easier to tune.
 
     The store is runs/compare unless you give one.
     """

@@ -127,7 +127,8 @@ def _speedup(row: Row) -> Cell:
 
 
 def _notes(rows: list[Row]) -> Iterator[str]:
-    yield "Equal means within 1% of the loss, or 0.3 decades of the basin. Open means not told apart."
+    yield "Equal means within 1% of the loss, or 0.3 decades of the basin."
+    yield "Open means that the two were not told apart."
     if any(map(_is_void, rows)):
         yield "* Neither method reached the task's target."
     if any(row.get("is_extrapolated") for row in rows):
