@@ -93,8 +93,8 @@ class Corpus(FileTask):
         if min(self.training_size, held_out) <= memory:
             raise SettingError(
                 "path",
-                f"{self.path} gives {self.training_size:,} {self.unit} to train on and {held_out:,} "
-                f"to hold out: one part has too few for a window of {memory:g}. "
+                f"{self.path} gives {self.training_size:,} {self.unit} to train on and "
+                f"{held_out:,} to hold out: one part has too few for a window of {memory:g}. "
                 "Use a longer file, a shorter memory or another held_out.",
             )
 

@@ -116,6 +116,8 @@ def test_the_catalog_knows_each_tasks_own_target(task, tmp_path):
     (tmp_path / "text").write_text("a few words, over and over " * 20)
     np.savez(tmp_path / "arrays.npz", inputs=np.eye(100), labels=np.arange(100) % 3)
     paths = {"text": {"path": tmp_path / "text"}, "arrays": {"path": tmp_path / "arrays.npz"}}
+    np.save(tmp_path / "ids", np.arange(500) % 7)
+    paths["tokens"] = {"path": tmp_path / "ids.npy"}
     space = space_of(task=task | paths.get(task["name"], {}), memory=16)
     options = next(space.curves()).resolved().task
     built, (share, constant) = build_task(options, 16, 0, space.files), options.usual_target
