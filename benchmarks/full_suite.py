@@ -34,7 +34,7 @@ STEPS, BATCH, LRS, SEEDS, MEMORIES = 5000, 32, 9, 5, [64, 256, 1024]
 IN_TORCH_NN = ["lstm", "attention"]
 OTHERS = [
     *("gated_deltanet", "mamba2", "gla", "mamba", "deltanet", "linear_attention", "mlstm"),
-    *("slstm", "min_gru", "rg_lru", "s4d", "lru"),
+    *("slstm", "min_gru", "rg_lru", "s4d", "lru", "kda", "delta_product", "mamba3"),
 ]
 HEADER = """\
 | Model | Memory | Hidden | Pack | Path | Ours, trials/hour | Peer, trials/hour | Ratio \

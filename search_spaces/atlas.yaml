@@ -2,6 +2,7 @@
 # This is for a cluster of GPUs: see docs/clusters.md, and try --dry-run first.
 name: atlas
 task:
+  - text
   - {name: associative_recall, pairs: 16, values: 128}
   - {name: selective_copy, items: 16, symbols: 16}
   - parity
@@ -35,6 +36,25 @@ architecture:
   - {<<: *matched, name: s4d}
   - {<<: *matched, name: lru}
   - {<<: *matched, name: lstm}
+  - {<<: *matched, name: kda}
+  - {<<: *matched, name: delta_product}
+  - {<<: *matched, name: mamba3}
+  # Four layers meet the text.
+  - &deep {<<: *matched, parameters: 136000, layers: 4}
+  - {<<: *deep, qk_norm: true, label: "attention+qk_norm"}
+  - {<<: *deep, name: mamba2}
+  - {<<: *deep, name: mamba3}
+  - {<<: *deep, name: gla}
+  - {<<: *deep, name: gated_deltanet}
+  - {<<: *deep, name: kda}
+  - {<<: *deep, name: delta_product}
+  - {<<: *deep, name: lstm}
+  - {<<: *deep, name: hybrid, pattern: [kda, kda, kda, attention], label: "kda 3:1"}
+exclude:
+  - {task: text, architecture_layers: 2, architecture_parameters: 68000}
+  - task: [associative_recall, selective_copy, parity, permutations, teacher_student]
+    architecture_layers: 4
+    architecture_parameters: 136000
 optimizer: {name: adamw, clip: 1}
 seeds: {min: 5, max: 25}
 training: {steps: 5000, batch_size: 32, warmup: 250, eval_every: 1000, log_every: 100}

@@ -366,10 +366,10 @@ def test_the_suite_full_fits_the_gpus_kernels_and_its_benchmark():
     space = load_space("atlas")
     for curve in space.curves():
         if curve.memory == 1024:
-            assert estimate_cost(curve, {}).on("cuda").bytes(1, 1) < 8 << 30
+            assert estimate_cost(curve, space.files).on("cuda").bytes(1, 1) < 8 << 30
         elif curve.memory == 64:
             kernels = Kernels(torch.device("cuda"))
-            pack = Pack([Trial(curve, 0.1, 0)], {}, kernels, torch.device("meta"))
+            pack = Pack([Trial(curve, 0.1, 0)], space.files, kernels, torch.device("meta"))
             assert all(
                 getattr(layer, "key_size", 0) <= 64 for layer in pack.network.layers.values()
             )
