@@ -93,10 +93,14 @@ class Corpus(FileTask):
         if min(self.training_size, held_out) <= memory:
             raise SettingError(
                 "path",
-                f"{self.path} gives {self.training_size:,} {self.unit} to train on and {held_out:,} "
-                f"to hold out: one part has too few for a window of {memory:g}. "
-                "Use a longer file, a shorter memory or another held_out.",
+                f"{self.path} gives {self.training_size:,} {self.unit} to train on and "
+                f"{held_out:,} to hold out: one part has too few for a window of {memory:g}. "
+                f"Use {self._remedies}.",
             )
+
+    @property
+    def _remedies(self) -> str:
+        return "a longer file, a shorter memory or another held_out"
 
 
 class Text(Corpus):
@@ -164,6 +168,12 @@ class Tokens(Corpus):
     @property
     def training_size(self) -> int:
         return self.size - self.validation_size if self.validation_size else super().training_size
+
+    @property
+    def _remedies(self) -> str:
+        if self.validation_size:
+            return "longer train and val files, or a shorter memory"
+        return super()._remedies
 
     def load(self, folder: Path) -> tuple[Self, bytes]:
         """Workers get only the files' descriptions."""

@@ -11,11 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from explorer.catalog.component import SettingError
+from explorer.catalog.task import MAX_VOCABULARY
 from explorer.errors import InputError
 
 _PIECE, _HEAD_BYTES = 1 << 22, 1 << 16
 # Text in a one-byte encoding or UTF-8 has no control characters but white space.
 _TEXT = re.compile(rb"[\t-\r -\xff]+|(\xff\xfe|\xfe\xff).*\0.*", re.DOTALL)
+_ZIP = b"PK\3\4"
+# The first word of the shards that llm.c writes, for GPT-2's tokenizer and for Llama 3's.
+_LLM_C = {(20240520).to_bytes(4, "little"): "uint16", (20240801).to_bytes(4, "little"): "uint32"}
 
 
 class TokenFile(NamedTuple):
@@ -93,6 +97,16 @@ def _header(file: Path) -> tuple[np.dtype, int, int]:
 def _misread(head: bytes, kind: np.dtype, left: int) -> str | None:
     """What a file's first bytes show it to hold, if that is not ids of this type."""
     if_meant = "If it is right as it is, save it with numpy.save, which records the type."
+    if head.startswith(_ZIP):
+        return (
+            "is an archive, as torch.save and numpy.savez write. Load its ids, and save them "
+            "with numpy.save."
+        )
+    if written := _LLM_C.get(head[:4]):
+        return (
+            "starts with llm.c's header. Save its ids alone, as in "
+            f"numpy.save(new, numpy.fromfile(path, '{written}', offset=1024))."
+        )
     has_words = head.isascii() or b" " in head or b"\n" in head
     if kind.itemsize > 1 and has_words and _TEXT.fullmatch(head):
         return f"holds text, not token ids. Tokenize it, or use the task `text`. {if_meant}"
@@ -107,8 +121,12 @@ def _misread(head: bytes, kind: np.dtype, left: int) -> str | None:
 
     for name in "<f8", "<f4", "<f2":
         with np.errstate(invalid="ignore"):
-            if (values := read_as(name)).any() and ((values >= 0) & (values % 1 == 0)).all():
-                return f"holds {values.dtype.name} numbers. Save the ids as integers. {if_meant}"
+            values = read_as(name).astype(float)
+            if (
+                values.any()
+                and ((values >= 0) & (values < MAX_VOCABULARY) & (values % 1 == 0)).all()
+            ):
+                return f"holds {np.dtype(name).name} numbers. Save the ids as integers. {if_meant}"
     # In a wider type, every id's upper part is 0, or up to 3 in the largest vocabulary.
     for name in "int64", "uint32", "uint16":
         if (parts := np.dtype(name).itemsize // kind.itemsize) > 1 and read_as(name).size > 1:

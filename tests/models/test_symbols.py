@@ -59,6 +59,10 @@ class OneHot(Embedding):
         return self.readout((inputs @ self.table.weight).cumsum(1).tanh())
 
 
+class Unasked(Embedding):
+    takes_ids = False
+
+
 class Peeking(nn.Module):
     def __init__(self, hidden):
         super().__init__()
@@ -288,6 +292,12 @@ def test_a_whole_model_gets_one_hot_vectors_unless_it_asks_for_ids():
     np.testing.assert_allclose(ids.final_loss, vectors.final_loss, rtol=1e-5)
     with pytest.raises(InputError, match="inputs are floats"):
         train(architecture={"name": Embedding})
+
+
+def test_an_embedding_that_gets_one_hot_vectors_is_told_of_takes_ids(tmp_path):
+    setting = recall(300, architecture={"name": Unasked})
+    with pytest.raises(InputError, match="takes_ids = True"):
+        explorer.sweep(SPACE | setting, store=tmp_path, executor="local")
 
 
 @pytest.mark.slow

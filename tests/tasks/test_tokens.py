@@ -1,5 +1,6 @@
 """Token files, the default text, and the data of large vocabularies."""
 
+import io
 import math
 import os
 import re
@@ -9,6 +10,7 @@ from itertools import pairwise
 import numpy as np
 import psutil
 import pytest
+import torch
 
 from explorer.catalog import corpus
 from explorer.errors import InputError
@@ -17,6 +19,12 @@ from explorer.tasks.task import distinct_draws
 from tests.support.building import space_of
 
 IDS = np.random.default_rng(0).zipf(1.2, 5000) % 50_257
+LLM_C = np.array([20240520, 1, len(IDS), *[0] * 253], "<i4")
+
+
+def saved(save):
+    save(torch.tensor(IDS, dtype=torch.int32), file := io.BytesIO())
+    return file.getvalue()
 
 
 def posed(task, memory=8):
@@ -74,6 +82,9 @@ def test_an_id_follows_the_tokens_and_not_how_they_are_stored(tmp_path):
         *(("a.bin", (IDS % 65).astype(f"f{n}"), {}, f"holds float{8 * n}") for n in (2, 4, 8)),
         *(("a.bin", ("1 2 é\r\n" * 99).encode(it), {}, "holds text") for it in ("utf8", "utf-16")),
         ("a.bin", b"", {}, "empty"),
+        ("a.pt", saved(torch.save), {"vocabulary": 128_256}, "is an archive"),
+        ("a.npz", saved(lambda ids, to: np.savez(to, ids)), {"vocabulary": 65_536}, "an archive"),
+        ("a.bin", LLM_C.tobytes() + IDS.astype(np.uint16).tobytes(), {}, "'uint16', offset=1024"),
         ("a.npy", IDS / 1, {}, "holds float64"),
         ("a.npy", np.array([[1], "a"], object), {}, "no .npy file of numbers"),
         ("a.npy", np.r_[IDS, -100], {}, "Token 5,000 .* is -100"),
@@ -93,6 +104,18 @@ def test_a_right_file_is_never_refused(tmp_path, vocabulary):
     for dtype in (it for it in ("uint8", "uint16", "uint32") if vocabulary <= np.iinfo(it).max + 1):
         for ids in rng.integers(vocabulary, size=400), rng.zipf(1.5, 400) % vocabulary:
             posed(tokens(tmp_path / "a.bin", ids.astype(dtype), dtype=dtype, vocabulary=vocabulary))
+
+
+@pytest.mark.parametrize("letters", [b"acgt", b"MKVLY"])
+def test_letters_as_bytes_are_not_taken_for_floats(tmp_path, letters):
+    ids = np.frombuffer(letters, np.uint8)[IDS % len(letters)]
+    posed(tokens(tmp_path / "a.bin", ids, dtype="uint8", vocabulary=256))
+
+
+def test_a_short_val_file_is_not_blamed_on_held_out(tmp_path):
+    np.save(tmp_path / "val", IDS[:5])
+    with pytest.raises(InputError, match="Use longer train and val files"):
+        posed(tokens(tmp_path / "train.npy", IDS))
 
 
 def test_a_worker_takes_a_copy_of_the_file_and_no_other(tmp_path):

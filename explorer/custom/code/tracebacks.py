@@ -39,6 +39,11 @@ def hint_on(error: BaseException) -> str:
             "the CPU, even where it will train on a GPU, so write it on `explorer.ops`, or give it "
             "a plain torch path for inputs that are not `is_cuda`. See docs/own-layers.md."
         )
+    if re.search(r"'indices' to have .* but got \S*FloatTensor .* for embedding", str(error)):
+        return (
+            "\nSymbols reach a whole model as one-hot vectors. To get (batch, time) ids, give its "
+            "class `takes_ids = True`."
+        )
     if isinstance(error, RuntimeError) and re.search(r"(?i)\bdouble\b|float64", str(error)):
         return (
             "\nOne of its tensors is float64, and Explorer's inputs are float32. Convert them in "
