@@ -12,6 +12,7 @@ from explorer.custom.code.options import CustomMixer
 from explorer.errors import InputError, suggest
 from explorer.space import SearchSpace, load_space
 from explorer.space.grids import is_reference
+from explorer.space.trial import digest
 
 # The bundled search space of each suite, and the stores that ship with Explorer.
 SUITES = {
@@ -19,7 +20,8 @@ SUITES = {
     "optimizer": {"small": "optimizers"},
 }
 SHIPPED = Path(__file__).parents[1] / "field"
-# The options in which the two parts of a suite for layers differ.
+# The options in which the two parts of a suite for layers differ. Its first two rules under
+# `exclude` give each part's values.
 _PART = "layers", "parameters"
 
 Newcomer = str | Callable[..., Any] | None
@@ -58,29 +60,37 @@ def entered(
     own |= {
         fold(key) if fold(key) in (*SHARED, *PER_ITEM) else key: it for key, it in options.items()
     }
-    space, labels = dict(rivals.declared), []
-    known = [*(rivals.architectures if optimizer is None else (it for it, _ in rivals.optimizers))]
-    names = [fold(rival.label or rival.name) for rival in known]
-    added: list[Entry] = []
-    for entry, rule in _as_layer(own, rivals) if optimizer is None else _as_optimizer(own, rivals):
-        part = _loaded(rivals, kind, entry)[1]
-        if same := [other for other in known if other.identity() == part.identity()]:
-            labels.append(same[0].label or same[0].name)
-            continue
-        label = part.label or part.name
-        labels.append(label := label + " (new)" * (fold(label) in names))
-        known.append(part.model_copy(update={"label": label}))
-        added.append(entry | {"label": label})
-        if rule:
-            sizes = {f"{kind}_{name}": part.option(name) for name in _PART}
-            space["exclude"] = [*space["exclude"], rule | sizes | {f"{kind}_label": label}]
-    space[kind] = [*added, *space[kind]]
+    entries = list(_as_layer(own, rivals) if optimizer is None else _as_optimizer(own, rivals))
+    parts = [_loaded(rivals, kind, entry)[1] for entry, _ in entries]
+    known = {digest(part.identity()): part.label or part.name for part in _parts(rivals, kind)}
+    keys = [digest(part.identity()) for part in parts]
+    # It may be a rival, in one part of the suite or in both, and then it has that rival's label.
+    label = parts[0].label or parts[0].name
+    label += " (new)" * (fold(label) in map(fold, known.values()))
+    label = next((known[key] for key in keys[:2] if key in known), label)
+    labels = [known.get(key, label + " 3:1" * (index == 2)) for index, key in enumerate(keys)]
+    added, rules = {}, []
+    for (entry, tasks), part, key, called in zip(entries, parts, keys, labels, strict=True):
+        if key not in known:
+            added[key] = entry | {"label": called}
+            if tasks and keys.count(key) == 1:
+                sizes = {f"architecture_{name}": part.option(name) for name in _PART}
+                rules.append({"task": tasks, "architecture_label": called} | sizes)
+    space = rivals.declared | {
+        kind: [*added.values(), *rivals.declared[kind]],
+        "exclude": [*rivals.exclusions, *rules],
+    }
     space["seeds"] = space["seeds"] | {"versus": list(dict.fromkeys(labels)), "stop_early": True}
     name = re.sub(r"[^\w+-]+", "_", f"compare-{labels[0]}-{suite}".removesuffix("-small"))
     shipped = SHIPPED / ("optimizers" if optimizer else suite)
     return Entered(
         kind, space | {"name": name.strip("_")[:90]}, shipped if shipped.is_dir() else None
     )
+
+
+def _parts(space: SearchSpace, kind: str) -> list[Any]:
+    optimizers = [optimizer for optimizer, _ in space.optimizers]
+    return optimizers if kind == "optimizer" else list(space.architectures)
 
 
 def _loaded(rivals: SearchSpace, kind: str, entry: Entry) -> tuple[SearchSpace, Any]:
@@ -92,16 +102,14 @@ def _loaded(rivals: SearchSpace, kind: str, entry: Entry) -> tuple[SearchSpace, 
     except InputError as error:  # the user wrote no search space
         cause = re.sub(rf"^search space: ({kind}\b\.?(: )?)?", "", str(error))
         raise InputError(cause) from error.__cause__
-    part, *others = (
-        alone.architectures if kind == "architecture" else [it for it, _ in alone.optimizers]
-    )
+    part, *others = _parts(alone, kind)
     if others:
         raise InputError("A list would make several newcomers. Give each option one value.")
     return alone, part
 
 
-def _as_optimizer(own: Entry, rivals: SearchSpace) -> Iterator[tuple[Entry, Entry]]:
-    entry = rivals.declared["optimizer"][0] | {"label": None} | own
+def _as_optimizer(own: Entry, rivals: SearchSpace) -> Iterator[tuple[Entry, list[str]]]:
+    entry = rivals.declared["optimizer"][0] | own
     optimizer = _loaded(rivals, "optimizer", entry)[1]
     if optimizer.is_set("weight_decay"):
         raise InputError("Every optimizer gets the same tuning of weight_decay. Do not set it.")
@@ -110,37 +118,30 @@ def _as_optimizer(own: Entry, rivals: SearchSpace) -> Iterator[tuple[Entry, Entr
             f"Its rivals have their weight decay tuned, and {optimizer.name} has no argument "
             "`weight_decay`. Give it one, as the example from `explorer init` has."
         )
-    yield entry, {}
+    yield entry, []
 
 
-def _as_layer(own: Entry, rivals: SearchSpace) -> Iterator[tuple[Entry, Entry]]:
-    """Yield its entry for each part of the suite, with the rule that keeps it from the other part.
+def _as_layer(own: Entry, rivals: SearchSpace) -> Iterator[tuple[Entry, list[str]]]:
+    """Yield its entries, each with the tasks that it skips.
 
-    The last part is the language model, in which it also takes three of every four layers.
+    They are for the synthetic tasks, for the text, and for the text in a hybrid with attention.
     """
     if "name" in own and (callable(own["name"]) or is_reference(own["name"])):
-        yield own, {}  # a whole model has no blocks
+        yield own, []  # a whole model has no blocks
         return
-    first = rivals.declared["architecture"][0]
-    blocks = {name: value for name, value in first.items() if name not in ("name", "label")}
+    blocks = {name: it for name, it in rivals.declared["architecture"][0].items() if name != "name"}
     is_hybrid = fold(own.get("name")) == "hybrid"
-    rules = [rule for rule in rivals.exclusions if "architecture_layers" in rule]
-    for rule in rules:
-        blocks |= {name: rule[f"architecture_{name}"][0] for name in _PART}
-        blocks |= {"parameters": None} if "hidden" in own else {}
-        # A hybrid needs a layer for each of its items.
-        depth = (
-            max(blocks["layers"], len(own.get("pattern") or ())) if is_hybrid else blocks["layers"]
-        )
-        if rule is rules[0]:
-            own = own | _own_convolution(rivals, blocks | {"layers": depth}, own)
-        yield (entry := blocks | {"layers": depth} | own), {"task": rule["task"]}
-    if not is_hybrid and entry["layers"] >= 4:
-        item = {name: value for name, value in own.items() if name not in (*SHARED, "label")}
-        layer = _loaded(rivals, "architecture", entry)[1]
+    # A hybrid needs a layer for each of its items.
+    least = len(own["pattern"]) if is_hybrid and isinstance(own.get("pattern"), list) else 1
+    for index, rule in enumerate(rivals.exclusions[:2]):
+        layers, size = (int(rule[f"architecture_{name}"][0]) for name in _PART)
+        blocks |= {"layers": max(layers, least), "parameters": None if "hidden" in own else size}
+        own = own if index else own | _own_convolution(rivals, blocks, own)
+        yield blocks | own, rule["task"]
+    if fold(own.get("name")) not in ("hybrid", "attention") and "layers" not in own:
+        item = {name: value for name, value in own.items() if name not in SHARED}
         stack = blocks | {name: value for name, value in own.items() if name in SHARED}
-        stack |= {"name": "hybrid", "label": f"{layer.label or layer.name} 3:1"}
-        yield stack | {"pattern": [item, item, item, "attention"]}, {"task": rule["task"]}
+        yield stack | {"name": "hybrid", "pattern": [item, item, item, "attention"]}, rule["task"]
 
 
 def _own_convolution(rivals: SearchSpace, blocks: Entry, own: Entry) -> Entry:

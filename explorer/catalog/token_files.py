@@ -135,6 +135,11 @@ def _misread(head: bytes, kind: np.dtype, left: int) -> str | None:
             lower = read_as(kind)[::parts].max()
             if is_small and lower and (lower > 255 or ids.max() == lower):
                 return f"seems to hold {name} ids, not {kind.name}. Set dtype to that. {if_meant}"
+    # A true id's two bytes vary quite differently, unless they both take most values.
+    low, high = (np.bincount(read_as("u1")[at::2], minlength=256) for at in (0, 1))
+    is_alike = np.abs(low - high).sum() < low.sum() / 3 and 1 < np.count_nonzero(low) <= 128
+    if kind.itemsize == 2 and is_alike:
+        return f"seems to hold uint8 ids, not {kind.name}. Set dtype to that. {if_meant}"
     return None
 
 

@@ -52,7 +52,7 @@ def _columns(memory: float | None, components: Iterable[Component]) -> dict[str,
 
 
 def _plain(value: Any) -> Any:
-    """YAML 1.1 reads 1e-3 as text."""
-    with suppress(TypeError, ValueError):
-        return float(value)
+    """A file's values are text, so every spelling of a number or a flag must read alike."""
+    with suppress(ValueError):
+        return float(str(value))
     return fold(str(value))

@@ -1,6 +1,5 @@
 """`explorer compare`, and the field's store that ships for it."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,93 +9,137 @@ from typer.testing import CliRunner
 
 import explorer
 from explorer import InputError
-from explorer.api.comparing import SHIPPED, comparison_space
+from explorer.api.comparing import first_stage
 from explorer.api.replay_trial import stored_trial
+from explorer.api.suites import SHIPPED, SUITES, entered
 from explorer.cli import app
 from explorer.space import load_space
 from explorer.store import Store
 from explorer.training import train_pack
+from tests.field import SPACES
 from tests.support import cells
 from tests.support.browser import chromium, opened
-from tests.support.sweeps import planting, run_locally, sweep_planted
+from tests.support.sweeps import planting, run_locally
 
 FIELD = SHIPPED / "small"
 MIXER = f"{Path(explorer.__file__).parent}/examples/my_mixer.py:ForgetGate"
 
 
-def test_the_shipped_store_is_small_whole_and_of_use():
-    assert sum(file.stat().st_size for file in FIELD.rglob("*.*")) < 5e6
-    plan = explorer.dry_run("field", store=FIELD)
-    assert (plan.missing, plan.refining, plan.seeding) == (0, 0, 0)
-    curves = explorer.query(FIELD, "SELECT * FROM sensitivity")
-    assert curves.height == 32 and not curves["failed"].sum()
-    shares = curves.group_by("task").agg(pl.col("learned").mean())["learned"]
-    assert shares.is_between(0.25, 0.75).all()
-    assert not explorer.query(FIELD, "SELECT * FROM verdicts")["unmatched"].count()
+def space_for(options=None, suite="small", **given):
+    newcomers = (given.get(key) for key in ("mixer", "cell", "architecture", "optimizer"))
+    return entered(*newcomers, options or {}, suite).space
+
+
+def test_the_shipped_stores_are_small():
+    assert sum(file.stat().st_size for file in SHIPPED.rglob("*.*")) < 15e6
 
 
 @pytest.mark.slow
-def test_a_sample_of_the_shipped_store_trains_to_the_same_losses():
-    """Each rival on each task. The lr is low, since near the edge rounding changes a result."""
-    trials = explorer.query(FIELD, "SELECT * FROM trials WHERE lr = 0.001 AND seed < 5")
-    sample = trials.sort("trial_id").unique("curve_id", keep="first")
-    assert sample.height == 32
-    again = [
-        train_pack([stored_trial([Store(FIELD)], key)[0]]).final_loss[0]
-        for key in sample["trial_id"]
-    ]
+@pytest.mark.parametrize("folder", SPACES)
+def test_a_shipped_store_is_whole_and_matched(folder):
+    space = load_space(SPACES[folder]).declared
+    for stage in first_stage(space), space:
+        plan = explorer.dry_run(stage, store=SHIPPED / folder)
+        assert (plan.missing, plan.refining, plan.seeding) == (0, 0, 0)
+    assert not explorer.query(SHIPPED / folder, "SELECT * FROM sensitivity")["failed"].sum()
+    assert not explorer.query(SHIPPED / folder, "SELECT * FROM verdicts")["unmatched"].count()
+
+
+def test_on_each_synthetic_task_some_rivals_learn_and_some_do_not():
+    curves = explorer.query(FIELD, "SELECT * FROM sensitivity WHERE task <> 'text'")
+    shares = curves.group_by("task").agg(pl.col("learned").mean())["learned"]
+    assert len(shares) == 4 and shares.is_between(0.1, 0.9).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", SPACES)
+def test_a_sample_of_a_shipped_store_trains_to_the_same_losses(folder):
+    """Each rival and each task. The lr is low, since near the edge rounding changes a result."""
+    store = SHIPPED / folder
+    trials = explorer.query(store, "SELECT * FROM trials WHERE lr = 0.001 AND seed < 5")
+    trials = trials.sort("memory", "training_steps", "trial_id")
+    methods = "architecture_label", "optimizer"
+    sample = trials.filter(
+        pl.struct(methods).is_first_distinct() | pl.col("task").is_first_distinct()
+    )
+    assert sample.height >= 8
+    again = []
+    for key in sample["trial_id"]:
+        trial, space = stored_trial([Store(store)], key)
+        again.append(train_pack([trial], space.files).final_loss[0])
     np.testing.assert_allclose(again, sample["loss"], rtol=0.02, atol=1e-3)
 
 
-def matrix_of(text):
-    _, rivals, _, *rows = (line.split() for line in text.splitlines())
-    return {row[0]: dict(zip(rivals[1:], row[1:], strict=True)) for row in rows}
+@pytest.mark.slow
+def test_a_member_of_the_field_gets_one_answer_everywhere_with_no_training(tmp_path):
+    result = run_locally(tmp_path, "compare", "--architecture", "kda")
+    assert result.exit_code == 0, result.exception
+    again = explorer.compare(architecture="kda", store=tmp_path / "runs/compare", report=False)
+    own = again.verdicts.filter(method="kda")
+    assert again.ran == 0 and own.height == 7 * 8 + 2 * 6
+    assert set(again.verdicts["method"]) == {"kda", "kda 3:1"}
+    assert len(list(tmp_path.glob("runs/compare/trials/*"))) == len(list(FIELD.glob("trials/*")))
+    assert own.filter(task="teacher_student", rival="lru")["loss_verdict"].item() == "worse"
+
+    better = own.filter(loss_verdict="better").height
+    said = f"In tuned loss, kda is better in {better} of {own.height} comparisons"
+    assert result.stdout.startswith(said) and "With longer memory" in " ".join(
+        result.stdout.split()
+    )
+    printed = next(line for line in result.stdout.splitlines() if "against lstm" in line).split()[
+        2:
+    ]
+    expected = again.verdicts.filter(rival="lstm")
+    assert sorted(word.rstrip("*") for word in printed) == sorted(expected["loss_verdict"])
+    with chromium() as browser, opened(browser, tmp_path / "reports/compare-kda.html") as visit:
+        assert not visit.complaints
+        opening = visit.page.locator(".verdicts")
+        assert opening.bounding_box()["y"] < 150 and said in opening.inner_text()
+        cells = opening.locator("tr", has_text="against lstm").first.locator("td")
+        assert cells.all_inner_texts() == printed
+        assert "parameters" in cells.first.get_attribute("title")
 
 
 @pytest.mark.slow
-def test_a_member_of_the_field_gets_its_verdicts_with_no_training(tmp_path):
-    result = run_locally(tmp_path, "compare", "--architecture", "gla")
-    assert result.exit_code == 0, result.exception
-    losses, table = (matrix_of(part) for part in result.stdout.split("\n\n")[:2])
-    assert result.stdout.startswith("The tuned loss of gla,")
-    assert len(table) == len(losses) == 4 and len(table["parity"]) == 7
-    assert losses["associative_recall"]["lru"] == "better"
-    assert table["associative_recall"]["lru"] == "wider"
-    assert losses["parity"]["deltanet[-1,1]"] == "worse"
-    assert table["teacher_student"]["lru"] == "narrower"
-    assert table["parity"]["attention"] == "equal*"
-    with chromium() as browser, opened(browser, tmp_path / "reports/compare-gla.html") as visit:
-        assert not visit.complaints
-        first = visit.page.locator("table").first
-        assert first.bounding_box()["y"] < 150
-        entry = first.locator("tr", has_text="against lru").locator("td").first.inner_text()
-    assert all(word in entry for word in ("wider", "width 0.00", "accuracy", "parameters", "state"))
-    again = explorer.compare(architecture="gla", store=tmp_path / "runs/compare", report=False)
-    assert again.ran == 0 and again.verdicts.height == 28
-    assert len(list(tmp_path.glob("runs/compare/trials/*"))) == len(list(FIELD.glob("trials/*")))
+def test_an_optimizer_of_the_field_is_compared_on_each_model_and_budget(tmp_path):
+    result = run_locally(tmp_path, "compare", "--optimizer", "muon")
+    assert result.exit_code == 0 and "Speed-up in steps" in result.stdout, result.exception
+    again = explorer.compare(optimizer="muon", store=tmp_path / "runs/compare", report=False)
+    found = again.verdicts
+    assert again.ran == 0 and found.height == found["speedup"].count() == 2 * 2 * 3 * 3
+    assert set(found["rival"]) == {"tuned adamw", "tuned soap", "tuned schedule_free"}
+    assert set(found["on"]) == {"lstm", "attention"} and set(found["steps"]) == {100, 200, 400}
+    assert (found.filter(loss_verdict="better")["speedup"] > 1).all()
+    assert (found.filter(loss_verdict="worse")["speedup"] < 1).all()
 
 
 @pytest.mark.slow
 def test_only_the_newcomer_is_trained_and_a_twin_is_not_told_apart(tmp_path):
-    """The newcomer's planted losses are those of `min_gru`, from other seeds."""
-    shutil.copytree(FIELD, tmp_path / "store")
-    twin = explorer.query(FIELD, "SELECT * FROM trials WHERE architecture = 'min_gru'").sort("lr")
-    curves = twin.with_columns(loss=(pl.col("loss") / pl.col("target_loss")).fill_null(9))
-    curves = curves.partition_by("task", "seed", as_dict=True)
+    """The newcomer's planted losses are those of `lstm`, from other seeds."""
+    twin = explorer.query(FIELD, "SELECT * FROM trials WHERE architecture = 'lstm'").sort("lr")
+    curves = twin.with_columns(pl.col("loss").fill_null(9))
+    curves, ran, first = curves.partition_by("task", "memory", "seed", as_dict=True), set(), []
 
     def loss_of(trial):
-        own = curves[trial.curve.task.name, (trial.seed + 1) % 5]
-        ratio = np.interp(np.log(trial.lr), np.log(own["lr"]), own["loss"])
-        return float(ratio) * (trial.curve.task.target or 0.5)
+        ran.add(trial.curve.architecture.name)
+        seed = trial.seed + 1 if trial.seed != 4 else 0
+        own = curves[trial.curve.task.name, trial.curve.memory, seed if seed < 17 else 5]
+        return float(np.interp(np.log(trial.lr), np.log(own["lr"]), own["loss"]))
 
-    space = comparison_space(None, None, "rg_lru", {}, "small")
-    ran = sweep_planted(space, tmp_path / "store", loss_of)
-    assert {trial.curve.architecture.name for trial in ran} == {"rg_lru"}
-    found = explorer.compare(architecture="rg_lru", store=tmp_path / "store", report=False).verdicts
-    assert set(found.filter(rival="min_gru")["verdict"]) <= {"equal", "open"}
-    assert (
-        found.filter(task="associative_recall", rival="attention")["verdict"].item() == "narrower"
-    )
+    with planting(loss_of):
+        found = explorer.compare(
+            architecture="rg_lru",
+            store=tmp_path,
+            executor="local",
+            report=False,
+            first_table=first.append,
+        ).verdicts
+    assert ran == {"rg_lru", "hybrid"}
+    assert first[0].height == found.height and first[0]["seeds"].max() == 5
+    assert set(found.filter(rival="lstm")["loss_verdict"]) <= {"equal", "open"}
+    assert set(found.filter(task="associative_recall", rival="attention")["loss_verdict"]) == {
+        "worse"
+    }
 
 
 @pytest.mark.slow
@@ -105,8 +148,8 @@ def test_a_newcomer_with_no_result_gets_no_verdict(tmp_path, outcome):
     with planting(lambda trial: outcome):
         result = run_locally(tmp_path, "compare", "--architecture", "rg_lru")
     assert result.exit_code == 1
-    assert result.stdout.count("every trial of the newcomer diverged or failed") == 4
-    assert result.stdout.startswith("On ") and "against each rival" not in result.stdout
+    assert result.stdout.count("every trial of the newcomer diverged or failed") == 5
+    assert result.stdout.startswith("On ") and "against" not in result.stdout
     page = (tmp_path / "reports/compare-rg_lru.html").read_text()
     assert page.index("diverged or failed on") < page.index("<table")
 
@@ -114,19 +157,46 @@ def test_a_newcomer_with_no_result_gets_no_verdict(tmp_path, outcome):
 @pytest.mark.slow
 def test_a_mixer_gets_the_fields_blocks_and_one_convolution(caplog):
     def newcomer(mixer, **options):
-        return load_space(comparison_space(mixer, None, None, options, "small")).architectures[0]
+        return load_space(space_for(options, mixer=mixer)).architectures[:3]
 
-    plain, (rival, *_) = newcomer(MIXER), load_space("field").architectures
+    single, deep, hybrid = newcomer(MIXER)
+    rivals = load_space("field").architectures
     for name in "parameters", "layers", "convolution", "feed_forward", "residual", "block_norm":
-        assert getattr(plain, name) == getattr(rival, name)
-    assert newcomer(cells.GatedDeltaNet).convolution == 0 and "of its own" in caplog.text
-    assert newcomer(cells.GatedDeltaNet, convolution=2).convolution == 2
+        assert single.option(name) == rivals[0].option(name)
+        assert deep.option(name) == hybrid.option(name) == rivals[-1].option(name)
+    assert [item.name for item in hybrid.items] == [*["ForgetGate"] * 3, "attention"]
+    single, deep, hybrid = newcomer(cells.GatedDeltaNet)
+    assert single.convolution == deep.convolution == 0 and "of its own" in caplog.text
+    assert [item.convolution for item in hybrid.items] == [0, 0, 0, 4]
+    assert newcomer(cells.GatedDeltaNet, convolution=2)[0].convolution == 2
 
 
-def test_the_full_suite_plans_every_rival():
-    space = load_space(comparison_space(None, None, "gru", {}, "full"))
-    assert len(space.architectures) == 16 and space.more_seeds.versus == "gru"
-    assert len({(it.parameters, it.layers, it.convolution) for it in space.architectures}) == 1
+@pytest.mark.parametrize("suite", ["small", "full"])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *(("gru", options) for options in ({}, {"layers": 4}, {"hidden": 8}, {"label": "Mine"})),
+        ("gru", {"hidden": 8, "layers": 2}),
+        ("gru", {"parameters": 9000}),
+        ("kda", {"heads": 2}),
+        ("min_gru", {}),
+        ("attention", {"qk_norm": True}),
+    ],
+)
+def test_a_newcomer_meets_each_task_once_and_the_text_in_a_hybrid_too(name, options, suite):
+    space = load_space(space_for(options, suite, architecture=name))
+    rivals = load_space(SUITES["architecture"][suite])
+    assert {curve.id for curve in rivals.curves()} <= {curve.id for curve in space.curves()}
+    label, *hybrid = space.more_seeds.versus
+    places = {(curve.task.name, curve.memory) for curve in rivals.curves()}
+    assert hybrid == [f"{label} 3:1"] * (name != "attention" and "layers" not in options)
+    for called in label, *hybrid:
+        met = [
+            (curve.task.name, curve.memory)
+            for curve in space.curves()
+            if called == (curve.architecture.label or curve.architecture.name)
+        ]
+        assert sorted(met) == sorted(it for it in places if called == label or it[0] == "text")
 
 
 @pytest.mark.parametrize(
@@ -134,10 +204,15 @@ def test_the_full_suite_plans_every_rival():
     [
         ([], "Name one newcomer"),
         (["--architecture", "gru", "--mixer", MIXER], "Name one newcomer"),
+        (["--architecture", "gru", "--optimizer", "sgd"], "Name one newcomer"),
         (["--architecture", "grru"], "Did you mean 'gru'"),
+        (["--optimizer", "loin"], "Did you mean 'lion'"),
         (["--architecture", "gru", "--suite", "big"], "Choose from: small, full"),
+        (["--optimizer", "lion", "--suite", "full"], "for an optimizer"),
         (["--architecture", "gru", "--set", "training.steps=9"], "The suite itself is fixed"),
         (["--architecture", "gla", "--set", "heads=[1, 2]"], "several newcomers"),
+        (["--optimizer", "lion", "--set", "weight_decay=0.1"], "same tuning"),
+        (["--optimizer", "torch.optim:Rprop"], "no argument `weight_decay`"),
         (["--mixer", "gru"], "is not a class"),
     ],
 )

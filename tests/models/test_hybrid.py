@@ -8,7 +8,7 @@ from torch import nn
 
 import explorer
 from explorer import InputError
-from explorer.api.comparing import comparison_space
+from explorer.api.suites import entered
 from explorer.catalog import LAYER_KINDS
 from explorer.custom.checks.preflight import preflight
 from explorer.kernels import Kernels
@@ -214,8 +214,8 @@ def test_an_override_reaches_an_item_by_its_index_or_its_class():
 @pytest.mark.parametrize(("given", "layers"), [({}, 3), ({"layers": 6}, 6)])
 def test_in_a_comparison_a_hybrid_has_a_layer_for_each_item(given, layers):
     options = {"pattern": ["gla", "gla", "attention"]} | given
-    space = load_space(comparison_space(None, None, "hybrid", options, "small"))
-    assert [each.layers for each in space.architectures[:2]] == [layers, 1]
+    space = load_space(entered(None, None, "hybrid", None, options, "small").space)
+    assert [each.layers for each in space.architectures[:3]] == [layers, max(layers, 4), 1]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ settings were chosen with the seeds 0 to 3, and the claims are tested on others.
 
 import pytest
 
+from explorer.space import load_space
 from tests.support.building import train
 
 pytestmark = pytest.mark.slow
@@ -49,6 +50,11 @@ def test_a_tiny_vocabulary_is_no_control():
     """
     task = {"name": "associative_recall", "pairs": 3, "values": 8}
     assert (recall(task, convolution=0) > 0.95).any()
+
+
+def test_the_recall_of_compare_is_a_control():
+    task = next(task for task in load_space("field").declared["task"] if "pairs" in task)
+    assert recall(task, convolution=0).max() < 0.5
 
 
 def test_deltanet_with_negative_eigenvalues_can_keep_parity_at_four_times_the_length():

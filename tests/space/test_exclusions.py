@@ -35,6 +35,16 @@ def test_a_curve_is_left_out_if_it_matches_every_key_of_a_rule(tmp_path):
     assert {curve.id for curve in again.curves()} == set(stored["curve_id"])
 
 
+def test_a_files_rules_match_flags_numbers_and_none(tmp_path):
+    lines = "task: copy", "memory: 4", "lr: 0.1", "architecture: {name: gru, glu: [true, false]}"
+    rules = "exclude: [{architecture_glu: True, memory: 4.0}, {optimizer_clip: none}]"
+    (file := tmp_path / "a.yaml").write_text(
+        "\n".join([*lines, "optimizer: {name: sgd, clip: [1, none]}", rules])
+    )
+    (curve,) = load_space(file).curves()
+    assert (curve.architecture.glu, curve.optimizer.clip) == (False, 1)
+
+
 def test_a_rule_that_matches_nothing_is_named():
     space = load_space(SPACE | {"exclude": [TOO_SHORT, {"architecture": "lstm"}]})
     assert "exclude[1] matches no curve, so it leaves nothing out." in space.notes()

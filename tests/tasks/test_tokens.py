@@ -74,6 +74,7 @@ def test_an_id_follows_the_tokens_and_not_how_they_are_stored(tmp_path):
         ("a.bin", IDS.astype(np.uint32), {}, "seems to hold uint32"),
         ("a.bin", (IDS * 5).astype(np.uint32), {"vocabulary": 262_144}, "seems to hold uint32"),
         ("a.bin", (IDS % 4).astype(np.int32), {}, "seems to hold uint32"),
+        ("a.bin", (IDS % 65).astype(np.uint8), {}, "seems to hold uint8"),
         ("a.bin", IDS, {}, "seems to hold int64"),
         ("a.bin", IDS, {"dtype": "uint32"}, "seems to hold int64"),
         ("a.bin", (IDS % 65).astype(np.uint16), {"dtype": "uint8"}, "seems to hold uint16"),

@@ -6,7 +6,7 @@ from torch import nn
 
 import explorer
 from explorer import InputError, ops
-from explorer.api.comparing import comparison_space
+from explorer.api.suites import entered
 from explorer.custom.checks.preflight import preflight
 from explorer.space import load_space
 from explorer.store import Manifest, Store
@@ -137,7 +137,7 @@ def test_only_a_filter_over_time_counts_as_a_convolution(tmp_path, width, unmatc
         def forward(self, x):
             return super().forward(x.mT).mT[:, : x.shape[1]]
 
-    entry = comparison_space(Filtered, None, None, {}, "small")["architecture"][0]
+    entry = entered(Filtered, None, None, None, {}, "small").space["architecture"][0]
     assert entry["convolution"] == (4 if width == 1 else 0)
     rival = {"name": "min_gru", "convolution": 4, "parameters": 4000}
     sweep(tmp_path, **SPACE | {"architecture": [{"mixer": Filtered, "parameters": 4000}, rival]})
@@ -147,7 +147,8 @@ def test_only_a_filter_over_time_counts_as_a_convolution(tmp_path, width, unmatc
 def test_two_layers_of_one_name_have_a_report_each(tmp_path, monkeypatch):
     def manifest_only(space, store, **_):
         Store(store).write_manifest(Manifest.of(load_space(space)))
-        raise LookupError(space["name"])
+        if space["refine"]:
+            raise LookupError(space["name"])
 
     def name_of(file):
         with pytest.raises(LookupError) as named:
