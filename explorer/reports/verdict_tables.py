@@ -51,7 +51,8 @@ def matrix_of_sweep(tables: Tables) -> Matrix | None:
 
 def matrix_of(pairs: pl.DataFrame) -> Matrix | None:
     """`pairs` has rows of `standings`. The method of the first is the one that is judged."""
-    if not (rows := [row for row in pairs.rows(named=True) if row["loss_verdict"] != NO_RESULT]):
+    rows = pairs.rows(named=True)
+    if not (judged := [row for row in rows if row["loss_verdict"] != NO_RESULT]):
         return None
     axis, method = "steps" if pairs["steps"].n_unique() > 1 else "memory", rows[0]["method"]
     has_memories = axis != "memory" and pairs["memory"].drop_nulls().n_unique() > 1
@@ -95,11 +96,13 @@ def matrix_of(pairs: pl.DataFrame) -> Matrix | None:
         heading: [at for _, at in own]
         for heading, own in grouped(columns, lambda key: key[0]).items()
     }
-    return Matrix(method, list(_sentences(rows, axis)), axis, headings, blocks, list(_notes(rows)))
+    return Matrix(
+        method, list(_sentences(judged, axis)), axis, headings, blocks, list(_notes(rows))
+    )
 
 
 def _is_void(row: Row) -> bool:
-    return bool(row["width"] == row["rival_width"] == 0)
+    return row["learned"] is row["rival_learned"] is False and row["verdict"] != NO_RESULT
 
 
 def _loss(row: Row) -> Cell:
