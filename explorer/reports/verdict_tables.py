@@ -144,17 +144,20 @@ def _notes(rows: list[Row]) -> Iterator[str]:
 def _sentences(rows: list[Row], axis: str) -> Iterator[str]:
     (method, own), *others = grouped(rows, lambda row: row["method"]).items()
     yield f"In tuned loss, {method} is {_tally(own, 'loss_verdict', 'better', 'worse')}."
-    places = grouped(
-        own, lambda row: f"{row['place']} at {axis} {row['at']}".removesuffix(f" at {axis} –")
-    )
+    places = grouped(own, lambda row: (row["place"], row["at"]))
 
     def where(holds: Callable[[list[Row], Counter[str]], bool]) -> str:
-        found = [
-            place
-            for place, pairs in places.items()
+        found = (
+            key
+            for key, pairs in places.items()
             if holds(pairs, Counter(row["loss_verdict"] for row in pairs))
-        ]
-        return joined(found, _MOST_NAMED) if found else ""
+        )
+        names = []
+        for place, keys in grouped(found, lambda key: key[0]).items():
+            is_everywhere = len(keys) == sum(key[0] == place for key in places)
+            values = ", ".join(at for _, at in keys)
+            names.append(place if is_everywhere else f"{place} ({axis} {values})")
+        return joined(names, _MOST_NAMED) if names else ""
 
     if best := where(
         lambda pairs, count: (
@@ -164,13 +167,13 @@ def _sentences(rows: list[Row], axis: str) -> Iterator[str]:
         yield f"It beats some rivals, and none beats it, on {best}."
     if worst := where(lambda pairs, count: 2 * count["worse"] > len(pairs)):
         yield f"Most rivals beat it on {worst}."
-    for other, pairs in others:
-        yield f"{other} is {_tally(pairs, 'loss_verdict', 'better', 'worse')}."
     if learned := [row for row in own if not _is_void(row)]:
         tally = _tally(learned, "verdict", "wider", "narrower")
         yield f"Its basin, the range of lrs that learn, is {tally}."
     if len({row["at"] for row in own if row[axis] is not None}) > 1:
         yield _change(own, axis)
+    for other, pairs in others:
+        yield f"In tuned loss, {other} is {_tally(pairs, 'loss_verdict', 'better', 'worse')}."
 
 
 def _tally(rows: list[Row], column: str, ahead: str, behind: str) -> str:

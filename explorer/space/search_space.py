@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from explorer.catalog import Architecture, Optimizer, Task, Training
+from explorer.catalog import Architecture, FileTask, Optimizer, Task, Training, corpus
 from explorer.catalog.hybrid import Hybrid
 from explorer.custom.code.options import Code, Custom, own_parts
 from explorer.custom.code.script import Script
@@ -49,6 +49,12 @@ class SearchSpace:
     @property
     def has_scripts(self) -> bool:
         return isinstance(self.architectures[0], Script)
+
+    @property
+    def has_paths(self) -> bool:
+        """Whether it names a file of the user's, and so needs its `folder`."""
+        paths = {task.path for task in self.tasks if isinstance(task, FileTask)}
+        return bool(self.codes or paths - {corpus.NAME})
 
     @property
     def codes(self) -> list[Code]:

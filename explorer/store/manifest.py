@@ -94,7 +94,7 @@ class Manifest(BaseModel):
             written_at=datetime.now(UTC),
             versions=installed_versions(),
             source=space.declared,
-            folder=str(space.folder) if space.files else None,
+            folder=str(space.folder) if space.has_paths else None,
             curve_ids=curve_ids,
             lrs=list(space.lrs),
             seeds=list(space.seeds),

@@ -30,8 +30,9 @@ def space_for(options=None, suite="small", **given):
     return entered(*newcomers, options or {}, suite).space
 
 
-def test_the_shipped_stores_are_small():
+def test_the_shipped_stores_are_small_and_name_no_folder():
     assert sum(file.stat().st_size for file in SHIPPED.rglob("*.*")) < 15e6
+    assert not any(sweep.folder for name in SPACES for sweep in Store(SHIPPED / name).manifests)
 
 
 @pytest.mark.slow
