@@ -17,7 +17,7 @@ from explorer.execution.executor import choose_executor
 from explorer.execution.resources import Resources
 from explorer.space import load_space
 from explorer.space.trial import digest
-from explorer.store import Store
+from explorer.store import Manifest, Store
 from explorer.store.compacting import copy_store
 
 DEFAULT_STORE = Path("runs", "compare")
@@ -94,11 +94,10 @@ def compare(
         first_table(_standings(first))
     result = run(space, report=report)
     verdicts = _standings(result)
-    own = result.sensitivity.filter(
-        pl.col("curve_id").is_in(result.verdicts["curve_id_a"].implode())
-    )
+    own_ids = Manifest.of(load_space(space)).versus_ids
+    own = result.sensitivity.filter(pl.col("curve_id").is_in(own_ids))
     measured = own.filter(pl.col("completed") > 0)["task_label"]
-    tasks = result.sensitivity["task_label"].unique(maintain_order=True)
+    tasks = own["task_label"].unique(maintain_order=True)
     return Comparison(
         verdicts=verdicts,
         unmeasured=[task for task in tasks if task not in measured],

@@ -76,7 +76,7 @@ def entered(
             if tasks and keys.count(key) == 1:
                 sizes = {f"architecture_{name}": part.option(name) for name in _PART}
                 rules.append({"task": tasks, "architecture_label": called} | sizes)
-    space = rivals.declared | {
+    space: dict[str, Any] = rivals.declared | {
         kind: [*added.values(), *rivals.declared[kind]],
         "exclude": [*rivals.exclusions, *rules],
     }

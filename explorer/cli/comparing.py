@@ -59,9 +59,11 @@ def compare(
     if dry_run:
         from explorer.api.suites import entered
         from explorer.store import Store
+        from explorer.store.compacting import has_sweeps_of
 
         entry = entered(mixer, cell, architecture, optimizer, options, suite)
-        shipped = None if Store(store).manifests else entry.shipped
+        is_copied = entry.shipped and has_sweeps_of(Store(entry.shipped), Store(store))
+        shipped = None if is_copied else entry.shipped
         plan = explorer.dry_run(entry.space, store=shipped or store, **running)
         print_dry_run(plan, "the field's store" if shipped else plan.store)
         return

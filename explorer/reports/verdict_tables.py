@@ -1,5 +1,6 @@
 """What `compare` opens with, on the page and in a terminal: a few sentences and one table."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -52,7 +53,7 @@ def matrix_of_sweep(tables: Tables) -> Matrix | None:
 def matrix_of(pairs: pl.DataFrame) -> Matrix | None:
     """`pairs` has rows of `standings`. The method of the first is the one that is judged."""
     rows = pairs.rows(named=True)
-    if not (judged := [row for row in rows if row["loss_verdict"] != NO_RESULT]):
+    if all(row["loss_verdict"] == NO_RESULT for row in rows):
         return None
     axis, method = "steps" if pairs["steps"].n_unique() > 1 else "memory", rows[0]["method"]
     has_memories = axis != "memory" and pairs["memory"].drop_nulls().n_unique() > 1
@@ -96,9 +97,7 @@ def matrix_of(pairs: pl.DataFrame) -> Matrix | None:
         heading: [at for _, at in own]
         for heading, own in grouped(columns, lambda key: key[0]).items()
     }
-    return Matrix(
-        method, list(_sentences(judged, axis)), axis, headings, blocks, list(_notes(rows))
-    )
+    return Matrix(method, list(_sentences(rows, axis)), axis, headings, blocks, list(_notes(rows)))
 
 
 def _is_void(row: Row) -> bool:
@@ -137,14 +136,19 @@ def _notes(rows: list[Row]) -> Iterator[str]:
     if any(row.get("is_extrapolated") for row in rows):
         yield "† The rival's budgets do not span this loss, so its curve is extrapolated."
     unmatched = grouped((row for row in rows if row["unmatched"]), lambda row: row["rival"])
-    for rival, (row, *_) in unmatched.items():
-        yield f"Not matched with {rival} on {row['task']}: {row['unmatched']}."
+    for rival, (first, *rest) in unmatched.items():
+        others = len({row["task"] for row in rest} - {first["task"]})
+        more = f" Nor on {counted(others, 'other task')}." * bool(others)
+        yield f"Not matched with {rival} on {first['task']}: {first['unmatched']}.{more}"
 
 
 def _sentences(rows: list[Row], axis: str) -> Iterator[str]:
-    (method, own), *others = grouped(rows, lambda row: row["method"]).items()
+    judged = (row for row in rows if row["loss_verdict"] != NO_RESULT)
+    (method, own), *others = grouped(judged, lambda row: row["method"]).items()
     yield f"In tuned loss, {method} is {_tally(own, 'loss_verdict', 'better', 'worse')}."
-    places = grouped(own, lambda row: (row["place"], row["at"]))
+    places = grouped(
+        (row for row in rows if row["method"] == method), lambda row: (row["place"], row["at"])
+    )
 
     def where(holds: Callable[[list[Row], Counter[str]], bool]) -> str:
         found = (
@@ -159,13 +163,15 @@ def _sentences(rows: list[Row], axis: str) -> Iterator[str]:
             names.append(place if is_everywhere else f"{place} ({axis} {values})")
         return joined(names, _MOST_NAMED) if names else ""
 
+    if lost := where(lambda pairs, _: pairs[0]["loss"] in (None, math.inf, -math.inf)):
+        yield f"That leaves out {lost}, where it has no result."
     if best := where(
         lambda pairs, count: (
             pairs[0]["learned"] is not False and count["better"] > 0 == count["worse"]
         )
     ):
         yield f"It beats some rivals, and none beats it, on {best}."
-    if worst := where(lambda pairs, count: 2 * count["worse"] > len(pairs)):
+    if worst := where(lambda pairs, count: 2 * count["worse"] > len(pairs) - count[NO_RESULT]):
         yield f"Most rivals beat it on {worst}."
     if learned := [row for row in own if not _is_void(row)]:
         tally = _tally(learned, "verdict", "wider", "narrower")

@@ -64,11 +64,14 @@ def upgrade_store(store: Store) -> None:
         )
 
 
+def has_sweeps_of(source: Store, target: Store) -> bool:
+    held = {manifest.sweep_id for manifest in target.manifests}
+    return all(manifest.sweep_id in held for manifest in source.manifests)
+
+
 def copy_store(source: Store, target: Store) -> None:
     """Add a store's files to another, unless that has its sweeps already. Manifests go last."""
-    if {manifest.sweep_id for manifest in source.manifests} <= {
-        manifest.sweep_id for manifest in target.manifests
-    }:
+    if has_sweeps_of(source, target):
         return
     try:
         for table in (*_ROW_KEYS, "sweeps"):

@@ -19,6 +19,7 @@ from explorer.training import train_pack
 from tests.field import SPACES
 from tests.support import cells
 from tests.support.browser import chromium, opened
+from tests.support.planted import plant
 from tests.support.sweeps import planting, run_locally
 
 FIELD = SHIPPED / "small"
@@ -153,6 +154,24 @@ def test_a_newcomer_with_no_result_gets_no_verdict(tmp_path, outcome):
     assert result.stdout.startswith("On ") and "against" not in result.stdout
     page = (tmp_path / "reports/compare-rg_lru.html").read_text()
     assert page.index("diverged or failed on") < page.index("<table")
+
+
+@pytest.mark.slow
+def test_the_sentences_claim_nothing_where_the_newcomer_diverged_or_did_not_run(tmp_path):
+    flags = "--set", "layers=1", "--set", "parameters=4000", "--set", "convolution=0"
+    with planting(lambda trial: np.nan if trial.curve.memory == 64 else 0.001):
+        result = run_locally(tmp_path, "compare", "--architecture", "gru", *flags, "--no-report")
+    said = " ".join(result.stdout.split())
+    assert "That leaves out associative_recall (memory 64), selective_copy (memory 64)" in said
+    assert "selective_copy (memory 16)" in said.partition("none beats it, on")[2].partition(".")[0]
+    assert "every trial of the newcomer" not in said and "Nor on 3 other tasks." in said
+
+
+@pytest.mark.slow
+def test_a_dry_run_counts_the_rivals_as_trained_in_a_store_of_other_sweeps(tmp_path):
+    plant(tmp_path / "runs/compare", lambda trial: 0.1)
+    result = run_locally(tmp_path, "compare", "--architecture", "kda", "--dry-run")
+    assert "already in the field's store, 0 to run" in result.stdout
 
 
 @pytest.mark.slow

@@ -57,8 +57,10 @@ def _against(losses: Estimates, budgets: np.ndarray, a: np.ndarray, b: np.ndarra
         np.isfinite(found[0]), interval(found[0], found[1:], spread), central_range(found[1:])
     )
     bounds = np.where(losses.can_be_tested[a] & losses.can_be_tested[b].all(), bounds, np.nan)
+    # A curve that never falls does not show how much less would have done.
+    ratios = np.where(found[0] == -np.inf, np.nan, np.exp([found[0], *bounds]))
     is_beyond = (losses.value[a] > losses.value[b[0]]) | (losses.value[a] < losses.value[b].min())
-    columns = a, np.full(len(a), b[0]), np.exp(found[0]), *np.exp(bounds), is_beyond
+    columns = a, np.full(len(a), b[0]), *ratios, is_beyond
     return pl.DataFrame(dict(zip(_SCHEMA, columns, strict=True)), _SCHEMA, nan_to_null=True)
 
 
@@ -75,8 +77,11 @@ def _needed(budgets: np.ndarray, losses: np.ndarray, wanted: np.ndarray) -> np.n
     best = fits.argmax(1) * (len(budgets) > 2)
     exponent, u = _EXPONENTS[best, None], scales[best]
     after = (losses[:, None] > wanted[..., None]).sum(-1).clip(1, len(budgets) - 1)
+    # A level first gap gives no slope to go back along, so it reaches to the first lower loss.
+    before, first_fall = after - 1, (losses < losses[:, :1]).argmax(1)[:, None]
+    after = np.maximum(after, first_fall * (wanted > losses[:, :1]))
     (u_low, u_high), (high, low) = (
-        [np.take_along_axis(values, at, 1) for at in (after - 1, after)] for values in (u, losses)
+        [np.take_along_axis(values, at, 1) for at in (before, after)] for values in (u, losses)
     )
     reached = u_low + np.where(wanted == high, 0, (high - wanted) / (high - low)) * (u_high - u_low)
     return budgets[0] - np.log1p(-np.minimum(exponent * reached, 1)) / exponent

@@ -72,6 +72,21 @@ def test_a_loss_below_the_rivals_floor_is_never_reached(tmp_path):
     assert found["speedup"].to_list() == [math.inf] * 3 and found["is_extrapolated"].all()
 
 
+@pytest.mark.parametrize("last", [1.3, 2.3])
+def test_a_rival_that_starts_level_gives_no_speed_up_of_zero(tmp_path, last):
+    losses = {"adamw": {100: 2.0, 200: 2.1, 400: last}, "muon": {100: 2.2, 200: 2.2, 400: 2.2}}
+
+    def loss_of(trial):
+        return losses[trial.curve.optimizer.name][trial.curve.training.steps]
+
+    space = SPACE | {"seeds": 3, "training": {"steps": [100, 200, 400]}}
+    plant(tmp_path, loss_of, initial=50, optimizer=list(losses), **space)
+    row = speedups(tmp_path).filter(method_label_a="muon", memory=100).row(0, named=True)
+    expected = approx(4 ** (-0.2 / 0.7), rel=0.01) if last < 2 else None
+    assert row["speedup"] == expected and row["speedup_upper"] == expected
+    assert row["is_extrapolated"]
+
+
 @pytest.mark.parametrize("metric", ["loss", "score"])
 def test_an_imports_axis_is_a_budget(tmp_path, metric):
     sign = 1 if metric == "loss" else -1
