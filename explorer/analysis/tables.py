@@ -127,8 +127,7 @@ class Tables(Selection):
     def speedups(self) -> pl.DataFrame:
         """One row for each two methods, in either order, and each budget of the first."""
         has_budgets = _STEPS in self.curves and self.curves[_STEPS].n_unique() > 1
-        if has_budgets and self.against is None:
-            return self.along(_STEPS).speedups
+        along_steps = [self.along(_STEPS).speedups] if has_budgets and self.against is None else []
         curves = self._measured
         # Besides the steps, only an import's axis can be a budget, if it is no length.
         if self.axis != _STEPS:
@@ -146,7 +145,8 @@ class Tables(Selection):
             method_label_b=b["method_label"],
             memory="at",
         )
-        return keys.hstack(found.drop("a", "b")).with_columns(curve_id_a=a["curve_id"])
+        own = keys.hstack(found.drop("a", "b")).with_columns(curve_id_a=a["curve_id"])
+        return pl.concat([*along_steps, own], how="vertical_relaxed")
 
     @cached_property
     def verdicts(self) -> pl.DataFrame:

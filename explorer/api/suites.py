@@ -57,6 +57,10 @@ def entered(
     rivals = load_space(SUITES[kind][suite])
     given = {"mixer": mixer, "cell": cell, "name": architecture or optimizer}
     own = {key: value for key, value in given.items() if value is not None}
+    if clashes := [key for key in options if fold(key) in given]:
+        raise InputError(
+            f"{clashes[0]} is no option of the newcomer. Name the newcomer by its flag."
+        )
     own |= {
         fold(key) if fold(key) in (*SHARED, *PER_ITEM) else key: it for key, it in options.items()
     }
@@ -64,12 +68,11 @@ def entered(
     parts = [_loaded(rivals, kind, entry)[1] for entry, _ in entries]
     known = {digest(part.identity()): part.label or part.name for part in _parts(rivals, kind)}
     keys = [digest(part.identity()) for part in parts]
-    # It may be a rival, in one part of the suite or in both, and then it has that rival's label.
-    label = parts[0].label or parts[0].name
-    label += " (new)" * (fold(label) in map(fold, known.values()))
-    label = next((known[key] for key in keys[:2] if key in known), label)
-    labels = [known.get(key, label + " 3:1" * (index == 2)) for index, key in enumerate(keys)]
-    added, rules = {}, []
+    labels = _labels(parts[0].label or parts[0].name, keys, known, rivals)
+    # The suite's own rules for its two parts must not reach a newcomer of the same size.
+    only_rivals = {"architecture_label": list(dict.fromkeys(known.values()))}
+    rules = [rule | only_rivals for rule in rivals.exclusions[:2]] + [*rivals.exclusions[2:]]
+    added = {}
     for (entry, tasks), part, key, called in zip(entries, parts, keys, labels, strict=True):
         if key not in known:
             added[key] = entry | {"label": called}
@@ -78,7 +81,7 @@ def entered(
                 rules.append({"task": tasks, "architecture_label": called} | sizes)
     space: dict[str, Any] = rivals.declared | {
         kind: [*added.values(), *rivals.declared[kind]],
-        "exclude": [*rivals.exclusions, *rules],
+        "exclude": rules,
     }
     space["seeds"] = space["seeds"] | {"versus": list(dict.fromkeys(labels)), "stop_early": True}
     name = re.sub(r"[^\w+-]+", "_", f"compare-{labels[0]}-{suite}".removesuffix("-small"))
@@ -86,6 +89,23 @@ def entered(
     return Entered(
         kind, space | {"name": name.strip("_")[:90]}, shipped if shipped.is_dir() else None
     )
+
+
+def _labels(name: str, keys: list[str], known: dict[str, str], rivals: SearchSpace) -> list[str]:
+    """The label of each of the newcomer's entries. `keys` and `known` have hashes of identities.
+
+    It may be a rival, in one part of the suite or in both, and then it has that rival's label.
+    """
+    taken = {fold(part.label or part.name) for kind in SUITES for part in _parts(rivals, kind)}
+    label = next(
+        (known[key] for key in keys[:2] if key in known), name + " (new)" * (fold(name) in taken)
+    )
+    if any(called == label and key not in keys for key, called in known.items()):
+        raise InputError(
+            f"With these options it is the rival {label} on some tasks and not on others, so their "
+            "results would be confused. Set both layers and parameters, to values of your own."
+        )
+    return [known.get(key, label + " 3:1" * (index == 2)) for index, key in enumerate(keys)]
 
 
 def _parts(space: SearchSpace, kind: str) -> list[Any]:

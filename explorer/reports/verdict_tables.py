@@ -143,7 +143,11 @@ def _notes(rows: list[Row]) -> Iterator[str]:
 
 
 def _sentences(rows: list[Row], axis: str) -> Iterator[str]:
-    judged = (row for row in rows if row["loss_verdict"] != NO_RESULT)
+    # The table sets a layer against its own hybrid too, but that is no rival.
+    methods = {row["method"] for row in rows}
+    rows = [row for row in rows if row["rival"] not in methods] or rows
+    if not (judged := [row for row in rows if row["loss_verdict"] != NO_RESULT]):
+        return
     (method, own), *others = grouped(judged, lambda row: row["method"]).items()
     yield f"In tuned loss, {method} is {_tally(own, 'loss_verdict', 'better', 'worse')}."
     places = grouped(

@@ -83,6 +83,7 @@ def test_a_member_of_the_field_gets_one_answer_everywhere_with_no_training(tmp_p
     assert len(list(tmp_path.glob("runs/compare/trials/*"))) == len(list(FIELD.glob("trials/*")))
     assert own.filter(task="teacher_student", rival="lru")["loss_verdict"].item() == "worse"
 
+    own = own.filter(pl.col("rival") != "kda 3:1")
     better = own.filter(loss_verdict="better").height
     said = f"In tuned loss, kda is better in {better} of {own.height} comparisons"
     assert result.stdout.startswith(said) and "With longer memory" in " ".join(
@@ -198,6 +199,8 @@ def test_a_mixer_gets_the_fields_blocks_and_one_convolution(caplog):
         *(("gru", options) for options in ({}, {"layers": 4}, {"hidden": 8}, {"label": "Mine"})),
         ("gru", {"hidden": 8, "layers": 2}),
         ("gru", {"parameters": 9000}),
+        ("gru", {"layers": 1, "parameters": 4000}),
+        ("gru", {"label": "adamw"}),
         ("kda", {"heads": 2}),
         ("min_gru", {}),
         ("attention", {"qk_norm": True}),
@@ -209,6 +212,7 @@ def test_a_newcomer_meets_each_task_once_and_the_text_in_a_hybrid_too(name, opti
     assert {curve.id for curve in rivals.curves()} <= {curve.id for curve in space.curves()}
     label, *hybrid = space.more_seeds.versus
     places = {(curve.task.name, curve.memory) for curve in rivals.curves()}
+    assert not space.more_seeds.singles_out(space.optimizers[0][0])
     assert hybrid == [f"{label} 3:1"] * (name != "attention" and "layers" not in options)
     for called in label, *hybrid:
         met = [
@@ -233,6 +237,8 @@ def test_a_newcomer_meets_each_task_once_and_the_text_in_a_hybrid_too(name, opti
         (["--architecture", "gla", "--set", "heads=[1, 2]"], "several newcomers"),
         (["--optimizer", "lion", "--set", "weight_decay=0.1"], "same tuning"),
         (["--optimizer", "torch.optim:Rprop"], "no argument `weight_decay`"),
+        (["--architecture", "kda", "--set", "layers=4"], "on some tasks and not on others"),
+        (["--architecture", "gru", "--set", "name=lstm"], "Name the newcomer by its flag"),
         (["--mixer", "gru"], "is not a class"),
     ],
 )

@@ -103,6 +103,8 @@ def test_an_imports_axis_is_a_budget(tmp_path, metric):
         tmp_path / "store", "SELECT * FROM speedups WHERE method_label_a = 'muon'"
     )
     assert found["memory"].to_list() == [100, 400, 1600]
+    swept = planted(tmp_path / "store")
+    assert swept.filter(pl.col("task_memory").is_null()).height == 6 == swept.height - 8
     assert found["speedup"].to_list() == approx([1.5] * 3, rel=1e-4)
 
 
