@@ -90,7 +90,7 @@ def no_memory() -> None:
 
 
 def scaled_lr() -> None:
-    verdicts = compared(optimizer=ScaledAdamW).filter(rival="tuned adamw")
+    verdicts = compared(optimizer=ScaledAdamW).filter(rival="adamw")
     counts(verdicts)
     print(verdicts.select("task", "on", "steps", "loss", "rival_loss", "^speedup.*$"))
 

@@ -123,9 +123,12 @@ def _print_verdicts(verdicts: "pl.DataFrame", file: TextIO) -> bool:
         lines.append((title, [""] * len(values)))
         lines += [(f"  {label}", [cell.text for cell in cells]) for label, cells in block.items()]
     # The columns of one heading are joined, so that a long heading widens only all of them.
-    widths = [max(len(texts[index]) for _, texts in lines) for index in range(len(values))]
+    full = [texts for _, texts in lines if len(texts) == len(values)]
+    widths = [max(len(texts[index]) for texts in full) for index in range(len(values))]
 
     def under_headings(texts: list[str]) -> list[str]:
+        if len(texts) < len(values):  # each covers a whole heading
+            return texts
         padded = map(str.ljust, texts, widths)
         return [" ".join(islice(padded, len(own))) for own in matrix.columns.values()]
 

@@ -1,6 +1,7 @@
 """What `compare` opens with, on the page and in a terminal: a few sentences and one table."""
 
 import math
+import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ class Cell(NamedTuple):
     verdict: str = ""
     # The numbers behind a verdict.
     detail: str = ""
+    # How many columns it covers.
+    span: int = 1
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,10 @@ def matrix_of(pairs: pl.DataFrame) -> Matrix | None:
     axis, method = "steps" if pairs["steps"].n_unique() > 1 else "memory", rows[0]["method"]
     has_memories = axis != "memory" and pairs["memory"].drop_nulls().n_unique() > 1
     for row in rows:
-        memory = f"memory {formats.setting(row['memory'])}" * has_memories
-        row["place"] = ", ".join(filter(None, [row["task"], memory, row["on"]]))
+        memory = f"at memory {formats.setting(row['memory'])}" * has_memories
+        row["place"] = " ".join(
+            filter(None, [row["task"], memory, row["on"] and f"with {row['on']}"])
+        )
         row["heading"] = row["place"] + f", {row['method']}" * (row["method"] != method)
         row["at"] = formats.setting(row[axis])
     columns = grouped(
@@ -91,13 +96,29 @@ def matrix_of(pairs: pl.DataFrame) -> Matrix | None:
             {"its basin, in decades": lambda row: formats.fixed(row["width"])}, _width
         ),
     }
-    if any(row.get("speedup") is not None for row in rows):
-        blocks["Speed-up in steps"] = block({}, _speedup)
     headings = {
         heading: [at for _, at in own]
         for heading, own in grouped(columns, lambda key: key[0]).items()
     }
-    return Matrix(method, list(_sentences(rows, axis)), axis, headings, blocks, list(_notes(rows)))
+    notes = list(_notes(rows))
+    if any(row.get("speedup") is not None for row in rows):
+        # At the middle budget, a rival's budgets reach furthest to either side.
+        middle = formats.setting(statistics.median_low({row["steps"] for row in rows}))
+        shown = {(row["rival"], row["heading"]): row for row in rows if row["at"] == middle}
+        blocks[f"Speed-up at {middle} steps"] = {
+            f"against {rival}": [
+                _speedup(shown.get((rival, name)), len(own)) for name, own in headings.items()
+            ]
+            for rival, _ in shown
+        }
+        notes.append(
+            "A speed-up is how many times as many steps the rival needs for the same loss."
+        )
+        if any(row["is_extrapolated"] for row in shown.values()):
+            notes.append(
+                "† The rival's budgets do not span this loss, so its curve is extrapolated."
+            )
+    return Matrix(method, list(_sentences(rows, axis)), axis, headings, blocks, notes)
 
 
 def _is_void(row: Row) -> bool:
@@ -123,9 +144,17 @@ def _width(row: Row) -> Cell:
     return Cell(row["verdict"] + "*" * _is_void(row), row["verdict"], detail)
 
 
-def _speedup(row: Row) -> Cell:
-    text = formats.estimate(row, "speedup", lambda value: formats.number(value, 2))
-    return Cell(text.replace(" to ", "–") + "†" * bool(row["is_extrapolated"]))
+def _speedup(row: Row | None, span: int) -> Cell:
+    def ratio(value: float | None) -> str:
+        if value is not None and not 0.01 <= value <= 100:
+            return ">100" if value > 1 else "<0.01"
+        return formats.number(value, 2)
+
+    if row is None:
+        return Cell(span=span)
+    return Cell(
+        formats.estimate(row, "speedup", ratio) + "†" * bool(row["is_extrapolated"]), span=span
+    )
 
 
 def _notes(rows: list[Row]) -> Iterator[str]:
@@ -133,8 +162,6 @@ def _notes(rows: list[Row]) -> Iterator[str]:
     yield "Open means that the two were not told apart."
     if any(map(_is_void, rows)):
         yield "* Neither method reached the task's target."
-    if any(row.get("is_extrapolated") for row in rows):
-        yield "† The rival's budgets do not span this loss, so its curve is extrapolated."
     unmatched = grouped((row for row in rows if row["unmatched"]), lambda row: row["rival"])
     for rival, (first, *rest) in unmatched.items():
         others = len({row["task"] for row in rest} - {first["task"]})

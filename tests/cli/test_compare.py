@@ -106,11 +106,11 @@ def test_a_member_of_the_field_gets_one_answer_everywhere_with_no_training(tmp_p
 @pytest.mark.slow
 def test_an_optimizer_of_the_field_is_compared_on_each_model_and_budget(tmp_path):
     result = run_locally(tmp_path, "compare", "--optimizer", "muon")
-    assert result.exit_code == 0 and "Speed-up in steps" in result.stdout, result.exception
+    assert result.exit_code == 0 and "Speed-up at 200 steps" in result.stdout, result.exception
     again = explorer.compare(optimizer="muon", store=tmp_path / "runs/compare", report=False)
     found = again.verdicts
     assert again.ran == 0 and found.height == found["speedup"].count() == 2 * 2 * 3 * 3
-    assert set(found["rival"]) == {"tuned adamw", "tuned soap", "tuned schedule_free"}
+    assert set(found["rival"]) == {"adamw", "soap", "schedule_free"}
     assert set(found["on"]) == {"lstm", "attention"} and set(found["steps"]) == {100, 200, 400}
     assert (found.filter(loss_verdict="better")["speedup"] > 1).all()
     assert (found.filter(loss_verdict="worse")["speedup"] < 1).all()

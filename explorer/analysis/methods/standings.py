@@ -37,9 +37,13 @@ def standings(
     ]
     differing = [name for name in _PARTS if (sides[0][name] != sides[1][name]).any()]
     label = pl.col(differing[0] if len(differing) == 1 else "method_label")
+    is_optimizer = differing == ["optimizer_label"]
+    if is_optimizer and all(
+        side["optimizer_label"].str.starts_with("tuned ").all() for side in sides
+    ):
+        label = label.str.strip_prefix("tuned ")
     # The options in brackets may only set it apart from a namesake on another task.
     short = label.str.replace(r" \([^()]*=[^()]*\)$", "")
-    is_optimizer = differing == ["optimizer_label"]
     facts = (
         pl.concat(sides)
         .unique("curve_id")
