@@ -3,7 +3,7 @@
 import sys
 import textwrap
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
@@ -84,7 +84,7 @@ def compare(
         )
     for task in result.unmeasured:
         print(f"On {printable(task)}, every trial of the newcomer diverged or failed: no verdict.")
-    has_verdicts = _print_verdicts(result.verdicts, sys.stdout)
+    has_verdicts = _print_verdicts(result.verdicts)
     print(f"Store:  {result.store}")
     if result.report:
         print(f"Report: {result.report}")
@@ -107,16 +107,17 @@ def _assignment(text: str) -> tuple[str, Any]:
 
 def _print_first(verdicts: "pl.DataFrame") -> None:
     print("Provisional, from the first lrs and seeds. The final table follows.\n", file=sys.stderr)
-    _print_verdicts(verdicts, sys.stderr)
+    _print_verdicts(verdicts, is_provisional=True)
 
 
-def _print_verdicts(verdicts: "pl.DataFrame", file: TextIO) -> bool:
+def _print_verdicts(verdicts: "pl.DataFrame", is_provisional: bool = False) -> bool:
     """Return whether there are any."""
     from explorer.cli.output import table_text
     from explorer.reports.verdict_tables import matrix_of
 
-    if (matrix := matrix_of(verdicts)) is None:
+    if (matrix := matrix_of(verdicts, is_provisional)) is None:
         return False
+    file = sys.stderr if is_provisional else sys.stdout
     values = [value for own in matrix.columns.values() for value in own]
     lines = [(matrix.axis, values)]
     for title, block in matrix.blocks.items():

@@ -53,7 +53,7 @@ def matrix_of_sweep(tables: Tables) -> Matrix | None:
     return matrix_of(standings(own, tables.sensitivity, speedups))
 
 
-def matrix_of(pairs: pl.DataFrame) -> Matrix | None:
+def matrix_of(pairs: pl.DataFrame, is_provisional: bool = False) -> Matrix | None:
     """`pairs` has rows of `standings`. The method of the first is the one that is judged."""
     rows = pairs.rows(named=True)
     if all(row["loss_verdict"] == NO_RESULT for row in rows):
@@ -91,7 +91,7 @@ def matrix_of(pairs: pl.DataFrame) -> Matrix | None:
         "its lr": lambda row: formats.lr(row["lr"]),
     }
     blocks = {
-        "Tuned loss": block(loss, _loss),
+        "Tuned loss": block(loss, _leaning if is_provisional else _loss),
         "Ease of tuning": block(
             {"its basin, in decades": lambda row: formats.fixed(row["width"])}, _width
         ),
@@ -101,6 +101,7 @@ def matrix_of(pairs: pl.DataFrame) -> Matrix | None:
         for heading, own in grouped(columns, lambda key: key[0]).items()
     }
     notes = list(_notes(rows))
+    notes += ["A question mark gives only the sign of an open difference."] * is_provisional
     if any(row.get("speedup") is not None for row in rows):
         # At the middle budget, a rival's budgets reach furthest to either side.
         middle = formats.setting(statistics.median_low({row["steps"] for row in rows}))
@@ -134,6 +135,13 @@ def _loss(row: Row) -> Cell:
         if row[name] is not None and row[f"rival_{name}"] is not None:
             facts.append(f"{noun} {row[name]:,} against {row[f'rival_{name}']:,}")
     return Cell(row["loss_verdict"] + "*" * _is_void(row), row["loss_verdict"], "; ".join(facts))
+
+
+def _leaning(row: Row) -> Cell:
+    """A few seeds decide little, so an open verdict shows which way the estimate lies."""
+    if row["loss_verdict"] != "open" or not row["loss_difference"] or _is_void(row):
+        return _loss(row)
+    return Cell("lower?" if row["loss_difference"] < 0 else "higher?")
 
 
 def _width(row: Row) -> Cell:

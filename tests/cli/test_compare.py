@@ -246,3 +246,15 @@ def test_refusals_write_nothing(tmp_path, flags, words):
     result = CliRunner().invoke(app, ["compare", *flags, "--store", str(tmp_path / "store")])
     assert isinstance(result.exception, InputError) and words in str(result.exception)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_provisional_table_comes_first_and_stays_out_of_the_result(tmp_path):
+    def loss_of(trial):
+        return 1.9 + 0.1 * np.log10(trial.lr * 100) ** 2 + 0.05 * (trial.seed * 3 % 5)
+
+    with planting(loss_of):
+        result = run_locally(tmp_path, "compare", "--architecture", "rg_lru", "--no-report")
+    assert result.exit_code == 0, result.exception
+    assert "Provisional" in result.stderr and "higher?" in result.stderr
+    assert result.stdout.startswith("In tuned loss, rg_lru") and "?" not in result.stdout
