@@ -3,6 +3,7 @@
 python -m benchmarks.controls [mixer] [optimizer] [rivals] [copy] [no_memory] [scaled_lr]
 """
 
+import shutil
 import sys
 import tempfile
 import time
@@ -14,6 +15,8 @@ import torch
 from torch import nn
 
 import explorer
+from explorer.analysis.methods.standings import standings
+from explorer.api.suites import entered
 
 EXAMPLES = Path(explorer.__file__).parent / "examples"
 IS_DECIDED = pl.col("loss_verdict") != "open"
@@ -56,6 +59,16 @@ def compared(**newcomer: Any) -> pl.DataFrame:
     return result.verdicts.filter(method=result.verdicts["method"][0])
 
 
+def on_part(skipped: dict, mixer: Any = None, cell: Any = None) -> pl.DataFrame:
+    """The layer's verdicts from a sweep of the suite without the curves that match a rule."""
+    entry = entered(mixer, cell, None, None, {}, "small")
+    with tempfile.TemporaryDirectory() as store:
+        shutil.copytree(entry.shipped, store, dirs_exist_ok=True)
+        space = entry.space | {"exclude": [*entry.space["exclude"], skipped]}
+        result = explorer.sweep(space, store=store, report=False)
+    return standings(result.verdicts, result.sensitivity)
+
+
 def counts(verdicts: pl.DataFrame, *keys: str) -> None:
     for column in "loss_verdict", "verdict":
         print(verdicts.group_by(*keys, column).len().sort(*keys, column))
@@ -81,11 +94,11 @@ def rivals() -> None:
 
 def copy() -> None:
     """Torch's own LSTM cell, whose initial weights are other draws than the rival's."""
-    counts(compared(cell=nn.LSTMCell).filter(rival="lstm"))
+    counts(on_part({"architecture_label": "LSTMCell 3:1"}, cell=nn.LSTMCell).filter(rival="lstm"))
 
 
 def no_memory() -> None:
-    verdicts = compared(mixer=NoMemory).filter(pl.col("task") != "text")
+    verdicts = on_part({"task": "text"}, mixer=NoMemory)
     counts(verdicts, "task", "memory", "rival_learned")
 
 
