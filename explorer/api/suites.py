@@ -71,7 +71,8 @@ def entered(
     labels = _labels(parts[0].label or parts[0].name, keys, known, rivals)
     # The suite's own rules for its two parts must not reach a newcomer of the same size.
     only_rivals = {"architecture_label": list(dict.fromkeys(known.values()))}
-    rules = [rule | only_rivals for rule in rivals.exclusions[:2]] + [*rivals.exclusions[2:]]
+    rules: list[Entry] = [rule | only_rivals for rule in rivals.exclusions[:2]]
+    rules += rivals.exclusions[2:]
     added = {}
     for (entry, tasks), part, key, called in zip(entries, parts, keys, labels, strict=True):
         if key not in known:
