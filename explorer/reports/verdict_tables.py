@@ -18,6 +18,8 @@ from explorer.text.words import counted, joined
 
 MOST_ROWS = 500
 _MOST_NAMED = 4
+# Models below this many parameters are of the size that reports/README.md put to the test.
+_SMALL = 100_000
 # How far a verdict puts the method ahead.
 _LEADS = {"better": 1, "equal": 0, "worse": -1}
 
@@ -219,6 +221,11 @@ def _sentences(rows: list[Row], axis: str) -> Iterator[str]:
         yield _change(own, axis)
     for other, pairs in others:
         yield f"In tuned loss, {other} is {_tally(pairs, 'loss_verdict', 'better', 'worse')}."
+    if 0 < max(row["parameters"] or 0 for row in rows) < _SMALL:
+        yield (
+            "These verdicts hold at this size: in Explorer's own test, runs this small did not "
+            "recover an order of four language models that holds from 47M parameters up."
+        )
 
 
 def _tally(rows: list[Row], column: str, ahead: str, behind: str) -> str:

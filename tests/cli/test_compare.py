@@ -98,6 +98,7 @@ def test_a_member_of_the_field_gets_one_answer_everywhere_with_no_training(tmp_p
         assert not visit.complaints
         opening = visit.page.locator(".verdicts")
         assert opening.bounding_box()["y"] < 150 and said in opening.inner_text()
+        assert "did not recover an order" in opening.inner_text()
         cells = opening.locator("tr", has_text="against lstm").first.locator("td")
         assert cells.all_inner_texts() == printed
         assert "parameters" in cells.first.get_attribute("title")
