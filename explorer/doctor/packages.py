@@ -12,7 +12,6 @@ from explorer.version import fingerprint
 
 REINSTALL = "install Explorer again in a new virtual environment, with its constraints.txt."
 _MODULES = {
-    "python-calamine": "python_calamine",
     "pyyaml": "yaml",
     "ray": "ray.tune",
     "scikit-learn": "sklearn",
@@ -31,7 +30,7 @@ def check() -> Iterator[Finding]:
             continue
         name = required.name
         try:
-            importlib.import_module(_MODULES.get(name, name))
+            importlib.import_module(_MODULES.get(name, name.replace("-", "_")))
             version = metadata.version(name)
         except Exception as error:
             # Pip would leave a package that is installed but broken as it is.

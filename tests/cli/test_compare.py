@@ -159,12 +159,14 @@ def test_a_newcomer_with_no_result_gets_no_verdict(tmp_path, outcome):
 
 
 @pytest.mark.slow
-def test_the_sentences_claim_nothing_where_the_newcomer_diverged_or_did_not_run(tmp_path):
+def test_the_sentences_claim_nothing_where_the_newcomer_diverged(tmp_path):
     flags = "--set", "layers=1", "--set", "parameters=4000", "--set", "convolution=0"
     with planting(lambda trial: np.nan if trial.curve.memory == 64 else 0.001):
         result = run_locally(tmp_path, "compare", "--architecture", "gru", *flags, "--no-report")
     said = " ".join(result.stdout.split())
-    assert "That leaves out associative_recall (memory 64), selective_copy (memory 64)" in said
+    assert (
+        "That leaves out text (memory 64), associative_recall (memory 64), selective_copy" in said
+    )
     assert "selective_copy (memory 16)" in said.partition("none beats it, on")[2].partition(".")[0]
     assert "every trial of the newcomer" not in said and "Nor on 3 other tasks." in said
 

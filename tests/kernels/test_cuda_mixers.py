@@ -25,8 +25,8 @@ ARCHITECTURES = [
     *("rnn", "gru", "lstm", "normalized_lstm", "linear_rnn", "block_diagonal"),
     *("gla", "mamba2", "gated_deltanet", "mlstm", "mamba", "min_gru", "rg_lru"),
 ]
-# On a GPU, convolutions and norms are the plain versions themselves.
-IN_TORCH = "convolve", "normalize"
+# On a GPU, attention, convolutions and norms are torch's own.
+IN_TORCH = "attend", "convolve", "normalize"
 VARIANTS = [name for name in mixer_cases.VARIANTS if not name.startswith(IN_TORCH)]
 CHECKPOINTED = ["delta_rule+channels+write+erase", "selective_scan+signed"]
 # Variant, depth, hidden: the sizes in each architecture at its defaults, with hidden 32 and 64.

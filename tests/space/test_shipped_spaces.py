@@ -21,7 +21,9 @@ def test_it_plans_and_trains(name, tmp_path):
     whole = load_space(name, OWN_FILES.get(name, {}))
     manifest = Manifest.of(whole)
     work = missing_work(whole, manifest, Store(tmp_path))
-    assert sum(group.size for group in work.groups) == manifest.planned > 0
+    # A tuned curve starts with its first round alone.
+    rounds = len(manifest.study_ids) * len(whole.lrs) * whole.tune.seeds if whole.tune else 0
+    assert sum(group.size for group in work.groups) == (rounds or manifest.planned) > 0
     assert len(whole.seeds) >= 5 or name == "quickstart"
 
     space, seen = load_space(name, OWN_FILES.get(name, {}) | BRIEF), set()
