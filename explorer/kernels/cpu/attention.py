@@ -130,6 +130,16 @@ def _turn(matrix: Any, turns: Any, direction: float) -> None:
             store(y + at, first * sin + second * cos)
 
 
+@helper
+def _load(room: Any, operands: Any, count: int, place: Any, turns: Any) -> None:
+    """Move the first `count` operands into `room`, and give Q and K their rotary positions."""
+    for operand in range(count):
+        _move(room, operands, operand, place, True)
+    for lane in range(min(operands[_Q].shape[3] - place[2] * LANES, LANES)):
+        for operand in (_Q, _K):
+            _turn(_from(room[lane], operand, 0), turns[operand], 1.0)
+
+
 @inlined
 def _block(first: int, keep: int, length: int, window: int) -> tuple[int, int, int, int]:
     """The block of queries from `first`: its first step, its lanes, and the keys that it sees."""
@@ -229,12 +239,9 @@ def _forward(
     options = operands[_Q].shape[1], operands[_K].shape[1], scale, window
     for part in range(trials * heads * groups):
         (trial, head), group = divmod(part // groups, heads), part % groups
-        for operand in range(_O):
-            _move(room, operands, operand, (trial, head, group), True)
+        _load(room, operands, _O, (trial, head, group), turns)
         for lane in range(min(batch - group * LANES, LANES)):
             own, level = room[lane], pointer(levels[trial, head, group * LANES + lane])
-            for operand in (_Q, _K):
-                _turn(_from(own, operand, 0), turns[operand], 1.0)
             _attend(own, level, pointer(scores), pointer(numbers), options)
         _move(room, operands, _O, (trial, head, group), False)
 
@@ -254,12 +261,9 @@ def _backward(
     options = operands[_Q].shape[1], operands[_K].shape[1], scale, window
     for part in range(trials * heads * groups):
         (trial, head), group = divmod(part // groups, heads), part % groups
-        for operand in range(_DQ):
-            _move(room, operands, operand, (trial, head, group), True)
+        _load(room, operands, _DQ, (trial, head, group), turns)
         for lane in range(min(batch - group * LANES, LANES)):
             own, level = room[lane], pointer(levels[trial, head, group * LANES + lane])
-            for operand in (_Q, _K):
-                _turn(_from(own, operand, 0), turns[operand], 1.0)
             _attend_backward(own, level, pointer(tiles), pointer(numbers), options)
             for operand in (_Q, _K):
                 _turn(_from(own, _DQ + operand, 0), turns[operand], -1.0)
