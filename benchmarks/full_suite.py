@@ -25,8 +25,8 @@ from explorer.training.loop import train_and_return_pack
 from explorer.training.pack import Pack
 from explorer.training.process import dedicate_process
 
-# These repeat search_spaces/atlas.yaml, which a machine with no YAML parser cannot read. Every step
-# of this task is scored, so that neither side can skip any.
+# These repeat search_spaces/field_full.yaml, which a machine with no YAML parser cannot read. Every
+# step of this task is scored, so that neither side can skip any.
 TASK = {"name": "teacher_student", "max_angle": 0.3141592654, "target": 0.1}
 BLOCKS = {"parameters": 68000, "layers": 2, "convolution": 4, "feed_forward": 2}
 BLOCKS |= {"residual": True, "block_norm": "rms"}

@@ -1,60 +1,30 @@
-# The suite `full` of `explorer compare`: today's field in matched blocks, with memory up to 1,024.
-# This is for a cluster of GPUs: see docs/clusters.md, and try --dry-run first.
+# The atlas: the learning rates at which each architecture and optimizer learns, as memory grows.
+# reports/atlas-example.html is its report. For a cluster, raise its numbers: see docs/clusters.md.
 name: atlas
-task:
-  - text
-  - {name: associative_recall, pairs: 16, values: 128}
-  - {name: selective_copy, items: 16, symbols: 16}
-  - parity
-  - permutations
-  - {name: teacher_student, max_angle: 0.3141592654, target: 0.1}
-memory: [64, 256, 1024]
-lr: {min: 1e-5, max: 0.1, per_decade: 2}
-refine: {min_lr: 1e-7, max_lr: 10}
+task: {name: selective_copy, items: 3}
+memory: [16, 64, 256]
+lr: {min: 1e-4, max: 10, per_decade: 1}
+refine: {resolution: 0.25, min_lr: 1e-6, max_lr: 10}
 architecture:
   - &matched
     name: attention
-    # At this size no head has over 64 keys, and most have just that many. A GPU's kernels pad a
-    # head to a power of two, so 65 keys would cost as much as 128.
-    parameters: 68000
+    parameters: 6000
     layers: 2
     convolution: 4
     feed_forward: 2
     residual: true
     block_norm: rms
-  - {<<: *matched, name: mamba}
-  - {<<: *matched, name: mamba2}
-  - {<<: *matched, name: linear_attention}
-  - {<<: *matched, name: gla}
-  - {<<: *matched, name: deltanet}
-  - {<<: *matched, name: deltanet, negative_eigenvalues: true, label: "deltanet[-1,1]"}
+  - {<<: *matched, name: hybrid, pattern: [gated_deltanet, attention], label: hybrid}
   - {<<: *matched, name: gated_deltanet}
-  - {<<: *matched, name: mlstm}
-  - {<<: *matched, name: slstm}
+  - {<<: *matched, name: gla}
+  - {<<: *matched, name: mamba2}
   - {<<: *matched, name: min_gru}
-  - {<<: *matched, name: rg_lru}
-  - {<<: *matched, name: s4d}
   - {<<: *matched, name: lru}
   - {<<: *matched, name: lstm}
-  - {<<: *matched, name: kda}
-  - {<<: *matched, name: delta_product}
-  - {<<: *matched, name: mamba3}
-  # Four layers meet the text.
-  - &deep {<<: *matched, parameters: 136000, layers: 4}
-  - {<<: *deep, qk_norm: true, label: "attention+qk_norm"}
-  - {<<: *deep, name: mamba2}
-  - {<<: *deep, name: mamba3}
-  - {<<: *deep, name: gla}
-  - {<<: *deep, name: gated_deltanet}
-  - {<<: *deep, name: kda}
-  - {<<: *deep, name: delta_product}
-  - {<<: *deep, name: lstm}
-  - {<<: *deep, name: hybrid, pattern: [kda, kda, kda, attention], label: "kda 3:1"}
-exclude:
-  - {task: text, architecture_layers: 2, architecture_parameters: 68000}
-  - task: [associative_recall, selective_copy, parity, permutations, teacher_student]
-    architecture_layers: 4
-    architecture_parameters: 136000
-optimizer: {name: adamw, clip: 1}
-seeds: {min: 5, max: 25}
-training: {steps: 5000, batch_size: 32, warmup: 250, eval_every: 1000, log_every: 100}
+optimizer:
+  - {name: adamw, clip: 1}
+  - {name: muon, clip: 1}
+  - {name: sgd, momentum: 0.9, clip: 1}
+# Every lr gets 3 seeds, and those near the ends of a basin get 5.
+seeds: {min: 3, max: 5, decide: width, stop_early: false}
+training: {steps: 1000, batch_size: 16, warmup: 50, eval_every: 500, log_every: 50}

@@ -24,6 +24,6 @@ optimizer:
   - {name: soap, clip: 1}
   - {name: schedule_free, clip: 1}
 tune: {seeds: 2, ranges: {weight_decay: [0, 0.1, 0.5]}}
-seeds: {min: 5, max: 11, decide: loss, within: architecture, stop_early: false}
+seeds: {min: 5, max: 37, decide: loss, within: architecture, stop_early: false}
 training: {steps: [100, 200, 400], batch_size: 16, warmup: 10, eval_every: 100, log_every: 50}
 against: training_steps

@@ -16,7 +16,7 @@ from explorer.space.trial import digest
 
 # The bundled search space of each suite, and the stores that ship with Explorer.
 SUITES = {
-    "architecture": {"small": "field", "full": "atlas"},
+    "architecture": {"small": "field", "full": "field_full"},
     "optimizer": {"small": "optimizers"},
 }
 SHIPPED = Path(__file__).parents[1] / "field"

@@ -363,7 +363,7 @@ def test_attention_of_any_head_size_suits_the_gpus_fused_kernel(monkeypatch, dev
 @pytest.mark.slow
 def test_the_suite_full_fits_the_gpus_kernels_and_its_benchmark():
     pytest.importorskip("triton")
-    space = load_space("atlas")
+    space = load_space("field_full")
     for curve in space.curves():
         if curve.memory == 1024:
             assert estimate_cost(curve, space.files).on("cuda").bytes(1, 1) < 8 << 30
