@@ -1,6 +1,6 @@
 """The tables of one or more stores, each computed when it is first asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 import polars as pl
@@ -11,6 +11,9 @@ from explorer.analysis.curves import probes
 from explorer.analysis.curves.importance import importance
 from explorer.analysis.curves.measured import Curves
 from explorer.analysis.landscapes import fits
+from explorer.analysis.landscapes.law_points import by_method, tuned_optima
+from explorer.analysis.landscapes.law_tables import laws_table, optima_table
+from explorer.analysis.landscapes.laws import Laws
 from explorer.analysis.landscapes.prediction import prediction
 from explorer.analysis.landscapes.scaling import scaling
 from explorer.analysis.methods.claims import Family, judged, trends
@@ -21,7 +24,7 @@ from explorer.analysis.methods.ranking import ranking
 from explorer.analysis.methods.speedups import speedups
 from explorer.analysis.methods.standings import headlines
 from explorer.analysis.methods.verdicts import verdicts
-from explorer.analysis.trials.labels import LABELS, grows_harder
+from explorer.analysis.trials.labels import LABELS, grows_harder, is_choice
 from explorer.analysis.trials.selection import IDS, Selection, with_imported_state_size
 from explorer.analysis.trials.settings import NAMES
 from explorer.errors import InputError
@@ -29,7 +32,7 @@ from explorer.errors import InputError
 TABLES = (
     *("trials", "history", "points", "sensitivity", "scaling", "fits", "comparison"),
     *("verdicts", "ranking", "claims", "tuning", "importance", "probes", "probe_curves"),
-    *("overview", "speedups"),
+    *("overview", "speedups", "laws", "optima"),
 )
 _STEPS = "training_steps"
 
@@ -85,6 +88,33 @@ class Tables(Selection):
         return _keyed(self._landscapes, values.rename({"at": self.axis}), "landscape_id")
 
     @cached_property
+    def law_axes(self) -> list[str]:
+        """The axis, the memory and every size, as far as they vary."""
+        names = dict.fromkeys([*self.sizes, "memory", self.axis])
+        curves = self.curves.join(self._reported.frame, on="curve_id", how="semi")
+        varied = [
+            name
+            for name in names
+            if name in self.numeric and curves[name].drop_nulls().n_unique() > 1
+        ]
+        return varied or [self.axis]
+
+    @cached_property
+    def laws(self) -> pl.DataFrame:
+        """One row for each method, fitted quantity and axis."""
+        methods, laws = self._laws
+        values = laws_table(laws)
+        dropped = [*self.law_axes, *values.columns[1:]]
+        return _keyed(_landscapes(methods, dropped), values, "landscape_id")
+
+    @cached_property
+    def optima(self) -> pl.DataFrame:
+        """One row for each point of each law."""
+        methods, laws = self._laws
+        values = optima_table(laws)
+        return _keyed(methods.drop(values.columns[1:], strict=False), values, "curve_id")
+
+    @cached_property
     def ranking(self) -> pl.DataFrame:
         """One row for each landscape with a result, the best of each task first.
 
@@ -133,7 +163,7 @@ class Tables(Selection):
         if self.axis != _STEPS:
             is_imported = self.stored_curves.filter(role="import")["curve_id"].implode()
             curves = curves.filter(
-                pl.col("curve_id").is_in(is_imported), pl.col("landscape_id").is_in(self._chosen)
+                pl.col("curve_id").is_in(is_imported), pl.col("landscape_id").is_in(self._no_harder)
             )
         _check_rows("speedups", 2 * count_pairs(curves))
         found = speedups(curves, self._reported.measures, self._problem)
@@ -163,7 +193,7 @@ class Tables(Selection):
         """All the tests behind the verdicts and the claims."""
         found = self._reported
         left_out = count_pairs(self._measured) - count_pairs(self._compared)
-        claims = trends(found.frame, found.measures, self._chosen)
+        claims = trends(found.frame, found.measures, self._no_harder)
         return judged(tested_pairs(self._compared, found.measures), claims, 2 * left_out)
 
     def headlines(self, curve_ids: list[str], name: Callable[[str], str] = str) -> list[str]:
@@ -217,34 +247,42 @@ class Tables(Selection):
 
     @cached_property
     def _chosen(self) -> set[str]:
-        """The landscapes along an axis that is the user's choice, and not a harder problem."""
-        return {
-            row["landscape_id"]
-            for row in self._landscapes.select("^(landscape_id|import_memory)$").rows(named=True)
-            if not grows_harder(self.axis, row.get("import_memory"))
-        }
+        """The landscapes along an axis that has a best value."""
+        return self._along(is_choice)
+
+    @cached_property
+    def _no_harder(self) -> set[str]:
+        """Those, and the landscapes along a size."""
+        return self._along(lambda axis, name: not grows_harder(axis, name))
+
+    def _along(self, is_kind: Callable[[str, str | None], bool]) -> set[str]:
+        rows = self._landscapes.select("^(landscape_id|import_memory)$").rows(named=True)
+        return {row["landscape_id"] for row in rows if is_kind(self.axis, row.get("import_memory"))}
 
     @property
     def _problem(self) -> list[str]:
         """The columns in which two landscapes must agree to be ranked together."""
-        return ["task_label"] if self.axis == "memory" else ["task_label", "memory"]
+        return ["task_label", *(name for name in self.place if name != self.axis)]
 
     @property
     def _shared(self) -> list[str]:
         """The columns in which two curves must agree to be compared."""
-        return list(dict.fromkeys(["task", "task_label", "memory", self.axis]))
+        return ["task", "task_label", *self.place]
 
     def with_unmatched(self, pairs: pl.DataFrame) -> pl.DataFrame:
         curves = self.sensitivity if pairs.height else self.sensitivity.clear()
         ids = pairs.select("curve_id_a", "curve_id_b").iter_rows()
         return pairs.with_columns(unmatched(curves, ids))
 
-    def prediction(self, at: float) -> pl.DataFrame:
-        values = prediction(self._reported.frame, self._reported.measures, at, self.axis)
+    def prediction(self, at: Mapping[str, float]) -> pl.DataFrame:
+        methods, laws = self._laws_along(list(at))
+        values = prediction(laws, list(at.values()))
         values = values.select(
-            "landscape_id", pl.lit(float(at)).alias(self.axis), pl.nth(range(1, values.width))
+            "landscape_id",
+            *(pl.lit(float(value)).alias(axis) for axis, value in at.items()),
+            pl.nth(range(1, values.width)),
         )
-        return _keyed(self._landscapes, values, "landscape_id")
+        return _keyed(_landscapes(methods, values.columns[1:]), values, "landscape_id")
 
     @cached_property
     def cautions(self) -> list[str]:
@@ -267,13 +305,8 @@ class Tables(Selection):
         if not any(manifest.tune for manifest in self.manifests):
             return found
         ended = self.stored_curves.filter(pl.col("role") != "tune")["study_id"].drop_nulls()
-        by_width = [
-            key
-            for manifest in self.manifests
-            if manifest.tune and manifest.tune.objective == "basin_width"
-            for key in manifest.study_ids
-        ]
-        return found + tuning_cautions(self.tuning.filter(chosen), ended.to_list(), by_width)
+        rounds = self.tuning.filter(chosen)
+        return found + tuning_cautions(rounds, ended.to_list(), self._studies_of_width)
 
     def advice_on(self, chosen: pl.Expr) -> dict[str, list[str]]:
         """Why the latest sweep may have learned nothing, with the overrides that would test it."""
@@ -375,10 +408,36 @@ class Tables(Selection):
 
     @cached_property
     def _landscapes(self) -> pl.DataFrame:
-        keys = self.described(resolved=False).join(
-            self._reported.frame, on="curve_id", how="semi", maintain_order="left"
-        )
-        return keys.drop("curve_id", self.axis).unique("landscape_id", maintain_order=True)
+        return _landscapes(self._reported_along([self.axis]), [self.axis])
+
+    def _reported_along(self, axes: list[str]) -> pl.DataFrame:
+        keys = self.described(resolved=False, axes=axes)
+        return keys.join(self._reported.frame, on="curve_id", how="semi", maintain_order="left")
+
+    @cached_property
+    def _laws(self) -> tuple[pl.DataFrame, list[tuple[str, Laws]]]:
+        return self._laws_along(self.law_axes)
+
+    def _laws_along(self, axes: list[str]) -> tuple[pl.DataFrame, list[tuple[str, Laws]]]:
+        """The curves' keys, with one `landscape_id` for each method, and each method's laws."""
+        keys = self._reported_along(axes)
+        studies = self.stored_curves.drop_nulls("study_id").filter(pl.col("role") != "tune")
+        rounds = self.tuning if studies.height else self.sensitivity.clear()
+        tuned = tuned_optima(rounds, studies.select("curve_id", "study_id"), self._studies_of_width)
+        return keys, list(by_method(keys, axes, self._reported, tuned))
+
+    @property
+    def _studies_of_width(self) -> list[str]:
+        return [
+            key
+            for manifest in self.manifests
+            if manifest.tune and manifest.tune.objective == "basin_width"
+            for key in manifest.study_ids
+        ]
+
+
+def _landscapes(keys: pl.DataFrame, dropped: list[str]) -> pl.DataFrame:
+    return keys.drop("curve_id", *dropped, strict=False).unique("landscape_id", maintain_order=True)
 
 
 def _check_rows(table: str, count: int) -> None:

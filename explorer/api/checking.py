@@ -30,7 +30,7 @@ _SCHEMA = {
 _MOST_SEEDS = 5
 
 
-def checked(advice: pl.DataFrame, tables: Tables) -> pl.DataFrame:
+def checked(advice: pl.DataFrame, axes: list[str], tables: Tables) -> pl.DataFrame:
     """Add the result of training each advised lr in this process, on the landscape's own seeds.
 
     Nothing is stored: a curve of one lr would count as a basin of no width.
@@ -39,21 +39,21 @@ def checked(advice: pl.DataFrame, tables: Tables) -> pl.DataFrame:
     try:
         with one_thread():
             for row in advice.drop_nulls("lr").iter_rows(named=True):
-                rows.append({"landscape_id": row["landscape_id"]} | _check(row, tables, device))
+                result = _check(row, axes, tables, device)
+                rows.append({"landscape_id": row["landscape_id"]} | result)
     finally:
         end_scripts()
     found = pl.DataFrame(rows, _SCHEMA)
     return advice.join(found, on="landscape_id", how="left", maintain_order="left")
 
 
-def _check(row: dict[str, Any], tables: Tables, device: str) -> dict[str, Any]:
-    axis, at = tables.axis, row[tables.axis]
-    own = tables.trials.filter(pl.col("role") != "tune", landscape_id=row["landscape_id"]).collect()
-    # A tuned optimizer keeps the values that won at the nearest memory.
-    nearest = own.sort((pl.col(axis) / at).log().abs(), "trial_id").row(0, named=True)
+def _check(row: dict[str, Any], axes: list[str], tables: Tables, device: str) -> dict[str, Any]:
+    # A tuned setting that has no law keeps the value that won on the nearest curve.
+    nearest = tables.trials.filter(curve_id=row["nearest_curve_id"]).select(pl.min("trial_id"))
+    tuned = [name for name in row["tuned"].split(", ") if row.get(name) is not None]
     try:
-        trial, space = stored_trial(tables.stores, nearest["trial_id"])
-        curve = _moved(trial.curve, axis, at)
+        trial, space = stored_trial(tables.stores, nearest.collect().item())
+        curve = _moved(trial.curve, {name: row[name] for name in axes}, {n: row[n] for n in tuned})
     except (InputError, SettingError) as error:
         return {"check_note": f"Not checked: {error}"}
     logging.getLogger("explorer").warning(f"Training {row['method_label']} at lr {row['lr']:.2g}.")
@@ -75,18 +75,25 @@ def _check(row: dict[str, Any], tables: Tables, device: str) -> dict[str, Any]:
     return found if is_known else found | {"check_note": "There is no target. Give --target."}
 
 
-def _moved(curve: Curve, axis: str, at: float) -> Curve:
-    """The same curve at another memory, or at another value of an option."""
-    if axis == "memory":
-        curve.task.check_memory(at)
-        curve = replace(curve, memory=at)
+def _moved(curve: Curve, place: dict[str, float], tuned: dict[str, float]) -> Curve:
+    """The same curve at other values of the memory or of options. Tuned ones may be rounded."""
+    at = place | tuned
+    if "memory" in at:
+        curve = replace(curve, memory=at["memory"])
     for part in curve.components:
-        if axis in part.columns():
-            option, value = axis.partition("_")[2], part.columns()[axis]
-            if isinstance(value, int) and not float(at).is_integer():
-                raise SettingError(option, f"{axis} takes whole numbers, and {at:g} is not one.")
-            changed: Any = part.with_options({option: int(at) if isinstance(value, int) else at})
+        options = {}
+        for name in at.keys() & part.columns().keys():
+            option, is_whole = name.partition("_")[2], isinstance(part.columns()[name], int)
+            if is_whole and name in place and not at[name].is_integer():
+                raise SettingError(
+                    option, f"{name} takes whole numbers, and {at[name]:g} is not one."
+                )
+            options[option] = round(at[name]) if is_whole else at[name]
+        if options:
+            changed: Any = part.with_options(options)
             changed.check()
             curve = replace(curve, **{part.kind: changed})
+    if curve.memory is not None:
+        curve.task.check_memory(curve.memory)
     curve.resolved().architecture.check()
     return curve

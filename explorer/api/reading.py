@@ -1,16 +1,16 @@
 """Reading stores: queries, reports, charts and predictions."""
 
 import logging
-import math
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import polars as pl
 
 from explorer.analysis import Tables, run_sql
+from explorer.api.predicting import asked_for, predicted
 from explorer.catalog.values import user_path
 from explorer.errors import ExplorerError, InputError, suggest
 from explorer.store import Manifest, Store, read_stores
@@ -108,8 +108,9 @@ def charts(
 
 def predict(
     store: Stores,
-    memory: float,
+    memory: float | None = None,
     *,
+    at: Mapping[str, float] | None = None,
     where: str | None = None,
     target: float | None = None,
     against: str | None = None,
@@ -117,41 +118,27 @@ def predict(
     sweep: str | None = None,
     check: bool = False,
 ) -> pl.DataFrame:
-    """Return, for each landscape, the lr to use at this memory and the basin to expect.
+    """Return, for each method, the lr to use at a point that was not run, and the basin to expect.
 
-    A landscape gets nulls and a `note` if it has too few usable memories, or if its basin is
-    expected to have closed, so that no lr would work. The other arguments are as in `query`.
-    With `against`, `memory` is a value of that option.
+    A numeric setting that was tuned beside the lr is advised too. A method gets nulls and a `note`
+    if it has too few usable curves, or if its basin is expected to have closed.
 
-    With `check`, each advised lr is then trained in this process, and `check_learned` says how it
-    went. That imports the code that the store's search spaces name, so check only stores you trust.
+    Args:
+        memory: the memory or, with `against`, the value of that option.
+        at: values of any numeric options, such as {"memory": 4096, "architecture_hidden": 1024}.
+            The laws are fitted over all of these together. Any other option tells the rows apart.
+        check: train at the advice in this process; `check_learned` says how it went. That imports
+            the code that the store's search spaces name, so check only stores you trust.
+
+    The other arguments are as in `query`.
 
     Raises:
-        InputError: if no landscape has three usable memories.
+        InputError: if no method has enough usable curves.
     """
-    if not 0 < memory < math.inf:
-        raise InputError(
-            f"{'--at' if against else '--memory'} is {memory:g}. Give a number above 0."
-        )
+    asked = asked_for(memory, at or {})
 
     def read(tables: Tables) -> pl.DataFrame:
-        found = tables.prediction(memory)
-        if not found["fitted_curves"].count():
-            swept = {manifest.source.get("against") for manifest in tables.manifests} - {
-                None,
-                tables.axis,
-            }
-            raise InputError(
-                f"There is too little to predict from: no landscape has three values of "
-                f"{tables.axis} above 0 whose best lr lies inside the lrs tried. Add some, or "
-                "widen lr."
-                + "".join(f" For the sweep's own axis, give --against {axis}." for axis in swept)
-            )
-        if not check:
-            return found
-        from explorer.api.checking import checked  # imports torch
-
-        return checked(found, tables)
+        return predicted(tables, asked, check)
 
     return read_tables(store, read, where, target, against, all_revisions, sweep)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from explorer.analysis.trials.labels import LABELS, axis_name, grows_harder
+from explorer.analysis.trials.labels import LABELS, axis_name, grows_harder, is_choice
 from explorer.cli.output import as_table, table_text
 
 MAX_ROWS = 24
@@ -46,7 +46,8 @@ def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame, axis: str) ->
         ("–" if axis == "memory" else "none") if memory is None else f"{memory:g}"
         for memory in memories
     ]
-    trend = ["edge exponent", "horizon"] if grows_harder(axis) else ["lr exponent", "best at", "lr"]
+    trend = ["edge exponent", "horizon"] if grows_harder(axis) else ["lr exponent"]
+    trend += ["best at", "lr"] * is_choice(axis)
     place, numeric = axis_name([], axis), range(len(labels), len(header) + len(trend))
     print(f"Tuned loss, at each {place}")
     print(table_text(header, losses, numeric))
@@ -84,11 +85,8 @@ def _trend(landscape: dict[str, Any], axis: str) -> list[str]:
             "≥" * bool(landscape["horizon_open"]) + shown("horizon", "g"),
         ]
     is_unset = landscape["optimum_at"] is None and landscape["optimum_lr"] is not None
-    return [
-        shown("best_lr_exponent", "+.2f"),
-        "none" if is_unset else shown("optimum_at", "g"),
-        shown("optimum_lr", ".2g"),
-    ]
+    optimum = ["none" if is_unset else shown("optimum_at", "g"), shown("optimum_lr", ".2g")]
+    return [shown("best_lr_exponent", "+.2f"), *optimum * is_choice(axis)]
 
 
 def _loss(curve: dict[str, Any]) -> str:

@@ -1,15 +1,19 @@
 """`explorer query`, `explorer predict` and `explorer report`."""
 
-from typing import Annotated
+import re
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import explorer
 from explorer.cli import options as shared
 
+if TYPE_CHECKING:
+    import polars as pl
+
 _ADVICE = (
-    *("lr_lower", "lr_upper", "basin_low", "basin_high", "basin_closed"),
-    *("extrapolation", "holdout_error", "holdout_in_basin"),
+    *("basin_low", "basin_high", "basin_closed", "extrapolation"),
+    *("holdout_error", "holdout_regret", "holdout_in_basin"),
 )
 
 
@@ -55,8 +59,15 @@ def predict(
     *,
     store: shared.Store = None,
     store_flags: shared.StoreFlags = None,
-    memory: Annotated[
-        float, Option("--memory", "--at", help="The memory, or value of --against, to predict for.")
+    at: Annotated[
+        list[str],
+        Option(
+            "--at",
+            "--memory",
+            metavar="[NAME=]NUMBER",
+            help="The memory, or value of --against, to predict for. With a NAME, any numeric "
+            "option or imported column; repeat it for several.",
+        ),
     ],
     form: shared.Format = None,
     output: shared.Output = None,
@@ -69,15 +80,20 @@ def predict(
         bool, Option("--check", help="Train at each advised lr, and say whether it learned.")
     ] = False,
 ) -> None:
-    """Recommend an lr for a memory that was not run, from how the basin moves."""
-    import polars as pl
-
+    """Recommend an lr for a memory or a size that was not run, from how the optimum moves."""
     from explorer.cli.output import Destination
 
     destination = Destination(form, output)
+    values: dict[str, float] = {}
+    for text in at:
+        name, _, number = text.rpartition("=")
+        if name.strip() in values:
+            raise explorer.InputError(f"--at gives {name or 'the memory'} twice. Give one value.")
+        values[name.strip()] = _number(number)
     advice = explorer.predict(
         shared.existing_stores(store, store_flags),
-        memory,
+        values.pop("", None),
+        at=values,
         where=where,
         target=target,
         against=against,
@@ -86,14 +102,38 @@ def predict(
         check=check,
     )
     if destination.form in ("table", "latex", "markdown"):
-        # The axis is the column just before `lr`. If it is not memory, each memory has its own row.
-        axis = advice.columns[advice.columns.index("lr") - 1]
-        places = ["memory"] if axis != "memory" and advice["memory"].count() else []
-        names = ["task_label", "method_label", *places, axis]
-        checks = ["check_learned", "check_loss"] * check
-        notes = pl.concat_str("note", *["check_note"] * check, separator=" ", ignore_nulls=True)
-        advice = advice.select(*names, "lr", *checks, *_ADVICE, note=notes.fill_null(""))
+        advice = _for_people(advice, check)
     destination.write(advice)
+
+
+def _number(text: str) -> float:
+    """Read 4096, 7e9 or 7B."""
+    digits, unit = re.findall(r"^(.*?)([kmbt]?)$", text.strip(), re.IGNORECASE | re.DOTALL)[0]
+    try:
+        return float(digits) * 1000 ** ("", *"kmbt").index(unit.lower())
+    except ValueError:
+        raise explorer.InputError(
+            f"--at needs a number such as 4096, 7e9 or 7B, and {text!r} is not one."
+        ) from None
+
+
+def _for_people(advice: "pl.DataFrame", check: bool) -> "pl.DataFrame":
+    import polars as pl
+
+    # After the names come the memory, the other axes, the lr and the tuned settings.
+    columns = advice.columns[advice.columns.index("memory") : advice.columns.index("basin_low")]
+    checks = ["check_learned", "check_loss"] * check
+    notes = pl.concat_str("note", *["check_note"] * check, separator=" ", ignore_nulls=True)
+    is_scaled = pl.col("batch_retuned").any() | (columns.index("lr") > 1)
+    shown = advice.select(
+        *("task_label", "method_label", *columns, *checks, *_ADVICE),
+        pl.when(is_scaled).then("batch_retuned"),
+        note=notes.fill_null(""),
+    )
+    shown = shown.select(column for column in shown if column.count() or column.name == "lr")
+    names = set(advice.get_column("import_memory", default=pl.Series([None])))
+    name = names.pop() if len(names) == 1 else None
+    return shown.rename({"memory": name}, strict=False) if name and name not in shown else shown
 
 
 def report(

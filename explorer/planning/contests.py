@@ -20,6 +20,8 @@ from explorer.analysis.stats.basin import bar, without_void_lrs
 from explorer.analysis.stats.differences import FIRST_LOOK
 from explorer.analysis.stats.intervals import LEVEL
 from explorer.analysis.stats.resampling import MIN_SEEDS, Block, medians
+from explorer.analysis.trials.settings import typed_column
+from explorer.analysis.trials.sizes import swept_sizes
 from explorer.space import SearchSpace
 from explorer.space.seeds import MoreSeeds
 
@@ -166,20 +168,20 @@ def _can_move_the_basin(block: Block) -> np.ndarray:
 
 
 def contenders_of(space: SearchSpace) -> dict[str, list[Contender]]:
-    """Each curve's contenders. Rivals share a task, a target, a memory, any `against` and
-    any `within`.
+    """Each curve's contenders. Rivals share a task, a target, a memory, the sizes, any
+    `against` and any `within`.
     """
     found: dict[str, list[Contender]] = defaultdict(list)
     if (rules := space.more_seeds) is None:
         return found
     contests: dict[Hashable, Contest] = defaultdict(lambda: Contest(rules))
-    landscapes = set()
+    landscapes, place = set(), _place(space)
     for group in space.distinct_curves:
         first = group[0]
         is_singled_out = rules.versus is None or rules.singles_out(*first.components)
         shared = rules.within and getattr(first, rules.within)
         for task in {curve.task.target: curve.task for curve in group}.values():
-            contest = contests[task, first.memory, first.options().get(space.against or ""), shared]
+            contest = contests[task, first.memory, *map(first.options().get, place), shared]
             found[first.id].append(contest.enter(first.id, task.target, is_singled_out))
             landscapes.add((first.landscape_id, task.target))
     tests = {
@@ -189,3 +191,18 @@ def contenders_of(space: SearchSpace) -> dict[str, list[Contender]]:
     for contest, own in tests.items():
         contest.other_tests, contest.is_over = family - own, rules.stop_early and not own
     return found
+
+
+def _place(space: SearchSpace) -> list[str]:
+    """The options that rivals share, as in `Selection.place`."""
+    landscapes = {group[0].landscape_id: group[0] for group in space.distinct_curves}
+    rows = [
+        curve.options()
+        | {part.kind: part.name for part in curve.components}
+        | {"label": repr([part.label for part in curve.components[1:]])}
+        for curve in landscapes.values()
+    ]
+    names = dict.fromkeys(name for row in rows for name in row)
+    keys = pl.DataFrame([typed_column(name, [row.get(name) for row in rows]) for name in names])
+    shared = [name for name, is_shared in swept_sizes(keys).items() if is_shared]
+    return [*shared, space.against or ""]

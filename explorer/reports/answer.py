@@ -8,6 +8,7 @@ from explorer.analysis import Tables
 from explorer.reports import formats
 from explorer.reports.figures.style import method_colour
 from explorer.reports.findings import closing, trends
+from explorer.reports.laws import law_sentences
 from explorer.reports.measure_tables import MOST_RANKED, Group, Table
 from explorer.reports.phrases import at_text, marked, name, names
 from explorer.reports.sections import Curve, Landscape, Row, Section, grouped
@@ -19,13 +20,15 @@ def answer(section: Section, tables: Tables) -> list[str]:
         return ["No lr has a result: most of its trials failed."]
     if not any(curve.measures["completed"] for curve in section.curves):
         return ["Every trial diverged or failed. The cautions below say what to try."]
-    if len(section.by_memory) > 1:
+    if len(section.by_place) > 1:
         return answer(section.headlined, tables)
     verdicts = _verdicts(section, tables)
     if not any(curve.has_basin or curve.advised_lr for curve in section.curves):
         reached = "reached the target" if section.has_targets else "stayed finite"
         return [*verdicts, f"No method {reached} at any learning rate (lr)."]
-    if not section.contenders or not (section.grows_harder or section.is_flat):
+    if not section.is_choice and (laws := law_sentences(section)):
+        return [*verdicts[:1], *laws]
+    if not section.contenders or (section.is_choice and not section.is_flat):
         return [*verdicts[:1], *_on_a_chosen_axis(section)][:3]
     return [*verdicts, _advice(*section.contenders[0], section), *closing(section)][:3]
 

@@ -49,7 +49,7 @@ def without_results(tables: Tables) -> list[str]:
 def cautions(tables: Tables, section: Section) -> list[str]:
     is_own = pl.col("task_label") == section.task
     curves = tables.sensitivity.filter(is_own)
-    found = [text for name, part in section.by_memory.items() for text in _of_ranking(part, name)]
+    found = [text for name, part in section.by_place.items() for text in _of_ranking(part, name)]
     found += tables.cautions_on(is_own)
     if failed := int(curves["failed"].sum()):
         found.append(

@@ -36,10 +36,10 @@ def findings(section: Section) -> dict[str, list[str]]:
             closing(section), trends(section, "width_slope")
         ),
         "Where learning stops" if section.grows_harder else "Where it learns": _stopping(section),
-        "The edge": trends(section, "edge_exponent"),
+        "The edge": iter(()) if section.laws else trends(section, "edge_exponent"),
         "Which lr to use": _advice(section),
     }
-    if not section.grows_harder and not section.is_flat:
+    if section.is_choice and not section.is_flat:
         del topics[f"Tuned {section.noun}"]
         moving = trends(section, "best_lr_exponent")
         topics = {"Best lr": moving, f"Best {section.axis}": _optima(section)} | topics
@@ -280,7 +280,7 @@ def _longest_learned(landscape: Landscape) -> Curve | None:
         curve for curve in landscape.curves if curve.advised_lr and curve.measures["learned"]
     ]
     usable = learned or [curve for curve in landscape.curves if curve.advised_lr]
-    if not landscape.grows_harder:
+    if landscape.is_choice:
         return landscape.optimum if landscape.optimum in usable else None
     return usable[-1] if usable else None
 

@@ -102,13 +102,17 @@ def ranking_table(section: Section) -> Table:
 
 
 def landscape_table(section: Section) -> Table:
+    exponents: list[Column[Landscape]] = [
+        _measure("edge exponent", "edge_exponent", fixed),
+        _measure("basin high exponent", "basin_high_exponent", fixed),
+        _measure("best lr exponent", "best_lr_exponent", fixed),
+        _plain("held-out regret", "holdout_regret", section.landscapes),
+    ]
     columns: list[Column[Landscape]] = [
         Column("curves learned", _learned),
         Column("horizon", lambda landscape: landscape.horizon_text),
         _measure("width slope", "width_slope", fixed),
-        _measure("edge exponent", "edge_exponent", fixed),
-        _measure("basin high exponent", "basin_high_exponent", fixed),
-        _measure("best lr exponent", "best_lr_exponent", fixed),
+        *exponents * (not section.laws),
         _measure("transfer lr", "transfer_lr", even_lr),
         _plain("transfer regret", "transfer_regret", section.landscapes),
     ]

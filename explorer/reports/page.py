@@ -24,6 +24,7 @@ from explorer.reports.figures import MOST_PANELS, basins, figures, training
 from explorer.reports.findings import findings, stricter_ranking
 from explorer.reports.histories import MOST_SEEDS, training_curves
 from explorer.reports.images import file_stem
+from explorer.reports.laws import law_table
 from explorer.reports.limits import LimitedTask, within_limits
 from explorer.reports.measure_tables import curve_table, landscape_table, ranking_table
 from explorer.reports.pairs import pair_choices
@@ -62,6 +63,7 @@ class Report:
             totals=tables.provenance.select("trials", "diverged", "failed")
             .sum()
             .row(0, named=True),
+            blown_up=tables.sensitivity["blown_up"].sum(),
             without_results=without_results(tables),
             omissions=unfinished(tables) + self._omissions,
             matrix=matrix_of_sweep(tables),
@@ -146,7 +148,8 @@ def _template() -> jinja2.Template:
         "setting": formats.setting,
         "compressed": lambda text: compressed(text.encode()),
     }
-    for function in findings, stricter_ranking, ranking_table, landscape_table, curve_table:
+    tables = ranking_table, landscape_table, curve_table, law_table
+    for function in findings, stricter_ranking, *tables:
         environment.globals[function.__name__] = function
     return environment.get_template("page.html")
 

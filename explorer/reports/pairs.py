@@ -19,7 +19,7 @@ def pair_choices(tables: Tables, section: Section, tasks: int) -> dict[str, Any]
     """
     places = max(len({curve.at for curve in section.curves}), 1)
     methods = section.by_loss[: max(int((2 * _PAGE_ROWS / tasks / places) ** 0.5), 2)]
-    if len(methods) < 2:
+    if len(methods) < 2 or section.is_one_method:
         return None
     curves = {
         curve.measures["curve_id"]: (index, curve)

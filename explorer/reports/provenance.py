@@ -9,6 +9,7 @@ import yaml
 
 from explorer.analysis import Tables
 from explorer.reports.embedding import compressed
+from explorer.reports.sections import MOST_LAWS
 from explorer.store import Manifest
 from explorer.text.spreadsheets import as_csv
 
@@ -50,11 +51,14 @@ def downloads(tables: Tables) -> tuple[dict[str, str], list[str]]:
     """Return compressed CSV for each table that fits on the page, and the other tables' names."""
     curves = tables.sensitivity
     methods = curves.group_by("task_label", "memory", pl.col(tables.axis).alias("at")).len()["len"]
-    # These two tables are slow to build when they are large, so their rows are counted first.
+    # These tables are slow to build when they are large, so their rows are counted first.
     expected_rows = {
         "comparison": sum(n * (n - 1) // 2 for n in methods),
         "trials": tables.provenance["trials"].sum(),
     }
+    expected_rows |= dict.fromkeys(
+        ["laws", "optima"], tables.scaling.height * _MOST_ROWS // MOST_LAWS
+    )
     kept, too_large, room = {}, [], _MOST_BYTES
     for name in (*_TABLES, *expected_rows):
         if expected_rows.get(name, 0) > _MOST_ROWS:

@@ -13,14 +13,20 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Any, TypeVar
 
+import polars as pl
+
 from explorer.analysis import Tables
-from explorer.analysis.trials.labels import axis_name, grows_harder
+from explorer.analysis.landscapes.law_points import memory_name
+from explorer.analysis.trials.labels import axis_name, grows_harder, is_choice
+from explorer.analysis.trials.settings import as_text
 from explorer.reports import formats
 
 Row = dict[str, Any]
 Item = TypeVar("Item")
 # In a sentence, this character encloses a method's name, so that the page can highlight the name.
 MARK = "\x1f"
+# With more landscapes than this, a page leaves the laws to `query`, since each takes milliseconds.
+MOST_LAWS = 2000
 
 _POINT_COLUMNS = (
     *("curve_id", "lr", "loss", "lowest_loss", "highest_loss"),
@@ -90,7 +96,11 @@ class Landscape:
     fits: list[Row] = field(default_factory=list)
     # For each trend in the table `claims`, whether it is statistically clear.
     is_clear: dict[str, bool] = field(default_factory=dict)
+    # Its axis makes the task harder, or has a best value, or else is a size.
     grows_harder: bool = True
+    is_choice: bool = False
+    # The memory and the sizes that it shares with its rivals, by name.
+    place: tuple[tuple[str, Any], ...] = ()
 
     @property
     def has_closed(self) -> bool:
@@ -110,7 +120,7 @@ class Landscape:
     @property
     def optimum(self) -> Curve | None:
         """The curve with the best loss, on an axis whose value is the user's to choose."""
-        if self.grows_harder or self.measures["optimum_lr"] is None:
+        if not self.is_choice or self.measures["optimum_lr"] is None:
             return None
         best = next(curve for curve in self.curves if curve.at == self.measures["optimum_at"])
         return best if best.advised_lr else None
@@ -132,6 +142,9 @@ class Section:
     # What an import's source calls the lr, and the columns that tell its methods apart.
     lr_name: str = "lr"
     method_heading: str = "method"
+    # Its rows of the tables `laws` and `optima`, if a size or a tuned setting has a law.
+    laws: list[Row] = field(default_factory=list)
+    optima: list[Row] = field(default_factory=list)
 
     def in_own_words(self, sentence: str) -> str:
         """Use an import's names for the lr and a method. Methods' own names stay as they are."""
@@ -156,25 +169,31 @@ class Section:
         return [point for curve in self.curves for point in curve.points]
 
     @cached_property
-    def by_memory(self) -> dict[str, "Section"]:
-        """The groups of landscapes that are ranked against each other.
+    def by_place(self) -> dict[str, "Section"]:
+        """The groups of landscapes that are ranked against each other, the smallest first.
 
-        Usually there is one group, named "". With --against, each memory is a separate problem, so
-        it has its own group, with a name such as "memory 8".
+        Usually there is one group, named "". A size that was swept, or with --against the memory,
+        makes a group of each value, with a name such as "memory 8".
         """
-        groups = grouped(self.landscapes, lambda landscape: landscape.measures.get("memory"))
+        groups = grouped(self.landscapes, lambda landscape: landscape.place)
         if len(groups) == 1:
             return {"": self}
-        noun = axis_name([landscape.measures for landscape in self.landscapes], "memory")
-        return {
-            f"{noun} {formats.setting(memory)}": replace(self, landscapes=groups[memory])
-            for memory in ascending(groups)
-        }
+        shared = set.intersection(*map(set, groups))
+
+        def name(place: tuple[tuple[str, Any], ...]) -> str:
+            return ", ".join(
+                f"{noun} {formats.setting(at) if isinstance(at, int | float) else as_text(at)}"
+                for noun, at in place
+                if (noun, at) not in shared
+            )
+
+        order = sorted(groups, key=lambda place: [(at is not None, at) for _, at in place])
+        return {name(place): replace(self, landscapes=groups[place]) for place in order}
 
     @property
     def headlined(self) -> "Section":
         """The group that the page opens with: the longest memory at which any has a basin."""
-        groups = list(self.by_memory.values())
+        groups = list(self.by_place.values())
         return next(
             (group for group in reversed(groups) if any(c.has_basin for c in group.curves)),
             groups[-1],
@@ -224,6 +243,15 @@ class Section:
     def grows_harder(self) -> bool:
         return self.landscapes[0].grows_harder
 
+    @property
+    def is_choice(self) -> bool:
+        return self.landscapes[0].is_choice
+
+    @property
+    def is_one_method(self) -> bool:
+        """Whether the landscapes are only sizes of one method, which are not ranked."""
+        return bool(self.laws) and len(self.by_place) == len(self.landscapes)
+
     @cached_property
     def sign(self) -> int:
         """−1 for a score, so that sign × value is always better when lower."""
@@ -264,6 +292,10 @@ def sections(tables: Tables) -> list[Section]:
     axis = tables.axis
     by_curve, by_landscape = itemgetter("curve_id"), itemgetter("landscape_id")
     points = grouped(tables.points.select(_POINT_COLUMNS).iter_rows(named=True), by_curve)
+    laws, optima = _laws(tables)
+    checks = {law["landscape_id"]: law["holdout_regret"] for law in laws if law["quantity"] == "lr"}
+    laws_of, optima_of = (grouped(rows, itemgetter("task_label")) for rows in (laws, optima))
+    shared = [name for name in tables.place if name != axis]
     probes = grouped(tables.probe_curves.select(_PROBE_COLUMNS).iter_rows(named=True), by_curve)
     fits = grouped(tables.fits.select(*_FIT_COLUMNS, at=axis).iter_rows(named=True), by_landscape)
     curves = grouped(tables.sensitivity.iter_rows(named=True), by_landscape)
@@ -309,20 +341,36 @@ def sections(tables: Tables) -> list[Section]:
             if row["curves_learned"] == 0:  # the least bad of the lrs that all fail is no finding
                 row = row | {name: None for name in row if name.startswith("best_lr_exponent")}
                 fits[key] = [fit for fit in fits[key] if fit["measure"] != "best_lr"]
-            is_harder = grows_harder(axis, row.get("import_memory"))
             landscapes[method] = Landscape(
                 method,
                 colour_index,
                 members,
-                row,
+                row | {"holdout_regret": checks.get(key)},
                 ranking.get(key, {}),
                 fits[key],
                 is_clear,
-                is_harder,
+                grows_harder(axis, row.get("import_memory")),
+                is_choice(axis, row.get("import_memory")),
+                tuple((axis_name([row], name), row[name]) for name in shared),
             )
         section = Section(task, axis_name(rows, axis), list(landscapes.values()))
+        is_size = not (section.grows_harder or section.is_choice)
+        has_sizes = is_size or any(name != axis for name in tables.sizes)
+        if has_sizes or {law["quantity"] for law in laws_of[task]} - {"lr", "edge_lr"}:
+            section = replace(section, laws=laws_of[task], optima=optima_of[task])
         found.append(_with_imported_names(section, tables))
     return found
+
+
+def _laws(tables: Tables) -> tuple[list[Row], list[Row]]:
+    """The rows of `laws`, and those of `optima` with their `_place` along the laws' axes."""
+    if tables.scaling.height > MOST_LAWS:
+        return [], []
+    name = memory_name(tables.curves)
+    place = pl.struct(
+        pl.col(axis).alias(name if axis == "memory" else axis) for axis in tables.law_axes
+    )
+    return tables.laws.rows(named=True), tables.optima.with_columns(_place=place).rows(named=True)
 
 
 def _with_imported_names(section: Section, tables: Tables) -> Section:

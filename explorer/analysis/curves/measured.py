@@ -7,6 +7,7 @@ import polars as pl
 
 from explorer.analysis.curves import measures, points
 from explorer.analysis.curves.measures import Measures
+from explorer.analysis.curves.optima import numeric_settings, optima
 from explorer.analysis.curves.relative import relative_sensitivity
 from explorer.analysis.stats.intervals import BINNED
 from explorer.analysis.stats.resampling import blocks
@@ -33,12 +34,28 @@ class Curves:
                 is_imported=pl.col("role") == "import",
             )
         )
-        self.results = _at_best_settings(points.results(trials, selection.conventions))
+        self._every_setting = points.results(trials, selection.conventions)
+        self.results = _at_best_settings(self._every_setting)
         self._references = points.references(self.results)
 
     @cached_property
     def points(self) -> pl.DataFrame:
         return points.points(self.results, self._references)
+
+    @cached_property
+    def runs(self) -> pl.DataFrame:
+        """The median `loss` at each `lr` and --best-over `setting` of each curve."""
+        keys = "curve_id", "setting", "lr"
+        medians = self._every_setting.group_by(keys).agg(points.median(pl.col("loss")))
+        return medians.drop_nulls("loss").sort(keys)
+
+    @cached_property
+    def lr_optima(self) -> pl.DataFrame:
+        return optima(self.points.select("curve_id", "loss", quantity=pl.lit("lr"), value="lr"))
+
+    @cached_property
+    def setting_optima(self) -> pl.DataFrame:
+        return optima(self.runs.join(numeric_settings(self.runs["setting"]), on="setting"))
 
     @cached_property
     def measures(self) -> Measures:
@@ -57,7 +74,7 @@ class Curves:
         """
         selection = self._selection
         studies = selection.stored_curves.select("curve_id", _study="study_id")
-        place = dict.fromkeys(["task_label", "memory", selection.axis])
+        place = ["task_label", *selection.place]
         contest = pl.struct(*place, pl.when(self._are_rounds).then("_study"))
         return selection.curves.join(studies, on="curve_id").select(
             "curve_id",
@@ -70,8 +87,21 @@ class Curves:
         """A row for each curve that has a trial, with its measures and its axis value as `at`."""
         selection, is_binned = self._selection, pl.col("bins").is_not_null()
         counts = self.points.group_by("curve_id").agg(
-            pl.len().cast(pl.Int64).alias("lrs"), pl.col(*_COUNTS).sum()
+            pl.len().cast(pl.Int64).alias("lrs"),
+            pl.col(*_COUNTS).sum(),
+            highest_lr=pl.col("lr").filter(pl.col("loss").is_not_null()).max(),
         )
+        limits = self.measures.frame.select("curve_id", "blow_up_limit")
+        loss = pl.col("loss")
+        blown_up = (
+            self._every_setting.select("curve_id", "loss")
+            .join(limits, on="curve_id", how="left")
+            .group_by("curve_id")
+            .agg(
+                blown_up=(loss.is_finite() & (loss > pl.col("blow_up_limit"))).sum().cast(pl.Int64)
+            )
+        )
+        fitted = self.lr_optima.filter(side=0).select("curve_id", fitted_lr=10 ** pl.col("y"))
         at_best = self.points.select(
             "curve_id", "share_learned", lowest_lr="lr", best_setting="setting"
         )
@@ -93,7 +123,12 @@ class Curves:
                 maintain_order="left",
             )
             .join(self._limits(), on="curve_id", maintain_order="left")
-            .with_columns(most_excess=pl.col("initial_loss") - pl.col("least_loss"))
+            .join(blown_up, on="curve_id", how="left", maintain_order="left")
+            .join(fitted, on="curve_id", how="left", maintain_order="left")
+            .with_columns(
+                most_excess=pl.col("initial_loss") - pl.col("least_loss"),
+                fitted_lr=pl.when(pl.col("best_lr").is_not_null()).then("fitted_lr"),
+            )
             .with_columns(
                 pl.when(is_binned)
                 .then(pl.lit(BINNED))
@@ -118,9 +153,9 @@ class Curves:
         shown = self.frame.select(
             "curve_id",
             *measures.COLUMNS,
-            "share_learned",
+            *("fitted_lr", "share_learned"),
             *points.REFERENCES,
-            *(*points.SIZES, "seeds", "lrs", *_COUNTS),
+            *(*points.SIZES, "seeds", "lrs", *_COUNTS, "blown_up"),
             *measures.BOUNDS,
             *("interval_note", "best_setting", "relative_sensitivity", "sign"),
         )

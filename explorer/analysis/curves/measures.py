@@ -51,7 +51,7 @@ COMPARED = "best_loss", "basin_width"
 # The measures that are learning rates. Their intervals and fits are computed in log10.
 LRS = ("best_lr", "basin_low", "basin_high", "edge_lr")
 _FLAGS = ("learned", "best_at_end", "basin_low_open", "basin_high_open", "seeds_disagree")
-_RANGE = ("lr_min", "lr_max", "lowest_lr", "lowest_median", "widest_gap")
+_RANGE = ("lr_min", "lr_max", "lowest_lr", "lowest_median", "widest_gap", "blow_up_limit")
 COLUMNS = (*ESTIMATES, *_FLAGS, "lr_min", "lr_max", "advised_lr")
 BOUNDS = tuple(name for name in with_bounds(*ESTIMATES) if name not in ESTIMATES)
 # An open basin reaches an end of the lrs tried, so it may be wider than it looks by any amount.
@@ -160,7 +160,8 @@ def _measure(block: Block, rivals_best: np.ndarray) -> tuple[pl.DataFrame, dict[
     found = walk(loss, initial, block.baseline, highest)
     lowest = found.lowest[0]
     low, high = basin_ends(block, highest, found.lowest)
-    edge = _edge(block, found, initial[0])
+    limit = blow_up_limit(loss[0], initial[0], block.baseline)
+    edge = _edge(block, found, limit)
     # With no target and no initial loss, only a rival shows that a method has not learned at all.
     is_unknown = np.isnan(block.target) & ~np.isfinite(initial[0])
     is_far_behind = found.best - rivals_best > np.maximum(abs(found.best), abs(rivals_best)) / 2
@@ -219,6 +220,7 @@ def _measure(block: Block, rivals_best: np.ndarray) -> tuple[pl.DataFrame, dict[
         "lr_max": np.fmax.reduce(declared, 1),
         "lowest_lr": lowest_lr,
         "lowest_median": found.best[0],
+        "blow_up_limit": limit,
         "widest_gap": np.max(
             [(taken(x, at) - taken(x, at - 1)) * counts for at, counts in ends], 0
         ),
@@ -243,10 +245,9 @@ def _tuned_loss(scored: np.ndarray, chosen_anew: np.ndarray) -> np.ndarray:
     return np.vstack([scored[:1], np.where(varies_more, chosen_anew[1:], scored[1:])])
 
 
-def _edge(block: Block, found: Walk, initial: np.ndarray) -> Crossing:
+def _edge(block: Block, found: Walk, limit: np.ndarray) -> Crossing:
     """Where half of the seeds blow up. It is NaN if none do, or if results end before that."""
-    limit = blow_up_limit(initial, block.baseline)[:, None, None]
-    is_stable = np.isfinite(block.loss) & ~(block.loss > limit)
+    is_stable = np.isfinite(block.loss) & ~(block.loss > limit[:, None, None])
     edge = crossing(np.log10(block.lr), block.shares(is_stable), found.lowest, upwards=True)
     exists = found.started_well & ~edge.is_open & (taken(block.counts, edge.beyond) > 0)
     return edge._replace(place=np.where(exists, edge.place, np.nan))

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from explorer.analysis.curves.measures import LRS, Measures
-from explorer.analysis.stats.intervals import Spread, deviations, seed_variance, with_ends
+from explorer.analysis.stats.intervals import Spread, seed_variance, with_ends
 
 MIN_POINTS = 3
 # Each slope, and the measure that it is fitted to.
@@ -19,7 +19,6 @@ SLOPES = {
 # The flags that say a measure ran into an end of the lrs tried.
 _CENSORED_BY = {
     "best_lr": ["best_at_end"],
-    "basin_low": ["basin_low_open"],
     "basin_high": ["basin_high_open"],
     "edge_lr": [],
     "basin_width": ["basin_low_open", "basin_high_open"],
@@ -47,28 +46,6 @@ class Line:
         """The fitted value at x and its uncertainty."""
         return self._combined(1.0, x, 0.0)
 
-    def new_point(self, x: float) -> tuple[float, Spread]:
-        """The fitted value at x, with the uncertainty of a prediction for a new curve there.
-
-        The true relation need not be straight. The residual variance τ² that the seeds and the grid
-        do not explain adds τ²·(1 + leverage), with k − 2 degrees of freedom for k points.
-        """
-        height, line = self.at(x)
-        every, freedom = np.ones(len(self.x), bool), len(self.x) - 2
-        fitting = np.stack([self._coefficients(every, 1.0, at, 0.0) for at in self.x])
-        to_residuals = np.eye(len(self.x)) - fitting
-        explained = ((deviations(self.resamples) @ to_residuals) ** 2).sum() / max(
-            len(self.resamples), 1
-        ) + np.diag(to_residuals) @ self.grid_variance
-        unexplained = max(((self.y @ to_residuals) ** 2).sum() - explained, 0) / freedom
-        leverage = (self._coefficients(every, 1.0, x, 0.0) ** 2).sum()
-        return height, line.plus(unexplained * (1 + leverage), freedom)
-
-    def below(self, x: float) -> "Line":
-        keep = self.x < x
-        kept = self.x[keep], self.y[keep], self.grid_variance[keep], self.resamples[:, keep]
-        return Line(*kept, self.seeds, self.is_sequential)
-
     def _combined(self, height: float, x: float, slope: float) -> tuple[float, Spread]:
         """height·line(x) + slope·(the line's slope), which is linear in y."""
         c = self._coefficients(np.ones(len(self.x), bool), height, x, slope)
@@ -93,7 +70,8 @@ def lines(curves: pl.DataFrame, measures: Measures, name: str) -> dict[str, Line
 
     `curves` holds the rows of `measures.frame`, with `landscape_id` and the axis as `at`.
     """
-    at, value = pl.col("at"), pl.col(name)
+    # The lr with the lowest loss is a noisy estimate of the optimum.
+    at, value = pl.col("at"), pl.col("fitted_lr" if name == "best_lr" else name)
     usable = curves.filter(
         at > 0,
         value.is_not_null(),
@@ -105,7 +83,7 @@ def lines(curves: pl.DataFrame, measures: Measures, name: str) -> dict[str, Line
         .group_by("landscape_id")
         .agg(
             at.log10(),
-            value.log10() if name in LRS else value,
+            (value.log10() if name in LRS else value).alias(name),
             f"{name}_grid",
             "column",
             pl.col(f"{name}_seeds").min(),

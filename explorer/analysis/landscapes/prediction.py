@@ -1,138 +1,128 @@
-"""Predicting the lr and the basin at a new memory, from lines fitted to the measured memories."""
+"""The lr, the tuned settings and the basin to expect at a point that was not run."""
 
 import math
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import polars as pl
 
-from explorer.analysis.curves.measures import Measures
-from explorer.analysis.landscapes.fits import MIN_POINTS, Line, lines
-from explorer.analysis.stats.intervals import TOO_FEW_SEEDS
+from explorer.analysis.landscapes.law_tables import CHECK, entangled, is_batch_retuned, left_out
+from explorer.analysis.landscapes.laws import EDGE, LR, Laws, Row
+from explorer.analysis.stats.intervals import with_bounds
+from explorer.text.words import joined
 
-_FITTED = ("best_lr", "basin_low", "basin_high")
-_NUMBERS = ("lr", "lr_lower", "lr_upper", "basin_low", "basin_high", "basin_width")
-_SCHEMA = {
-    "landscape_id": pl.String,
-    **dict.fromkeys(_NUMBERS, pl.Float64),
-    "basin_closed": pl.Boolean,
-    "extrapolation": pl.Float64,
-    "fitted_curves": pl.Int64,
-    "holdout_error": pl.Float64,
-    "holdout_in_basin": pl.Boolean,
-    "note": pl.String,
+_AFTER_SETTINGS = {
+    **dict.fromkeys(["basin_low", "basin_high", "basin_width"], pl.Float64()),
+    "basin_closed": pl.Boolean(),
+    **dict.fromkeys([EDGE, "extrapolation"], pl.Float64()),
+    "fitted_curves": pl.Int64(),
+    "holdout_axis": pl.String(),
+    **CHECK,
+    "batch_retuned": pl.Boolean(),
+    "note": pl.String(),
+    "nearest_curve_id": pl.String(),
 }
-# The best lr often lies just under the edge, so the advised lr stays this share of the basin's
-# width away from each end.
-_MARGIN = 0.25
-# If only one end of the basin has a fit, the advice stays this many decades inside it.
-_ONE_END_MARGIN = 0.25
-# The edge tends to fall faster than its fitted line, so beyond the data the advice moves towards
-# the basin's middle. It gets there at this multiple of the nearest memory tried.
-_MIDDLE_FROM = 4
 # An extrapolation by more than this factor gets a note.
 _FAR = 10
 
 
-def prediction(curves: pl.DataFrame, measures: Measures, at: float, axis: str) -> pl.DataFrame:
-    """One row for each landscape. `curves` is as in `fits.lines`."""
-    fitted = {name: lines(curves, measures, name) for name in _FITTED}
-    rows = []
-    for (key,), own in curves.sort("at").group_by("landscape_id", maintain_order=True):
-        found = {name: each[key] for name, each in fitted.items() if key in each}
-        rows.append({"landscape_id": key} | _predicted(own, found, at, axis))
-    return pl.DataFrame(rows, _SCHEMA).fill_nan(None)
+def prediction(methods: Iterable[tuple[str, Laws]], at: Sequence[float]) -> pl.DataFrame:
+    """One row for each method. `at` has a value for each of the laws' axes."""
+    rows, settings = [], {LR: None}
+    for key, laws in methods:
+        rows.append({"landscape_id": key} | _predicted(laws, at))
+        settings |= dict.fromkeys(laws.tuned)
+    advised = dict.fromkeys(with_bounds(*settings), pl.Float64())
+    schema = {"landscape_id": pl.String(), **advised, **_AFTER_SETTINGS}
+    return pl.DataFrame(rows, schema).fill_nan(None)
 
 
-def _predicted(
-    curves: pl.DataFrame, found: dict[str, Line], at: float, axis: str
-) -> dict[str, Any]:
-    if "best_lr" not in found:
-        return {
-            "note": f"Declined: it needs {MIN_POINTS} values of {axis} whose best lr lies inside "
-            "the lrs tried. Add some, or widen lr."
-        }
-    best, x = found["best_lr"], math.log10(at)
-    lr, low, high = _advice(found, x)
-    neighbors = _neighbors(curves, at)
-    # With no target, a method that learned has no basin wherever a rival is better.
-    has_failed = ~pl.col("learned").fill_null(pl.col("advised_lr").is_not_null())
-    missed = neighbors.filter(has_failed)["at"]
-    not_learned = f"nothing was learned at {axis} {' or '.join(f'{value:g}' for value in missed)}"
-    all_missed = len(missed) == neighbors.height
-    extrapolation = 10 ** _beyond(best, x)
-    far = f"This is {extrapolation:.3g}× beyond the data." if extrapolation > _FAR else ""
-    row = _held_out(curves, found) | {
+def too_little(axes: list[str]) -> str:
+    values = "three values" if len(axes) == 1 else f"{len(axes) + 2} combinations"
+    return f"{values} of {joined(axes)} above 0 whose best lr lies inside the lrs tried"
+
+
+def _predicted(laws: Laws, at: Sequence[float]) -> Row:
+    if LR not in laws.fits:
+        return {"note": f"Declined: it needs {too_little(laws.axes)}. Add some, or widen lr."}
+    x = np.log10(at)
+    beyond, distances = laws.beyond(x), np.linalg.norm(laws.x - x, axis=1)
+    extrapolation, axis = float(10 ** beyond.max()), int(beyond.argmax())
+    check = laws.check(axis)
+    row = check._asdict() | {
+        "holdout_axis": check.holdout_at and laws.axes[axis],
         "extrapolation": round(extrapolation, 6),
-        "fitted_curves": len(best.x),
+        "fitted_curves": laws.fits[LR][0].count,
+        "batch_retuned": is_batch_retuned(laws),
+        "nearest_curve_id": laws.curves[distances.argmin()]["curve_id"],
     }
-    if high <= low and not curves["learned"].count():
+    lr, low, high, settings = laws.advice(x)
+    if math.isnan(lr):
+        fix = "Ask for a point that keeps to the curves that were run, or run others."
+        return row | {"note": f"Declined: {entangled(laws, LR)} {fix}".replace("  ", " ")}
+
+    neighbors = _neighbors(laws, x)
+    # With no target, a method that learned has no basin wherever a rival is better.
+    missed = [
+        curve
+        for curve in neighbors
+        if not (curve["advised_lr"] if curve["learned"] is None else curve["learned"])
+    ]
+    places = " or ".join(_place(laws, curve["place"]) for curve in missed)
+    not_learned, all_missed = f"nothing was learned at {places}", len(missed) == len(neighbors)
+    far = f"This is {extrapolation:.3g}× beyond the data." if extrapolation > _FAR else ""
+    if high <= low and all(curve["learned"] is None for curve in laws.curves):
         low = high = math.nan
     if all_missed or high <= low:
-        cause = not_learned if all_missed else f"the basin narrows to nothing before {axis} {at:g}"
+        narrows = f"the basin narrows to nothing before {_place(laws, at)}"
+        cause = not_learned if all_missed else narrows
         note = f"No lr is advised: {cause}, so expect none to reach the target. {far}"
         return row | {"basin_width": 0.0, "basin_closed": True, "note": note.strip()}
-    fitted, spread = best.new_point(x)
-    half = float(spread.half_length())
+
+    for quantity, value in {LR: lr, **settings}.items():
+        if not math.isnan(value):
+            # The advice may have been moved away from the optimum, and the interval holds both.
+            law = laws.fits[quantity][0]
+            lower, upper = law.at(x) + np.array([-1, 1]) * law.new_point(x).half_length()
+            upper = upper if quantity == LR else min(upper, laws.limit(quantity))
+            ends = value, min(lower, value), max(upper, value)
+            row |= dict(zip(with_bounds(quantity), map(_power, ends), strict=True))
     has_ends = not math.isnan(high - low)
+    has_target = any(curve["learned"] is not None for curve in laws.curves)
+    lacking = [name for name, value in settings.items() if math.isnan(value)]
     notes = [
-        f"The basin may have closed by {axis} {at:g}: {not_learned}." if len(missed) else "",
-        "" if has_ends else "Too few basins have both ends found to fit one.",
+        f"The basin may have closed by {_place(laws, at)}: {not_learned}." if missed else "",
+        "Too few basins have both ends found to fit one." * (has_target and not has_ends),
+        f"Too few curves have an optimum of {joined(lacking)} inside the values tried."
+        if lacking
+        else "",
+        left_out(laws),
         far,
-        TOO_FEW_SEEDS if math.isnan(half) else "",
     ]
     return row | {
-        "lr": _power(lr),
-        # The advice may have been moved away from the best lr, and the interval is for both.
-        "lr_lower": _power(min(lr, fitted) - half),
-        "lr_upper": _power(max(lr, fitted) + half),
         "basin_low": _power(low),
         "basin_high": _power(high),
         "basin_width": high - low,
-        "basin_closed": False if has_ends and missed.is_empty() else None,
+        "basin_closed": False if has_ends and not missed else None,
+        EDGE: _power(laws.at(EDGE, x)),
         "note": " ".join(filter(None, notes)) or None,
     }
 
 
-def _neighbors(curves: pl.DataFrame, at: float) -> pl.DataFrame:
-    """The nearest curve with a result on each side of `at`, or the one curve exactly there."""
-    measured, x = curves.drop_nulls(["best_loss", "at"]), pl.col("at")
-    return measured.filter((x == x.filter(x <= at).max()) | (x == x.filter(x >= at).min()))
+def _neighbors(laws: Laws, x: np.ndarray) -> list[Row]:
+    """The nearest curve with a result in each direction from x, or the one curve exactly there."""
+    nearest: dict[tuple[bool, ...], Row] = {}
+    offsets = (laws.x - x).round(9)
+    for index in np.linalg.norm(offsets, axis=1).argsort(kind="stable"):
+        if (curve := laws.curves[index])["best_loss"] is not None:
+            if not offsets[index].any():
+                return [curve]
+            nearest.setdefault(tuple(offsets[index] > 0), curve)
+    return sorted(nearest.values(), key=lambda curve: curve["place"])
 
 
-def _advice(found: dict[str, Line], x: float) -> tuple[float, float, float]:
-    """The lr to use and the basin's ends, in decades; NaN for an end that has no fit."""
-    best, low, high = (
-        found[name].at(x)[0] if name in found and len(found[name].x) > 1 else math.nan
-        for name in _FITTED
-    )
-    if high > low:
-        doubt = min(_beyond(found["best_lr"], x) / math.log10(_MIDDLE_FROM), 1)
-        margin = (_MARGIN + (0.5 - _MARGIN) * doubt) * (high - low)
-        best = min(max(best, low + margin), high - margin)
-    elif math.isnan(high - low):  # at most one end is known
-        best = float(np.fmin(np.fmax(best, low + _ONE_END_MARGIN), high - _ONE_END_MARGIN))
-    return best, low, high
-
-
-def _beyond(line: Line, x: float) -> float:
-    """How many decades x lies outside the line's points."""
-    return float(max(x - line.x[-1], line.x[0] - x, 0))
-
-
-def _held_out(curves: pl.DataFrame, found: dict[str, Line]) -> dict[str, Any]:
-    """Refit without the last curve, and compare the advice there with what was measured."""
-    best = found["best_lr"]
-    x = best.x[-1]
-    lr = _advice({name: line.below(x) for name, line in found.items()}, x)[0]
-    last = curves.filter(pl.col("at").log10() == x).row(0, named=True)
-    has_basin = last["basin_low"] is not None
-    return {
-        "holdout_error": lr - best.y[-1],
-        "holdout_in_basin": last["basin_low"] <= 10**lr <= last["basin_high"]
-        if has_basin
-        else None,
-    }
+def _place(laws: Laws, values: Sequence[float]) -> str:
+    return joined([f"{axis} {value:g}" for axis, value in zip(laws.axes, values, strict=True)])
 
 
 def _power(decades: float) -> float:

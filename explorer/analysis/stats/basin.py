@@ -41,7 +41,7 @@ def walk(loss: np.ndarray, initial: np.ndarray, baseline: np.ndarray, target: np
     with np.errstate(invalid="ignore"):
         highest = bar(best, target)
         wanted = initial - PROGRESS * np.abs(initial)
-        limit = blow_up_limit(initial, baseline)
+        limit = blow_up_limit(loss, initial, baseline)
     outside = loss > highest[..., None]
     started_well = np.isfinite(best) & ~(best > limit)
     blown_up = (np.isinf(loss) | (loss > limit[..., None])) & started_well[..., None]
@@ -110,9 +110,13 @@ def hidden_depth(x: np.ndarray, loss: np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.fmin.reduce(dips)).clip(0)
 
 
-def blow_up_limit(initial: np.ndarray, baseline: np.ndarray) -> np.ndarray:
-    """2·max(ℓ0, baseline), written so that it also lies above a negative loss."""
+def blow_up_limit(loss: np.ndarray, initial: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+    """2·max(ℓ0, baseline), written so that it also lies above a negative loss.
+
+    If neither is known, ℓ at the lowest lr stands in, since that run has moved the least.
+    """
     start = np.fmax(initial, baseline)
+    start = np.where(np.isnan(start), taken(loss, np.isfinite(loss).argmax(-1)), start)
     return start + (BLOW_UP - 1) * np.abs(start)
 
 

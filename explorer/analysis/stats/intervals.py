@@ -11,7 +11,7 @@ An interval also holds the middle 95% of the resamples, stretched by âˆš(n/(n âˆ
 matters where a seed either learns or does not, so that the resamples are far from normal.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -56,14 +56,6 @@ class Spread:
         seeds = np.maximum(seeds, 2)  # one seed has no resamples, but must not divide by zero
         variance = seed_variance(resamples) * seeds / (seeds - 1)
         return cls(variance, seeds - 1, grid_variance, allowance(seeds, is_sequential))
-
-    def plus(self, variance: float, freedom: float) -> "Spread":
-        """Add an independent variance, which is also estimated."""
-        total = self.variance + variance
-        if not total > 0:
-            return self
-        combined = total**2 / (self.variance**2 / self.freedom + variance**2 / freedom)
-        return replace(self, variance=total, freedom=combined)
 
     def half_length(self, level: float = LEVEL) -> np.ndarray:
         from scipy.special import stdtrit  # slow to import, and many queries have no interval

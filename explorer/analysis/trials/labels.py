@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from explorer.analysis.trials.settings import COSMETIC, NAMES, as_text
+from explorer.analysis.trials.sizes import is_size
 from explorer.catalog import CATALOG
 from explorer.catalog.inert import SCRIPTS
 from explorer.store import Manifest
@@ -17,16 +18,16 @@ _PREFIXES = tuple(f"{kind}_" for kind in CATALOG)
 _NOT_OPTIONS = frozenset({"curve_id", "landscape_id", *NAMES, "memory", *LABELS, *COSMETIC})
 
 
-def with_labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.DataFrame:
+def with_labels(keys: pl.DataFrame, manifests: list[Manifest], axes: list[str]) -> pl.DataFrame:
     """Name each component: its latest label or its name, plus the options that set it apart."""
-    labels = _labels(keys.unique("landscape_id", maintain_order=True), manifests, axis)
+    labels = _labels(keys.unique("landscape_id", maintain_order=True), manifests, axes)
     return keys.join(labels, on="landscape_id", maintain_order="left")
 
 
-def _labels(keys: pl.DataFrame, manifests: list[Manifest], axis: str) -> pl.DataFrame:
+def _labels(keys: pl.DataFrame, manifests: list[Manifest], axes: list[str]) -> pl.DataFrame:
     given = {key: labels for manifest in manifests for key, labels in manifest.labels.items()}
     readable = _with_file_names(keys)
-    options = [name for name in keys.columns if name not in _NOT_OPTIONS and name != axis]
+    options = [name for name in keys.columns if name not in _NOT_OPTIONS and name not in axes]
     is_tuned = keys.get_column("optimizer_tuning", default=None)
     config = _config_columns(keys, options)
     found = {}
@@ -136,13 +137,19 @@ def _distinct_labels(stems: dict[tuple[Any, ...], str], names: list[str]) -> dic
 
 
 def grows_harder(axis: str, imported_as: str | None = None) -> bool:
-    """Whether a larger value is a harder problem. Otherwise it is a choice, with a best value.
+    """Whether a larger value is a harder problem.
 
     `imported_as` is the column that an import put in memory's place, such as tokens.
     """
     if axis == "memory" and imported_as:
         return bool(_LENGTH.search(imported_as))
     return axis in ("memory", "architecture_layers")
+
+
+def is_choice(axis: str, imported_as: str | None = None) -> bool:
+    """Whether the axis has a best value. A size has none, since more of it always helps."""
+    name = imported_as if axis == "memory" and imported_as else axis
+    return not (grows_harder(axis, imported_as) or is_size(name))
 
 
 def axis_name(rows: list[dict[str, Any]], axis: str) -> str:

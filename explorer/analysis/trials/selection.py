@@ -17,6 +17,7 @@ from explorer.analysis.trials.settings import (
     latest_revisions,
     typed_column,
 )
+from explorer.analysis.trials.sizes import swept_sizes
 from explorer.analysis.trials.sql import filter_rows
 from explorer.analysis.trials.views import Views
 from explorer.errors import InputError, suggest
@@ -78,12 +79,44 @@ class Selection:
 
     @cached_property
     def axis(self) -> str:
-        """The column that varies within a landscape. If no task has a memory, it is the depth."""
+        """The column that varies within a landscape. With no memory, it is the depth or a size."""
         if self.against is not None:
             return self.against
         keys = self._settings.keys
-        has_depth_only = "architecture_layers" in keys.columns and not keys["memory"].count()
-        return "architecture_layers" if has_depth_only else "memory"
+        if keys["memory"].count():
+            return "memory"
+        if "architecture_layers" in keys.columns:
+            return "architecture_layers"
+        sizes = [name for name in self.sizes if name in self.numeric and not keys[name].has_nulls()]
+        return max(sizes, key=lambda name: keys[name].n_unique(), default="memory")
+
+    @cached_property
+    def sizes(self) -> dict[str, bool]:
+        """As in `swept_sizes`. Two sizes with labels of their own are meant as two methods."""
+        given = {
+            key: f"{labels.architecture} {labels.optimizer} {labels.training}"
+            for manifest in self.manifests
+            for key, labels in manifest.labels.items()
+            if labels.architecture or labels.optimizer or labels.training
+        }
+        label = pl.col("landscape_id").replace_strict(given, default=None, return_dtype=pl.String)
+        keys = self._current.drop(self._settings.inert)
+        return swept_sizes(keys.with_columns(_label=label))
+
+    @cached_property
+    def place(self) -> list[str]:
+        """The columns besides the task in which two curves must agree to be rivals."""
+        shared = (name for name, is_shared in self.sizes.items() if is_shared)
+        return list(dict.fromkeys(["memory", *shared, self.axis]))
+
+    @cached_property
+    def numeric(self) -> list[str]:
+        """The options that can be an axis."""
+        return [
+            name
+            for name, dtype in self._current.schema.items()
+            if dtype.is_numeric() and not name.endswith("_revision") and self._current[name].count()
+        ]
 
     @cached_property
     def manifests(self) -> list[Manifest]:
@@ -172,9 +205,13 @@ class Selection:
         """One row for each curve, in the order that every table follows."""
         return self.described(resolved=True)
 
-    def described(self, resolved: bool) -> pl.DataFrame:
-        """Each curve's ids, labels and options. `resolved` is as in `Settings.typed`."""
-        names = self._keys.select(*IDS, *NAMES, "memory", *LABELS)
+    def described(self, resolved: bool, axes: list[str] | None = None) -> pl.DataFrame:
+        """Each curve's ids, labels and options. `resolved` is as in `Settings.typed`.
+
+        Curves that differ only along the `axes` share their labels and their `landscape_id`.
+        """
+        keys = self._keys if axes in (None, [self.axis]) else self._keys_along(axes or [])
+        names = keys.select(*IDS, *NAMES, "memory", *LABELS)
         options = self._with_bins(self._settings.typed(resolved))
         return names.join(options, on="curve_id", maintain_order="left")
 
@@ -276,16 +313,24 @@ class Selection:
         return Settings(self.stored_curves)
 
     @cached_property
-    def _keys(self) -> pl.DataFrame:
+    def _current(self) -> pl.DataFrame:
         keys = self._settings.keys
-        if not self.all_revisions:
-            keys = latest_revisions(keys)
-        if self.axis != "memory":
-            self._check_axis(keys)
-        keys = keys.drop(self._settings.inert - {self.axis})
-        if self.axis == "training_steps" and "training_warmup" in keys:
+        return keys if self.all_revisions else latest_revisions(keys)
+
+    @cached_property
+    def _keys(self) -> pl.DataFrame:
+        if self.axis != "memory" and self.axis not in self.numeric:
+            raise InputError(
+                f"--against needs an option that is set to numbers, and {self.axis!r} "
+                f"is not one. {suggest(self.axis, self.numeric)}"
+            )
+        return self._keys_along([self.axis])
+
+    def _keys_along(self, axes: list[str]) -> pl.DataFrame:
+        keys = self._current.drop(self._settings.inert - set(axes))
+        if "training_steps" in axes and "training_warmup" in keys and "training_warmup" not in axes:
             # A warm-up that only follows the steps sets no method apart.
-            warmups = pl.col("training_warmup").n_unique().over(self.axis)
+            warmups = pl.col("training_warmup").n_unique().over("training_steps")
             keys = keys.drop("training_warmup") if keys.select(warmups.max()).item() == 1 else keys
         if self._views.changes_ids:
             # The curves of a pooled landscape may spell one setting in several ways.
@@ -296,27 +341,14 @@ class Selection:
             self.stored_curves.filter(role="tune")["curve_id"].implode()
         )
         keys = pl.concat(
-            with_labels(keys.filter(side), self.manifests, self.axis)
-            for side in (~is_round, is_round)
+            with_labels(keys.filter(side), self.manifests, axes) for side in (~is_round, is_round)
         )
-        if self.axis != "memory":
-            others = keys.drop(*IDS, *LABELS, self.axis, *COSMETIC - set(LABELS), strict=False)
+        if axes != ["memory"]:
+            others = keys.drop(*IDS, *LABELS, *axes, *COSMETIC - set(LABELS), strict=False)
             ids = [digest(row) for row in others.iter_rows()]
             keys = keys.with_columns(pl.Series("landscape_id", ids, pl.String))
-        order = pl.exclude(*IDS, *LABELS, "memory", self.axis)
-        return keys.sort(order, "memory", self.axis, "curve_id")
-
-    def _check_axis(self, keys: pl.DataFrame) -> None:
-        numeric = [
-            name
-            for name, dtype in keys.schema.items()
-            if dtype.is_numeric() and not name.endswith("_revision") and keys[name].count()
-        ]
-        if self.axis not in numeric:
-            raise InputError(
-                f"--against needs an option that is set to numbers, and {self.axis!r} "
-                f"is not one. {suggest(self.axis, numeric)}"
-            )
+        order = pl.exclude(*IDS, *LABELS, "memory", *axes)
+        return keys.sort(order, "memory", *axes, "curve_id")
 
     def _with_settings(self, trials: pl.LazyFrame) -> pl.LazyFrame:
         """Unpack the JSON in `setting` into one column for each of an import's --best-over."""

@@ -10,6 +10,7 @@ from explorer.reports.figures import (
     basins,
     heat_map,
     importance,
+    laws,
     loss_curves,
     probes,
     scaling,
@@ -32,13 +33,15 @@ def figures(section: Section, tables: Tables) -> dict[str, alt.TopLevelMixin]:
         }
         if section.distinct("best_accuracy"):
             drawn["accuracy"] = basin_width.draw_accuracy(section)
-    for memory, ranked_together in section.by_memory.items():
+    for memory, ranked_together in section.by_place.items():
         for name, group in _groups(ranked_together).items():
             panels = replace(section, landscapes=group).transposed()
             panels = replace(panels, landscapes=evenly_spaced(panels.landscapes, MOST_PANELS))
             title = f"{name} at {memory}" if memory else name
             drawn[f"side_by_side/{title}"] = loss_curves.draw(panels)
-    if any(landscape.fits for landscape in section.landscapes):
+    if section.laws:
+        drawn["scaling"] = laws.draw(section)
+    elif any(landscape.fits for landscape in section.landscapes):
         drawn["scaling"] = scaling.draw(section)
     if rows := importance.rows_of(section, tables):
         drawn["importance"] = importance.draw(section, rows)

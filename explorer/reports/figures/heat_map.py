@@ -116,7 +116,7 @@ def _declared(curve: Curve) -> set[float]:
 
 
 def _caption(landscape: Landscape) -> str:
-    if not landscape.grows_harder:
+    if landscape.is_choice:
         exponent = landscape.measures["best_lr_exponent"]
         return "" if exponent is None else f"best lr exponent {formats.fixed(exponent)}"
     exponent, horizon = map(landscape.measures.get, ("edge_exponent", "horizon"))
@@ -200,7 +200,7 @@ def _layers(section: Section, grid: _Grid) -> list[alt.Chart]:
 
 def _marks(section: Section) -> alt.Chart:
     """Draw the point marks, with a legend that also explains the outline and the crosses."""
-    marks = [BASIN, BEST, *[OPTIMUM] * (not section.grows_harder), EDGE, SEED_DIVERGED]
+    marks = [BASIN, BEST, *[OPTIMUM] * section.is_choice, EDGE, SEED_DIVERGED]
     for mark, flag in (OPEN_LOW, "basin_low_open"), (OPEN_HIGH, "basin_high_open"):
         if True in section.distinct(flag):
             marks.append(mark)

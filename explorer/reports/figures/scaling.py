@@ -79,9 +79,10 @@ def _rows(landscape: Landscape, positions: dict[float | None, float]) -> Iterato
         )
         is_offered = column != "best_lr" or landscape.measures["curves_learned"] != 0
         for curve in landscape.curves if is_offered else ():
-            if curve.measures[column] is not None and not (flag and curve.measures[flag]):
-                text = formats.estimate(curve.measures, column, formats.lr)
-                place = {"x": positions[curve.at], "y": curve.measures[column]}
+            point = "fitted_lr" if column == "best_lr" else column
+            if curve.measures[point] is not None and not (flag and curve.measures[flag]):
+                text = formats.estimate(curve.measures, point, formats.lr)
+                place = {"x": positions[curve.at], "y": curve.measures[point]}
                 yield shared | place | {"layer": "point", "at": curve.name, "text": text}
         for fit in (fit for fit in landscape.fits if fit["measure"] == column):
             band = {"line": f"{name} fit", "lower": fit["fit_lower"], "upper": fit["fit_upper"]}

@@ -85,7 +85,7 @@ def legend_lines(methods: list[str]) -> alt.Parameter:
     return alt.param(name="legend_lines", value=wrapped)
 
 
-def styled(chart: alt.LayerChart | alt.FacetChart) -> alt.TopLevelMixin:
+def styled(chart: alt.LayerChart | alt.FacetChart | alt.ConcatChart) -> alt.TopLevelMixin:
     text = {"labelColor": INK, "titleColor": MUTED, "titleFontWeight": "normal"}
     chart.config = alt.Config(
         font=FONT,

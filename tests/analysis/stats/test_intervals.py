@@ -9,7 +9,6 @@ from pytest import approx
 from scipy import stats
 
 import explorer
-from explorer.analysis.stats.intervals import Spread
 from explorer.analysis.stats.resampling import medians
 from explorer.reports import Report
 from tests.support.noisy import TRUE_SLOPES, calibration, noisy_tables, true_width
@@ -132,15 +131,6 @@ def test_zero_is_no_bound_for_a_horizon_along_an_axis_that_has_a_zero(tmp_path):
     plant(tmp_path, lambda trial: 0.3 + 0.15 * trial.seed, optimizer=optimizer, seeds=3)
     scaling = tables(tmp_path, against="optimizer_momentum").scaling
     assert scaling.select("horizon", "horizon_lower").row(0) == (0.5, None)
-
-
-def test_two_variances_combine_as_in_welchs_test():
-    rng = np.random.default_rng(0)
-    a, b = rng.normal(1, 1, 3), rng.normal(0, 3, 6)
-    spread = Spread(a.var(ddof=1) / 3, 2).plus(b.var(ddof=1) / 6, 5)
-    welch, difference = stats.ttest_ind(a, b, equal_var=False), a.mean() - b.mean()
-    assert spread.p_value(difference) == approx(welch.pvalue)
-    assert difference + spread.half_length() == approx(welch.confidence_interval().high)
 
 
 def test_a_fitted_width_is_never_negative(tmp_path):

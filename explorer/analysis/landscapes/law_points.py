@@ -1,0 +1,93 @@
+"""Gathering the points that each method's laws are fitted to."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from explorer.analysis.curves.measured import Curves
+from explorer.analysis.curves.optima import optima
+from explorer.analysis.landscapes.laws import EDGE, HIGH, LOW, LR, Laws
+from explorer.analysis.trials.labels import axis_name, grows_harder
+
+_MEASURES = "best_loss", "learned", "advised_lr", "target_loss", LOW, HIGH
+
+
+def by_method(
+    keys: pl.DataFrame, axes: list[str], found: Curves, tuned: pl.DataFrame
+) -> Iterator[tuple[str, Laws]]:
+    """Yield each `landscape_id` of the curves in `keys`, with its laws along these columns.
+
+    `tuned` has the `tuned_optima`.
+    """
+    runs = found.runs.group_by("curve_id").agg(
+        run_settings="setting", run_lrs="lr", run_losses="loss"
+    )
+    curves = (
+        keys.select("curve_id", "landscape_id", place=pl.concat_list(pl.col(axes).cast(float)))
+        .join(found.frame.select("curve_id", *_MEASURES), on="curve_id", maintain_order="left")
+        .join(runs, on="curve_id", how="left", maintain_order="left")
+    )
+    of_curve = defaultdict(list)
+    fitted = pl.concat([found.lr_optima, found.setting_optima, tuned])
+    for key, *optimum in _with_ends(found.frame, fitted).iter_rows():
+        of_curve[key].append(optimum)
+    imported_as = memory_name(keys)
+    names = [imported_as if axis == "memory" else axis for axis in axes]
+    is_harder = np.array([grows_harder(axis, imported_as) for axis in axes])
+    for (key,), own in curves.group_by("landscape_id", maintain_order=True):
+        # Zero has no logarithm.
+        rows = [row for row in own.rows(named=True) if all((at or 0) > 0 for at in row["place"])]
+        values = {LR: np.full((len(rows), 3), np.nan)}
+        for index, row in enumerate(rows):
+            for quantity, *numbers in of_curve[row["curve_id"]]:
+                values.setdefault(quantity, np.full((len(rows), 3), np.nan))[index] = numbers
+        x = np.log10([row["place"] for row in rows]).reshape(len(rows), len(axes))
+        yield key, Laws(names, is_harder & bool(own["target_loss"].count()), rows, x, values)
+
+
+def memory_name(curves: pl.DataFrame) -> str:
+    """What an import calls the column in memory's place, or else "memory"."""
+    names = curves.get_column("import_memory", default=pl.Series([None])).unique()
+    return axis_name([{"import_memory": name} for name in names], "memory")
+
+
+def tuned_optima(rounds: pl.DataFrame, winners: pl.DataFrame, of_width: list[str]) -> pl.DataFrame:
+    """The optimum of each numeric setting of `tune`, from the rounds around the winner.
+
+    `rounds` is the table `tuning`, and `winners` has each study's `curve_id`. The studies
+    `of_width` looked for the widest basin, and the others for the lowest loss.
+    """
+    wide = set(of_width)
+    rows = [
+        (row["study_id"], name, row[name], cost)
+        for row in rounds.drop_nulls("best_loss").iter_rows(named=True)
+        for cost in [-row["basin_width"] if row["study_id"] in wide else row["best_loss"]]
+        for name in row["tuned"].split(", ")
+        if type(row.get(name)) in (int, float)
+    ]
+    schema = {"study_id": str, "quantity": str, "value": float, "loss": float}
+    return optima(pl.DataFrame(rows, schema, orient="row").join(winners, on="study_id"))
+
+
+def _with_ends(curves: pl.DataFrame, fitted_optima: pl.DataFrame) -> pl.DataFrame:
+    """Add the edges and the basins' ends of `Curves.frame` to the rows from `optima.optima`."""
+    has_best_lr = pl.col("curve_id").is_in(curves.drop_nulls("best_lr")["curve_id"].implode())
+    parts = [fitted_optima.filter(has_best_lr)]
+    for name in EDGE, LOW, HIGH:
+        value, side = pl.col(name), pl.lit(0)
+        if name == EDGE:  # where nothing blew up, the edge lies above the lrs that were run
+            value = value.fill_null(pl.when(has_best_lr).then("highest_lr"))
+            side = pl.col(name).is_null()
+        else:
+            side = pl.col(f"{name}_open") * (1 if name == HIGH else -1)
+        rows = curves.select(
+            "curve_id",
+            quantity=pl.lit(name),
+            y=value.log10(),
+            variance=f"{name}_grid",
+            side=side.cast(pl.Int64),
+        )
+        parts.append(rows.drop_nulls("y"))
+    return pl.concat(parts)

@@ -1,0 +1,114 @@
+"""The laws in several axes: a panel for each quantity and axis, with each point's optimum."""
+
+import math
+from collections.abc import Iterator
+from operator import itemgetter
+from statistics import geometric_mean
+
+import altair as alt
+
+from explorer.analysis.trials.labels import axis_name
+from explorer.reports import formats
+from explorer.reports.figures import axes, style
+from explorer.reports.sections import Row, Section, grouped
+
+_MOST_METHODS, _MOST_COLUMNS = 12, 3
+_SHAPES = {
+    "point": "circle",
+    "lower bound": "triangle-up",
+    "upper bound": "triangle-down",
+    "wild": "cross",
+}
+
+
+def methods_of(section: Section) -> dict[str, str]:
+    """The name of each method that has a law and is drawn, by its `landscape_id`."""
+    names = {law["landscape_id"]: law["method_label"] for law in section.laws}
+    return dict(list(names.items())[:_MOST_METHODS])
+
+
+def colours(section: Section) -> list[str]:
+    """Each method has the colour of its first landscape."""
+    of_curve = {curve.measures["curve_id"]: curve.colour_index for curve in section.curves}
+    points = grouped(section.optima, itemgetter("landscape_id"))
+    return [
+        style.method_colour(min(of_curve.get(point["curve_id"], index) for point in points[key]))
+        for index, key in enumerate(methods_of(section))
+    ]
+
+
+def quantity_name(quantity: str) -> str:
+    return "edge" if quantity == "edge_lr" else f"best {axis_name([], quantity)}"
+
+
+def draw(section: Section) -> alt.TopLevelMixin:
+    methods = methods_of(section)
+    laws = grouped(
+        (law for law in section.laws if law["landscape_id"] in methods),
+        itemgetter("landscape_id", "quantity"),
+    )
+    points = grouped(section.optima, itemgetter("landscape_id", "quantity"))
+    rows = [row for key, own in laws.items() for row in _rows(own, points[key])]
+    named = dict(zip(methods.values(), colours(section), strict=True))
+    legend = style.method_legend() if len(named) > 1 else None
+    colour = alt.Color("method:N", scale=style.scale_of(named), legend=legend)
+    panels = [
+        _panel(own, section.in_own_words(quantity_name(quantity)), axis_name([], axis), colour)
+        for (quantity, axis), own in grouped(rows, itemgetter("quantity", "axis")).items()
+    ]
+    count = len({row["axis"] for row in rows})
+    chart = alt.ConcatChart(
+        concat=panels,
+        columns=count if 1 < count <= _MOST_COLUMNS else _MOST_COLUMNS,
+        params=[style.legend_lines(list(named)).param],
+    )
+    return style.styled(chart)
+
+
+def _rows(laws: list[Row], points: list[Row]) -> Iterator[Row]:
+    """Move each point along the law to the middle of the other axes, as a partial residual."""
+    middle = {
+        law["axis"]: geometric_mean(point["_place"][law["axis"]] for point in points)
+        for law in laws
+    }
+    for law in laws:
+        others = [other for other in laws if other is not law and other["exponent"] is not None]
+        for point in points:
+            place = point["_place"]
+            factor = math.prod(
+                (middle[other["axis"]] / place[other["axis"]]) ** other["exponent"]
+                for other in others
+            )
+            yield {
+                "method": law["method_label"],
+                "quantity": law["quantity"],
+                "axis": law["axis"],
+                "x": place[law["axis"]],
+                "y": point["optimum"] * factor,
+                "fit": point["fit"] and point["fit"] * factor,
+                "kind": point["counts_as"],
+                "at": ", ".join(
+                    f"{axis_name([], name)} {formats.setting(place[name])}" for name in middle
+                ),
+                "measured": formats.number(point["optimum"]),
+                "law": formats.number(point["fit"]),
+            }
+
+
+def _panel(rows: list[Row], quantity: str, axis: str, colour: alt.Color) -> alt.LayerChart:
+    def log_axis(title: str, values: list[float], margin: float) -> axes.LogAxis:
+        low, high = min(values) / margin, max(values) * margin
+        ticks = {tick: formats.number(tick) for tick in axes.round_ticks(low, high)}
+        return axes.LogAxis(title, low, high, ticks)
+
+    x = log_axis(axis, [row["x"] for row in rows], 1.3).x("x")
+    y = log_axis(quantity, [row["y"] for row in rows], 2)
+    shape = alt.Shape("kind:N", scale=style.scale_of(_SHAPES), legend=None)
+    tooltip = ["method:N", "at:N", "measured:N", "law:N", alt.Tooltip("kind:N", title="counts as")]
+    layers = [
+        alt.Chart().mark_line(aria=False, clip=True).encode(x, y.y("fit"), color=colour),
+        alt.Chart()
+        .mark_point(filled=True, size=55, opacity=0.8)
+        .encode(x, y.y("y"), color=colour, shape=shape, tooltip=tooltip),
+    ]
+    return alt.LayerChart(layer=layers, data=style.inline(rows), width=280, height=190)
