@@ -71,6 +71,7 @@ def import_results(
     sheet: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    dry_run: bool = False,
 ) -> ImportResult:
     """Add another tool's results to a store. docs/importing.md has the rules.
 
@@ -92,6 +93,7 @@ def import_results(
         sheet: which sheet of a workbook.
         decimal: "." or ",", for a file that leaves it open.
         encoding: the encoding of a text file, if it is not UTF-8.
+        dry_run: whether to run every check and return the counts, but write nothing.
 
     Raises:
         InputError: before anything has been written.
@@ -174,10 +176,10 @@ def import_results(
     )
     known = {key: bins for old in reversed(earlier) for key, bins in old.bins.items()}
     is_rebinned = any(known.get(key) != bins for key, bins in binning.items())
-    if new.height or is_rebinned or bins != chosen_before:
+    if not dry_run and (new.height or is_rebinned or bins != chosen_before):
         upgrade_store(opened)
         opened.write_manifest(manifest)
-    if new.height:
+    if not dry_run and new.height:
         opened.append([stamped({"trials": new}, manifest.sweep_id)])
     return ImportResult(
         store=opened.folder.name,

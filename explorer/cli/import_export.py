@@ -57,26 +57,28 @@ def import_results(
 ) -> None:
     """Add another tool's results to a store, to query and plot them like a sweep's.
 
-    With no flags, it shows what the source holds and suggests a command.
+    With no --store, it shows what the source holds, and suggests a command or names a choice.
     """
     store = shared.store_to_write(store, store_flag)
+    # The flags have the same names as the function's arguments.
+    options: dict[str, Any] = context.params | {"by": by or (), "best_over": best_over or ()}
+    options["store"] = store
+    del options["store_flag"]
     if store is None or lr is None:
         from explorer.cli.survey import show_source
 
-        show_source(source, store, lr, study=study, sheet=sheet, decimal=decimal, encoding=encoding)
         given = {
-            name for name, value in context.params.items() if value not in (None, False, (), [])
+            name: value
+            for name, value in options.items()
+            if value or (name == "bins" and bins == 0)
         }
-        if given - {"source", "study", "sheet", "decimal", "encoding"} or bins is not None:
+        show_source(given.pop("source"), given)
+        if given.keys() - {"study", "sheet", "decimal", "encoding"}:
             missing = " and ".join(
                 flag for flag, value in (("--store", store), ("--lr", lr)) if not value
             )
             raise explorer.InputError(f"Nothing was imported. Give {missing}.")
         return
-    # The flags have the same names as the function's arguments.
-    options: dict[str, Any] = context.params | {"by": by or (), "best_over": best_over or ()}
-    options["store"] = store
-    del options["store_flag"]
     result = explorer.import_results(**options)
     print(
         f"{counted(result.trials, 'trial')} ({result.diverged:,} diverged) on "

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from explorer.imports.logs import ITERATION, steps_of
+from explorer.imports.logs import ITERATION
 from explorer.imports.table import Table
 from explorer.text.words import counted
 
@@ -23,9 +23,11 @@ _UNFINISHED = {
     "unfinished": ("unfinished", "running", "waiting", "pending", "paused", "queued", "scheduled"),
     "damaged": ("damaged",),
     "deleted": ("deleted",),
+    "several runs in one file": ("mixed",),
 }
 # The crashes that a NaN may have caused. A run that was killed or preempted did not diverge.
 _FAILED = ("crashed", "fail", "failed", "error", "errored")
+_READERS_STATES = ("damaged", "deleted", "mixed")
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Runs:
 
 def states_of(table: Table) -> pl.Expr:
     known = ["diverged", *(state for states in _UNFINISHED.values() for state in states)]
-    known = [key for key in known if table.is_of_runs or key not in ("damaged", "deleted")]
+    known = [key for key in known if table.is_of_runs or key not in _READERS_STATES]
     columns = [
         pl.lit(table.text(index).str.to_lowercase().str.extract(r"^(?:\w+\.)?(\w+)"))
         for index, name in enumerate(table.names)
@@ -89,7 +91,7 @@ def mark_endings(
     state, loss = pl.col("state"), pl.col("loss")
     # Tune marks a trial that its scheduler stopped as TERMINATED, just like a finished trial. Each
     # memory may have a budget of its own, but a whole method may have been stopped.
-    reports = steps_of(table, ITERATION) if ITERATION in table.names else pl.lit(None, pl.Float64)
+    reports = table.floats(ITERATION) if ITERATION in table.names else pl.lit(None, pl.Float64)
     runs.frame = runs.frame.with_columns(reports=reports)
     is_short = (pl.col("reports") < pl.col("reports").max().over("memory")).fill_null(False)
     # Tune's CSV leaves NaN empty. A trial that made every report did not crash.

@@ -1,21 +1,29 @@
-"""Tells a table of whole runs from a training log."""
+"""Keeps an lr that follows a schedule from passing for the lr that was set."""
 
 import re
+from collections.abc import Sequence
+from itertools import pairwise
 
 import polars as pl
 
 from explorer.errors import InputError
-from explorer.imports.names import last_part
+from explorer.imports.names import PLAIN_LR, last_part
 from explorer.imports.table import Table
 
 ITERATION = "training_iteration"
 _COUNTER = re.compile(
     r"(.*[_ ])?(step|iter|iteration|update|epoch|token|sample|batch)s?(_num|_idx|_seen)?"
 )
+_LOGGED = re.compile(r"(.*[._/])?(summary|history|logs?|metrics|epoch)[./]", re.IGNORECASE)
 
 
-def steps_of(table: Table, name: str) -> pl.Series:
-    return table.text(table.names.index(name)).cast(pl.Float64, strict=False)
+def is_schedule(steps: Sequence[float], lrs: Sequence[float]) -> bool:
+    """Whether the steps advance regularly, and the lr changes smoothly with them."""
+    gaps = [f"{later - earlier:.2g}" for earlier, later in pairwise(steps) if later > earlier]
+    rises = [later > earlier for earlier, later in pairwise(lrs) if later != earlier]
+    turns = sum(before != after for before, after in pairwise(rises))
+    is_regular = len(gaps) >= 10 or 2 * len(set(gaps)) <= len(gaps) or gaps == ["1"]
+    return bool(gaps and rises) and is_regular and turns <= max(1, len(gaps) / 4)
 
 
 def refuse_schedule(table: Table, runs: pl.DataFrame, curve: list[str], given: str | None) -> None:
@@ -24,13 +32,19 @@ def refuse_schedule(table: Table, runs: pl.DataFrame, curve: list[str], given: s
     `curve` names the columns of `runs` that stay the same throughout a run, but for the lr.
     """
     names = [name for name in table.names if name == given or _COUNTER.fullmatch(last_part(name))]
-    for name in (
-        [] if table.is_of_runs else sorted(names, key=lambda column: "step" not in column.lower())
-    ):
-        rows = runs.with_columns(at=steps_of(table, name).gather(runs["row"])).drop_nulls("at")
-        gap, change = (pl.col(column).diff().over(curve or pl.lit(0)) for column in ("at", "lr"))
-        moves = rows.sort(*curve, "row").select(gap=gap.round_sig_figs(2), change=change.sign())
-        if _is_schedule(moves, is_step=last_part(name).endswith(("step", "epoch"))):
+    for name in [] if table.is_of_runs else names:
+        rows = runs.with_columns(at=table.floats(name).gather(runs["row"])).drop_nulls("at")
+        restarts = (pl.col("at").diff() < 0).fill_null(False).cum_sum().over(curve or pl.lit(0))
+        stretches = rows.group_by(*curve, restarts.alias("restarts")).agg("at", "lr")
+        # A few runs may be numbered in a column such as `iteration`.
+        is_step = last_part(name).endswith(("step", "epoch"))
+        scheduled = sum(
+            len(steps)
+            for steps, lrs in stretches.select("at", "lr").iter_rows()
+            if len(steps) > (2 if is_step else 11 if steps[-1] > 20 else 20)
+            and is_schedule(steps, lrs)
+        )
+        if 2 * scheduled > rows.height:
             raise InputError(
                 f"{table.origin} is a training log: its lr changes as {name!r} advances, so it "
                 "follows a schedule and its rows are not runs. Import the folder that holds every "
@@ -39,20 +53,18 @@ def refuse_schedule(table: Table, runs: pl.DataFrame, curve: list[str], given: s
             )
 
 
-def _is_schedule(moves: pl.DataFrame, is_step: bool) -> bool:
-    """`moves` has each row's `gap` on the axis and the sign of its lr's `change`, or else nulls."""
-    gap, change = pl.col("gap"), pl.col("change")
-    starts = moves.filter(gap.is_null() | (gap < 0)).height
-    onward, rising = moves.filter(gap >= 0), moves["gap"].filter(moves["gap"] > 0)
-    signs = onward.filter(change != 0)["change"]
-    if rising.len() < 2 or not signs.len() or onward.height < 2 * starts:
-        return False
-    is_even = (rising == rising.mode().max()).sum() >= 0.7 * onward.height
-    # A few runs may be numbered from 1, or may happen to stop at later and later epochs.
-    is_counter = not is_step and rising.max() == 1
-    if onward.height < (20 if is_counter else 2 if is_even and is_step else 11) * starts:
-        return False
-    # A random search's lrs jump up and down, and a grid's do with each new setting.
-    turns = (signs.diff() != 0).sum()
-    is_smooth = turns <= 2 * starts or (is_even and 4 * turns <= onward.height)
-    return bool(is_smooth and signs.len() >= starts - 1 and (rising.len() > 2 or is_even))
+def is_logged(table: Table, name: str) -> bool:
+    return name in table.scheduled or bool(_LOGGED.match(name))
+
+
+def refuse_logged_lr(table: Table, lr: str) -> None:
+    """Refuse a logged lr if the same runs were set to other lrs."""
+    for name in table.names if is_logged(table, lr) else ():
+        if PLAIN_LR.fullmatch(last_part(name)) and not is_logged(table, name):
+            was_set = table.floats(name).filter(table.floats(lr).is_not_null())
+            is_same = was_set.is_close(table.floats(lr).drop_nulls(), rel_tol=1e-3).all()
+            if was_set.n_unique() > 1 and not was_set.has_nulls() and not is_same:
+                raise InputError(
+                    f"--lr: {lr!r} was logged during training, and differs from the lr that was "
+                    f"set. Give --lr {name}."
+                )

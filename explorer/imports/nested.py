@@ -17,26 +17,45 @@ from explorer.imports.names import is_lr
 from explorer.imports.table import Table, text_frame
 from explorer.text.words import normalized
 
+SMAC = (
+    "it is SMAC's run history, which keeps costs apart from settings. Export a CSV with a row for "
+    "each trial, from `runhistory.items()` and `runhistory.get_config(key.config_id)`"
+)
 _MAX_COLUMNS = 10_000
 _NOT_TEXT = pl.Binary, pl.Duration, pl.Object
 _SPACE = re.compile(r"\s*")
 
 
-def read_json(text: str, origin: str, lr: str | None) -> Table:
+def read_json(text: str, origin: str, lr: str | None, loss: str | None) -> Table:
     values = json_values(text, origin)
     leading = list(itertools.islice(values, 2))
+    if leading and is_smac(leading[0]):
+        raise InputError(f"Cannot import {origin}: {SMAC}.")
     records = _records_in(leading[0], lr) if len(leading) == 1 else itertools.chain(leading, values)
     if lr and "." in lr:
-        records = (run for record in records for run in _split_into_runs(record, normalized(lr)))
+        paths = normalized(lr), loss and normalized(loss)
+        records = (run for record in records for run in _split_into_runs(record, *paths))
     return from_records(origin, "record", enumerate(records, 1))
 
 
-def _split_into_runs(record: Any, path: str) -> Iterable[Any]:
+def is_smac(document: Any) -> bool:
+    return isinstance(document, dict) and {"configs", "data"} <= document.keys()
+
+
+def _split_into_runs(record: Any, lr: str, loss: str | None) -> Iterable[Any]:
     """Split a record at each list on the path to the lr, because such a list holds runs."""
     for key, value in record.items() if isinstance(record, dict) else ():
-        if path.startswith(prefix := f"{normalized(key)}.") and value:
-            items, rest = value if isinstance(value, list) else [value], path.removeprefix(prefix)
-            return (record | {key: run} for item in items for run in _split_into_runs(item, rest))
+        if lr.startswith(prefix := f"{normalized(key)}.") and value:
+            items = value if isinstance(value, list) else [value]
+            # An empty path says that the loss lies outside this field.
+            inner = loss and (loss.removeprefix(prefix) if loss.startswith(prefix) else "")
+            if inner == "" and any(item != items[0] for item in items):
+                raise InputError(
+                    f"--lr lies in the list {key!r} and --loss does not, so one loss would be "
+                    "paired with several entries. Give --lr the lr that was set."
+                )
+            rest = lr.removeprefix(prefix), inner
+            return (record | {key: run} for item in items for run in _split_into_runs(item, *rest))
     return [record]
 
 

@@ -9,8 +9,7 @@ import polars as pl
 
 from explorer.errors import InputError
 from explorer.imports.endings import Runs, mark_endings, skip_totals, skip_unusable, states_of
-from explorer.imports.logs import ITERATION, refuse_schedule, steps_of
-from explorer.imports.names import is_lr
+from explorer.imports.logs import ITERATION, refuse_logged_lr, refuse_schedule
 from explorer.imports.numbers import Numbers
 from explorer.imports.repeats import without_copies
 from explorer.imports.table import Table
@@ -52,6 +51,7 @@ def read_runs(
                 f"--{role.replace('_', '-')}: The column {table.names[index]!r} of {table.origin} "
                 "is empty in every row. Name another column, or export the runs again with it."
             )
+    refuse_logged_lr(table, table.names[indices["lr"]])
     numbers = Numbers(table, list(numeric.values()), indices["lr"], decimal)
     frame = pl.DataFrame(
         {
@@ -178,7 +178,7 @@ def _keep_last_steps(runs: Runs, run: list[str], table: Table) -> None:
 def _note_doubts(runs: Runs, table: Table, run: list[str], indices: dict[str, int]) -> None:
     frame = runs.frame
     if "step" not in indices and table.is_of_runs and "step" in table.names:
-        frame = frame.with_columns(step=steps_of(table, "step").gather(frame["row"]))
+        frame = frame.with_columns(step=table.floats("step").gather(frame["row"]))
     if "step" in frame.columns:
         alike = [role for role in run if role not in ("lr", "seed")]
         step = pl.col("step")
@@ -206,11 +206,9 @@ def _note_doubts(runs: Runs, table: Table, run: list[str], indices: dict[str, in
             "These lrs change as a schedule does. If this is one run's log, its rows are no runs."
         )
     if (lr := table.names[indices["lr"]]) in table.scheduled:
-        exact = [name for name in table.names if name not in table.scheduled and is_lr(name, None)]
         runs.notes.append(
             f"{lr!r} follows a schedule, so each run has the highest value that it logged. That "
             "is below its peak lr if the peak fell between two logs."
-            + "".join(f" For the lr that was set, try --lr {name}." for name in exact[:1])
         )
     if runs.skipped["unfinished"] and table.is_of_runs and "step" in table.names:
         runs.notes.append("To keep runs whose logs stop before their end, give --step step.")

@@ -1,141 +1,133 @@
-"""Describes a source, and guesses from its columns how to import it. Nothing is written."""
+"""Finds the flags that a table's columns settle, and the choices that they leave to the user."""
 
 import re
-from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
 
-from explorer.analysis.curves.spellings import spellings
-from explorer.errors import InputError
 from explorer.imports.endings import STATE_COLUMN
-from explorer.imports.logs import ITERATION
-from explorer.imports.names import LOSS, SEED, STEPS, is_lr, is_result, last_part
-from explorer.imports.numbers import Numbers
-from explorer.imports.runs import Roles, read_runs
+from explorer.imports.logs import is_logged
+from explorer.imports.names import LOSS, PLAIN_LR, SEED, STEPS, is_lr, is_result, last_part
 from explorer.imports.table import Table
 
-_HELD_OUT = re.compile(r"val|test|dev")
-_MEMORY = re.compile(r"memory|(seq(uence)?|context)_?len(gth)?|width|(n_|num_)?tokens")
-_METHOD = re.compile(r"opt|alg|method|model|arch|name|task|env|data")
-_BOOKKEEPING = re.compile(r"time|date|pid|host|node|done|runtime|iterations?_|checkpoint|_per_sec")
-
-
-@dataclass(frozen=True)
-class Suggestion:
-    """The roles that the columns seem to have, and why they would be refused, if they would."""
-
-    roles: Roles
-    maximize: bool
-    refusal: str | None
+_SETTINGS = re.compile(r"(config|args|h?params|hyperparameters)[./]")
+_VALIDATION = re.compile(r"(?<![a-z])(val|valid|validation|eval|dev)(?![a-z])")
+_HIGHER_IS_BETTER = re.compile(r"acc|return|reward|f1|auc|bleu|recall|precision")
+_BOOKKEEPING = re.compile(r"time|date(?!s)|pid|host|node|done|user|created|notes|checkpoint")
+_NUMBER = r"(?i)^(\[.*, ?|\[)?[+−-]?(nan|inf\w*|null|[\d.,\s]*\d(e[+−-]?\d+)?%?)\]?$"
+# A number that is named otherwise may be a size, an id or a result, so its role is not suggested.
+_ROLES = {
+    "task": r"(task|env|environment|dataset|benchmark|game)(_?(name|id))?",
+    "memory": r"memory|(seq(uence)?|context)_?len(gth)?",
+    "by": r"[nd]|(n_|num_)?(params|parameters|tokens|layers?|epochs|steps)|width|depth|d_model"
+    r"|n_embd|(model|hidden)_(size|dim)",
+    "best_over": r"bs|batch(_?size)?|wd|weight_decay|momentum|beta_?\d?|eps(ilon)?|dropout(_rate)?"
+    r"|warmup\w*|\w+_(lr|coef|lambda)",
+}
 
 
 def columns_of(table: Table) -> pl.DataFrame:
     """Each column's name, how many rows fill it, how many values it has, and the first few."""
-    texts = (table.text(index).drop_nulls() for index in range(len(table.names)))
-    rows = [
-        (
-            name,
-            text.len(),
-            text.n_unique(),
-            ", ".join(text.unique(maintain_order=True).head(3).str.head(20)),
-        )
-        for name, text in zip(table.names, texts, strict=True)
-    ]
+    rows = []
+    for index, name in enumerate(table.names):
+        values = (text := table.text(index).drop_nulls()).unique(maintain_order=True)
+        rows.append((name, text.len(), values.len(), ", ".join(values.head(3).str.head(20))))
     return pl.DataFrame(rows, ["column", "filled", "values", "examples"], orient="row")
 
 
-def suggested(table: Table, decimal: str | None, lr: str | None = None) -> Suggestion | None:
-    """Return None if no column is named like an lr, or none like a loss or a score."""
-    texts = {name: table.text(i) for i, name in enumerate(table.names) if table.text(i).count()}
-    counts = {name: text.drop_nulls().n_unique() for name, text in texts.items()}
-    numeric = [name for name, text in texts.items() if _is_numeric(text)]
-    lrs = [name for name in numeric if is_lr(name, lr)]
-    # A setting is exact, where a folder's name may be rounded and a logged lr may miss its peak.
-    lr = min(
-        lrs,
-        key=lambda column: (
-            counts[column] < 2,
-            column in table.scheduled,
-            column.startswith("path."),
-        ),
-        default=None,
-    )
-    results = [column for column in numeric if is_result(column, None)]
-    loss = next(iter(table.objectives), None) or min(
-        results,
-        key=lambda column: (
-            counts[column] < 2,
-            not LOSS.search(column.lower()),
-            not _HELD_OUT.search(column.lower()),
-            len(column),
-        ),
-        default=None,
-    )
-    if lr is None or loss is None:
-        return None
-    varying = [
-        column for column in texts if counts[column] > 1 and column not in (lr, loss, *results)
-    ]
-    seed = next((column for column in varying if SEED.fullmatch(last_part(column))), None)
-    memory = next(
-        (
-            column
-            for column in varying
-            if column in numeric and _MEMORY.fullmatch(last_part(column))
-        ),
-        None,
-    )
-    steps = [column for column in varying if last_part(column) in STEPS and column in numeric]
-    settings = [
-        column
-        for column in varying
-        if column not in (seed, memory, *steps)
-        and 2 * counts[column] <= table.cells.height + (column not in numeric)
-        and not (STATE_COLUMN.fullmatch(column) or _BOOKKEEPING.search(column.lower()))
-    ]
-    settings.sort(
-        key=lambda column: (
-            column.startswith("path"),
-            not _METHOD.search(column.lower()),
-            counts[column],
-        )
-    )
-    key = pl.DataFrame({"lr": _lrs(table, lr, decimal)})
-    key = key.with_columns(texts[part].alias(f"key {part}") for part in (seed, memory) if part)
-    by: list[str] = []
-    best_over: list[str] = []
-    for name in settings:
-        wider = key.with_columns(texts[name].alias(f"key {name}"))
-        # In a random search every lr is new, and a method's name still tells curves apart.
-        is_method = name not in numeric and _METHOD.search(name.lower()) and not by
-        if wider.n_unique() > key.n_unique() or (is_method and counts[name] <= 10):
-            key = wider
-            (best_over if name in numeric and not _METHOD.search(name.lower()) else by).append(name)
-    roles = Roles(lr, loss, memory, seed, by=by, best_over=best_over)
-    if key.is_duplicated().any():
-        if steps and (not table.is_of_runs or ITERATION in steps):
-            roles = replace(
-                roles, step=min(steps, key=lambda column: STEPS.index(last_part(column)))
-            )
-        elif seed is None and "path" in texts:
-            roles = replace(roles, seed="path")
-    maximize = table.objectives.get(loss, not LOSS.search(loss.lower()))
-    try:
-        read_runs(table, roles, decimal)
-    except InputError as error:
-        return Suggestion(roles, maximize, str(error))
-    return Suggestion(roles, maximize, None)
+def suggested(table: Table, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """Complete the `given` flags. Also return the candidates for each flag that is left open."""
+    texts = {name: table.text(index) for index, name in enumerate(table.names)}
+    varying = {name: text for name, text in texts.items() if text.drop_nulls().n_unique() > 1}
+    numeric = [name for name, text in varying.items() if text.str.contains(_NUMBER).mean() > 0.5]  # type: ignore[operator]
+    objectives = table.objectives or _keras_objective(texts)
+    candidates = {"lr": _lrs(table, numeric), "loss": _losses(numeric, objectives)}
+    candidates |= {
+        flag: [table.spelled(given[flag], f"--{flag}")] for flag in candidates if flag in given
+    }
+    flags: dict[str, Any] = {flag: own[0] for flag, own in candidates.items() if len(own) == 1}
+    choices = {flag: own for flag, own in candidates.items() if len(own) != 1}
+    loss = flags.get("loss", "loss")
+    if objectives.get(
+        loss, _HIGHER_IS_BETTER.search(loss.lower()) and not LOSS.search(loss.lower())
+    ):
+        flags["maximize"] = True
+    elif not (loss in objectives or LOSS.search(loss.lower()) or "maximize" in given):
+        choices["maximize"] = [loss]
+    if candidates["lr"] and not given.keys() & {"seed", "step", *_ROLES}:
+        settings = {
+            name: text
+            for name, text in varying.items()
+            if not (name == loss or is_result(name, None) or STATE_COLUMN.fullmatch(name))
+            and not (is_logged(table, name) and is_lr(name, None))
+            and not _BOOKKEEPING.search(name.lower())
+        }
+        flags |= _roles(settings, texts[candidates["lr"][0]], numeric, table.is_of_runs)
+    return flags | given, choices
 
 
-def _is_numeric(text: pl.Series) -> bool:
-    """Whether most values are numbers, or lists of them."""
-    pattern = r"(?i)^(\[.*, ?|\[)?[+−-]?(nan|inf\w*|null|[\d.,\s]*\d(e[+−-]?\d+)?%?)\]?$"
-    return 2 * text.str.contains(pattern).sum() > text.count()
+def _lrs(table: Table, numeric: list[str]) -> list[str]:
+    named = [name for name in table.names if is_lr(name, None)]
+    lrs = [name for name in named if name in numeric and not is_logged(table, name)]
+    if not lrs:  # a schedule's peak will do, but only if no setting is in sight
+        return named if named[1:] or table.scheduled else []
+    settings = [name for name in lrs if _SETTINGS.match(name)]
+    if len(settings) == 1 and all(PLAIN_LR.fullmatch(last_part(name)) for name in lrs):
+        return settings
+    are_copies = all(table.floats(name).equals(table.floats(lrs[0])) for name in lrs)
+    return lrs[:1] if are_copies else lrs
 
 
-def _lrs(table: Table, name: str, decimal: str | None) -> pl.Series:
-    index = table.names.index(name)
-    lrs = Numbers(table, [index], index, decimal).typed(index)
-    if not lrs.dtype.is_numeric():
-        return lrs
-    return spellings(lrs.cast(pl.Float64).to_frame("lr"), [])
+def _losses(numeric: list[str], objectives: dict[str, bool]) -> list[str]:
+    if objectives:
+        return ["value"] if "value" in objectives else list(objectives)
+    results = [name for name in numeric if is_result(name, None)]
+    held_out = [name for name in results if LOSS.search(name.lower())]
+    held_out = [name for name in held_out if _VALIDATION.search(name.lower())]
+    return held_out if len(held_out) == 1 and "score" not in results else results
+
+
+def _keras_objective(texts: dict[str, pl.Series]) -> dict[str, bool]:
+    """KerasTuner's `score` is a copy of one of its metrics, each of which states its direction."""
+    for name, direction in texts.items() if "score" in texts else ():
+        values = texts.get(name.removesuffix("direction") + "observations.value")
+        if values is not None and (values.str.strip_chars("[]") == texts["score"]).any():
+            return {"score": "max" in direction}
+    return {}
+
+
+def _role(name: str, is_numeric: bool, is_of_runs: bool) -> str | None:
+    own = last_part(name)
+    if SEED.fullmatch(own):
+        return "seed"
+    if own in STEPS:
+        return None if is_of_runs else "step"
+    named = (role for role, pattern in _ROLES.items() if re.fullmatch(pattern, own))
+    return next(named, None if is_numeric else "by")
+
+
+def _roles(
+    settings: dict[str, pl.Series], lrs: pl.Series, numeric: list[str], is_of_runs: bool
+) -> dict[str, Any]:
+    """Give a role to each column that tells runs apart which the earlier ones do not."""
+
+    def distinct(*columns: pl.Series) -> int:
+        return pl.DataFrame({str(i): column for i, column in enumerate(columns)}).n_unique()
+
+    roles = {name: _role(name, name in numeric, is_of_runs) for name in settings}
+    flags: dict[str, list[str]] = {}
+    chosen = [lrs.is_null() & False]
+    for role in ("task", "memory", "by", "seed", "step", "best_over"):
+        # A path repeats the settings, so it comes last.
+        for name in sorted(settings, key=lambda column: column.startswith("path")):
+            text = settings[name]
+            if roles[name] != role or (role in flags and role not in ("by", "best_over")):
+                continue
+            # A column with about one lr for each of its values names runs, and not curves.
+            lrs_each = distinct(text.drop_nulls(), lrs.filter(text.is_not_null()))
+            is_id = role != "seed" and lrs_each < 1.5 * text.drop_nulls().n_unique()
+            known = [*chosen, lrs] if role in ("step", "best_over") else chosen
+            if not is_id and distinct(*known, text) > distinct(*known):
+                flags.setdefault(role, []).append(name)
+                chosen.append(text)
+    return {role: own if role in ("by", "best_over") else own[0] for role, own in flags.items()}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from explorer.errors import InputError, suggest
+from explorer.imports.names import is_named
 from explorer.text.words import INVISIBLE, normalized
 
 MAX_BYTES = 1_000_000_000
@@ -40,9 +41,8 @@ class Table:
 
     def find(self, name: str) -> list[int]:
         exact = [i for i, own in enumerate(self.names) if own == name]
-        return exact or [
-            i for i, own in enumerate(self.names) if normalized(own) == normalized(name)
-        ]
+        alike = [i for i, own in enumerate(self.names) if normalized(own) == normalized(name)]
+        return exact or alike or [i for i, own in enumerate(self.names) if is_named(own, name)]
 
     def index(self, name: str, flag: str) -> int:
         if not (found := self.find(name)):
@@ -72,6 +72,10 @@ class Table:
         if is_setting and self.cells.select(spelling.filter(is_blank).n_unique()).item() > 1:
             is_blank = spelling == ""
         return self.cells.select(pl.when(~is_blank).then(value)).to_series()
+
+    def floats(self, name: str) -> pl.Series:
+        """A column's plainly written numbers, with null for any other value."""
+        return self.text(self.names.index(name)).cast(pl.Float64, strict=False)
 
     def at(self, row: int) -> str:
         return f"{self.origin}, {self.unit} {self.row_ids[row]}"

@@ -4,19 +4,19 @@ import csv
 import importlib
 import os
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import yaml
 
 from explorer.errors import InputError, suggest
+from explorer.imports.names import is_named
 from explorer.imports.nested import from_records
 from explorer.imports.table import MAX_BYTES, Table
 from explorer.imports.trackers import hugging_face, mlflow, paths, plain, ray_tune
 from explorer.imports.trackers.joining import assembled
 from explorer.imports.trackers.run import Damaged, Run, Wanted
-from explorer.text.words import counted, listed, normalized
+from explorer.text.words import counted, listed
 
 Reader = Callable[[Path, Run], None]
 
@@ -28,6 +28,7 @@ _READERS: dict[str, Reader] = {
     ".yml": plain.read_yaml,
     ".csv": plain.read_csv,
 }
+TEXT_LOGS: dict[str, Reader] = dict.fromkeys((".log", ".out", ".txt"), plain.read_text)
 # Files that trackers keep beside their runs, and that describe none.
 _OTHER_FILES = re.compile(
     r"\..*|(multirun|meta|optimization_results)\.yaml|(.*\.index|tokenizer(_config)?|vocab|added_tokens"
@@ -37,7 +38,7 @@ _OTHER_FILES = re.compile(
 _SPLIT = re.compile(r"(.*_)?(train|training|val|valid|validation|eval|test)")
 # The subfolder that torch's `add_hparams` makes is named after the time.
 _TIME = re.compile(r"\d{10}\.\d+")
-_CHECKPOINT = re.compile(r"checkpoint-(\d+)")
+_CHECKPOINT = re.compile(r"(?:checkpoint|ckpt|epoch|(?:global_)?step|iter)[-_=]?(\d+)(\.[a-z]+)?")
 _UNREADABLE = (
     *(Damaged, OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError),
     *(csv.Error, yaml.YAMLError),
@@ -45,20 +46,43 @@ _UNREADABLE = (
 
 
 def read_folder(folder: Path, wanted: Wanted) -> Table:
-    finder = _Finder(folder, wanted)
-    runs = _with_resumed_joined(finder.runs_in(folder))
-    if not runs:
+    # Text logs repeat what other files say, with fewer digits, so they are the last resort.
+    for readers in (_READERS, _READERS | TEXT_LOGS):
+        finder = _Finder(folder, wanted, readers)
+        found = _with_resumed_joined(finder.runs_in(folder))
+        if any(run.has_result for run in found):
+            break
+    tables = [run for run in found if run.mixed and not (run.has_lr and run.has_result)]
+    found = [run for run in found if run.has_lr or not run.mixed]
+    runs = [run for run in found if run.has_lr or run.has_result or run.damage or run.state]
+    notes = _left_out([*finder.summaries, *tables])
+    if not found or (notes and not any(run.has_result for run in found)):
         raise InputError(
-            f"{folder} holds no runs. Explorer looks for JSON, YAML, CSV logs, and the files of "
-            "TensorBoard, MLflow, W&B and Ray Tune. Give the folder above the runs, or one file."
+            f"{folder} holds no runs with a result. "
+            + (
+                " ".join(notes)
+                or "Explorer looks for JSON, YAML, CSV and text logs, and the files of trackers, "
+                "outside checkpoints such as epoch_3. Give the folder above the runs, or one file."
+            )
         )
-    _add_paths(runs)
-    table = table_of(runs, str(folder))
-    if finder.summaries:
-        table.notes.append(
-            f"These hold results, but are taken for no run: {listed(finder.summaries)}."
-        )
+    for run in runs or found:
+        parts = {f"path.{i}": part for i, part in enumerate(run.place.split("/"), 1)}
+        run.settings |= {"path": run.place} | parts | paths.settings_in(run.place)
+    table = table_of(runs or found, str(folder))
+    table.notes += notes
     return table
+
+
+def _left_out(parts: list[Run]) -> list[str]:
+    summaries = [part.place for part in parts if not part.mixed]
+    tables = [f"{part.place} ({part.mixed})" for part in parts if part.mixed]
+    notes = [f"These hold results, but are taken for no run: {listed(summaries)}."] * bool(
+        summaries
+    )
+    return notes + [
+        f"These may hold several runs in one file, and are left out: {listed(tables)}. Import a "
+        "table of runs on its own. For one run's log, give --lr the lr that was set."
+    ] * bool(tables)
 
 
 def table_of(runs: list[Run], origin: str) -> Table:
@@ -66,10 +90,8 @@ def table_of(runs: list[Run], origin: str) -> Table:
     if damaged and len(damaged) == len(runs):
         raise InputError(f"No run of {origin} can be read: {listed(damaged)}.")
     for run in runs:
-        for name in (
-            key
-            for key in run.disputed
-            if normalized(key) in map(normalized, filter(None, run.wanted[:2]))
+        for name in filter(
+            lambda key: any(is_named(key, own) for own in run.wanted[:2]), run.disputed
         ):
             choices = sorted(setting for setting in run.settings if setting.endswith(f".{name}"))
             raise InputError(
@@ -87,9 +109,9 @@ def table_of(runs: list[Run], origin: str) -> Table:
 
 
 class _Finder:
-    def __init__(self, root: Path, wanted: Wanted) -> None:
-        self._root, self._wanted = root, wanted
-        self.summaries: list[str] = []
+    def __init__(self, root: Path, wanted: Wanted, readers: dict[str, Reader]) -> None:
+        self._root, self._wanted, self._readers = root, wanted, readers
+        self.summaries: list[Run] = []
         self._seen: set[tuple[int, int]] = set()
 
     def runs_in(self, folder: Path) -> list[Run]:
@@ -113,8 +135,10 @@ class _Finder:
         parts, below = list(self._parts(folder, files, folders)), []
         splits = Run(self._wanted, self._place(folder / "split events"))
         for name in folders:
-            is_read = _CHECKPOINT.fullmatch(name) and _latest_state(folder, (), folders)
-            if not (name.startswith(".") or is_read or name == "__pycache__"):
+            is_mlflows = "meta.yaml" in files and name in mlflow.NO_RUNS
+            if not (
+                name.startswith((".", "__pycache__")) or _CHECKPOINT.fullmatch(name) or is_mlflows
+            ):
                 found = self.runs_in(folder / name)
                 if len(found) == 1 and _is_split(name, found[0]):
                     splits.absorb(found[0], prefix="" if _TIME.fullmatch(name) else f"{name}/")
@@ -124,7 +148,7 @@ class _Finder:
         for run in below if states else ():
             run.state = states.get(Path(run.place).name, run.state)
         parts += [splits] * bool(splits.values or splits.damage)
-        return assembled(Run(self._wanted, self._place(folder)), parts, below, self.summaries)
+        return assembled(self._place(folder), parts, below, self.summaries)
 
     def _parts(self, folder: Path, files: list[str], folders: list[str]) -> Iterator[Run]:
         if ".hydra" in folders:
@@ -133,13 +157,17 @@ class _Finder:
             yield self._read(state, hugging_face.read_state)
         yield from self._events(folder, [name for name in files if ".tfevents." in name])
         for name in files:
-            reader = _READERS.get(Path(name).suffix.lower())
+            reader = (
+                None
+                if _CHECKPOINT.fullmatch(name)
+                else self._readers.get(Path(name).suffix.lower())
+            )
             if reader and name != "trainer_state.json" and not _OTHER_FILES.fullmatch(name):
                 is_state = name.startswith("trainer_state")
                 part = self._read(folder / name, hugging_face.read_state if is_state else reader)
                 if part.inner and not part.damage:
                     yield from (run.inheriting(part) for run in part.inner)
-                elif part.damage or part.values:
+                elif part.damage or part.mixed or part.values or (part.state and part.has_lr):
                     yield part
 
     def _events(self, folder: Path, names: list[str]) -> list[Run]:
@@ -164,7 +192,7 @@ class _Finder:
 
 def _fill(run: Run, path: Path, reader: Reader) -> Run:
     try:
-        if path.suffix in _READERS and path.stat().st_size > MAX_BYTES:
+        if path.suffix in _READERS | TEXT_LOGS and path.stat().st_size > MAX_BYTES:
             raise Damaged(f"it is over the limit of {MAX_BYTES:,} bytes")
         reader(path, run)
     except _UNREADABLE as error:
@@ -207,13 +235,3 @@ def _with_resumed_joined(runs: list[Run]) -> list[Run]:
         if (first := firsts.setdefault(run.identity or run, run)) is not run:
             first.resume(run)
     return list(firsts.values())
-
-
-def _add_paths(runs: list[Run]) -> None:
-    """Give each run its path, the path's parts, and the settings that most paths spell out."""
-    found = [paths.settings_in(run.place) for run in runs]
-    counts = Counter(name for own in found for name in own)
-    for run, own in zip(runs, found, strict=True):
-        parts = {f"path.{i}": part for i, part in enumerate(run.place.split("/"), 1)}
-        common = {name: value for name, value in own.items() if 2 * counts[name] >= len(runs)}
-        run.settings = run.settings | {"path": run.place} | parts | common

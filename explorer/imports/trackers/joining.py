@@ -5,6 +5,7 @@ belong to each of them, and results that lie above several runs are a summary of
 """
 
 import re
+from collections import defaultdict
 from pathlib import PurePosixPath
 
 from explorer.imports.names import STEPS, is_lr
@@ -15,69 +16,54 @@ _CLOCKS = {*STEPS, "_runtime", "_timestamp"}
 _SAVED_MODEL = re.compile(r"(best|last|final)([_-](model|checkpoint|ckpt))?")
 
 
-def assembled(place: Run, files: list[Run], below: list[Run], summaries: list[str]) -> list[Run]:
+def assembled(place: str, files: list[Run], below: list[Run], summaries: list[Run]) -> list[Run]:
     """The runs of the folder `place`. Results that are left out are added to `summaries`."""
-    saved = [run for run in (*files, *below) if _is_checkpoint(run)]
-    files, below = ([run for run in own if not _is_checkpoint(run)] for own in (files, below))
-    if saved and not any(file.has_result for file in files):
-        files.append(_as_log(saved, place.place))
-    if separate := _separate_runs(files):
-        return separate + below
     if not files:
         return below
+    if separate := _separate_runs(files):
+        return separate + below
     own = _joined(files, place)
     if own.has_result:
         below = [run for run in below if not _SAVED_MODEL.fullmatch(PurePosixPath(run.place).name)]
     if whole := _if_agreeing(own, below):
         return [whole]
-    if not own.has_result:
-        return [run.inheriting(own) for run in below] + [own] * bool(own.damage)
-    if own.has_lr and not any(run.has_lr for run in below):
-        summaries += [run.place for run in below if run.has_result]
+    if own.has_result and own.has_lr and not any(run.has_lr for run in below):
+        summaries += [run for run in below if run.has_result]
         return [own]
-    if len(below) > 1:
-        summaries += [file.place for file in files if file.has_result]
+    if own.has_result and len(below) == 1:
+        return [own, *below]
+    summaries += [file for file in files if file.has_result or file.mixed]
+    if own.has_result:
         return below
-    return [own, *below]
-
-
-def _is_checkpoint(part: Run) -> bool:
-    return part.is_checkpoint or paths.checkpoint_step(part.place) is not None
-
-
-def _as_log(saved: list[Run], place: str) -> Run:
-    saved = sorted(saved, key=lambda run: paths.checkpoint_step(run.place) or 0)
-    log = Run(saved[0].wanted, place, state=saved[-1].state, damage=saved[-1].damage)
-    log.log_rows([(paths.checkpoint_step(run.place), run.values) for run in saved])
-    log.is_checkpoint = bool(re.search("(checkpoints?|ckpts?)$", place))
-    return log
+    return [run.inheriting(own) for run in below] + [own] * bool(own.damage)
 
 
 def _separate_runs(files: list[Run]) -> list[Run]:
     """If a folder has a file for each run, return those, each with the files that belong to it."""
-    sound = [file for file in files if not file.damage]
-    heads = [run for run in sound if run.has_result] or [run for run in sound if run.has_lr]
-    kinds = {paths.pattern(head.place) for head in heads}
-    # A file like the others that has no result, or cannot be read, is a run that went wrong.
-    heads = [file for file in files if paths.pattern(file.place) in kinds]
-    if len(kinds) == len(heads) and not any(_are_two(heads[0], head) for head in heads[1:]):
+    heads = [file for file in files if file.has_result] or [file for file in files if file.has_lr]
+    if not any(_are_two(heads[0], head) for head in heads[1:]):
         return []
-    owners = {paths.owner(head.place): head for head in heads}
-    shared, strays = Run(heads[0].wanted), []
-    for part in (file for file in files if paths.pattern(file.place) not in kinds):
-        if (name := paths.owner(part.place)) and name in owners:
-            owners[name].absorb(part)
-        elif name and (part.damage or part.has_lr):
-            strays.append(part)
+    owned: dict[str, list[Run]] = defaultdict(list)
+    shared = Run(heads[0].wanted, str(PurePosixPath(heads[0].place).parent))
+    for file in files:
+        owned[paths.owner(file.place)].append(file)
+    runs = []
+    for name, own in owned.items():
+        run = _joined(own, next((file for file in own if file.has_result), own[0]).place)
+        # A named or numbered file with no result is a run that went wrong.
+        went_wrong = name and (run.has_lr or run.damage or paths.numbers_in(name))
+        if run.has_result or run.mixed or went_wrong:
+            runs.append(run)
         else:
-            shared.absorb(part)
-    return [head.inheriting(shared) for head in heads] + strays
+            shared.absorb(run)
+    return [run.inheriting(shared) for run in runs]
 
 
 def _are_two(a: Run, b: Run) -> bool:
     """Files such as best.json and last.json differ in their results alone."""
-    spelled = paths.settings_in(a.place) != paths.settings_in(b.place)
-    return spelled or any(
+    if paths.owner(a.place) == paths.owner(b.place):
+        return False
+    return paths.numbers_in(a.place) != paths.numbers_in(b.place) or any(
         is_lr(name, a.wanted.lr)
         or name in a.wanted.keys
         or (a.has_lr and number(a.values[name]) is None)
@@ -85,34 +71,28 @@ def _are_two(a: Run, b: Run) -> bool:
     )
 
 
-def _joined(files: list[Run], run: Run) -> Run:
-    """Join one run's files. A result that several give is also named after each file."""
+def _joined(files: list[Run], place: str) -> Run:
+    """Join one run's files. A value that several give is also named after each file."""
+    run, sound = Run(files[0].wanted, place), [file for file in files if not file.damage]
     # A file that cannot be read matters unless the others give both the lr and the result.
-    sound = [file for file in files if not file.damage]
-    is_complete = any(run.has_lr for run in sound) and any(run.has_result for run in sound)
-    disputed = set()
-    for part in files:
-        if not (part.damage and is_complete and not part.is_log):
-            disputed |= set(run.conflicts(part)) - _CLOCKS
-            run.absorb(part)
-    run.is_checkpoint = all(file.is_checkpoint for file in files)
-    for name in {name for run in sound for name in run.values} if sound[1:] else ():
-        givers = [run for run in sound if name in run.values]
-        if givers[1:] and name not in _CLOCKS:
-            for part in givers:
-                run.settings[f"{PurePosixPath(part.place).stem}.{name}"] = str(part.values[name])
-    run.disputed |= disputed
+    is_complete = any(file.has_lr for file in sound) and any(file.has_result for file in sound)
+    givers = defaultdict(list)
+    for file in files:
+        if not (file.damage and is_complete and not file.is_log):
+            run.disputed |= set(run.conflicts(file)) - _CLOCKS
+            run.absorb(file)
+            for name, value in file.values.items():
+                givers[name].append((f"{PurePosixPath(file.place).stem}.{name}", str(value)))
+    for name, given in givers.items():
+        run.settings |= dict(given) if given[1:] and name not in _CLOCKS else {}
     return run
 
 
 def _if_agreeing(own: Run, below: list[Run]) -> Run | None:
-    whole, spelled = Run(own.wanted, own.place, is_checkpoint=own.is_checkpoint), dict[str, str]()
+    whole, spelled = Run(own.wanted, own.place), dict[str, str]()
     for run in (own, *below):
-        named = {
-            n: value
-            for n, value in paths.settings_in(run.place).items()
-            if re.search("lr|rate|seed", n)
-        }
+        found = paths.settings_in(run.place)
+        named = {name: value for name, value in found.items() if re.search("lr|rate|seed", name)}
         if set(whole.conflicts(run)) - _CLOCKS or spelled | named != named | spelled:
             return None
         whole.absorb(run)

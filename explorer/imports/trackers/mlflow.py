@@ -13,6 +13,8 @@ from pathlib import Path
 from explorer.imports.trackers.plain import text_of, yaml_of
 from explorer.imports.trackers.run import Damaged, Run, Wanted
 
+# What an experiment keeps beside its runs. A logged model has the same files as a run.
+NO_RUNS = ("models", "traces", "datasets", "tags")
 _STATES = {1: "running", 2: "scheduled", 3: "finished", 4: "failed", 5: "killed"}
 _RUNS = """SELECT run_uuid, runs.name, experiments.name, status, runs.lifecycle_stage,
     experiments.lifecycle_stage FROM runs JOIN experiments USING (experiment_id)

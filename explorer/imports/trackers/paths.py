@@ -1,4 +1,4 @@
-"""What a run's path says about it: settings such as `lr=0.001`, and whether it is a checkpoint."""
+"""What a run's path says about it: settings such as `lr=0.001`, and whose file it is."""
 
 import re
 from collections import Counter
@@ -8,7 +8,6 @@ from functools import lru_cache
 _NUMBER = r"\d+(?:\.\d+(?:e[-+]?\d+)?|e[-+]?\d+|(?!_\d))(?![^\W_]|\.\d)"
 _SETTING = re.compile(rf"(?<![^\W_])([a-z]+(?:_[a-z]+)*)[=_-]?({_NUMBER})", re.IGNORECASE)
 _LAST_WORDS = re.compile(r"(?:(?:min|final|end|warmup|learning)_)?[a-z]+$", re.IGNORECASE)
-_CHECKPOINT = re.compile(r"(?:checkpoint|ckpt|epoch|(?:global_)?step|iter)[-_=]?(\d+)(\.[a-z]+)?")
 _KIND_OF_FILE = re.compile(r"[._-]?(config|args|h?params|metrics|results?|log|history)[._-]?")
 
 
@@ -26,14 +25,9 @@ def settings_in(path: str) -> dict[str, str]:
     }
 
 
-def checkpoint_step(path: str) -> int | None:
-    match = _CHECKPOINT.fullmatch(path.rpartition("/")[2])
-    return int(match[1]) if match else None
-
-
-def pattern(path: str) -> str:
-    """A path without its numbers. Files of the same pattern are of the same kind."""
-    return re.sub(r"\d+(\.\d+)?(e[-+]?\d+)?", "#", path)
+def numbers_in(path: str) -> list[str]:
+    """Files whose names have different numbers belong to different runs."""
+    return re.findall(r"\d+", path.rpartition("/")[2])
 
 
 def owner(path: str) -> str:

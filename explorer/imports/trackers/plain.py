@@ -11,14 +11,16 @@ from typing import Any
 
 import yaml
 
+from explorer.imports.logs import is_schedule
 from explorer.imports.names import SEED, STEPS, is_lr, is_result, last_part
-from explorer.imports.nested import flattened, json_values
+from explorer.imports.nested import SMAC, flattened, is_smac, json_values
 from explorer.imports.trackers.run import Damaged, Run, number
+from explorer.text.metrics import metrics_in
 
-# A file with more fields than this, such as a vocabulary, does not describe a run.
+# Of an object with more fields, such as a vocabulary, only those that were asked for are read.
 _MOST_FIELDS = 2000
 _SPLITS = ("split", "phase", "mode", "stage")
-_SEVERAL = "its steps start again or stand still, so it may hold several runs. Import it on its own"
+_TABLE = "its lr changes, but not as a schedule does along a step column"
 
 # A log's values by name. None is a missing key, and "" is an empty cell or a null.
 Columns = dict[str, Sequence[Any]]
@@ -37,12 +39,15 @@ _Loader.add_constructor(None, _Loader.untagged)
 
 
 def text_of(file: Path) -> str:
-    return file.read_text("utf-8-sig")
+    text = file.read_text("utf-8-sig", errors="replace")
+    if text.startswith("\ufffd\ufffd"):
+        raise Damaged("it is not UTF-8 text. Save it as UTF-8")
+    return text
 
 
 def yaml_of(file: Path) -> dict[str, Any]:
-    document = yaml.load(text_of(file), _Loader)
-    return document if isinstance(document, dict) else {}
+    documents = [part for part in yaml.load_all(text_of(file), _Loader) if isinstance(part, dict)]
+    return {name: value for document in documents for name, value in document.items()}
 
 
 def read_yaml(file: Path, run: Run) -> None:
@@ -59,78 +64,93 @@ def read_json(file: Path, run: Run) -> None:
         raise Damaged("it is empty")
     if len(values) > 1 or file.suffix != ".json" or isinstance(values[0], list):
         _read_history(values[0] if isinstance(values[0], list) else values, "", run)
+    elif is_smac(values[0]):
+        run.mixed = SMAC
     elif isinstance(values[0], dict):
         _read_object(values[0], "", run)
-    if len(run.settings) + len(run.metrics) > _MOST_FIELDS:
-        if run.has_lr and run.has_result:
-            raise Damaged(f"it has over {_MOST_FIELDS:,} fields")
-        run.settings, run.metrics = {}, {}
 
 
 def _read_object(record: dict[str, Any], prefix: str, run: Run) -> None:
     for key, value in record.items():
         name = prefix + key
+        is_wanted = is_lr(name, run.wanted.lr) or is_result(name, run.wanted.loss)
         if isinstance(value, dict):
             _read_object(value, f"{name}.", run)
         elif isinstance(value, list) and value and isinstance(value[-1], dict):
             _read_history(value, f"{name}.", run)
         elif isinstance(value, list) and value and is_lr(name, run.wanted.lr):
-            run.log(name, range(1, len(value) + 1), value)
-        else:
+            steps = record.get(_axis(record) or "")
+            _log_lr(name, steps if isinstance(steps, list) else [], value, run)
+        elif len(record) <= _MOST_FIELDS or is_wanted or name in run.wanted.keys:
             run.settings |= flattened({name: value})
 
 
 def _read_history(entries: list[Any], prefix: str, run: Run) -> None:
     rows = [flattened(entry, prefix, null="") for entry in entries if isinstance(entry, dict)]
-    names = list(dict.fromkeys(name for row in rows for name in row))[:_MOST_FIELDS]
-    columns: Columns = {name: [row.get(name) for row in rows] for name in names}
-    is_table = (
-        not prefix and _axis(columns) is None and any(is_lr(name, run.wanted.lr) for name in names)
-    )
-    _read_runs(columns, run, is_table)
+    _read_runs(_columns(rows), run)
+
+
+def _columns(rows: Sequence[dict[str, Any]]) -> Columns:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: [row.get(name) for row in rows] for name in names}
 
 
 def read_csv(file: Path, run: Run) -> None:
     text = text_of(file)
     header, *rows = list(filter(None, csv.reader(io.StringIO(text, newline="")))) or [[]]
-    if rows and not text.endswith(("\n", "\r")):
-        # Lightning ends every row, so there an open one may have lost some of its digits.
-        is_cut = len(rows[-1]) < len(header) or file.with_name("hparams.yaml").exists()
-        if is_cut:
-            raise Damaged("its last row is cut short")
+    # Lightning ends every row, so there an open one may have lost some of its digits.
+    is_lightning = file.name == "metrics.csv" and file.with_name("hparams.yaml").exists()
+    if rows and not text.endswith(("\n", "\r")) and (is_lightning or len(rows[-1]) < len(header)):
+        raise Damaged("its last row is cut short")
     columns: Columns = dict(zip(map(str.strip, header), itertools.zip_longest(*rows), strict=False))
-    # With no step, many rows that each have an lr are a table of runs, and no run's own file.
-    has_lr = any(is_lr(column, run.wanted.lr) for column in columns)
-    is_log = not has_lr and any(is_result(column, run.wanted.loss) for column in columns)
-    if len(rows) == 1 or is_log or _axis(columns):
-        _read_runs(columns, run, is_table=False)
+    if len(rows) == 1 or _axis(columns) or any(is_result(key, run.wanted.loss) for key in columns):
+        _read_runs(columns, run)
 
 
-def _axis(columns: Columns) -> str | None:
+def read_text(file: Path, run: Run) -> None:
+    """What a script printed. The lines before its first step or result are its settings."""
+    rows: list[dict[str, Any]] = []
+    steps: dict[str, Any] = {}
+    is_training = False
+    for line in text_of(file).splitlines():
+        row = {name: str(value) for name, value in metrics_in(line).items()}
+        steps |= {name: row[name] for name in STEPS if name in row}
+        if any(is_result(name, run.wanted.loss) for name in row):
+            is_training, run.state = True, None
+        elif line.startswith("Traceback (most recent call last)"):
+            run.state = "crashed"
+        elif not (is_training or steps):
+            run.settings |= row
+        rows += [steps | row] if row else []
+    _read_log(_columns(rows), run)
+
+
+def _axis(columns: dict[str, Any]) -> str | None:
     named = {last_part(name): name for name in columns}
     return next((named[step] for step in STEPS if step in named), None)
 
 
-def _read_runs(columns: Columns, run: Run, is_table: bool) -> None:
-    """A file may hold several runs: one in each row, or one for each seed or method in it."""
-    count = max(map(len, columns.values()), default=0)
+def _read_runs(columns: Columns, run: Run) -> None:
+    """A file may hold a run for each seed or method in it."""
     keys = [
-        column
-        for column in columns
-        if column in run.wanted.keys or SEED.fullmatch(last_part(column))
+        name
+        for name, values in columns.items()
+        if (name in run.wanted.keys or SEED.fullmatch(last_part(name)))
+        and last_part(name) not in STEPS
+        and len(set(filter(None, values))) > 1
     ]
-    keys = [
-        key
-        for key in keys
-        if last_part(key) not in STEPS and len(set(filter(None, columns[key]))) > 1
-    ]
-    if not keys and not (is_table and count > 1):
+    labels = list(zip(*(columns[key] for key in keys), strict=True))
+    if not keys or (not _axis(columns) and _lr_changes(columns, run)):
         return _read_log(columns, run)
-    labels = range(count) if is_table else list(zip(*(columns[key] for key in keys), strict=True))
     for index, own in enumerate(_grouped(columns, labels).values(), 1):
         run.inner.append(Run(run.wanted, f"{run.place}#{index}"))
         _read_log(own, run.inner[-1])
     return None
+
+
+def _lr_changes(columns: Columns, run: Run) -> bool:
+    lrs = (values for name, values in columns.items() if is_lr(name, run.wanted.lr))
+    return any(len(set(map(number, values)) - {None}) > 1 for values in lrs)
 
 
 def _grouped(columns: Columns, labels: Sequence[Any]) -> dict[Any, Columns]:
@@ -144,43 +164,56 @@ def _grouped(columns: Columns, labels: Sequence[Any]) -> dict[Any, Columns]:
 
 
 def _read_log(columns: Columns, run: Run, prefix: str = "") -> None:
-    for name in (
-        column
-        for column in columns
-        if last_part(column) in _SPLITS and len(set(columns[column])) > 1
-    ):
-        rest = {other: values for other, values in columns.items() if other != name}
-        for split, own in _grouped(rest, columns[name]).items():
-            _read_log(own, run, f"{split}/" if split else "")
+    for name in columns:
+        if last_part(name) in _SPLITS and len(set(columns[name])) > 1:
+            rest = {other: values for other, values in columns.items() if other != name}
+            for split, own in _grouped(rest, columns[name]).items():
+                _read_log(own, run, f"{split}/" if split else "")
+            return
+    if axis := _axis(columns):
+        columns = _in_order(columns, axis)
+        if _restarts(columns, axis):
+            run.mixed = "its steps start again"
+            return
+    if _lr_changes(columns, run) and (not axis or len(set(columns[axis])) == 1):
+        run.mixed = _TABLE
         return
-    steps = _ordered_steps(columns)
     # A last row that starts a new column, such as a test's, leaves the others empty on purpose.
     has_summary = any(values[-1] and not values[0] for values in columns.values() if values)
-    for name, values in columns.items() if steps else ():
-        written = [value for value in values if value is not None] if not values[-1] else []
+    for name, values in columns.items():
+        steps = columns[axis] if axis else range(1, len(values) + 1)
+        written = [value for value in values if value is not None]
         # A column that is full until it turns empty has met a NaN, as pandas and JSON save it.
-        is_excused = has_summary and values[-1] is not None
-        gap = written.index("") if written and written[-1] == "" and not is_excused else 0
-        if gap and not any(written[gap:]):
-            continue
-        is_shared = last_part(name) in STEPS or is_lr(name, run.wanted.lr)
-        run.log(name if is_shared else prefix + name, steps, values)
-        if len(set(steps)) == 1 and is_shared and name in run.metrics and run.metrics[name].is_peak:
-            raise Damaged(_SEVERAL)
+        gap = written.index("") if "" in written and not (has_summary and values[-1] == "") else 0
+        if is_lr(name, run.wanted.lr):
+            _log_lr(name, steps, values, run)
+        elif not gap or any(written[gap:]):
+            run.log(name if last_part(name) in STEPS else prefix + name, steps, values)
 
 
-def _ordered_steps(columns: Columns) -> Sequence[Any]:
-    """Put the rows in the order in which they were logged, and return their steps."""
-    if (axis := _axis(columns)) is None:
-        return range(1, max(map(len, columns.values()), default=0) + 1)
-    steps = [number(cell) for cell in columns[axis]]
-    # A footer such as a mean has a word where its step would be.
-    rows = [i for i, cell in enumerate(columns[axis]) if not cell or steps[i] is not None]
-    known = [step for step in steps if step is not None]
-    if known != sorted(known) == known[::-1]:
+def _log_lr(name: str, steps: Sequence[Any], values: Sequence[Any], run: Run) -> None:
+    """The highest lr goes with the last loss only if the lrs are one run's schedule."""
+    pairs = zip(map(number, steps), map(number, values), strict=False)
+    known = [(step, lr) for step, lr in pairs if step is not None and lr is not None]
+    is_constant = len(set(map(number, values)) - {None}) < 2
+    if is_constant or is_schedule([step for step, _ in known], [lr for _, lr in known]):
+        run.log(name, [*steps, *[None] * len(values)], values)
+    else:
+        run.mixed = _TABLE
+
+
+def _in_order(columns: Columns, axis: str) -> Columns:
+    """Put the oldest row first, and drop a footer, which has a word where its step would be."""
+    rows = [i for i, cell in enumerate(columns[axis]) if not cell or number(cell) is not None]
+    steps = [step for step in map(number, columns[axis]) if step is not None]
+    if steps != sorted(steps) == steps[::-1]:
         rows.reverse()
-    elif any(later <= known[0] < earlier for earlier, later in itertools.pairwise(known)):
-        raise Damaged(_SEVERAL)
-    if rows != list(range(len(steps))):
-        columns |= {name: [values[i] for i in rows] for name, values in columns.items()}
-    return columns[axis]
+    return {name: [values[i] for i in rows] for name, values in columns.items()}
+
+
+def _restarts(columns: Columns, axis: str) -> bool:
+    """Whether a log returns to its first step. Steps may be counted within each epoch."""
+    epochs = columns.get("epoch", columns[axis])
+    pairs = zip(map(number, epochs), map(number, columns[axis]), strict=True)
+    times = [(epoch, step) for epoch, step in pairs if epoch is not None and step is not None]
+    return any(later <= times[0] < earlier for earlier, later in itertools.pairwise(times))

@@ -5,12 +5,11 @@ import math
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
+from explorer.imports.names import is_lr, is_named
 from explorer.imports.nested import flattened, json_values
 from explorer.imports.trackers.plain import text_of
 from explorer.imports.trackers.run import Logged, Run
-from explorer.text.words import normalized
 
 
 def is_trial(folder: Path, files: Collection[str]) -> bool:
@@ -20,22 +19,19 @@ def is_trial(folder: Path, files: Collection[str]) -> bool:
 
 
 def read_trial(folder: Path, run: Run) -> None:
-    last: dict[str, Any] = {}
-    for name in ("params.json", "result.json"):
-        text = text_of(folder / name) if (folder / name).is_file() else ""
-        for report in json_values(text, name):
-            known = {"config": last.get("config")}
-            last = {"config": report} if name == "params.json" else known | report
-    run.settings = flattened({"config": last.pop("config", None)})
-    # Tune writes NaN as null. A trial that crashed before it reported has no such key at all.
-    asked = normalized(run.wanted.loss or "")
-    values = flattened(last, null=str(math.nan))
-    present = flattened(last)
-    run.metrics = {
-        name: Logged(value, None)
-        for name, value in values.items()
-        if name in present or normalized(name) == asked
-    }
+    params, reports = (
+        list(json_values(text_of(folder / name), name)) if (folder / name).is_file() else []
+        for name in ("params.json", "result.json")
+    )
+    configs = [*params, *(report.pop("config") for report in reports if "config" in report)]
+    run.settings = flattened({"config": configs[-1]} if configs else {})
+    # A trial that crashed before it reported has no loss at all, not even a null.
+    for name, value in flattened(reports[-1] if reports else {}, null="").items():
+        if is_lr(name, run.wanted.lr):
+            run.log(name, [None] * len(reports), [flattened(row).get(name) for row in reports])
+        elif value or is_named(name, run.wanted.loss):
+            # Tune writes NumPy's NaN as the text "null".
+            run.metrics[name] = Logged(math.nan if value in ("", "null") else value, None)
     run.state = "crashed" if (folder / "error.txt").exists() else None
 
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from explorer.imports.names import STEPS, is_lr, is_result
+from explorer.imports.names import STEPS, is_lr, is_named, is_result
 from explorer.imports.trackers.paths import settings_in
-from explorer.text.words import normalized
 
 
 class Damaged(Exception):
@@ -46,7 +45,8 @@ class Run:
     damage: str | None = None
     # The names to which its files give different values.
     disputed: set[str] = field(default_factory=set)
-    is_checkpoint: bool = False
+    # Why one of its files cannot be told from a table of several runs.
+    mixed: str | None = None
     # If one file holds several runs, these are they. They share its settings.
     inner: list["Run"] = field(default_factory=list)
     # A tracker's id, which a resumed run keeps.
@@ -141,9 +141,16 @@ class Run:
             prefix + name: metric for name, metric in other.metrics.items()
         } | self.metrics
         self.state, self.damage = self.state or other.state, self.damage or other.damage
+        self.mixed = self.mixed or other.mixed
         self.disputed |= other.disputed
 
     def inheriting(self, above: "Run") -> "Run":
+        """An lr at the top is a default. Lower down it may be the setting, and its own the last."""
+        for name in above.settings.keys() & self.settings.keys() if above.place != "." else ():
+            if is_lr(name, None):
+                shared, own = above.settings[name], self.settings[name]
+                self.settings |= {f"shared.{name}": shared, f"own.{name}": own}
+                self.disputed |= set() if _same(shared, own) else {name}
         self.settings = above.settings | self.settings
         return self
 
@@ -151,10 +158,10 @@ class Run:
         """The run as a row. `step` is where the loss was last logged."""
         if self.damage:
             return {"state": "damaged"}
-        asked = normalized(self.wanted.loss or "")
-        loss = next(
-            (metric for name, metric in self.metrics.items() if normalized(name) == asked), None
-        )
+        if self.mixed and not self.has_result:
+            return {"state": "mixed"}
+        asked = (name for name in self.metrics if is_named(name, self.wanted.loss))
+        loss = self.metrics.get(min(asked, key=lambda name: name != self.wanted.loss, default=""))
         steps = [metric.step for metric in self.metrics.values() if metric.step is not None]
         step = loss.step if loss and loss.step is not None else max(steps, default=None)
         state = "diverged" if self._has_diverged(loss) else self.state
