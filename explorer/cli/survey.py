@@ -56,7 +56,7 @@ def show_source(source: str, given: dict[str, Any]) -> None:
 def _show_columns(table: Table) -> None:
     rows = counted(table.cells.height, table.unit if table.is_of_runs else "row")
     names = f": {listed(list(map(str, table.row_ids.head(4))))}" * table.is_of_runs
-    print(printable(f"{table.origin} has {rows}{names}"))
+    print(printable(f"{table.origin} has {rows}{names}"), flush=True)
     columns, notes = columns_of(table), list(table.notes)
     notes += [
         f"{name!r} is empty. A logged lr is no substitute if it followed a schedule."

@@ -17,46 +17,16 @@ from explorer.imports.names import is_lr
 from explorer.imports.table import Table, text_frame
 from explorer.text.words import normalized
 
-SMAC = (
-    "it is SMAC's run history, which keeps costs apart from settings. Export a CSV with a row for "
-    "each trial, from `runhistory.items()` and `runhistory.get_config(key.config_id)`"
-)
 _MAX_COLUMNS = 10_000
 _NOT_TEXT = pl.Binary, pl.Duration, pl.Object
 _SPACE = re.compile(r"\s*")
 
 
-def read_json(text: str, origin: str, lr: str | None, loss: str | None) -> Table:
+def read_json(text: str, origin: str, lr: str | None) -> Table:
     values = json_values(text, origin)
     leading = list(itertools.islice(values, 2))
-    if leading and is_smac(leading[0]):
-        raise InputError(f"Cannot import {origin}: {SMAC}.")
     records = _records_in(leading[0], lr) if len(leading) == 1 else itertools.chain(leading, values)
-    if lr and "." in lr:
-        paths = normalized(lr), loss and normalized(loss)
-        records = (run for record in records for run in _split_into_runs(record, *paths))
-    return from_records(origin, "record", enumerate(records, 1))
-
-
-def is_smac(document: Any) -> bool:
-    return isinstance(document, dict) and {"configs", "data"} <= document.keys()
-
-
-def _split_into_runs(record: Any, lr: str, loss: str | None) -> Iterable[Any]:
-    """Split a record at each list on the path to the lr, because such a list holds runs."""
-    for key, value in record.items() if isinstance(record, dict) else ():
-        if lr.startswith(prefix := f"{normalized(key)}.") and value:
-            items = value if isinstance(value, list) else [value]
-            # An empty path says that the loss lies outside this field.
-            inner = loss and (loss.removeprefix(prefix) if loss.startswith(prefix) else "")
-            if inner == "" and any(item != items[0] for item in items):
-                raise InputError(
-                    f"--lr lies in the list {key!r} and --loss does not, so one loss would be "
-                    "paired with several entries. Give --lr the lr that was set."
-                )
-            rest = lr.removeprefix(prefix), inner
-            return (record | {key: run} for item in items for run in _split_into_runs(item, *rest))
-    return [record]
+    return from_records(origin, "record", enumerate(records, 1), lr)
 
 
 def json_values(text: str, origin: str) -> Iterator[Any]:
@@ -112,15 +82,17 @@ def _records_in(document: Any, lr: str | None) -> Iterable[Any]:
 
 
 def flattened(
-    record: Mapping[str, Any], prefix: str = "", null: str | None = None
+    record: Mapping[str, Any], prefix: str = "", null: str | None = None, lr: str | None = None
 ) -> dict[str, str]:
     """Name nested values by dotted paths. A null is left out, unless `null` spells it."""
     flat: dict[str, str] = {}
     for key, value in record.items():
         if type(value) is list and value and type(value[-1]) is dict:
+            if lr and normalized(lr).startswith(path := normalized(f"{prefix}{key}.")):
+                _refuse_changes(value, path, lr)
             value = value[-1]
         if type(value) is dict:
-            flat |= flattened(value, f"{prefix}{key}.", null)
+            flat |= flattened(value, f"{prefix}{key}.", null, lr)
         elif value is not None:
             flat[f"{prefix}{key}"] = (
                 json.dumps(value, default=str) if type(value) is list else str(value)
@@ -130,16 +102,28 @@ def flattened(
     return flat
 
 
-def from_records(origin: str, unit: str, records: Iterable[tuple[Any, Any]]) -> Table:
+def _refuse_changes(entries: list[Any], path: str, lr: str) -> None:
+    rows = (flattened(entry, path) for entry in entries if isinstance(entry, dict))
+    if len({row[name] for row in rows for name in row if is_lr(name, lr)}) > 1:
+        raise InputError(
+            f"--lr: {lr!r} changes within the list {path[:-1]!r}. If it follows a schedule, give "
+            "the lr that was set. If each entry is a run, export a CSV with a row for each."
+        )
+
+
+def from_records(
+    origin: str, unit: str, records: Iterable[tuple[Any, Any]], lr: str | None = None
+) -> Table:
     """`records` pairs each run with its place in the source."""
     columns: dict[str, list[str | None]] = {}
     row_ids: list[Any] = []
     for place, record in records:
         if not isinstance(record, dict):
             raise InputError(
-                f'{origin}, {unit} {place}: Each run must be an object, like {{"lr": 0.1}}.'
+                f'{origin}, {unit} {place}: Each run must be an object, like {{"lr": 0.1}}. '
+                "If settings and results are kept apart, export a CSV with a row for each run."
             )
-        for name, value in flattened(record).items():
+        for name, value in flattened(record, lr=lr).items():
             column = columns.setdefault(name, [])
             if len(column) < len(row_ids):
                 column += [None] * (len(row_ids) - len(column))

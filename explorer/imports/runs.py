@@ -195,16 +195,6 @@ def _note_doubts(runs: Runs, table: Table, run: list[str], indices: dict[str, in
         runs.notes.append(
             "Every loss is 0. If they are a workbook's formulas, open and save it first."
         )
-    lrs = frame["lr"]
-    is_smooth = (lrs.diff().sign().diff() != 0).sum() <= 1 and not table.is_of_runs
-    if (
-        lrs.n_unique() == lrs.len() >= 20
-        and is_smooth
-        and lrs.sort()[-1] < 3 * lrs.sort()[lrs.len() // 2]
-    ):
-        runs.notes.append(
-            "These lrs change as a schedule does. If this is one run's log, its rows are no runs."
-        )
     if (lr := table.names[indices["lr"]]) in table.scheduled:
         runs.notes.append(
             f"{lr!r} follows a schedule, so each run has the highest value that it logged. That "

@@ -6,15 +6,12 @@ from explorer.catalog.values import user_path
 from explorer.errors import InputError
 from explorer.imports.databases import opened_copy
 from explorer.imports.delimited import read_delimited
-from explorer.imports.names import is_result
 from explorer.imports.nested import read_json, read_parquet
 from explorer.imports.table import MAX_BYTES, Table
 from explorer.imports.trackers import mlflow
-from explorer.imports.trackers.folders import TEXT_LOGS, read_folder, table_of
-from explorer.imports.trackers.plain import text_of
+from explorer.imports.trackers.folders import read_folder, table_of
 from explorer.imports.trackers.run import Wanted
 from explorer.imports.workbook import read_workbook
-from explorer.text.metrics import metrics_in
 from explorer.text.uris import without_credentials
 
 _JSON = (".json", ".jsonl", ".ndjson")
@@ -65,7 +62,7 @@ def _read_file(
                 return table_of(mlflow.read_database(database, wanted), str(file))
     if start.startswith(b"PK\x03\x04"):
         return read_workbook(file, wanted.lr, sheet)
-    if ".tfevents." in file.name or file.suffix == ".wandb" or _is_text_log(file):
+    if ".tfevents." in file.name or file.suffix in (".wandb", ".log", ".out"):
         raise InputError(f"{file} is one run's log. Give the folder that holds all the runs.")
     if start.startswith((b"SQLite format 3", b'{"op_code"')):
         return _read_optuna(file, study, is_journal=start.startswith(b"{"))
@@ -84,14 +81,8 @@ def _read_file(
         ) from None
     except LookupError:
         raise InputError(f"There is no --encoding {encoding!r}. Try cp1252 or utf-16.") from None
-    if file.suffix.lower() in _JSON or text.startswith('{"'):
-        return read_json(text, str(file), wanted.lr, wanted.loss)
-    return read_delimited(text, str(file), wanted.lr)
-
-
-def _is_text_log(file: Path) -> bool:
-    lines = text_of(file).splitlines()[:1000] if file.suffix in TEXT_LOGS else ()
-    return sum(any(is_result(name, None) for name in metrics_in(line)) for line in lines) > 1
+    reader = read_json if file.suffix.lower() in _JSON or text.startswith('{"') else read_delimited
+    return reader(text, str(file), wanted.lr)
 
 
 def _read_optuna(source: Path | str, study: str | None, is_journal: bool = False) -> Table:

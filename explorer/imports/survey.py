@@ -21,6 +21,8 @@ _ROLES = {
     "memory": r"memory|(seq(uence)?|context)_?len(gth)?",
     "by": r"[nd]|(n_|num_)?(params|parameters|tokens|layers?|epochs|steps)|width|depth|d_model"
     r"|n_embd|(model|hidden)_(size|dim)",
+    "seed": SEED.pattern,
+    "step": "|".join(STEPS),
     "best_over": r"bs|batch(_?size)?|wd|weight_decay|momentum|beta_?\d?|eps(ilon)?|dropout(_rate)?"
     r"|warmup\w*|\w+_(lr|coef|lambda)",
 }
@@ -54,11 +56,12 @@ def suggested(table: Table, given: dict[str, Any]) -> tuple[dict[str, Any], dict
         flags["maximize"] = True
     elif not (loss in objectives or LOSS.search(loss.lower()) or "maximize" in given):
         choices["maximize"] = [loss]
-    if candidates["lr"] and not given.keys() & {"seed", "step", *_ROLES}:
+    if candidates["lr"] and not given.keys() & _ROLES.keys():
         settings = {
             name: text
             for name, text in varying.items()
             if not (name == loss or is_result(name, None) or STATE_COLUMN.fullmatch(name))
+            and name not in candidates["lr"]
             and not (is_logged(table, name) and is_lr(name, None))
             and not _BOOKKEEPING.search(name.lower())
         }
@@ -96,16 +99,6 @@ def _keras_objective(texts: dict[str, pl.Series]) -> dict[str, bool]:
     return {}
 
 
-def _role(name: str, is_numeric: bool, is_of_runs: bool) -> str | None:
-    own = last_part(name)
-    if SEED.fullmatch(own):
-        return "seed"
-    if own in STEPS:
-        return None if is_of_runs else "step"
-    named = (role for role, pattern in _ROLES.items() if re.fullmatch(pattern, own))
-    return next(named, None if is_numeric else "by")
-
-
 def _roles(
     settings: dict[str, pl.Series], lrs: pl.Series, numeric: list[str], is_of_runs: bool
 ) -> dict[str, Any]:
@@ -114,20 +107,20 @@ def _roles(
     def distinct(*columns: pl.Series) -> int:
         return pl.DataFrame({str(i): column for i, column in enumerate(columns)}).n_unique()
 
-    roles = {name: _role(name, name in numeric, is_of_runs) for name in settings}
+    roles: dict[str, str | None] = {}
     flags: dict[str, list[str]] = {}
-    chosen = [lrs.is_null() & False]
-    for role in ("task", "memory", "by", "seed", "step", "best_over"):
-        # A path repeats the settings, so it comes last.
-        for name in sorted(settings, key=lambda column: column.startswith("path")):
-            text = settings[name]
-            if roles[name] != role or (role in flags and role not in ("by", "best_over")):
-                continue
+    chosen = [lrs.clear(lrs.len())]
+    for name in settings:
+        named = (role for role, form in _ROLES.items() if re.fullmatch(form, last_part(name)))
+        roles[name] = next(named, None if name in numeric else "by")
+    for role in [role for role in _ROLES if role != "step" or not is_of_runs]:
+        for name, text in ((name, settings[name]) for name in roles if roles[name] == role):
             # A column with about one lr for each of its values names runs, and not curves.
-            lrs_each = distinct(text.drop_nulls(), lrs.filter(text.is_not_null()))
-            is_id = role != "seed" and lrs_each < 1.5 * text.drop_nulls().n_unique()
+            pairs = distinct(text.drop_nulls(), lrs.filter(text.is_not_null()))
+            is_id = role != "seed" and pairs < 1.5 * text.drop_nulls().n_unique()
             known = [*chosen, lrs] if role in ("step", "best_over") else chosen
-            if not is_id and distinct(*known, text) > distinct(*known):
+            is_free = role in ("by", "best_over") or role not in flags
+            if is_free and not is_id and distinct(*known, text) > distinct(*known):
                 flags.setdefault(role, []).append(name)
                 chosen.append(text)
     return {role: own if role in ("by", "best_over") else own[0] for role, own in flags.items()}

@@ -2,13 +2,11 @@
 
 import json
 import math
-import shlex
 
 import optuna
 import pytest
 
 import explorer
-from tests.support.commands import run
 
 LOSSES = {0.001: 3.0, 0.01: 2.5, 0.1: math.nan}
 
@@ -90,7 +88,7 @@ def test_a_nan_after_the_last_validation_is_a_divergence_and_a_short_run_is_name
 
 
 def test_a_table_of_runs_in_a_folder_is_not_taken_for_one_run(gather):
-    with pytest.raises(explorer.InputError, match="Import it on its own"):
+    with pytest.raises(explorer.InputError, match="import that file on its own"):
         gather({"all.json": json.dumps([{"lr": lr, "loss": 1, "epoch": 9} for lr in (1, 2, 3)])})
 
 
@@ -120,14 +118,16 @@ def test_tunes_csv_has_pruned_and_diverged_trials_as_its_folder_does(bring):
     assert bring(table, step="training_iteration").added == 2
 
 
-def test_tunes_null_is_a_divergence(gather):
-    reports = {1: {"loss": 1.0}, 2: {"loss": None}, 3: {}}
+@pytest.mark.parametrize("null", [None, "null"])
+def test_tunes_null_is_a_divergence(gather, null):
+    reports = {1: {"loss": 1.0}, 2: {"loss": null}, 3: {}}
     files = {
-        f"{lr}/result.json": json.dumps({"lr": lr, "training_iteration": 1 + bool(it), **it})
-        for lr, it in reports.items()
+        f"{lr}/result.json": json.dumps({"lr": lr, "training_iteration": 1 + bool(last), **last})
+        for lr, last in reports.items()
     }
+    files["4/result.json"] = json.dumps({"lr": 4, "training_iteration": 1, "loss": null})
     result = gather(files)
-    assert (result.trials, result.diverged, result.skipped) == (2, 1, {"no loss": 1})
+    assert (result.trials, result.diverged, result.skipped) == (3, 2, {"no loss": 1})
 
 
 def test_optunas_failed_trials_diverged_if_they_reported_nan_or_if_the_user_says_so(tmp_path):
@@ -148,26 +148,6 @@ def test_optunas_failed_trials_diverged_if_they_reported_nan_or_if_the_user_says
     assert (again.diverged, again.added) == (2, 1)
 
 
-@pytest.mark.slow
-def test_with_no_flags_it_suggests_a_command_that_works_and_writes_nothing(tmp_path):
-    (tmp_path / "my runs").mkdir()
-    runs = [
-        {"opt": opt, "learning_rate": lr, "seed": seed, "val_loss": lr + seed, "train_loss": lr}
-        for opt in ("adam", "sgd")
-        for lr in (0.1, 0.2)
-        for seed in (0, 1)
-    ]
-    for index, it in enumerate(runs):
-        (tmp_path / f"my runs/{index}.json").write_text(json.dumps(it))
-    shown = run(tmp_path, "import", "my runs")
-    assert shown.returncode == 0 and "has 8 runs" in shown.stdout and "adam, sgd" in shown.stdout
-    assert [it.name for it in tmp_path.iterdir()] == ["my runs"]
-    command = shlex.split(shown.stdout.splitlines()[-1])
-    assert " ".join(command[5:]) == "--lr learning_rate --loss val_loss --seed seed --by opt"
-    assert "8 trials (0 diverged) on 2 curves" in run(tmp_path, *command[1:]).stdout
-    assert run(tmp_path, "import", "my runs", "--lr", "learning_rate").returncode == 2
-
-
 def with_config(files_of_run):
     return {
         f"r{lr}/{name}": text
@@ -181,14 +161,18 @@ AWKWARD = {
         "metrics.json": json.dumps({"loss": loss}),
         **{f"ckpt_{i}/state.json": json.dumps({"lr": lr / i, "loss": 9}) for i in (2, 4)},
     },
-    "a file for each epoch": lambda lr, loss: {
-        f"epoch_{i}.json": json.dumps({"loss": loss + 10 - i}) for i in (8, 9, 10)
-    },
     "a setting that is named as the loss": lambda lr, loss: {
         "model.yaml": "loss: mse",
         "log.csv": log(loss),
     },
-    "newest first": lambda lr, loss: {"log.csv": f"epoch,loss\n3,{loss}\n2,5\n1,9\n"},
+    "steps that are counted within each epoch": lambda lr, loss: {
+        "log.csv": f"epoch,step,loss\n0,1,9\n0,2,8\n1,1,7\n1,2,{loss}\n"
+    },
+    "several YAML documents": lambda lr, loss: {"m.yaml": "a: 1\n---\nb: 2", "log.csv": log(loss)},
+    "a text log beside the results": lambda lr, loss: {"log.csv": log(loss), "a.log": "loss 7"},
+    "an lr that adapts, beside the setting": lambda lr, loss: {
+        "log.csv": f"step,lr,loss\n1,5,9\n2,1,9\n3,6,9\n4,2,{loss}\n"
+    },
     "a footer": lambda lr, loss: {"log.csv": f"epoch,loss\n1,9\n2,{loss}\nmean,6\n"},
     "no step": lambda lr, loss: {"log.csv": f"loss\n9\n{loss}\n", "notes.json": ""},
     "a test that gave NaN": lambda lr, loss: {

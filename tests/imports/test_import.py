@@ -71,6 +71,12 @@ def test_every_form_gives_the_same_trials(bring, ask, tmp_path, file):
         ("lr,step,loss\n3,1,3\n2,2,2\n1,3,1", {"step": "step"}, ["schedule"]),
         ('[{"lr": [0.1, 0.01], "loss": 1}]', {"file": "a.json"}, ["not a number"]),
         ('{"lr": 1, "loss": 1}\nnull\n{}', {"file": "a.jsonl"}, ["record 2"]),
+        (
+            '[{"loss": 1, "log": [{"lr": 2}, {"lr": 1}]}]',
+            {"file": "a.json", "lr": "log.lr"},
+            ["changes within the list 'log'"],
+        ),
+        ("step 1 lr 1 loss 2", {"file": "a.log"}, ["one run's log"]),
         ("lr,loss,dataset\n1,1,a", {"task": "datset"}, ["'dataset'"]),
         ("lr,loss,ds,task\n1,1,a,b", {"task": "ds", "by": "task"}, ["both be called"]),
         ("lr,loss\n0.1,good", {}, ["line 2", "'good'"]),
@@ -233,10 +239,9 @@ def test_a_run_that_crashed_after_logging_is_no_result(bring):
     assert (result.trials, result.skipped) == (1, {"crashed": 2, "earlier step of a run": 1})
 
 
-def test_lists_of_runs_are_found_at_any_depth_and_none_is_lost(bring):
+def test_lists_of_runs_are_found_under_names_and_none_is_lost(bring):
     runs = [{"lr": lr, "loss": 1} for lr in (1, 2)]
-    deep = json.dumps({"adam": {"all": {"runs": runs}}, "sgd": {"all": {"runs": runs}}})
-    assert bring(deep, "deep.json", lr="all.runs.lr", loss="all.runs.loss", by="key").trials == 4
+    assert bring(json.dumps({"adam": runs, "sgd": runs}), "lists.json", by="key").trials == 4
     named = json.dumps({"a": runs[0], "b": {"error": "oom"}, "c": None})
     assert bring(named, "named.json").skipped == {"no lr": 2}
 

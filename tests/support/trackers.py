@@ -67,6 +67,7 @@ def mlflow(uri="runs"):
         mlflow.log_param("lr", lr)
         mlflow.log_metrics({"loss": loss, "val/score": 1}, step=2)
         mlflow.log_metric("loss", 9, step=1)
+        mlflow.initialize_logged_model(params={"lr": str(lr)})
         mlflow.end_run("KILLED" if lr == 1 else "FINISHED")
     mlflow.delete_run(run.info.run_id)
 

@@ -28,7 +28,7 @@ _READERS: dict[str, Reader] = {
     ".yml": plain.read_yaml,
     ".csv": plain.read_csv,
 }
-TEXT_LOGS: dict[str, Reader] = dict.fromkeys((".log", ".out", ".txt"), plain.read_text)
+_TEXT_LOGS: dict[str, Reader] = dict.fromkeys((".log", ".out", ".txt"), plain.read_text)
 # Files that trackers keep beside their runs, and that describe none.
 _OTHER_FILES = re.compile(
     r"\..*|(multirun|meta|optimization_results)\.yaml|(.*\.index|tokenizer(_config)?|vocab|added_tokens"
@@ -39,6 +39,8 @@ _SPLIT = re.compile(r"(.*_)?(train|training|val|valid|validation|eval|test)")
 # The subfolder that torch's `add_hparams` makes is named after the time.
 _TIME = re.compile(r"\d{10}\.\d+")
 _CHECKPOINT = re.compile(r"(?:checkpoint|ckpt|epoch|(?:global_)?step|iter)[-_=]?(\d+)(\.[a-z]+)?")
+_SOUGHT = "Give the folder above the runs' JSON, YAML, logs or trackers' files, or give one file."
+_EXPORT = "For a table of runs, import that file on its own, or export a CSV with a row for each."
 _UNREADABLE = (
     *(Damaged, OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError),
     *(csv.Error, yaml.YAMLError),
@@ -47,42 +49,28 @@ _UNREADABLE = (
 
 def read_folder(folder: Path, wanted: Wanted) -> Table:
     # Text logs repeat what other files say, with fewer digits, so they are the last resort.
-    for readers in (_READERS, _READERS | TEXT_LOGS):
+    for readers in (_READERS, _READERS | _TEXT_LOGS):
         finder = _Finder(folder, wanted, readers)
         found = _with_resumed_joined(finder.runs_in(folder))
         if any(run.has_result for run in found):
             break
+    # A table of runs with no lr of its own is a summary of others.
     tables = [run for run in found if run.mixed and not (run.has_lr and run.has_result)]
     found = [run for run in found if run.has_lr or not run.mixed]
+    left_out = [
+        f"{part.place} ({part.mixed or 'results beside other runs'})"
+        for part in (*finder.summaries, *tables)
+    ]
+    note = f"These are taken for no run: {listed(left_out)}. {_EXPORT}" if left_out else ""
+    if not found or (note and not any(run.has_result for run in found)):
+        raise InputError(f"{folder} holds no runs with a result. {note or _SOUGHT}")
     runs = [run for run in found if run.has_lr or run.has_result or run.damage or run.state]
-    notes = _left_out([*finder.summaries, *tables])
-    if not found or (notes and not any(run.has_result for run in found)):
-        raise InputError(
-            f"{folder} holds no runs with a result. "
-            + (
-                " ".join(notes)
-                or "Explorer looks for JSON, YAML, CSV and text logs, and the files of trackers, "
-                "outside checkpoints such as epoch_3. Give the folder above the runs, or one file."
-            )
-        )
-    for run in runs or found:
+    for run in found:
         parts = {f"path.{i}": part for i, part in enumerate(run.place.split("/"), 1)}
         run.settings |= {"path": run.place} | parts | paths.settings_in(run.place)
     table = table_of(runs or found, str(folder))
-    table.notes += notes
+    table.notes += [note] * bool(note)
     return table
-
-
-def _left_out(parts: list[Run]) -> list[str]:
-    summaries = [part.place for part in parts if not part.mixed]
-    tables = [f"{part.place} ({part.mixed})" for part in parts if part.mixed]
-    notes = [f"These hold results, but are taken for no run: {listed(summaries)}."] * bool(
-        summaries
-    )
-    return notes + [
-        f"These may hold several runs in one file, and are left out: {listed(tables)}. Import a "
-        "table of runs on its own. For one run's log, give --lr the lr that was set."
-    ] * bool(tables)
 
 
 def table_of(runs: list[Run], origin: str) -> Table:
@@ -192,9 +180,10 @@ class _Finder:
 
 def _fill(run: Run, path: Path, reader: Reader) -> Run:
     try:
-        if path.suffix in _READERS | TEXT_LOGS and path.stat().st_size > MAX_BYTES:
+        if path.suffix in _READERS | _TEXT_LOGS and path.stat().st_size > MAX_BYTES:
             raise Damaged(f"it is over the limit of {MAX_BYTES:,} bytes")
         reader(path, run)
+        run.mixed = run.mixed and f"{path.name}: {run.mixed}"
     except _UNREADABLE as error:
         cause = str(error).partition("\n")[0].partition(". Correct")[0]
         cause = f"it lacks {cause}" if isinstance(error, KeyError) else cause

@@ -8,26 +8,29 @@ import re
 from collections import defaultdict
 from pathlib import PurePosixPath
 
-from explorer.imports.names import STEPS, is_lr
-from explorer.imports.trackers import paths
+from explorer.imports.names import is_lr
+from explorer.imports.trackers.paths import settings_in
 from explorer.imports.trackers.run import Run, number
-
-_CLOCKS = {*STEPS, "_runtime", "_timestamp"}
-_SAVED_MODEL = re.compile(r"(best|last|final)([_-](model|checkpoint|ckpt))?")
 
 
 def assembled(place: str, files: list[Run], below: list[Run], summaries: list[Run]) -> list[Run]:
     """The runs of the folder `place`. Results that are left out are added to `summaries`."""
     if not files:
         return below
-    if separate := _separate_runs(files):
-        return separate + below
+    heads = [file for file in files if file.has_result] or [file for file in files if file.has_lr]
+    if any(_are_two(heads[0], head) for head in heads[1:]):
+        # A file for each run. One that is numbered, or cannot be read, is a run that went wrong.
+        runs = [file for file in files if file in heads or file.damage or _numbers(file)]
+        rest = [file for file in files if file not in runs]
+        summaries += [file for file in rest if file.mixed]
+        return [run.inheriting(_joined(rest, place)) if rest else run for run in runs] + below
     own = _joined(files, place)
-    if own.has_result:
-        below = [run for run in below if not _SAVED_MODEL.fullmatch(PurePosixPath(run.place).name)]
     if whole := _if_agreeing(own, below):
         return [whole]
-    if own.has_result and own.has_lr and not any(run.has_lr for run in below):
+    # Below a run, results with no lr are its evaluations, and settings are its saved models.
+    if own.has_result and not any(
+        run.has_result and (run.has_lr or not own.has_lr) for run in below
+    ):
         summaries += [run for run in below if run.has_result]
         return [own]
     if own.has_result and len(below) == 1:
@@ -38,32 +41,13 @@ def assembled(place: str, files: list[Run], below: list[Run], summaries: list[Ru
     return [run.inheriting(own) for run in below] + [own] * bool(own.damage)
 
 
-def _separate_runs(files: list[Run]) -> list[Run]:
-    """If a folder has a file for each run, return those, each with the files that belong to it."""
-    heads = [file for file in files if file.has_result] or [file for file in files if file.has_lr]
-    if not any(_are_two(heads[0], head) for head in heads[1:]):
-        return []
-    owned: dict[str, list[Run]] = defaultdict(list)
-    shared = Run(heads[0].wanted, str(PurePosixPath(heads[0].place).parent))
-    for file in files:
-        owned[paths.owner(file.place)].append(file)
-    runs = []
-    for name, own in owned.items():
-        run = _joined(own, next((file for file in own if file.has_result), own[0]).place)
-        # A named or numbered file with no result is a run that went wrong.
-        went_wrong = name and (run.has_lr or run.damage or paths.numbers_in(name))
-        if run.has_result or run.mixed or went_wrong:
-            runs.append(run)
-        else:
-            shared.absorb(run)
-    return [run.inheriting(shared) for run in runs]
+def _numbers(file: Run) -> list[str]:
+    return re.findall(r"\d+", PurePosixPath(file.place).name)
 
 
 def _are_two(a: Run, b: Run) -> bool:
     """Files such as best.json and last.json differ in their results alone."""
-    if paths.owner(a.place) == paths.owner(b.place):
-        return False
-    return paths.numbers_in(a.place) != paths.numbers_in(b.place) or any(
+    return _numbers(a) != _numbers(b) or any(
         is_lr(name, a.wanted.lr)
         or name in a.wanted.keys
         or (a.has_lr and number(a.values[name]) is None)
@@ -79,21 +63,20 @@ def _joined(files: list[Run], place: str) -> Run:
     givers = defaultdict(list)
     for file in files:
         if not (file.damage and is_complete and not file.is_log):
-            run.disputed |= set(run.conflicts(file)) - _CLOCKS
+            run.disputed |= set(run.conflicts(file))
             run.absorb(file)
             for name, value in file.values.items():
                 givers[name].append((f"{PurePosixPath(file.place).stem}.{name}", str(value)))
-    for name, given in givers.items():
-        run.settings |= dict(given) if given[1:] and name not in _CLOCKS else {}
+    run.settings |= dict(pair for given in givers.values() if given[1:] for pair in given)
     return run
 
 
 def _if_agreeing(own: Run, below: list[Run]) -> Run | None:
     whole, spelled = Run(own.wanted, own.place), dict[str, str]()
     for run in (own, *below):
-        found = paths.settings_in(run.place)
+        found = settings_in(run.place)
         named = {name: value for name, value in found.items() if re.search("lr|rate|seed", name)}
-        if set(whole.conflicts(run)) - _CLOCKS or spelled | named != named | spelled:
+        if whole.conflicts(run) or spelled | named != named | spelled:
             return None
         whole.absorb(run)
         spelled |= named

@@ -1,4 +1,4 @@
-"""What a run's path says about it: settings such as `lr=0.001`, and whose file it is."""
+"""The settings that a run's path spells out, such as `lr=0.001`."""
 
 import re
 from collections import Counter
@@ -8,7 +8,6 @@ from functools import lru_cache
 _NUMBER = r"\d+(?:\.\d+(?:e[-+]?\d+)?|e[-+]?\d+|(?!_\d))(?![^\W_]|\.\d)"
 _SETTING = re.compile(rf"(?<![^\W_])([a-z]+(?:_[a-z]+)*)[=_-]?({_NUMBER})", re.IGNORECASE)
 _LAST_WORDS = re.compile(r"(?:(?:min|final|end|warmup|learning)_)?[a-z]+$", re.IGNORECASE)
-_KIND_OF_FILE = re.compile(r"[._-]?(config|args|h?params|metrics|results?|log|history)[._-]?")
 
 
 @lru_cache(4096)
@@ -23,13 +22,3 @@ def settings_in(path: str) -> dict[str, str]:
         f"path.{name if values[name] == 1 else words}": value
         for name, (words, value) in zip(short, found, strict=True)
     }
-
-
-def numbers_in(path: str) -> list[str]:
-    """Files whose names have different numbers belong to different runs."""
-    return re.findall(r"\d+", path.rpartition("/")[2])
-
-
-def owner(path: str) -> str:
-    """`run7` for both `run7_config.json` and `run7_metrics.csv`."""
-    return _KIND_OF_FILE.sub("", re.sub(r"\.[a-z]+$", "", path.rpartition("/")[2]))

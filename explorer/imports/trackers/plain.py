@@ -2,10 +2,10 @@
 
 import csv
 import io
-import itertools
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,17 @@ import yaml
 
 from explorer.imports.logs import is_schedule
 from explorer.imports.names import SEED, STEPS, is_lr, is_result, last_part
-from explorer.imports.nested import SMAC, flattened, is_smac, json_values
+from explorer.imports.nested import flattened, json_values
 from explorer.imports.trackers.run import Damaged, Run, number
 from explorer.text.metrics import metrics_in
 
 # Of an object with more fields, such as a vocabulary, only those that were asked for are read.
 _MOST_FIELDS = 2000
 _SPLITS = ("split", "phase", "mode", "stage")
-_TABLE = "its lr changes, but not as a schedule does along a step column"
+_TABLE = "its lr changes, and no step column shows a schedule"
 
-# A log's values by name. None is a missing key, and "" is an empty cell or a null.
-Columns = dict[str, Sequence[Any]]
+# One entry of a log. An empty cell or a null is "".
+Row = dict[str, Any]
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -64,8 +64,6 @@ def read_json(file: Path, run: Run) -> None:
         raise Damaged("it is empty")
     if len(values) > 1 or file.suffix != ".json" or isinstance(values[0], list):
         _read_history(values[0] if isinstance(values[0], list) else values, "", run)
-    elif is_smac(values[0]):
-        run.mixed = SMAC
     elif isinstance(values[0], dict):
         _read_object(values[0], "", run)
 
@@ -81,18 +79,14 @@ def _read_object(record: dict[str, Any], prefix: str, run: Run) -> None:
         elif isinstance(value, list) and value and is_lr(name, run.wanted.lr):
             steps = record.get(_axis(record) or "")
             _log_lr(name, steps if isinstance(steps, list) else [], value, run)
+        elif re.search(r"(^|\.)\d+\.$", prefix) and is_lr(name, None) and not run.wanted.lr:
+            run.mixed = "it has an lr in each of its numbered entries"
         elif len(record) <= _MOST_FIELDS or is_wanted or name in run.wanted.keys:
             run.settings |= flattened({name: value})
 
 
 def _read_history(entries: list[Any], prefix: str, run: Run) -> None:
-    rows = [flattened(entry, prefix, null="") for entry in entries if isinstance(entry, dict)]
-    _read_runs(_columns(rows), run)
-
-
-def _columns(rows: Sequence[dict[str, Any]]) -> Columns:
-    names = dict.fromkeys(name for row in rows for name in row)
-    return {name: [row.get(name) for row in rows] for name in names}
+    _read_runs([flattened(row, prefix, null="") for row in entries if isinstance(row, dict)], run)
 
 
 def read_csv(file: Path, run: Run) -> None:
@@ -102,87 +96,80 @@ def read_csv(file: Path, run: Run) -> None:
     is_lightning = file.name == "metrics.csv" and file.with_name("hparams.yaml").exists()
     if rows and not text.endswith(("\n", "\r")) and (is_lightning or len(rows[-1]) < len(header)):
         raise Damaged("its last row is cut short")
-    columns: Columns = dict(zip(map(str.strip, header), itertools.zip_longest(*rows), strict=False))
-    if len(rows) == 1 or _axis(columns) or any(is_result(key, run.wanted.loss) for key in columns):
-        _read_runs(columns, run)
+    names = [name.strip() for name in header]
+    if len(rows) == 1 or _axis(names) or any(is_result(name, run.wanted.loss) for name in names):
+        _read_runs([dict(zip(names, row, strict=False)) for row in rows], run)
 
 
 def read_text(file: Path, run: Run) -> None:
     """What a script printed. The lines before its first step or result are its settings."""
-    rows: list[dict[str, Any]] = []
-    steps: dict[str, Any] = {}
-    is_training = False
+    rows: list[Row] = []
+    steps: Row = {}
+    has_begun = False
     for line in text_of(file).splitlines():
         row = {name: str(value) for name, value in metrics_in(line).items()}
         steps |= {name: row[name] for name in STEPS if name in row}
-        if any(is_result(name, run.wanted.loss) for name in row):
-            is_training, run.state = True, None
-        elif line.startswith("Traceback (most recent call last)"):
+        if line.startswith("Traceback (most recent call last)"):
             run.state = "crashed"
-        elif not (is_training or steps):
+        elif any(is_result(name, run.wanted.loss) for name in row):
+            run.state, has_begun = None, True
+        elif not (has_begun or steps):
             run.settings |= row
         rows += [steps | row] if row else []
-    _read_log(_columns(rows), run)
+    _read_log(rows, run)
 
 
-def _axis(columns: dict[str, Any]) -> str | None:
-    named = {last_part(name): name for name in columns}
+def _axis(names: Iterable[str]) -> str | None:
+    named = {last_part(name): name for name in names}
     return next((named[step] for step in STEPS if step in named), None)
 
 
-def _read_runs(columns: Columns, run: Run) -> None:
+def _varying(rows: list[Row]) -> list[str]:
+    pairs = dict.fromkeys(pair for row in rows for pair in row.items() if pair[1])
+    return [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]
+
+
+def _read_runs(rows: list[Row], run: Run) -> None:
     """A file may hold a run for each seed or method in it."""
-    keys = [
-        name
-        for name, values in columns.items()
-        if (name in run.wanted.keys or SEED.fullmatch(last_part(name)))
-        and last_part(name) not in STEPS
-        and len(set(filter(None, values))) > 1
-    ]
-    labels = list(zip(*(columns[key] for key in keys), strict=True))
-    if not keys or (not _axis(columns) and _lr_changes(columns, run)):
-        return _read_log(columns, run)
-    for index, own in enumerate(_grouped(columns, labels).values(), 1):
+    varying = _varying(rows)
+    keys = [name for name in varying if name in run.wanted.keys or SEED.fullmatch(last_part(name))]
+    keys = [name for name in keys if last_part(name) not in STEPS]
+    if not keys or (not _axis(varying) and any(is_lr(name, run.wanted.lr) for name in varying)):
+        return _read_log(rows, run)
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(map(row.get, keys))].append(row)
+    for index, own in enumerate(groups.values(), 1):
         run.inner.append(Run(run.wanted, f"{run.place}#{index}"))
         _read_log(own, run.inner[-1])
     return None
 
 
-def _lr_changes(columns: Columns, run: Run) -> bool:
-    lrs = (values for name, values in columns.items() if is_lr(name, run.wanted.lr))
-    return any(len(set(map(number, values)) - {None}) > 1 for values in lrs)
-
-
-def _grouped(columns: Columns, labels: Sequence[Any]) -> dict[Any, Columns]:
-    rows = defaultdict(list)
-    for index, label in enumerate(labels):
-        rows[label].append(index)
-    return {
-        label: {name: [values[i] for i in own] for name, values in columns.items()}
-        for label, own in rows.items()
-    }
-
-
-def _read_log(columns: Columns, run: Run, prefix: str = "") -> None:
-    for name in columns:
-        if last_part(name) in _SPLITS and len(set(columns[name])) > 1:
-            rest = {other: values for other, values in columns.items() if other != name}
-            for split, own in _grouped(rest, columns[name]).items():
-                _read_log(own, run, f"{split}/" if split else "")
-            return
-    if axis := _axis(columns):
-        columns = _in_order(columns, axis)
-        if _restarts(columns, axis):
-            run.mixed = "its steps start again"
-            return
-    if _lr_changes(columns, run) and (not axis or len(set(columns[axis])) == 1):
+def _read_log(rows: list[Row], run: Run) -> None:
+    varying, axis = _varying(rows), _axis({name for row in rows for name in row}) or ""
+    # A footer such as a mean has a word where its step would be.
+    rows = [row for row in rows if not row.get(axis) or number(row[axis]) is not None]
+    if not _axis(varying) and any(is_lr(name, run.wanted.lr) for name in varying):
         run.mixed = _TABLE
         return
+    split = next((name for name in varying if last_part(name) in _SPLITS), "")
+    for label in dict.fromkeys(row.get(split) for row in rows):
+        own = [row for row in rows if row.get(split) == label]
+        if _goes_back(own, axis):
+            run.mixed = "its steps start again, or run backwards"
+        else:
+            _log_columns(own, axis, f"{label}/" if label else "", run)
+
+
+def _log_columns(rows: list[Row], axis: str, prefix: str, run: Run) -> None:
+    steps = [row.get(axis) if axis else index for index, row in enumerate(rows, 1)]
     # A last row that starts a new column, such as a test's, leaves the others empty on purpose.
-    has_summary = any(values[-1] and not values[0] for values in columns.values() if values)
-    for name, values in columns.items():
-        steps = columns[axis] if axis else range(1, len(values) + 1)
-        written = [value for value in values if value is not None]
+    has_summary = any(value and not rows[0].get(name) for name, value in rows[-1].items())
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values, written = (
+            [row.get(name) for row in rows],
+            [row[name] for row in rows if name in row],
+        )
         # A column that is full until it turns empty has met a NaN, as pandas and JSON save it.
         gap = written.index("") if "" in written and not (has_summary and values[-1] == "") else 0
         if is_lr(name, run.wanted.lr):
@@ -202,18 +189,8 @@ def _log_lr(name: str, steps: Sequence[Any], values: Sequence[Any], run: Run) ->
         run.mixed = _TABLE
 
 
-def _in_order(columns: Columns, axis: str) -> Columns:
-    """Put the oldest row first, and drop a footer, which has a word where its step would be."""
-    rows = [i for i, cell in enumerate(columns[axis]) if not cell or number(cell) is not None]
-    steps = [step for step in map(number, columns[axis]) if step is not None]
-    if steps != sorted(steps) == steps[::-1]:
-        rows.reverse()
-    return {name: [values[i] for i in rows] for name, values in columns.items()}
-
-
-def _restarts(columns: Columns, axis: str) -> bool:
-    """Whether a log returns to its first step. Steps may be counted within each epoch."""
-    epochs = columns.get("epoch", columns[axis])
-    pairs = zip(map(number, epochs), map(number, columns[axis]), strict=True)
-    times = [(epoch, step) for epoch, step in pairs if epoch is not None and step is not None]
-    return any(later <= times[0] < earlier for earlier, later in itertools.pairwise(times))
+def _goes_back(rows: list[Row], axis: str) -> bool:
+    """Whether a log falls back to its first step. Steps may be counted within each epoch."""
+    times = [(number(row.get("epoch", row.get(axis))), number(row.get(axis))) for row in rows]
+    times = [time for time in times if None not in time]
+    return any(later <= times[0] and later < earlier for earlier, later in pairwise(times))

@@ -123,7 +123,7 @@ class Run:
         own, theirs = self.values, other.values
         return [
             name
-            for name in own.keys() & theirs.keys()
+            for name in (own.keys() & theirs.keys()) - {*STEPS, "_runtime", "_timestamp"}
             if not _same(own[name], theirs[name])
             and (
                 (name in self.settings) == (name in other.settings)
