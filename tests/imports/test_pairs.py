@@ -84,6 +84,13 @@ def test_a_last_lr_does_not_override_the_setting_above_several_seeds(gather, ask
     assert dict(ask(SQL)) == LOSSES
 
 
+def test_a_crashed_runs_file_is_not_taken_for_shared_settings(gather):
+    files = {"a.json": '{"lr": 1, "loss": 1}', "b.json": '{"lr": 2, "loss": 2}'}
+    files |= {"c.json": '{"lr": 3, "status": "failed"}', "config.yaml": "lr: 9"}
+    result = gather(files)
+    assert (result.trials, result.skipped) == (2, {"crashed": 1})
+
+
 def test_the_lr_that_a_tune_trial_reports_is_not_its_setting(gather):
     reports = [{"config": {"lr": 0}, "lr": 0, "loss": 1, "training_iteration": 1}] * 2
     files = {

@@ -19,8 +19,7 @@ def assembled(place: str, files: list[Run], below: list[Run], summaries: list[Ru
         return below
     heads = [file for file in files if file.has_result] or [file for file in files if file.has_lr]
     if any(_are_two(heads[0], head) for head in heads[1:]):
-        # A file for each run. One that is numbered, or cannot be read, is a run that went wrong.
-        runs = [file for file in files if file in heads or file.damage or _numbers(file)]
+        runs = [file for file in files if file in heads or _went_wrong(file)]
         rest = [file for file in files if file not in runs]
         summaries += [file for file in rest if file.mixed]
         return [run.inheriting(_joined(rest, place)) if rest else run for run in runs] + below
@@ -39,6 +38,13 @@ def assembled(place: str, files: list[Run], below: list[Run], summaries: list[Ru
     if own.has_result:
         return below
     return [run.inheriting(own) for run in below] + [own] * bool(own.damage)
+
+
+def _went_wrong(file: Run) -> bool:
+    """Where each run has a file, whether one with no result is a run, and not shared settings."""
+    has_own_lr = any(is_lr(name, file.wanted.lr) for name in file.values)
+    is_settings = re.search("config|args|params", PurePosixPath(file.place).name)
+    return bool(file.damage or _numbers(file) or (has_own_lr and not is_settings))
 
 
 def _numbers(file: Run) -> list[str]:
