@@ -62,7 +62,7 @@ def _read_file(
                 return table_of(mlflow.read_database(database, wanted), str(file))
     if start.startswith(b"PK\x03\x04"):
         return read_workbook(file, wanted.lr, sheet)
-    if ".tfevents." in file.name or file.suffix == ".wandb":
+    if ".tfevents." in file.name or file.suffix in (".wandb", ".log", ".out"):
         raise InputError(f"{file} is one run's log. Give the folder that holds all the runs.")
     if start.startswith((b"SQLite format 3", b'{"op_code"')):
         return _read_optuna(file, study, is_journal=start.startswith(b"{"))
