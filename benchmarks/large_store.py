@@ -21,7 +21,7 @@ from explorer.space import Trial, load_space
 from explorer.store import Manifest, Store, stamped
 
 TRIALS_PER_FILE, LRS, SEEDS, MEMORIES = 500, 20, 5, 10
-FILTERED = "SELECT lr, seed, loss FROM trials WHERE architecture_hidden = 3 AND memory = 8"
+FILTERED = "SELECT lr, seed, loss FROM trials WHERE architecture_init_scale = 3 AND memory = 8"
 
 
 def write_store(folder: Path, trials: int) -> None:
@@ -32,7 +32,7 @@ def write_store(folder: Path, trials: int) -> None:
         "lr": np.geomspace(1e-6, 1, LRS).tolist(),
         "architecture": {
             "name": "lru",
-            "hidden": list(range(1, trials // (LRS * SEEDS * MEMORIES * 2) + 1)),
+            "init_scale": list(range(1, trials // (LRS * SEEDS * MEMORIES * 2) + 1)),
         },
         "optimizer": ["sgd", "adam"],
         "seeds": SEEDS,

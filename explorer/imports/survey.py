@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from explorer.analysis.trials.sizes import is_size
 from explorer.imports.endings import STATE_COLUMN
 from explorer.imports.logs import is_logged
 from explorer.imports.names import LOSS, PLAIN_LR, SEED, STEPS, is_lr, is_result, last_part
@@ -15,17 +16,16 @@ _VALIDATION = re.compile(r"(?<![a-z])(val|valid|validation|eval|dev)(?![a-z])")
 _HIGHER_IS_BETTER = re.compile(r"acc|return|reward|f1|auc|bleu|recall|precision")
 _BOOKKEEPING = re.compile(r"time|date(?!s)|pid|host|node|done|user|created|notes|checkpoint")
 _NUMBER = r"(?i)^(\[.*, ?|\[)?[+−-]?(nan|inf\w*|null|[\d.,\s]*\d(e[+−-]?\d+)?%?)\]?$"
-# A number that is named otherwise may be a size, an id or a result, so its role is not suggested.
+# A number that is named otherwise, and is no size, may be an id or a result, so it gets no role.
 _ROLES = {
     "task": r"(task|env|environment|dataset|benchmark|game)(_?(name|id))?",
     "memory": r"memory|(seq(uence)?|context)_?len(gth)?",
-    "by": r"[nd]|(n_|num_)?(params|parameters|tokens|layers?|epochs|steps)|width|depth|d_model"
-    r"|n_embd|(model|hidden)_(size|dim)",
     "seed": SEED.pattern,
     "step": "|".join(STEPS),
     "best_over": r"bs|batch(_?size)?|wd|weight_decay|momentum|beta_?\d?|eps(ilon)?|dropout(_rate)?"
     r"|warmup\w*|\w+_(lr|coef|lambda)",
 }
+_ORDER = "task", "memory", "by", "seed", "step", "best_over"
 
 
 def columns_of(table: Table) -> pl.DataFrame:
@@ -56,7 +56,7 @@ def suggested(table: Table, given: dict[str, Any]) -> tuple[dict[str, Any], dict
         flags["maximize"] = True
     elif not (loss in objectives or LOSS.search(loss.lower()) or "maximize" in given):
         choices["maximize"] = [loss]
-    if candidates["lr"] and not given.keys() & _ROLES.keys():
+    if candidates["lr"] and not given.keys() & _ORDER:
         settings = {
             name: text
             for name, text in varying.items()
@@ -112,8 +112,8 @@ def _roles(
     chosen = [lrs.clear(lrs.len())]
     for name in settings:
         named = (role for role, form in _ROLES.items() if re.fullmatch(form, last_part(name)))
-        roles[name] = next(named, None if name in numeric else "by")
-    for role in [role for role in _ROLES if role != "step" or not is_of_runs]:
+        roles[name] = next(named, None if name in numeric and not is_size(name) else "by")
+    for role in [role for role in _ORDER if role != "step" or not is_of_runs]:
         for name, text in ((name, settings[name]) for name in roles if roles[name] == role):
             # A column with about one lr for each of its values names runs, and not curves.
             pairs = distinct(text.drop_nulls(), lrs.filter(text.is_not_null()))

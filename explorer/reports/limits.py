@@ -8,6 +8,7 @@ MOST_TASKS = 24
 MOST_METHODS = 48
 MOST_CURVES = 48
 MOST_LRS = 150
+MOST_PLACES = 12
 # The most heat-map cells for one task, and for the whole page.
 TASK_CELLS, PAGE_CELLS = 6_000, 24_000
 
@@ -19,6 +20,12 @@ class LimitedTask:
     whole: Section
     drawn: Section
     omissions: list[str]
+
+    @property
+    def places(self) -> dict[str, Section]:
+        """The groups that get findings and a ranking: those of the largest sizes or memories."""
+        most = 1 if self.whole.is_one_method else MOST_PLACES
+        return dict(list(self.whole.by_place.items())[-most:])
 
 
 def within_limits(sections: list[Section]) -> tuple[list[LimitedTask], list[str]]:
@@ -56,7 +63,11 @@ def _limited(section: Section, cells: int) -> LimitedTask:
         f"The charts of {section.task} show only {', and '.join(parts)}. The findings and the "
         "ranking use every trial. Use --where to draw other parts."
     )
-    return LimitedTask(section, drawn, [note] * bool(parts))
+    places = (
+        f"Only the largest {MOST_PLACES} of {len(section.by_place):,} settings are ranked here."
+    )
+    has_more = len(section.by_place) > MOST_PLACES and not section.is_one_method
+    return LimitedTask(section, drawn, [note] * bool(parts) + [places] * has_more)
 
 
 def _thinned(landscape: Landscape, cells: int) -> Landscape:

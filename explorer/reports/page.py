@@ -88,6 +88,7 @@ class Report:
         return {
             "section": whole,
             "drawn": drawn,
+            "places": task.places,
             "facts": filter(None, _facts(whole)),
             "cautions": cautions(self._tables, whole) + task.omissions,
             "answer": answer(whole, self._tables),

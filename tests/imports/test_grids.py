@@ -75,7 +75,7 @@ def test_lrs_that_differ_only_by_rounding_are_one(bring, ask):
     assert ask("SELECT best_lr, lrs, best_lr_lower FROM sensitivity") == [
         (lr, 11, None) for lr in (0.00138, 0.00276, 0.00552)
     ]
-    assert ask("SELECT best_lr_exponent FROM scaling") == [(approx(0.5),)]
+    assert ask("SELECT best_lr_exponent FROM scaling") == [(approx(0.5, abs=0.005),)]
 
 
 def test_seeds_are_pooled_across_roundings_but_close_lrs_that_were_meant_are_not(bring, ask):

@@ -210,13 +210,17 @@ def test_the_fits_are_drawn_from_their_table(curse):
 
 
 def test_a_large_store_keeps_its_best_methods_and_says_so(tmp_path, monkeypatch):
-    def wider_with_size(trial):
-        return 0.1 if trial.lr in LRS[: trial.curve.architecture.hidden] else 1.5
+    def wider_with_scale(trial):
+        return 0.1 if trial.lr in LRS[: int(trial.curve.architecture.init_scale)] else 1.5
 
     monkeypatch.setattr(limits, "TASK_CELLS", 25)
-    space = {"architecture": {"name": "gru", "hidden": [1, 2, 3, 4]}, "memory": [2, 4], "lr": LRS}
-    [shown], _ = limits.within_limits(sections(tables(plant(tmp_path, wider_with_size, **space))))
-    assert [it.measures["architecture_hidden"] for it in shown.drawn.landscapes] == [3, 4]
+    space = {
+        "architecture": {"name": "gru", "init_scale": [1, 2, 3, 4]},
+        "memory": [2, 4],
+        "lr": LRS,
+    }
+    [shown], _ = limits.within_limits(sections(tables(plant(tmp_path, wider_with_scale, **space))))
+    assert [it.measures["architecture_init_scale"] for it in shown.drawn.landscapes] == [3, 4]
     assert "the 2 best-ranked of 4 methods" in shown.omissions[0]
     assert len(shown.whole.ranked) == 4
 

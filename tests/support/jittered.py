@@ -124,7 +124,7 @@ class Jittered:
     def _space(self, sweeps):
         return space_of(
             task={"name": "teacher_student", "states": list(range(1, sweeps + 1))},
-            architecture={"name": "rnn", "hidden": list(range(1, self.methods + 1))},
+            architecture={"name": "rnn", "init_scale": list(range(1, self.methods + 1))},
             memory=list(self.memories),
             lr={"min": 1e-8, "max": 100, "per_decade": self.per_decade},
             seeds={"min": self.seeds, "max": self.most, "decide": self.decide}
@@ -212,7 +212,7 @@ EQUAL = {
 def _ordered(space):
     return sorted(
         space.curves(),
-        key=lambda curve: (curve.task.states, curve.architecture.hidden, curve.memory),
+        key=lambda curve: (curve.task.states, curve.architecture.init_scale, curve.memory),
     )
 
 

@@ -101,7 +101,9 @@ class Curves:
                 blown_up=(loss.is_finite() & (loss > pl.col("blow_up_limit"))).sum().cast(pl.Int64)
             )
         )
-        fitted = self.lr_optima.filter(side=0).select("curve_id", fitted_lr=10 ** pl.col("y"))
+        fitted = self.lr_optima.filter(side=0).select(
+            "curve_id", fitted_lr=10 ** pl.col("y"), is_enclosed="is_enclosed"
+        )
         at_best = self.points.select(
             "curve_id", "share_learned", lowest_lr="lr", best_setting="setting"
         )
@@ -128,6 +130,9 @@ class Curves:
             .with_columns(
                 most_excess=pl.col("initial_loss") - pl.col("least_loss"),
                 fitted_lr=pl.when(pl.col("best_lr").is_not_null()).then("fitted_lr"),
+                # A parabola finds a smooth optimum to about a twelfth of the gap between two lrs.
+                fitted_lr_grid=pl.col("best_lr_grid")
+                / pl.when("is_enclosed").then(12).otherwise(1),
             )
             .with_columns(
                 pl.when(is_binned)

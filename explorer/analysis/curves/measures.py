@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -35,6 +36,7 @@ from explorer.analysis.stats.intervals import (
     with_bounds,
 )
 from explorer.analysis.stats.resampling import RESAMPLES, Block
+from explorer.analysis.stats.vertex import vertices
 
 ESTIMATES = (
     "best_lr",
@@ -129,6 +131,24 @@ class Measures:
             task=curves["problem"].to_numpy(),
             are_losses=not is_width,
         )
+
+    @cached_property
+    def fitted_lrs(self) -> np.ndarray:
+        """(resample, column): the mean of the drawn seeds' own optima, in log10."""
+        parts = [np.empty((RESAMPLES, 0))]
+        for block in (block for block in self.blocks if block.is_resampled):
+            loss = block.loss.transpose(0, 2, 1)
+            x = np.broadcast_to(np.log10(block.lr)[:, None], loss.shape)
+            places = vertices(*(values.reshape(-1, x.shape[-1]) for values in (x, loss))).place
+            # An added seed was run at only a few lrs.
+            counts = (~np.isnan(loss)).sum(-1)
+            is_whole = (2 * counts > counts.max(1, keepdims=True)) & np.isfinite(loss).any(-1)
+            places, seeds = places.reshape(counts.shape) * is_whole, is_whole.sum(1)
+            with np.errstate(all="ignore"):
+                means = block.draws @ places.T / (block.draws @ is_whole.T)
+                # The bootstrap's variance of a mean is too small by (n − 1)/n.
+                parts.append(means[0] + (means[1:] - means[0]) * np.sqrt(seeds / (seeds - 1)))
+        return np.hstack(parts)
 
     def excess_at(self, lrs: np.ndarray) -> np.ndarray:
         """The resampled excess at one lr for each column, interpolated in log lr."""

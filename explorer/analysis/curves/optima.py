@@ -10,7 +10,7 @@ from explorer.analysis.stats.vertex import vertices
 SCHEMA = pl.Schema(
     {"curve_id": pl.String(), "quantity": pl.String()}
     | dict.fromkeys(["y", "variance"], pl.Float64())
-    | {"side": pl.Int64()}
+    | {"side": pl.Int64(), "is_enclosed": pl.Boolean()}
 )
 
 
@@ -39,9 +39,13 @@ def optima(runs: pl.DataFrame) -> pl.DataFrame:
     parts = [pl.DataFrame(schema=SCHEMA)]
     for (count,), alike in profiles.group_by("count", maintain_order=True):
         x, y = (alike[name].explode().to_numpy().reshape(-1, count) for name in ("value", "loss"))
-        place, variance = vertices(x, y)
+        place, variance, is_enclosed = vertices(x, y)
         side = (y.argmin(1) == count - 1).astype(np.int64) - (y.argmin(1) == 0)
-        parts.append(alike.select(keys).with_columns(y=place, variance=variance, side=side))
+        parts.append(
+            alike.select(keys).with_columns(
+                y=place, variance=variance, side=side, is_enclosed=is_enclosed
+            )
+        )
     return pl.concat(parts)
 
 

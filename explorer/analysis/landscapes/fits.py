@@ -71,7 +71,8 @@ def lines(curves: pl.DataFrame, measures: Measures, name: str) -> dict[str, Line
     `curves` holds the rows of `measures.frame`, with `landscape_id` and the axis as `at`.
     """
     # The lr with the lowest loss is a noisy estimate of the optimum.
-    at, value = pl.col("at"), pl.col("fitted_lr" if name == "best_lr" else name)
+    fitted = "fitted_lr" if name == "best_lr" else name
+    at, value = pl.col("at"), pl.col(fitted)
     usable = curves.filter(
         at > 0,
         value.is_not_null(),
@@ -84,19 +85,22 @@ def lines(curves: pl.DataFrame, measures: Measures, name: str) -> dict[str, Line
         .agg(
             at.log10(),
             (value.log10() if name in LRS else value).alias(name),
-            f"{name}_grid",
+            f"{fitted}_grid",
             "column",
             pl.col(f"{name}_seeds").min(),
             pl.col("is_sequential").any(),
         )
         .filter(pl.col("at").list.len() >= MIN_POINTS)
     )
+    if gathered.is_empty():
+        return {}
+    resamples = measures.fitted_lrs if name == "best_lr" else measures.resamples[name]
     return {
         key: Line(
             np.array(x),
             np.array(y),
             np.array(grid),
-            np.empty((0, len(x))) if None in columns else measures.resamples[name][:, columns],
+            np.empty((0, len(x))) if None in columns else resamples[:, columns],
             *rest,
         )
         for key, x, y, grid, columns, *rest in gathered.iter_rows()

@@ -74,7 +74,7 @@ def tuned_optima(rounds: pl.DataFrame, winners: pl.DataFrame, of_width: list[str
 def _with_ends(curves: pl.DataFrame, fitted_optima: pl.DataFrame) -> pl.DataFrame:
     """Add the edges and the basins' ends of `Curves.frame` to the rows from `optima.optima`."""
     has_best_lr = pl.col("curve_id").is_in(curves.drop_nulls("best_lr")["curve_id"].implode())
-    parts = [fitted_optima.filter(has_best_lr)]
+    parts = [fitted_optima.filter(has_best_lr).drop("is_enclosed")]
     for name in EDGE, LOW, HIGH:
         value, side = pl.col(name), pl.lit(0)
         if name == EDGE:  # where nothing blew up, the edge lies above the lrs that were run

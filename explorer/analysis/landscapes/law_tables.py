@@ -95,7 +95,7 @@ def _exponents(laws: Laws) -> Iterator[Row]:
             ends = with_ends(*law.exponent(axis))
             places = [float(f"{10**x:.10g}") for x in laws.x[sides == 0, axis]]
             # An axis that this method was run at one value of is part of the coefficient.
-            varied = np.flatnonzero(np.ptp(laws.x, axis=0))
+            varied = np.flatnonzero(np.ptp(laws.x, axis=0)).tolist()
             is_whole = not any(math.isnan(law.exponent(other)[0]) for other in varied)
             yield {
                 "quantity": quantity,

@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -124,7 +125,7 @@ class Laws:
         if not errors:
             return Check()
         at = float(f"{10**largest:.10g}")
-        return Check(at, np.mean(errors), np.mean(regrets), all(inside) if inside else None)
+        return Check(at, fmean(errors), fmean(regrets), all(inside) if inside else None)
 
 
 def _regret(curve: Row, advice: Advice) -> float:

@@ -6,7 +6,7 @@ chance of 5% that anything is stated. Verdicts of equality are adjusted in the s
 since many true ones would otherwise lower the bar for a false difference.
 """
 
-from collections.abc import Container
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -34,15 +34,16 @@ class Family(NamedTuple):
     tests: int
 
 
-def trends(curves: pl.DataFrame, measures: Measures, chosen: Container[str]) -> pl.DataFrame:
+def trends(curves: pl.DataFrame, measures: Measures, chosen: Collection[str]) -> pl.DataFrame:
     """A row for each trend that can be tested. `curves` is as in `fits.lines`.
 
-    The best lr's trend is tested only on the `chosen` landscapes, whose axis is the user's choice.
+    The best lr's trend is tested only on the `chosen` landscapes, whose axis makes no task harder.
     """
     rows = []
     for trend in (*TRENDS, "best_lr_exponent"):
-        for key, line in lines(curves, measures, SLOPES[trend]).items():
-            if len(line.resamples) and (trend in TRENDS or key in chosen):
+        own = curves if trend in TRENDS else curves.filter(pl.col("landscape_id").is_in(chosen))
+        for key, line in lines(own, measures, SLOPES[trend]).items():
+            if len(line.resamples):
                 slope, spread = line.slope()
                 rows.append((key, trend, slope, float(spread.p_value(round(slope, 6)))))
     return pl.concat([pl.DataFrame(rows, _SCHEMA, orient="row"), _collapses(curves, measures)])

@@ -18,7 +18,7 @@ _WINDOW, _NEIGHBORS = 1.0 + 1e-6, 2
 # The vertices to try, as shares of the way from the lowest point to the window's end.
 _STEPS = np.linspace(0, 1, 17)[1:] ** 1.5
 # Each ratio r, and its prior weight.
-_RATIOS, _PRIOR = np.array([1 / 8, 1 / 3, 1, 3, 8]), np.array([1, 2, 4, 2, 1])
+_RATIOS, _PRIOR = np.array([1 / 6, 1 / 2.5, 1, 2.5, 6]), np.array([1, 2, 8, 2, 1])
 # A point lies past a cliff if it rises this many times as far as a third of the points do.
 _CLIFF = 30
 _VALUES_AT_ONCE = 2_000_000
@@ -27,6 +27,8 @@ _VALUES_AT_ONCE = 2_000_000
 class Vertices(NamedTuple):
     place: np.ndarray
     variance: np.ndarray
+    # Whether the points on both sides of the lowest one shaped the fit.
+    is_enclosed: np.ndarray
 
 
 def vertices(x: np.ndarray, y: np.ndarray) -> Vertices:
@@ -72,7 +74,8 @@ def _fitted(x: np.ndarray, y: np.ndarray) -> Vertices:
     place = (share * tried).sum(1, keepdims=True)
     # With few points the likelihood has long tails, which would swamp its own variance.
     variance = np.pi / 2 * (share * np.hypot(tried - place, gaps / 4)).sum(1) ** 2
-    return Vertices((centre + np.nan_to_num(place))[:, 0], np.nan_to_num(variance))
+    is_enclosed = (used & (np.abs(index - lowest) == 1)).sum(1) == 2
+    return Vertices((centre + np.nan_to_num(place))[:, 0], np.nan_to_num(variance), is_enclosed)
 
 
 def _ranked(values: np.ndarray, used: np.ndarray, share: float) -> np.ndarray:

@@ -200,7 +200,7 @@ def landscape(folder, **space):
 def test_scaling_recovers_planted_exponents(tmp_path):
     assert_has(
         landscape(tmp_path, memory=[1, 10, 100, 10_000, 100_000]),
-        best_lr_exponent=-1,
+        best_lr_exponent=approx(-1, abs=0.03),  # each optimum is fitted, so it is not exact
         basin_high_exponent=-1,
         edge_exponent=-1,
         width_slope=-1,

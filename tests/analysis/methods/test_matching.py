@@ -81,7 +81,7 @@ def test_sizes_match_within_a_quarter_of_the_smaller(tmp_path, size, is_matched)
 def test_what_was_varied_for_one_architecture_is_not_remarked_on(tmp_path):
     varied = {"name": "gru", "layers": [1, 2], "convolution": [0, 4]}
     found = sized(tmp_path, varied, lambda curve: 1000 * curve.architecture.layers)
-    assert found.comparison["unmatched"].null_count() == 6 and not said(found)
+    assert found.comparison["unmatched"].null_count() == 2 and not said(found)
     assert not found.ranking["unmatched"].count()
 
 
@@ -89,7 +89,7 @@ def test_architectures_in_several_settings_are_judged_by_their_closest_pair(tmp_
     def size(curve):
         return 1000 * curve.architecture.layers
 
-    found = sized(tmp_path / "a", each("gru", "lstm", layers=[1, 2]), size)
+    found = sized(tmp_path / "a", each("gru", "lstm", convolution=[0, 4]), size)
     assert not said(found) and found.comparison["unmatched"].count() == 2
     (text,) = said(sized(tmp_path / "b", each("gru", "mamba", layers=[1, 2]), size))
     assert "differ in convolution (0 for gru; 4 for mamba), which" in text

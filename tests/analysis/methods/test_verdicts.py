@@ -208,17 +208,19 @@ def test_a_noisy_loss_is_told_from_one_a_thousand_times_lower(tmp_path):
     assert 0 < pair["best_loss_difference_lower"] < 0.2 and pair["best_loss_difference_upper"] > 1.5
 
 
-def test_along_a_chosen_axis_the_verdict_is_at_the_best_value(tmp_path):
+@pytest.mark.parametrize(("axis", "at"), [("init_scale", 8), ("hidden", 16)])
+def test_the_verdict_is_at_a_choices_best_value_and_at_the_largest_size(tmp_path, axis, at):
     def loss_of(trial):
         model = trial.curve.architecture
-        return 0.1 + abs(model.hidden - 8) / 100 + 0.1 * (model.name == "lru") + noise(trial) / 1e3
+        away = abs(getattr(model, axis) - 8)
+        return 0.1 + away / 100 + 0.1 * (model.name == "lru") + noise(trial) / 1e3
 
-    models = [{"name": name, "hidden": [4, 8, 16]} for name in ("gru", "lru")]
+    models = [{"name": name, axis: [4, 8, 16]} for name in ("gru", "lru")]
     found = tables(
-        plant(tmp_path, loss_of, architecture=models, seeds=5), against="architecture_hidden"
+        plant(tmp_path, loss_of, architecture=models, seeds=5), against=f"architecture_{axis}"
     )
-    assert "hidden 8 and memory 8: In tuned loss, gru · sgd is better" in found.summary()[0]
-    assert "hidden 8, in tuned loss" in answer(sections(found)[0], found)[0]
+    assert f"{axis} {at} and memory 8: In tuned loss, gru · sgd is better" in found.summary()[0]
+    assert f"{axis} {at}, in tuned loss" in answer(sections(found)[0], found)[0]
 
 
 def test_a_median_that_is_infinite_leaves_no_finite_bound_in_its_place(tmp_path):
