@@ -275,7 +275,7 @@ class Tables(Selection):
         return pairs.with_columns(unmatched(curves, ids))
 
     def prediction(self, at: Mapping[str, float]) -> pl.DataFrame:
-        methods, laws = self._laws_along(list(at))
+        methods, laws = self._laws_along(list(at), needs_all=True)
         values = prediction(laws, list(at.values()))
         values = values.select(
             "landscape_id",
@@ -416,15 +416,17 @@ class Tables(Selection):
 
     @cached_property
     def _laws(self) -> tuple[pl.DataFrame, list[tuple[str, Laws]]]:
-        return self._laws_along(self.law_axes)
+        return self._laws_along(self.law_axes, needs_all=False)
 
-    def _laws_along(self, axes: list[str]) -> tuple[pl.DataFrame, list[tuple[str, Laws]]]:
+    def _laws_along(
+        self, axes: list[str], needs_all: bool
+    ) -> tuple[pl.DataFrame, list[tuple[str, Laws]]]:
         """The curves' keys, with one `landscape_id` for each method, and each method's laws."""
         keys = self._reported_along(axes)
         studies = self.stored_curves.drop_nulls("study_id").filter(pl.col("role") != "tune")
         rounds = self.tuning if studies.height else self.sensitivity.clear()
         tuned = tuned_optima(rounds, studies.select("curve_id", "study_id"), self._studies_of_width)
-        return keys, list(by_method(keys, axes, self._reported, tuned))
+        return keys, list(by_method(keys, axes, self._reported, tuned, needs_all))
 
     @property
     def _studies_of_width(self) -> list[str]:

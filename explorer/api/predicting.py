@@ -33,6 +33,13 @@ def predicted(tables: Tables, asked: Asked, check: bool) -> pl.DataFrame:
     at = {_column(tables, name, imported_as): value for name, value in asked.items()}
     if len(at) < len(asked):
         raise InputError("--at names one axis twice. Give each one value.")
+    if fixed := [
+        name
+        for name in at
+        if len(at) > 1 or name != tables.axis
+        if tables.curves[name].n_unique() < 2
+    ]:
+        raise InputError(f"Every run has the same {fixed[0]}, so it has no law. Sweep it too.")
     found = tables.prediction(at)
     if not found["fitted_curves"].count():
         own = {manifest.source.get("against") for manifest in tables.manifests} - {None}
@@ -69,5 +76,7 @@ def _column(tables: Tables, name: str | None, imported_as: str) -> str:
         raise InputError(
             f"--at needs one option or imported column that is set to numbers, and {name!r} is "
             f"not one. {suggest(name, known or names)}"
+            + " Write its sizes as plain numbers, and import them again."
+            * (name in tables.sizes)
         )
     return (varied or found)[0]

@@ -73,7 +73,7 @@ def import_results(
             if value or (name == "bins" and bins == 0)
         }
         show_source(given.pop("source"), given)
-        if given.keys() - {"study", "sheet", "decimal", "encoding"}:
+        if store or (lr and loss):  # this was meant to import, and not to look
             missing = " and ".join(
                 flag for flag, value in (("--store", store), ("--lr", lr)) if not value
             )

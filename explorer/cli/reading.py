@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _ADVICE = (
-    *("basin_low", "basin_high", "basin_closed", "extrapolation"),
+    *("basin_low", "basin_high", "basin_closed", "edge_lr", "extrapolation"),
     *("holdout_error", "holdout_regret", "holdout_in_basin"),
 )
 

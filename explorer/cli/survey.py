@@ -17,6 +17,7 @@ from explorer.text.words import counted, listed, printable
 _CHOICES = {
     "lr": "Choose --lr, the column of the lr that was set",
     "loss": "Choose --loss, the column by which runs are judged",
+    "by": "Give these to --by if they tell methods apart, or else to --best-over, --seed or --step",
     "maximize": "Add --maximize if higher is better in this column",
 }
 

@@ -16,7 +16,7 @@ _VALIDATION = re.compile(r"(?<![a-z])(val|valid|validation|eval|dev)(?![a-z])")
 _HIGHER_IS_BETTER = re.compile(r"acc|return|reward|f1|auc|bleu|recall|precision")
 _BOOKKEEPING = re.compile(r"time|date(?!s)|pid|host|node|done|user|created|notes|checkpoint")
 _NUMBER = r"(?i)^(\[.*, ?|\[)?[+−-]?(nan|inf\w*|null|[\d.,\s]*\d(e[+−-]?\d+)?%?)\]?$"
-# A number that is named otherwise, and is no size, may be an id or a result, so it gets no role.
+# A number that is named otherwise, and is no size, may be an id or a result, so its role is open.
 _ROLES = {
     "task": r"(task|env|environment|dataset|benchmark|game)(_?(name|id))?",
     "memory": r"memory|(seq(uence)?|context)_?len(gth)?",
@@ -25,7 +25,8 @@ _ROLES = {
     "best_over": r"bs|batch(_?size)?|wd|weight_decay|momentum|beta_?\d?|eps(ilon)?|dropout(_rate)?"
     r"|warmup\w*|\w+_(lr|coef|lambda)",
 }
-_ORDER = "task", "memory", "by", "seed", "step", "best_over"
+_ORDER = "task", "memory", "by", "seed", "step", "best_over", "open"
+_SEVERAL = "by", "best_over", "open"
 
 
 def columns_of(table: Table) -> pl.DataFrame:
@@ -65,7 +66,9 @@ def suggested(table: Table, given: dict[str, Any]) -> tuple[dict[str, Any], dict
             and not (is_logged(table, name) and is_lr(name, None))
             and not _BOOKKEEPING.search(name.lower())
         }
-        flags |= _roles(settings, texts[candidates["lr"][0]], numeric, table.is_of_runs)
+        roles = _roles(settings, texts[candidates["lr"][0]], numeric, table.is_of_runs)
+        choices |= {"by": roles.pop("open")} if "open" in roles else {}
+        flags |= roles
     return flags | given, choices
 
 
@@ -107,20 +110,25 @@ def _roles(
     def distinct(*columns: pl.Series) -> int:
         return pl.DataFrame({str(i): column for i, column in enumerate(columns)}).n_unique()
 
-    roles: dict[str, str | None] = {}
+    roles: dict[str, str] = {}
     flags: dict[str, list[str]] = {}
     chosen = [lrs.clear(lrs.len())]
     for name in settings:
         named = (role for role, form in _ROLES.items() if re.fullmatch(form, last_part(name)))
-        roles[name] = next(named, None if name in numeric and not is_size(name) else "by")
+        roles[name] = next(named, "open" if name in numeric and not is_size(name) else "by")
+        # Two or three epochs may be a log's, or the lengths of separate runs.
+        is_doubtful = (
+            last_part(name) == "epoch" and not is_of_runs and settings[name].n_unique() < 4
+        )
+        roles[name] = "open" if is_doubtful else roles[name]
     for role in [role for role in _ORDER if role != "step" or not is_of_runs]:
         for name, text in ((name, settings[name]) for name in roles if roles[name] == role):
             # A column with about one lr for each of its values names runs, and not curves.
             pairs = distinct(text.drop_nulls(), lrs.filter(text.is_not_null()))
             is_id = role != "seed" and pairs < 1.5 * text.drop_nulls().n_unique()
             known = [*chosen, lrs] if role in ("step", "best_over") else chosen
-            is_free = role in ("by", "best_over") or role not in flags
+            is_free = role in _SEVERAL or role not in flags
             if is_free and not is_id and distinct(*known, text) > distinct(*known):
                 flags.setdefault(role, []).append(name)
                 chosen.append(text)
-    return {role: own if role in ("by", "best_over") else own[0] for role, own in flags.items()}
+    return {role: own if role in _SEVERAL else own[0] for role, own in flags.items()}

@@ -33,6 +33,7 @@ _RESERVED = {
     *(f"{kind}_revision" for kind in (*NAMES, "training")),
     *("auto", "tuned", "sign", "bins", "declared", "reached", "file", "stage", "seeds", "lrs"),
     *("completed", "diverged", "failed", "excess", "in_basin", "lowest_loss", "highest_loss"),
+    *("fitted_lr", "blown_up"),
     *("share_learned", "interval_note", "best_setting", "measure", "fit", "fit_lower", "fit_upper"),
     *("note", "extrapolation", "lr_lower", "lr_upper", "importance", "objective", "rounds", "*"),
     *("task_metric", "task_metric_direction", "task_content", "optimizer_tuning", "evaluator"),

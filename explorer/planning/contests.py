@@ -21,7 +21,7 @@ from explorer.analysis.stats.differences import FIRST_LOOK
 from explorer.analysis.stats.intervals import LEVEL
 from explorer.analysis.stats.resampling import MIN_SEEDS, Block, medians
 from explorer.analysis.trials.settings import typed_column
-from explorer.analysis.trials.sizes import swept_sizes
+from explorer.analysis.trials.sizes import find_sizes
 from explorer.space import SearchSpace
 from explorer.space.seeds import MoreSeeds
 
@@ -175,13 +175,14 @@ def contenders_of(space: SearchSpace) -> dict[str, list[Contender]]:
     if (rules := space.more_seeds) is None:
         return found
     contests: dict[Hashable, Contest] = defaultdict(lambda: Contest(rules))
-    landscapes, place = set(), _place(space)
+    landscapes, sizes = set(), _shared_sizes(space)
     for group in space.distinct_curves:
         first = group[0]
         is_singled_out = rules.versus is None or rules.singles_out(*first.components)
         shared = rules.within and getattr(first, rules.within)
+        against = first.options().get(space.against or "")
         for task in {curve.task.target: curve.task for curve in group}.values():
-            contest = contests[task, first.memory, *map(first.options().get, place), shared]
+            contest = contests[task, first.memory, against, sizes.get(first.landscape_id), shared]
             found[first.id].append(contest.enter(first.id, task.target, is_singled_out))
             landscapes.add((first.landscape_id, task.target))
     tests = {
@@ -193,8 +194,8 @@ def contenders_of(space: SearchSpace) -> dict[str, list[Contender]]:
     return found
 
 
-def _place(space: SearchSpace) -> list[str]:
-    """The options that rivals share, as in `Selection.place`."""
+def _shared_sizes(space: SearchSpace) -> dict[str, tuple[Hashable, ...]]:
+    """The sizes that each landscape shares with its rivals, if any."""
     landscapes = {group[0].landscape_id: group[0] for group in space.distinct_curves}
     rows = [
         curve.options()
@@ -204,5 +205,4 @@ def _place(space: SearchSpace) -> list[str]:
     ]
     names = dict.fromkeys(name for row in rows for name in row)
     keys = pl.DataFrame([typed_column(name, [row.get(name) for row in rows]) for name in names])
-    shared = [name for name, is_shared in swept_sizes(keys).items() if is_shared]
-    return [*shared, space.against or ""]
+    return dict(zip(landscapes, find_sizes(keys).places.iter_rows(), strict=False))

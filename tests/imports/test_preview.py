@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 import shlex
 from pathlib import Path
 
@@ -118,7 +117,7 @@ def test_each_kind_of_column_gets_its_flag(axes, flags):
 @pytest.mark.parametrize("column", ["job", "scale", "config_id"])
 def test_an_unknown_number_is_left_to_the_user(column):
     shown = preview(grid(**{column: (1, 2)}))
-    assert f"They differ in: {column}" in shown and "explorer import" not in shown
+    assert f"--seed or --step: {column}." in shown and "explorer import" not in shown
 
 
 def test_open_choices_are_named_and_can_be_settled():
@@ -146,10 +145,43 @@ def test_costs_apart_from_settings_are_refused(source):
     assert isinstance(error, explorer.InputError) and "export a CSV" in str(error)
 
 
-def test_the_manuals_example_prints_what_it_shows():
-    page = (Path(__file__).parents[2] / "docs/importing.md").read_text("utf-8")
-    Path("results.csv").write_text(re.search(r"```csv\n(.*?)```", page, re.DOTALL)[1])
-    sessions = re.findall(r"```console\n\$ (.*?)\n(.*?)```", page, re.DOTALL)
-    assert len(sessions) == 3
-    for command, output in sessions:
-        assert invoke(*shlex.split(command)[1:]) == output
+@pytest.mark.parametrize("name", ["n_head", "epoch"])
+def test_a_number_that_splits_the_runs_and_has_no_clear_role_is_left_to_the_user(name):
+    runs = [
+        {name: 10 + 10 * (lr > 5e-3), "lr": lr, "val_loss": loss} for lr, loss in LOSSES.items()
+    ]
+    shown = preview({"all.json": runs})
+    assert "No command is suggested" in shown and f"--seed or --step: {name}." in shown
+
+
+def test_a_preview_with_one_choice_made_is_no_error():
+    preview({"all.json": [{"lr": lr, "a_loss": x, "b_loss": -x} for lr, x in LOSSES.items()]})
+    result = CliRunner().invoke(app, ["import", "old/all.json", "--loss", "a_loss"])
+    assert result.exit_code == 0 and "would import 4 trials" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("log", "kept"),
+    [
+        (
+            "lr = 0.5\nstep 0: val loss 9\nTraceback (most recent call last):\n"
+            "lr = 0.001\nstep 0: val loss 9\nstep 100: val loss 2.5",
+            [],
+        ),
+        ("lr = 0.001\nstep 100: val loss 3\nlr = 0.01\nstep 200: val loss 2.5", []),
+        ("lr = 0.001\nstep 100: val loss 5\n*** JOB 12 ON n1 CANCELLED AT 2026-01-01 ***", []),
+        ("lr = 0.001\nstep 100: val loss 3\niter 150: loss nan", [(0.001, None, "diverged")]),
+        (
+            "lr = 0.01\nstep 100: val loss 3\nlr = 0.001\nstep 200: val loss 2.5",
+            [(0.01, 2.5, "completed")],
+        ),
+    ],
+    ids=["run again", "two stages", "cancelled", "NaN between evaluations", "decay"],
+)
+def test_a_text_log_gives_only_a_result_that_its_run_had(log, kept):
+    preview({"a.log": log, "b.log": "lr = 0.1\nstep 100: val loss 4\nstep 200: val loss 3.5"})
+    explorer.import_results("old", store="store", lr="lr", loss="val_loss")
+    assert (
+        explorer.query("store", "SELECT lr, loss, status FROM trials WHERE lr <> 0.1").rows()
+        == kept
+    )

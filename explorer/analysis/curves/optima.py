@@ -7,9 +7,12 @@ import polars as pl
 
 from explorer.analysis.stats.vertex import vertices
 
+# A momentum acts through its distance from 1, so the quantity for `beta2` is `1-beta2`.
+COMPLEMENT = "1-"
+_DECAY_RATE = r"(?i)momentum|beta|alpha|gamma|(^|[^a-z])(ema|b\d$)"
 SCHEMA = pl.Schema(
     {"curve_id": pl.String(), "quantity": pl.String()}
-    | dict.fromkeys(["y", "variance"], pl.Float64())
+    | dict.fromkeys(["y", "variance", "zero", "highest"], pl.Float64())
     | {"side": pl.Int64(), "is_enclosed": pl.Boolean()}
 )
 
@@ -19,20 +22,28 @@ def optima(runs: pl.DataFrame) -> pl.DataFrame:
 
     `runs` has `curve_id`, `quantity`, `value` and `loss`. Each value counts by its lowest loss, so
     every other setting is at its best there. `y` is the optimum's log10, and `side` is 1 or −1 if
-    the highest or the lowest value did best, which makes `y` a bound.
+    the highest or the lowest value did best, which makes `y` a bound. `highest` is the highest
+    value's log10, and `zero` is where a value of 0 stands, if there is one.
     """
     keys, value, loss = ["curve_id", "quantity"], pl.col("value"), pl.col("loss")
+    name, top = pl.col("quantity"), value.max().over("quantity")
+    is_near_one = name.str.contains(_DECAY_RATE) & top.is_between(0.8, 1)
     profiles = (
         runs.lazy()
         .drop_nulls(["value", "loss"])
+        .with_columns(
+            quantity=pl.when(is_near_one).then(COMPLEMENT + name).otherwise(name),
+            value=pl.when(is_near_one).then(1 - value).otherwise(value),
+        )
         .filter(value.min().over(keys) >= 0, value.max().over(keys) > 0)
         # Zero has no logarithm, so it stands a decade below the other values.
-        .with_columns(value.clip(value.filter(value > 0).min().over(keys) / 10).log10())
+        .with_columns(zero=(value.filter(value > 0).min() / 10).log10().over(keys))
+        .with_columns(value.log10().clip("zero"), zero=pl.when(value == 0).then("zero"))
         .group_by(*keys, "value")
-        .agg(loss.min())
+        .agg(loss.min(), pl.min("zero"))
         .sort(*keys, "value")
         .group_by(keys, maintain_order=True)
-        .agg(value, loss, count=pl.len())
+        .agg(value, loss, pl.min("zero"), highest=value.max(), count=pl.len())
         .filter(pl.col("count") > 1, loss.list.min().is_finite())
         .collect()
     )
@@ -41,11 +52,8 @@ def optima(runs: pl.DataFrame) -> pl.DataFrame:
         x, y = (alike[name].explode().to_numpy().reshape(-1, count) for name in ("value", "loss"))
         place, variance, is_enclosed = vertices(x, y)
         side = (y.argmin(1) == count - 1).astype(np.int64) - (y.argmin(1) == 0)
-        parts.append(
-            alike.select(keys).with_columns(
-                y=place, variance=variance, side=side, is_enclosed=is_enclosed
-            )
-        )
+        fitted = alike.with_columns(y=place, variance=variance, side=side, is_enclosed=is_enclosed)
+        parts.append(fitted.select(SCHEMA.names()))
     return pl.concat(parts)
 
 

@@ -8,18 +8,18 @@ import polars as pl
 
 from explorer.analysis.curves.measured import Curves
 from explorer.analysis.curves.optima import optima
-from explorer.analysis.landscapes.laws import EDGE, HIGH, LOW, LR, Laws
+from explorer.analysis.landscapes.laws import EDGE, HIGH, LOW, LR, OPTIMUM, Laws
 from explorer.analysis.trials.labels import axis_name, grows_harder
 
 _MEASURES = "best_loss", "learned", "advised_lr", "target_loss", LOW, HIGH
 
 
 def by_method(
-    keys: pl.DataFrame, axes: list[str], found: Curves, tuned: pl.DataFrame
+    keys: pl.DataFrame, axes: list[str], found: Curves, tuned: pl.DataFrame, needs_all: bool
 ) -> Iterator[tuple[str, Laws]]:
     """Yield each `landscape_id` of the curves in `keys`, with its laws along these columns.
 
-    `tuned` has the `tuned_optima`.
+    `tuned` has the `tuned_optima`. Without `needs_all`, a method drops the axes that it lacks.
     """
     runs = found.runs.group_by("curve_id").agg(
         run_settings="setting", run_lrs="lr", run_losses="loss"
@@ -37,14 +37,20 @@ def by_method(
     names = [imported_as if axis == "memory" else axis for axis in axes]
     is_harder = np.array([grows_harder(axis, imported_as) for axis in axes])
     for (key,), own in curves.group_by("landscape_id", maintain_order=True):
-        # Zero has no logarithm.
-        rows = [row for row in own.rows(named=True) if all((at or 0) > 0 for at in row["place"])]
-        values = {LR: np.full((len(rows), 3), np.nan)}
+        places = own["place"].list.to_array(len(axes)).to_numpy()
+        (used,) = np.nonzero(needs_all | ~np.isnan(places).all(0))
+        (kept,) = np.nonzero((places[:, used] > 0).all(1))  # zero has no logarithm
+        rows, x = own[kept].rows(named=True), np.log10(places[kept][:, used])
+        blank = np.full((len(rows), len(OPTIMUM)), np.nan)
+        values = {LR: blank.copy()}
         for index, row in enumerate(rows):
             for quantity, *numbers in of_curve[row["curve_id"]]:
-                values.setdefault(quantity, np.full((len(rows), 3), np.nan))[index] = numbers
-        x = np.log10([row["place"] for row in rows]).reshape(len(rows), len(axes))
-        yield key, Laws(names, is_harder & bool(own["target_loss"].count()), rows, x, values)
+                values.setdefault(quantity, blank.copy())[index] = numbers
+        has_target = bool(own["target_loss"].count())
+        yield (
+            key,
+            Laws([names[axis] for axis in used], is_harder[used] & has_target, rows, x, values),
+        )
 
 
 def memory_name(curves: pl.DataFrame) -> str:
@@ -74,7 +80,7 @@ def tuned_optima(rounds: pl.DataFrame, winners: pl.DataFrame, of_width: list[str
 def _with_ends(curves: pl.DataFrame, fitted_optima: pl.DataFrame) -> pl.DataFrame:
     """Add the edges and the basins' ends of `Curves.frame` to the rows from `optima.optima`."""
     has_best_lr = pl.col("curve_id").is_in(curves.drop_nulls("best_lr")["curve_id"].implode())
-    parts = [fitted_optima.filter(has_best_lr).drop("is_enclosed")]
+    parts = [fitted_optima.filter(has_best_lr).select("curve_id", "quantity", *OPTIMUM)]
     for name in EDGE, LOW, HIGH:
         value, side = pl.col(name), pl.lit(0)
         if name == EDGE:  # where nothing blew up, the edge lies above the lrs that were run
@@ -90,4 +96,4 @@ def _with_ends(curves: pl.DataFrame, fitted_optima: pl.DataFrame) -> pl.DataFram
             side=side.cast(pl.Int64),
         )
         parts.append(rows.drop_nulls("y"))
-    return pl.concat(parts)
+    return pl.concat(parts, how="diagonal")

@@ -30,7 +30,7 @@ _OPTIMA = {
     "counts_as": pl.String(),
 }
 _SIDES = {0: "point", 1: "lower bound", -1: "upper bound"}
-_BATCH = re.compile(r"batch|(^|[^a-z])[gm]?bsz?$", re.IGNORECASE)
+_BATCH = re.compile(r"batch(?!_?norm)|(^|[^a-z])[gm]?bsz?$", re.IGNORECASE)
 
 
 def laws_table(methods: Iterable[tuple[str, Laws]]) -> pl.DataFrame:
@@ -49,7 +49,7 @@ def optima_table(methods: Iterable[tuple[str, Laws]]) -> pl.DataFrame:
         )
         for _, laws in methods
         for quantity in _shown(laws)
-        for index, (y, _, side) in enumerate(laws.optima[quantity])
+        for index, (y, _, side, *_) in enumerate(laws.optima[quantity])
         if not math.isnan(y)
     ]
     return pl.DataFrame(rows, _OPTIMA, orient="row").fill_nan(None)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from explorer.analysis.curves.optima import COMPLEMENT
 from explorer.analysis.stats.power_law import Points, PowerLaw, fitted
 
 Row = dict[str, Any]
@@ -19,8 +21,11 @@ _MARGIN = 0.25
 # As a task gets harder, the edge tends to fall faster than its law. So there the advice keeps to
 # the basin's middle half, and reaches the middle at this multiple of the nearest value tried.
 _MIDDLE_FROM = 4
-# These stay below 1, which a power law would pass.
-_BOUNDED = ("momentum", "beta", "alpha")
+# These are shares of 1, which a power law would pass.
+_SHARE = re.compile(rf"(?i)^{COMPLEMENT}|drop|smoothing|prob|frac|ratio")
+_TINY = 1e-12
+# The columns of `optima.optima` that a law reads. The first three are those of `Points`.
+OPTIMUM = "y", "variance", "side", "zero", "highest"
 
 
 class Advice(NamedTuple):
@@ -49,7 +54,7 @@ class Laws:
     # Its curves' rows of `Curves.frame`, and (curve, axis) logarithms of their places.
     curves: list[Row]
     x: np.ndarray
-    # For each quantity, (curve, 3): y, variance and side, as in `Points`. NaN where it has none.
+    # For each quantity, an array of (curve, `OPTIMUM`). It is NaN where a curve has none.
     optima: dict[str, np.ndarray]
     least_freedom: int = 1
 
@@ -59,7 +64,7 @@ class Laws:
         found = {}
         for quantity, values in self.optima.items():
             (known,) = np.nonzero(~np.isnan(values[:, 0]))
-            law, is_wild = fitted(Points(self.x[known], *values[known].T), self.least_freedom)
+            law, is_wild = fitted(Points(self.x[known], *values[known, :3].T), self.least_freedom)
             if law:
                 found[quantity] = law, known[is_wild]
         return found
@@ -91,13 +96,21 @@ class Laws:
         top = high if math.isfinite(high) else self.at(EDGE, x)
         if not (high <= low or math.isnan(lr)):
             lr = float(np.fmin(np.fmax(lr, low + margin), top - margin))
-        settings = {name: min(self.at(name, x), self.limit(name)) for name in self.tuned}
+        settings = {name: self._setting(name, x) for name in self.tuned}
         return Advice(lr, low, high, settings)
 
-    def limit(self, setting: str) -> float:
-        highest = float(np.nanmax(self.optima[setting][:, 0]))
-        is_bounded = highest < 0 and any(word in setting.lower() for word in _BOUNDED)
-        return highest if is_bounded else math.inf
+    def _setting(self, name: str, x: np.ndarray) -> float:
+        """It is −∞ if 0 was tried, and either won on the nearest curve or is nearest to the law."""
+        _, _, side, zero, highest = self.optima[name].T
+        nearest = np.where(np.isnan(side), np.inf, np.linalg.norm(self.x - x, axis=1)).argmin()
+        value = self.at(name, x)
+        has_zero_won = side[nearest] < 0 and not math.isnan(zero[nearest])
+        if has_zero_won or value < zero[nearest] + 0.5:
+            return -math.inf
+        return min(value, np.nanmax(highest)) if self.is_share(name) else value
+
+    def is_share(self, name: str) -> bool:
+        return bool(_SHARE.search(name)) and np.nanmax(self.optima[name][:, 4]) <= 0
 
     def check(self, axis: int) -> Check:
         largest = self.x[self.has_optimum, axis].max()
@@ -135,23 +148,28 @@ def _regret(curve: Row, advice: Advice) -> float:
     """
 
     def distance(setting: str | None) -> float:
-        values = json.loads(setting or "{}")
-        return sum(
-            (math.log10(max(values[name], 1e-12)) - advised) ** 2
-            for name, advised in advice.settings.items()
-            if type(values.get(name)) in (int, float) and not math.isnan(advised)
-        )
+        values, total = json.loads(setting or "{}"), 0.0
+        for name, advised in advice.settings.items():
+            value = values.get(name.removeprefix(COMPLEMENT))
+            if type(value) in (int, float) and not math.isnan(advised):
+                value = 1 - value if name.startswith(COMPLEMENT) else value
+                total += (math.log10(max(value, _TINY)) - max(advised, math.log10(_TINY))) ** 2
+        return total
 
     distances = {setting: distance(setting) for setting in set(curve["run_settings"])}
-    nearest, losses = min(distances.values()), dict[float, float]()
-    for setting, lr, loss in zip(
-        curve["run_settings"], curve["run_lrs"], curve["run_losses"], strict=True
-    ):
-        if distances[setting] == nearest:
-            losses[lr] = min(loss, losses.get(lr, math.inf))
+    runs = list(zip(curve["run_settings"], curve["run_lrs"], curve["run_losses"], strict=True))
+    nearest, best = min(distances.values()), min(curve["run_losses"])
+    # Of two runs at one lr, the lower loss comes last and so counts.
+    by_loss = sorted(runs, key=lambda run: -run[2])
+    losses = {lr: loss for setting, lr, loss in by_loss if distances[setting] == nearest}
+    if len(losses) < 2:  # as in a random search
+        _, _, loss = min(
+            runs, key=lambda run: distances[run[0]] + (math.log10(run[1]) - advice.lr) ** 2
+        )
+        return float(loss - best)
     lrs, values = np.array(sorted(losses.items())).T
     # Next to an lr that diverged, the loss is that of the nearer lr.
     loss = np.interp(advice.lr, np.log10(lrs), values, math.nan, math.nan)
     if not np.isfinite(loss) and lrs[0] <= 10**advice.lr <= lrs[-1]:
         loss = values[np.abs(np.log10(lrs) - advice.lr).argmin()]
-    return float(loss - min(curve["run_losses"]))
+    return float(loss - best)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import polars as pl
 
+from explorer.analysis.curves.optima import COMPLEMENT
 from explorer.analysis.landscapes.law_tables import CHECK, entangled, is_batch_retuned, left_out
 from explorer.analysis.landscapes.laws import EDGE, LR, Laws, Row
 from explorer.analysis.stats.intervals import with_bounds
@@ -22,8 +23,8 @@ _AFTER_SETTINGS = {
     "note": pl.String(),
     "nearest_curve_id": pl.String(),
 }
-# An extrapolation by more than this factor gets a note.
-_FAR = 10
+# An extrapolation by more than this factor gets a note, as does an interval that spans the second.
+_FAR, _VAGUE = 10, 1000
 
 
 def prediction(methods: Iterable[tuple[str, Laws]], at: Sequence[float]) -> pl.DataFrame:
@@ -31,7 +32,7 @@ def prediction(methods: Iterable[tuple[str, Laws]], at: Sequence[float]) -> pl.D
     rows, settings = [], {LR: None}
     for key, laws in methods:
         rows.append({"landscape_id": key} | _predicted(laws, at))
-        settings |= dict.fromkeys(laws.tuned)
+        settings |= dict.fromkeys(name.removeprefix(COMPLEMENT) for name in laws.tuned)
     advised = dict.fromkeys(with_bounds(*settings), pl.Float64())
     schema = {"landscape_id": pl.String(), **advised, **_AFTER_SETTINGS}
     return pl.DataFrame(rows, schema).fill_nan(None)
@@ -49,7 +50,7 @@ def _predicted(laws: Laws, at: Sequence[float]) -> Row:
     beyond, distances = laws.beyond(x), np.linalg.norm(laws.x - x, axis=1)
     extrapolation, axis = float(10 ** beyond.max()), int(beyond.argmax())
     check = laws.check(axis)
-    row = check._asdict() | {
+    row: Row = check._asdict() | {
         "holdout_axis": check.holdout_at and laws.axes[axis],
         "extrapolation": round(extrapolation, 6),
         "fitted_curves": laws.fits[LR][0].count,
@@ -71,24 +72,20 @@ def _predicted(laws: Laws, at: Sequence[float]) -> Row:
     places = " or ".join(_place(laws, curve["place"]) for curve in missed)
     not_learned, all_missed = f"nothing was learned at {places}", len(missed) == len(neighbors)
     far = f"This is {extrapolation:.3g}× beyond the data." if extrapolation > _FAR else ""
-    if high <= low and all(curve["learned"] is None for curve in laws.curves):
+    has_target = any(curve["learned"] is not None for curve in laws.curves)
+    if high <= low and not has_target:
         low = high = math.nan
     if all_missed or high <= low:
         narrows = f"the basin narrows to nothing before {_place(laws, at)}"
         cause = not_learned if all_missed else narrows
-        note = f"No lr is advised: {cause}, so expect none to reach the target. {far}"
+        note = (
+            f"No lr is advised: {cause}{', so expect none to reach the target' * has_target}. {far}"
+        )
         return row | {"basin_width": 0.0, "basin_closed": True, "note": note.strip()}
 
     for quantity, value in {LR: lr, **settings}.items():
-        if not math.isnan(value):
-            # The advice may have been moved away from the optimum, and the interval holds both.
-            law = laws.fits[quantity][0]
-            lower, upper = law.at(x) + np.array([-1, 1]) * law.new_point(x).half_length()
-            upper = upper if quantity == LR else min(upper, laws.limit(quantity))
-            ends = value, min(lower, value), max(upper, value)
-            row |= dict(zip(with_bounds(quantity), map(_power, ends), strict=True))
+        row |= {} if math.isnan(value) else _with_interval(laws, quantity, value, x)
     has_ends = not math.isnan(high - low)
-    has_target = any(curve["learned"] is not None for curve in laws.curves)
     lacking = [name for name, value in settings.items() if math.isnan(value)]
     notes = [
         f"The basin may have closed by {_place(laws, at)}: {not_learned}." if missed else "",
@@ -96,6 +93,8 @@ def _predicted(laws: Laws, at: Sequence[float]) -> Row:
         f"Too few curves have an optimum of {joined(lacking)} inside the values tried."
         if lacking
         else "",
+        "The curves hardly fix this lr. Add more, nearer to this point."
+        * (row["lr_upper"] > _VAGUE * row["lr_lower"]),
         left_out(laws),
         far,
     ]
@@ -107,6 +106,19 @@ def _predicted(laws: Laws, at: Sequence[float]) -> Row:
         EDGE: _power(laws.at(EDGE, x)),
         "note": " ".join(filter(None, notes)) or None,
     }
+
+
+def _with_interval(laws: Laws, quantity: str, value: float, x: np.ndarray) -> Row:
+    """The advice may have been moved away from the optimum, and the interval holds both."""
+    name = quantity.removeprefix(COMPLEMENT)
+    if value == -math.inf:  # zero has no logarithm, and so no interval
+        return {name: float(name != quantity)}
+    law = laws.fits[quantity][0]
+    lower, upper = law.at(x) + np.array([-1, 1]) * law.new_point(x).half_length()
+    upper = min(upper, 0) if laws.is_share(quantity) else upper
+    advised, low, high = map(_power, (value, min(lower, value), max(upper, value)))
+    ends = (advised, low, high) if name == quantity else (1 - advised, 1 - high, 1 - low)
+    return dict(zip(with_bounds(name), ends, strict=True))
 
 
 def _neighbors(laws: Laws, x: np.ndarray) -> list[Row]:

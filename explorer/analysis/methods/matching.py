@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from explorer.analysis.trials.labels import axis_name
+from explorer.analysis.trials.sizes import SIZE_TOLERANCE
 from explorer.custom.code.options import LAYERS
 from explorer.text.words import joined
 
-# Parameter counts are matched if the larger is at most this many times the smaller.
-SIZE_TOLERANCE = 1.25
 # The options that match two architectures, and what each of them sets.
 NOUNS = {
     "parameters": "size",

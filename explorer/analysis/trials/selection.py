@@ -17,7 +17,7 @@ from explorer.analysis.trials.settings import (
     latest_revisions,
     typed_column,
 )
-from explorer.analysis.trials.sizes import swept_sizes
+from explorer.analysis.trials.sizes import ABOUT, Sizes, find_sizes
 from explorer.analysis.trials.sql import filter_rows
 from explorer.analysis.trials.views import Views
 from explorer.errors import InputError, suggest
@@ -87,12 +87,20 @@ class Selection:
             return "memory"
         if "architecture_layers" in keys.columns:
             return "architecture_layers"
-        sizes = [name for name in self.sizes if name in self.numeric and not keys[name].has_nulls()]
+        sizes = [
+            name
+            for name in self._sizes.common
+            if name in self.numeric and not keys[name].has_nulls()
+        ]
         return max(sizes, key=lambda name: keys[name].n_unique(), default="memory")
 
     @cached_property
-    def sizes(self) -> dict[str, bool]:
-        """As in `swept_sizes`. Two sizes with labels of their own are meant as two methods."""
+    def sizes(self) -> list[str]:
+        return self._sizes.swept
+
+    @cached_property
+    def _sizes(self) -> Sizes:
+        """Two sizes with labels of their own are meant as two methods."""
         given = {
             key: f"{labels.architecture} {labels.optimizer} {labels.training}"
             for manifest in self.manifests
@@ -101,13 +109,13 @@ class Selection:
         }
         label = pl.col("landscape_id").replace_strict(given, default=None, return_dtype=pl.String)
         keys = self._current.drop(self._settings.inert)
-        return swept_sizes(keys.with_columns(_label=label))
+        return find_sizes(keys.with_columns(_label=label))
 
     @cached_property
     def place(self) -> list[str]:
         """The columns besides the task in which two curves must agree to be rivals."""
-        shared = (name for name, is_shared in self.sizes.items() if is_shared)
-        return list(dict.fromkeys(["memory", *shared, self.axis]))
+        names = dict.fromkeys(["memory", *self._sizes.places.columns, self.axis])
+        return [name for name in names if name != ABOUT + self.axis]
 
     @cached_property
     def numeric(self) -> list[str]:
@@ -213,7 +221,13 @@ class Selection:
         keys = self._keys if axes in (None, [self.axis]) else self._keys_along(axes or [])
         names = keys.select(*IDS, *NAMES, "memory", *LABELS)
         options = self._with_bins(self._settings.typed(resolved))
+        options = options.join(self._matched_sizes, on="curve_id", how="left")
         return names.join(options, on="curve_id", maintain_order="left")
+
+    @cached_property
+    def _matched_sizes(self) -> pl.DataFrame:
+        matched = (column for column in self._sizes.places if column.name not in self._current)
+        return self._current.select("curve_id", *matched)
 
     def _with_bins(self, curves: pl.DataFrame) -> pl.DataFrame:
         """Add `import_bins` from the manifests, if any is an import's."""
@@ -278,7 +292,7 @@ class Selection:
     def _described_rows(self) -> pl.LazyFrame:
         """Each trial under the ids and the target of its shown curve, with its own options."""
         rows = self._rows.drop("landscape_id", "options", "resolved", "format")
-        described = self.curves.drop(*NAMES, "memory")
+        described = self.curves.drop(*NAMES, "memory", *self._matched_sizes.columns[1:])
         covered = self.sweep.covers() if self.sweep else _ALL
         if self._views.is_plain:
             rows = rows.filter(covered).join(described.lazy(), on="curve_id", maintain_order="left")
@@ -327,7 +341,8 @@ class Selection:
         return self._keys_along([self.axis])
 
     def _keys_along(self, axes: list[str]) -> pl.DataFrame:
-        keys = self._current.drop(self._settings.inert - set(axes))
+        followers = {name for name, size in self._sizes.followers.items() if size in axes}
+        keys = self._current.drop((self._settings.inert | followers) - set(axes))
         if "training_steps" in axes and "training_warmup" in keys and "training_warmup" not in axes:
             # A warm-up that only follows the steps sets no method apart.
             warmups = pl.col("training_warmup").n_unique().over("training_steps")

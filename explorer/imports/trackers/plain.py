@@ -20,6 +20,10 @@ from explorer.text.metrics import metrics_in
 # Of an object with more fields, such as a vocabulary, only those that were asked for are read.
 _MOST_FIELDS = 2000
 _SPLITS = ("split", "phase", "mode", "stage")
+_ENDINGS = {
+    "crashed": r"^Traceback \(most recent call last\)",
+    "killed": r"\*\*\* .* CANCELLED AT|^Killed$|^KeyboardInterrupt",
+}
 _TABLE = "its lr changes, and no step column shows a schedule"
 
 # One entry of a log. An empty cell or a null is "".
@@ -109,14 +113,32 @@ def read_text(file: Path, run: Run) -> None:
     for line in text_of(file).splitlines():
         row = {name: str(value) for name, value in metrics_in(line).items()}
         steps |= {name: row[name] for name in STEPS if name in row}
-        if line.startswith("Traceback (most recent call last)"):
-            run.state = "crashed"
+        # A script may count `iter` on some lines, and the same steps as `step` on others.
+        if "step" in steps and (
+            counts := [row[name] for name in ("iter", "iteration") if name in row]
+        ):
+            steps["step"] = max(steps["step"], *counts, key=float)
+        if ending := next(
+            (state for state, form in _ENDINGS.items() if re.search(form, line)), None
+        ):
+            run.state = ending
         elif any(is_result(name, run.wanted.loss) for name in row):
             run.state, has_begun = None, True
         elif not (has_begun or steps):
             run.settings |= row
+        elif any(_is_set_anew(run, name, value) for name, value in row.items()):
+            run.state = "mixed"
+            break
         rows += [steps | row] if row else []
     _read_log(rows, run)
+
+
+def _is_set_anew(run: Run, name: str, value: str) -> bool:
+    """A schedule stays below the lr that was set, and a restart repeats that lr."""
+    if not is_lr(name, run.wanted.lr) or name not in run.settings:
+        return False
+    change = float(value) / (float(run.settings[name]) or 1) - 1
+    return (abs(change) if run.state else change) > 0.01
 
 
 def _axis(names: Iterable[str]) -> str | None:

@@ -158,7 +158,7 @@ class Run:
         """The run as a row. `step` is where the loss was last logged."""
         if self.damage:
             return {"state": "damaged"}
-        if self.mixed and not self.has_result:
+        if self.state == "mixed" or (self.mixed and not self.has_result):
             return {"state": "mixed"}
         asked = (name for name in self.metrics if is_named(name, self.wanted.loss))
         loss = self.metrics.get(min(asked, key=lambda name: name != self.wanted.loss, default=""))

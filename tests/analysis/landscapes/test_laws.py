@@ -15,6 +15,7 @@ from explorer.reports import Report
 from tests.support.commands import run
 from tests.support.planted import plant, tables
 from tests.support.scaling_grids import AXES, BATCHES, LRS, grid, imported, optimum
+from tests.support.sweeps import sweep_planted
 
 FAR = {"N": 1e10, "D": 1e12, "context": 81920}
 OWN_LRS = {"min": 1e-6, "max": 1, "per_decade": 4}
@@ -123,6 +124,7 @@ def test_methods_are_compared_at_each_size_and_the_planner_agrees(tmp_path):
         ("architecture_hidden architecture_parameters training_steps config_width epochs", True),
         ("batch_size step_size warmup_steps params.momentum architecture_base_hidden wd", False),
         ("task_length optimizer_ns_steps kernel_size method head_dim version seed C", False),
+        ("ns_steps optimizer.steps max_precond_dim patience_epochs top_n adam_d", False),
     ],
 )
 def test_sizes_are_known_by_their_names(names, expected):
@@ -206,3 +208,74 @@ def test_width_and_memory_are_fitted_together_and_agree_with_each_landscape(tmp_
 def test_a_wrong_point_is_refused(sizes, flags, message):
     result = run(sizes[0].parent, "predict", "store", *flags)
     assert result.returncode == 2 and message in result.stderr
+
+
+def of_two_optimizers(muon=lambda runs: runs):
+    runs = grid(["N"], np.random.default_rng(5), 0.0003, batches=[64])
+    better = muon(runs).with_columns(pl.col("loss") - 0.05, opt=pl.lit("muon"))
+    return pl.concat([runs.with_columns(opt=pl.lit("adam")), better])
+
+
+@pytest.mark.parametrize(
+    ("runs", "by", "pairs"),
+    [
+        (of_two_optimizers(lambda runs: runs.with_columns(pl.col("N") * 1.01)), ["N"], 4),
+        (of_two_optimizers(lambda runs: runs.filter(pl.col("N") > 1e8)), ["N"], 3),
+        (of_two_optimizers().with_columns(h=pl.col("N").sqrt() // 1e4), ["N", "h"], 4),
+        (of_two_optimizers().with_columns(model=pl.format("{}M", pl.col("N") / 1e6)), ["model"], 4),
+    ],
+    ids=["nearly equal", "partly shared", "with a shape", "as text"],
+)
+def test_optimizers_meet_at_each_size_however_it_is_given(tmp_path, runs, by, pairs):
+    found = tables(imported(tmp_path, runs, ["opt", *by]))
+    assert found.comparison["best_loss_difference"].abs().to_list() == approx([0.05] * pairs)
+    if "N" in by:
+        assert found.laws.filter(quantity="lr")["exponent"].to_list() == approx([-0.7] * 2, abs=0.1)
+    assert "muon" in Report(found).page("sizes")
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "cost", "advised"),
+    [
+        (
+            "beta2",
+            [0.8, 0.9, 0.97, 0.99, 0.997, 0.999],
+            lambda v, _: math.log10(100 - 100 * v) ** 2,
+            0.99,
+        ),
+        ("wd", [0, 0.01, 0.1, 1], lambda v, n: v if n > 2e8 else abs(v - 0.1) ** 0.5, 0),
+        (
+            "dropout",
+            [0.03, 0.1, 0.2, 0.4, 0.7],
+            lambda v, n: math.log10(v / (n / 1e10) ** 0.5) ** 2,
+            0.7,
+        ),
+    ],
+)
+def test_a_setting_is_advised_on_its_own_scale(tmp_path, name, values, cost, advised):
+    runs = grid(["N"], np.random.default_rng(6), 0, batches=[64]).rows(named=True)
+    rows = [
+        run | {name: float(value), "loss": run["loss"] + 0.02 * cost(value, run["N"])}
+        for run in runs
+        for value in values
+    ]
+    store = imported(tmp_path, pl.DataFrame(rows), ["N"], best_over=[name])
+    [row] = explorer.predict(store, at={"N": 3e10}).rows(named=True)
+    assert row[name] == approx(advised, abs=0.003) and (row[f"{name}_upper"] or 0) <= 1
+
+
+def test_a_setting_of_tune_gets_a_law_beside_an_import(tmp_path):
+    def loss_of(trial):
+        memory, clip = trial.curve.memory, trial.curve.optimizer.clip
+        away = math.log10(trial.lr * memory / 0.1), math.log10(clip * memory / 4)
+        return min(0.1 + 0.1 * away[0] ** 2 + 0.05 * away[1] ** 2, 1.9)
+
+    tune = {"seeds": 1, "ranges": {"clip": [0.03, 0.1, 0.3, 1, 3, 10]}}
+    space = {"task": "teacher_student", "architecture": "lru", "optimizer": "sgd", "seeds": 1}
+    space |= {"memory": [2, 4, 8, 16], "lr": {"min": 1e-4, "max": 1}, "tune": tune}
+    sweep_planted(space, tmp_path / "store", loss_of)
+    [row] = explorer.predict(tmp_path / "store", 40).rows(named=True)
+    assert row["optimizer_clip"] == approx(0.1, rel=0.15)
+    store = imported(tmp_path, grid(["N"], np.random.default_rng(7), 0, batches=[64]), ["N"])
+    found = {axis: law["exponent"] for axis, law in exponents(store).items()}
+    assert found == approx({"memory": -1, "N": -0.7}, abs=0.05)
