@@ -1,6 +1,6 @@
 """What refinement saves, how often a prediction lands in the basin, and what tuning gains.
 
-python -m benchmarks.adaptive [refinement] [prediction] [tuning]
+python -m benchmarks.adaptive [refinement] [prediction] [scaling_up] [tuning]
 """
 
 import sys
@@ -57,6 +57,25 @@ FRESH_BACK_TESTS = [
         "optimizer": ["adam", "rmsprop"],
     },
 ]
+_BLOCKS = {"convolution": 4, "feed_forward": 2, "residual": True, "block_norm": "rms"}
+# Nine small settings, and one at four times their largest width and memory.
+SCALING_UP = {
+    "task": {"name": "selective_copy", "items": 3},
+    "memory": [4, 8, 16, 64],
+    "lr": {"min": 1e-4, "max": 1, "per_decade": 1},
+    "refine": {"resolution": 0.25, "max_lr": 1},
+    "architecture": [
+        {"name": name, "hidden": [8, 16, 32, 128], **_BLOCKS}
+        for name in ("attention", "gated_deltanet", "gla", "min_gru", "lru", "gru")
+    ],
+    "exclude": [
+        {"memory": 64, "architecture_hidden": [8, 16, 32]},
+        {"memory": [4, 8, 16], "architecture_hidden": 128},
+    ],
+    "optimizer": {"name": "adamw", "clip": 1},
+    "seeds": 3,
+    "training": {"steps": 400, "batch_size": 16, "warmup": 20},
+}
 
 
 def sweep(space: dict, store: str) -> explorer.SweepResult:
@@ -107,6 +126,18 @@ def back_test(spaces: list[dict], store: str) -> None:
     )
 
 
+def scaling_up(store: str) -> None:
+    curves, store = sweep(SCALING_UP, f"{store}/sizes").sensitivity, f"{store}/sizes"
+    advice = explorer.predict(store, 64, at={"hidden": 128}, where="memory < 64")
+    reused = curves.filter(memory=16, architecture_hidden=32).select(
+        "architecture", reused="best_lr"
+    )
+    large = curves.filter(memory=64).select("architecture", "best_lr", "basin_low", "basin_high")
+    rows = advice.select("architecture", "lr", "lr_lower", "lr_upper", "note")
+    for row in rows.join(large, on="architecture").join(reused, on="architecture").rows(named=True):
+        print("scaling up:", row)
+
+
 def tuning(store: str) -> None:
     ranges = {
         "clip": {"min": 0.01, "max": 100},
@@ -131,7 +162,7 @@ def tuning(store: str) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (refinement, prediction, tuning)}
+    parts = {part.__name__: part for part in (refinement, prediction, scaling_up, tuning)}
     with tempfile.TemporaryDirectory() as folder:
         for part in sys.argv[1:] or parts:
             parts[part](folder)

@@ -24,7 +24,9 @@ def test_it_plans_and_trains(name, tmp_path):
     # A tuned curve starts with its first round alone.
     rounds = len(manifest.study_ids) * len(whole.lrs) * whole.tune.seeds if whole.tune else 0
     assert sum(group.size for group in work.groups) == (rounds or manifest.planned) > 0
-    assert len(whole.seeds) >= 5 or name == "quickstart"
+    assert (
+        whole.more_seeds.max if whole.more_seeds else len(whole.seeds)
+    ) >= 5 or name == "quickstart"
 
     space, seen = load_space(name, OWN_FILES.get(name, {}) | BRIEF), set()
     for curve in sorted(space.curves(), key=lambda curve: curve.memory or 0):

@@ -18,7 +18,7 @@ _LEAST_SPREAD, _OFF_THE_DATA = 0.03, 0.1
 _LEAST_VARIANCE = 0.01**2
 # With fewer degrees of freedom, a bend in the law cannot be told from a wild point.
 _FREEDOM_FOR_WILD, _MOST_WILD, _WILD_LEVEL = 5, 10, LEVEL / 5
-_ITERATIONS = 50
+_ITERATIONS, _SETTLED = 50, 1e-4
 
 
 class Points(NamedTuple):
@@ -124,13 +124,15 @@ def _plane(points: Points, least_freedom: int) -> PowerLaw | None:
     # The scatter is at least the error with which each point was measured.
     least = max(float(exact.variance.mean()), _LEAST_VARIANCE)
     filled, hidden = y, np.zeros(len(y))
-    for _ in range(_ITERATIONS if side.any() else 1):
+    for _ in range(_ITERATIONS):
         fit = design @ (coefficients := solve @ filled)
         scatter = max(((filled - fit) ** 2 + hidden).sum() / freedom, least)
         # The mean and the variance of a normal variable beyond z.
         z = side * (y - fit) / np.sqrt(scatter)
         beyond = np.sqrt(2 / np.pi) / erfcx(z / np.sqrt(2))
-        filled = np.where(side == 0, y, fit + side * beyond * np.sqrt(scatter))
+        before, filled = filled, np.where(side == 0, y, fit + side * beyond * np.sqrt(scatter))
+        if np.abs(filled - before).max() < _SETTLED:
+            break
         hidden = (side != 0) * scatter * (1 + z * beyond - beyond**2).clip(0)
     exponents = coefficients[1:] @ directions
     return PowerLaw(centre, coefficients[0], exponents, directions, spreads, scatter, count)
