@@ -54,9 +54,8 @@ def advice(curves: pl.DataFrame, sweep: Manifest, axis: str) -> dict[str, list[s
         if found := _range_of_lrs(curve, sweep) or _training(curve, sweep):
             ids[found[0]].append(curve["curve_id"])
             changes[found[0]] |= {change.partition("=")[0]: change for change in found[1]}
-    has_tasks = curves["task_label"].n_unique() > 1
     return {
-        f"{on_curves(curves.filter(pl.col('curve_id').is_in(ids[cause])), axis, has_tasks)}, "
+        f"{on_curves(curves.filter(pl.col('curve_id').is_in(ids[cause])), curves, axis)}, "
         f"nothing was learned{cause}": list(overrides.values())
         for cause, overrides in changes.items()
     }

@@ -11,6 +11,7 @@ from explorer.analysis.trials.labels import axis_name
 from explorer.analysis.trials.settings import NAMES
 from explorer.catalog import CATALOG
 from explorer.custom.code.options import CUSTOM
+from explorer.text.numbers import setting_text, size_texts
 from explorer.text.words import counted, listed
 
 _EXAMPLES = 2
@@ -64,18 +65,21 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
             f"Use {MIN_SEEDS} seeds or more",
         ),
     ]
-    has_tasks = curves["task_label"].n_unique() > 1
     found = outdated(curves)
     for condition, problem, change in kinds:
         if (chosen := curves.filter(condition)).height:
-            found.append(f"{on_curves(chosen, axis, has_tasks)}, {problem}. {change}.")
+            found.append(f"{on_curves(chosen, curves, axis)}, {problem}. {change}.")
     return found
 
 
-def on_curves(curves: pl.DataFrame, axis: str, with_task: bool) -> str:
-    """Return "On 3 curves (lstm at memory 8; lstm at memory 32; …)"."""
-    names = [_name(row, axis, with_task) for row in curves.head(_EXAMPLES + 1).rows(named=True)]
-    return f"On {counted(curves.height, 'curve')} ({listed(names, _EXAMPLES)})"
+def on_curves(chosen: pl.DataFrame, curves: pl.DataFrame, axis: str) -> str:
+    """Return "On 3 curves (lstm at memory 8; lstm at memory 32; …)", for some of the `curves`."""
+    has_tasks = curves["task_label"].n_unique() > 1
+    names = [
+        f"{row['task_label']}: " * has_tasks + row["method_label"] + place_of(row, curves, axis)
+        for row in chosen.head(_EXAMPLES + 1).rows(named=True)
+    ]
+    return f"On {counted(chosen.height, 'curve')} ({listed(names, _EXAMPLES)})"
 
 
 def outdated(curves: pl.DataFrame) -> list[str]:
@@ -123,15 +127,16 @@ def tuning_cautions(rounds: pl.DataFrame, ended: list[str], by_width: list[str])
     return [f"On {counted(count, 'curve')}, {text}." for text, count in counts.items() if count]
 
 
-def _name(curve: dict[str, Any], axis: str, with_task: bool) -> str:
-    return f"{curve['task_label']}: " * with_task + curve["method_label"] + place_of(curve, axis)
+def place_of(curve: dict[str, Any], curves: pl.DataFrame, axis: str) -> str:
+    """Return " at memory 8" for one of the `curves`, which are rows of the table `sensitivity`."""
 
+    def named(column: str) -> str:
+        text = size_texts(curves[column].unique()).get(curve[column]) or setting_text(curve[column])
+        return f"{axis_name([curve], column)} {text}"
 
-def place_of(curve: dict[str, Any], axis: str) -> str:
-    """Return " at memory 8" for a row of the table `sensitivity`."""
-    place = "" if curve[axis] is None else f" at {axis_name([curve], axis)} {curve[axis]:g}"
+    place = "" if curve[axis] is None else f" at {named(axis)}"
     if axis != "memory" and curve[axis] is None:
         place = f" with no {axis_name([curve], axis)}"
     if axis != "memory" and curve["memory"] is not None:
-        place += f" and memory {curve['memory']:g}"
+        place += f" and {named('memory')}"
     return place

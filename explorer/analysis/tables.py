@@ -226,7 +226,7 @@ class Tables(Selection):
         lines = []
         for contest in self.headlined.partition_by("contest"):
             curve = self.sensitivity.filter(curve_id=contest["curve_id"][0]).row(0, named=True)
-            place = f"{curve['task_label']}{place_of(curve, self.axis)}"
+            place = f"{curve['task_label']}{place_of(curve, self.sensitivity, self.axis)}"
             lines += [f"{place}: {text}" for text in self.headlines(contest["curve_id"].to_list())]
         return lines
 

@@ -71,8 +71,8 @@ def report(
 ) -> Path:
     """Write one HTML file that works offline, by default reports/STORE.html.
 
-    With `figures`, each chart is also written into that folder as "svg", "pdf" or "png". The other
-    arguments are as in `query`.
+    With `figures`, each chart is also written into that folder as "svg", "pdf" or "png", and the
+    table of results as results.tex and results.md. The other arguments are as in `query`.
     """
     if (form := figure_format.lower()) not in _IMAGES:
         raise InputError(f"There is no --figure-format {form!r}. {suggest(form, _IMAGES)}")
@@ -227,6 +227,8 @@ def write_report(
     if figures is not None:
         for name, image in images(drawn.charts(), form):
             write_output(figures / name, image)
+        for name, text in drawn.results.items():
+            write_output(figures / name, text.encode())
 
 
 def open_stores(stores: Stores) -> list[Store]:

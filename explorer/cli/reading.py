@@ -141,7 +141,7 @@ def report(
     store_flags: shared.StoreFlags = None,
     output: shared.Report = None,
     figures: Annotated[
-        str | None, Option(metavar="DIR", help="Also write each chart as a file in this folder.")
+        str | None, Option(metavar="DIR", help="Also write each chart and the results table here.")
     ] = None,
     figure_format: Annotated[str, Option(help="svg, pdf or png.")] = "svg",
     where: shared.Where = None,

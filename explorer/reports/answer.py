@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from explorer.analysis import Tables
 from explorer.reports import formats
-from explorer.reports.figures.style import method_colour
 from explorer.reports.findings import closing, trends
 from explorer.reports.laws import law_sentences
 from explorer.reports.measure_tables import MOST_RANKED, Group, Table
@@ -47,13 +46,13 @@ def _verdicts(section: Section, tables: Tables) -> list[str]:
 def _advice(leader: Landscape, curve: Curve, section: Section) -> str:
     measures, lr = curve.measures, curve.advised_lr
     accuracy = measures["best_accuracy"]
-    result = f"a tuned {section.metric} of {formats.number(measures['best_loss'])}"
+    result = f"a tuned {section.metric} of {section.loss_text(measures['best_loss'])}"
     result += "" if accuracy is None else f" and an accuracy of {accuracy:.0%}"
     sentence = f"{name(leader)} reaches {result}{at_text(curve.at, section)}"
     if lr is not None:
-        sentence += f": use learning rate (lr) {formats.number(lr, 2)}"
+        sentence += f": use learning rate (lr) {formats.lr(lr)}"
     if measures["basin_width"]:
-        low, high = (formats.number(measures[end], 2) for end in ("basin_low", "basin_high"))
+        low, high = (formats.lr(measures[end]) for end in ("basin_low", "basin_high"))
         sentence += f", in a working range of {low} to {high}"
     return f"{sentence}."
 
@@ -74,8 +73,8 @@ def _on_a_chosen_axis(section: Section) -> list[str]:
 
 
 def _best(leader: Landscape, curve: Curve, section: Section) -> str:
-    value, lr = formats.number(curve.measures["best_loss"]), curve.advised_lr
-    where = at_text(curve.at, section) + ("" if lr is None else f" with lr {formats.lr(lr, 3)}")
+    value, lr = section.loss_text(curve.measures["best_loss"]), curve.advised_lr
+    where = at_text(curve.at, section) + ("" if lr is None else f" with lr {formats.lr(lr)}")
     return f"The best {section.metric} measured is {value}, for {name(leader)}{where}."
 
 
@@ -118,7 +117,7 @@ def overview(tables: Tables, sections: list[Section]) -> Overview | None:
             for section in sections
         ]
         means = formats.fixed(totals[method].get("mean_loss_rank"), 1), width(totals[method])
-        colour = method_colour(by_method[method][0].colour_index)
+        colour = by_method[method][0].look.colour
         groups.append(Group(method, colour, [[*((mean, "") for mean in means), *cells]]))
     headings = ["mean rank", "mean width", *(section.task for section in sections)]
     table = Table(headings, groups, sections[0].method_heading)
@@ -136,6 +135,6 @@ def _detail(landscape: Landscape, width: Callable[[Row], str]) -> str:
     curve = landscape.ranked_curve
     mark = " †" * curve.measures["best_at_end"]
     missed = "not learned" if curve.measures["learned"] is False else "no lr advised"
-    lr = f"lr {formats.even_lr(curve.advised_lr)}{mark}" if curve.advised_lr else missed
+    lr = f"lr {formats.lr(curve.advised_lr)}{mark}" if curve.advised_lr else missed
     place = f" at {curve.name}" * (len(landscape.curves) > 1)
     return f"{lr}{place} · width {width(landscape.ranking)}"

@@ -86,6 +86,6 @@ def _of_ranking(section: Section, group: str) -> Iterator[str]:
         )
     elif left_out := [at for at, is_shared in section.is_shared.items() if not is_shared]:
         yield (
-            f"The ranking{where} leaves out {axis_values(axis, left_out)}, where some methods "
+            f"The ranking{where} leaves out {axis_values(section, left_out)}, where some methods "
             "have no result."
         )

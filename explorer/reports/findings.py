@@ -7,7 +7,7 @@ or `comparison` marks it as clear, which corrects for the number of tests on the
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 
 from explorer.analysis.methods.matching import NOUNS, Model, differences
@@ -25,10 +25,11 @@ _TRENDS = {
 }
 
 
-def findings(section: Section) -> dict[str, list[str]]:
-    """Return the sentences under each heading. A heading with nothing to say is left out."""
+def findings(section: Section, said: Collection[str] = ()) -> dict[str, list[str]]:
+    """Return the sentences under each heading, less those already `said`, and no empty heading."""
     if not section.ranked:
         return {"No result": ["At every lr, most trials failed."]}
+    has_edge_trends = any("edge_exponent" in landscape.is_clear for landscape in section.ranked)
     topics = {
         f"Tuned {section.noun}": _best_loss(section),
         "Basin width": _widest(section),
@@ -37,13 +38,15 @@ def findings(section: Section) -> dict[str, list[str]]:
         ),
         "Where learning stops" if section.grows_harder else "Where it learns": _stopping(section),
         "The edge": iter(()) if section.laws else trends(section, "edge_exponent"),
+        "Where it diverges": iter(()) if has_edge_trends else _diverging(section),
         "Which lr to use": _advice(section),
     }
     if section.is_choice and not section.is_flat:
         del topics[f"Tuned {section.noun}"]
         moving = trends(section, "best_lr_exponent")
         topics = {"Best lr": moving, f"Best {section.axis}": _optima(section)} | topics
-    return {topic: text for topic, sentences in topics.items() if (text := list(sentences))}
+    unsaid = {topic: [text for text in own if text not in said] for topic, own in topics.items()}
+    return {topic: sentences for topic, sentences in unsaid.items() if sentences}
 
 
 def stricter_ranking(section: Section) -> str:
@@ -112,9 +115,7 @@ def _unmatched(a: Landscape, b: Landscape) -> Iterator[str]:
 
 def closing(section: Section) -> Iterator[str]:
     if closed := [landscape for landscape in section.ranked if landscape.is_clear.get("collapse")]:
-        largest = axis_values(
-            section.axis, [max(landscape.curves[-1].at or 0 for landscape in closed)]
-        )
+        largest = axis_values(section, [max(landscape.curves[-1].at or 0 for landscape in closed)])
         yield f"The basin collapses for {names(closed)}: by {largest}, no lr reaches the target."
 
 
@@ -177,34 +178,65 @@ def _stopping(section: Section) -> Iterator[str]:
         yield f"{who} learned at every {section.axis} tried."
     partly.sort(key=lambda landscape: -(landscape.measures["horizon"] or 0))
     for where, group in grouped(
-        partly, lambda landscape: _where_learned(landscape, section.axis)
+        partly, lambda landscape: _where_learned(landscape, section)
     ).items():
         yield f"{names(group)} learned {where}."
     if never:
         yield f"{names(never)} never reached the target."
 
 
-def _where_learned(landscape: Landscape, axis: str) -> str:
+def _where_learned(landscape: Landscape, section: Section) -> str:
     learned, missed = (
         [curve.at for curve in landscape.curves if curve.measures["learned"] is outcome]
         for outcome in (True, False)
     )
     if not missed:
-        return f"at every {axis} that has a result"
+        return f"at every {section.axis} that has a result"
     reaches_horizon = learned[-1] == landscape.measures["horizon"] and landscape.grows_harder
     if reaches_horizon and not landscape.measures["horizon_open"]:
-        return f"up to {axis_values(axis, learned[-1:])}"
-    return f"at {axis_values(axis, learned)}, but not at {axis_values(axis, missed)}"
+        return f"up to {axis_values(section, learned[-1:])}"
+    return f"at {axis_values(section, learned)}, but not at {axis_values(section, missed)}"
+
+
+def _diverging(section: Section) -> Iterator[str]:
+    """Say where each method diverges or blows up, at the memory of the headlines."""
+
+    def where(curve: Curve) -> str:
+        if curve.around_edge:
+            return f"between lr {' and '.join(map(formats.lr, curve.around_edge))}"
+        results = [point for point in curve.points if point["loss"] is not None]
+        lrs = [
+            formats.lr(point["lr"])
+            for point in results
+            if math.isinf(point["loss"]) or curve.has_blown_up(point["loss"])
+        ]
+        if len(lrs) == len(results):
+            return "at every lr tried"
+        return f"at lr {listed(lrs)}" if lrs else ""
+
+    pairs = sorted(section.contenders, key=lambda pair: pair[1].measures["edge_lr"] or 0)
+    groups = grouped(pairs, lambda pair: where(pair[1]))
+    stable = [landscape for landscape, _ in groups.pop("", [])]
+    place = at_text(pairs[0][1].at, section) if pairs and not section.is_flat else ""
+    if clauses := [
+        f"{names([landscape for landscape, _ in own])} {text}" for text, own in groups.items()
+    ]:
+        more = "; the table of curves has the others" * bool(clauses[NAMED:])
+        subject = f"The median {section.noun}" if section.has_seeds else "Training"
+        yield f"{subject} blows up{place} for {'; for '.join(clauses[:NAMED])}{more}."
+    if stable:
+        who = names(stable) if clauses or not stable[1:] else "any of the methods"
+        yield f"No lr that was tried makes {who} blow up{place}."
 
 
 def _best_loss(section: Section) -> Iterator[str]:
-    """Give each method's tuned loss at the memory of the headlines."""
+    """Give each method's tuned loss at the headlines' memory. Many are left to the ranking."""
     pairs = section.contenders
     losses = [
-        f"{estimate(curve.measures, 'best_loss', formats.number)} for {name(landscape)}"
+        f"{estimate(curve.measures, 'best_loss', section.loss_text)} for {name(landscape)}"
         for landscape, curve in pairs
     ]
-    if pairs:
+    if 0 < len(pairs) <= NAMED + 1:
         yield f"It is {listed(losses)}{at_text(pairs[0][1].at, section)}."
 
 
@@ -213,7 +245,10 @@ def _optima(section: Section) -> Iterator[str]:
     found = [(landscape, curve) for landscape in section.ranked if (curve := landscape.optimum)]
     found.sort(key=lambda pair: section.sign * pair[1].measures["best_loss"])
     for landscape, curve in found[:NAMED]:
-        value, lr = estimate(curve.measures, "best_loss", formats.number), curve.measures["best_lr"]
+        value, lr = (
+            estimate(curve.measures, "best_loss", section.loss_text),
+            curve.measures["best_lr"],
+        )
         end = " That is an end of the values tried." * bool(landscape.measures["optimum_at_end"])
         place = f"{at_text(curve.at, section)} with lr {formats.lr(lr)}"
         end += _as_good(landscape, curve, section)
@@ -233,7 +268,7 @@ def _as_good(landscape: Landscape, best: Curve, section: Section) -> str:
         and curve.advised_lr
         and section.sign * curve.measures["best_loss"] <= limit
     ]
-    return f" It is not clearly worse at {axis_values(section.axis, close)}." if close else ""
+    return f" It is not clearly worse at {axis_values(section, close)}." if close else ""
 
 
 def _advice(section: Section) -> Iterator[str]:
@@ -299,4 +334,4 @@ def _ranked_over(landscape: Landscape, section: Section) -> str:
         return f" on average over the values of {section.axis}"
     if low == high:
         return at_text(high, section)
-    return f" on average over {section.axis} {formats.setting(low)} to {formats.setting(high)}"
+    return f" on average over {section.axis} {section.setting(low)} to {section.setting(high)}"

@@ -1,14 +1,30 @@
 """Number formats that the charts, the tables and the findings share."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from explorer.text.numbers import column_format, scientific
-from explorer.text.words import counted
+from explorer.text.numbers import brief, column_format, setting_text
+from explorer.text.words import counted, printable
 
 MISSING = "–"
 Format = Callable[[float | None], str]
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
+_OF_ANY_OBJECT = re.compile(
+    "constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIsEnumerable"
+    "|__(proto|(define|lookup)[GS]etter)__"
+)
+
+
+def label(text: str) -> str:
+    """A user's text, in a form that a chart can hold.
+
+    SVG allows no control characters. Vega groups rows in plain JavaScript objects, so a name that
+    every object has, such as "constructor", gets a space after it.
+    """
+    shown = _CONTROLS.sub(lambda match: printable(match[0]), text)
+    return shown + " " * bool(_OF_ANY_OBJECT.fullmatch(shown))
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -19,17 +35,12 @@ def number(value: float | None, digits: int = 3) -> str:
         return "∞" if value > 0 else "−∞"
     if value == 0 or 0.01 <= abs(value) < 1e5:
         return _signed(f"{float(f'{value:.{digits}g}') + 0:.{max(digits, 6)}g}")
-    return _scientific(value, digits)
+    return _signed(brief(value, digits))
 
 
-def lr(value: float | None, digits: int = 2) -> str:
-    """Write every lr below 1 with an exponent, so that a column of lrs is easy to compare."""
-    return _scientific(value, digits) if value is not None and value < 1 else number(value, digits)
-
-
-def even_lr(value: float | None) -> str:
-    """An lr in a table, where every row has the same digits: 1.0e-1."""
-    return MISSING if value is None else scientific(value, 2)
+def lr(value: float | None) -> str:
+    """The one way to write an lr. With two digits, 0.00195 and 0.001953 would round apart."""
+    return brief(value) if value and value < 1 else number(value)
 
 
 def for_column(values: Iterable[float | None]) -> Format:
@@ -40,10 +51,7 @@ def for_column(values: Iterable[float | None]) -> Format:
 
 
 def setting(value: float | None) -> str:
-    """Write a value that the user chose, such as a memory, in full. Rounding could merge two."""
-    if value is not None and abs(value) >= 1e6 and float(f"{value:.3g}") == value:
-        return _scientific(value, 3)
-    return MISSING if value is None else _signed(f"{value:.10g}")
+    return MISSING if value is None else _signed(setting_text(value))
 
 
 def fixed(value: float | None, decimals: int = 2) -> str:
@@ -85,11 +93,6 @@ def extent(counts: Iterable[int | None], noun: str) -> str:
     if not known:
         return ""
     return (f"{known[0]:,} to " if len(known) > 1 else "") + counted(known[-1], noun)
-
-
-def _scientific(value: float, digits: int) -> str:
-    mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
-    return _signed(f"{float(mantissa):.{digits}g}e{int(exponent)}")
 
 
 def _signed(text: str) -> str:

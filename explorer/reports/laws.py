@@ -2,11 +2,10 @@
 
 from operator import itemgetter
 
-from explorer.analysis.trials.labels import axis_name
 from explorer.reports import formats
-from explorer.reports.figures.laws import colours, methods_of, quantity_name
+from explorer.reports.figures.laws import colours, methods_of, option_name, quantity_name
 from explorer.reports.measure_tables import Group, Table
-from explorer.reports.phrases import listed, marked
+from explorer.reports.phrases import FORMULA, RAISED, listed, marked
 from explorer.reports.sections import Row, Section, grouped
 
 
@@ -32,7 +31,7 @@ def law_sentences(section: Section) -> list[str]:
     sentences = [f"{subject}{listed(laws)[1:]}. The batch size {batch} at each size."]
     if checks := [
         f"{formats.number(law['holdout_regret'], 2)} at {_axis(law)} "
-        + formats.setting(law["holdout_at"])
+        + section.setting(law["holdout_at"])
         for law in of_lr
         if law["holdout_regret"] is not None
     ]:
@@ -52,7 +51,7 @@ def law_table(section: Section) -> Table:
             (section.in_own_words(quantity_name(law["quantity"])), ""),
             (
                 _axis(law),
-                " to ".join(formats.setting(law[f"axis_{end}"]) for end in ("min", "max")),
+                " to ".join(section.setting(law[f"axis_{end}"]) for end in ("min", "max")),
             ),
             (formats.fixed(law["exponent"]), formats.bounds(law, "exponent", formats.fixed)),
             (str(law["fitted_curves"]), ", ".join(others)),
@@ -74,9 +73,9 @@ def _order(law: Row) -> tuple[bool, bool, str]:
 
 
 def _axis(law: Row) -> str:
-    return axis_name([], law["axis"])
+    return option_name(law["axis"])
 
 
 def _formula(rows: list[Row]) -> str:
-    powers = (f"{_axis(law)}^{formats.fixed(law['exponent'], 3)}" for law in rows)
-    return " · ".join([formats.number(rows[0]["coefficient"]), *powers])
+    powers = (f"{_axis(law)}{RAISED}{formats.fixed(law['exponent'], 3)}{RAISED}" for law in rows)
+    return FORMULA + " · ".join([formats.number(rows[0]["coefficient"]), *powers]) + FORMULA

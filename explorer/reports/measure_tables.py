@@ -6,15 +6,14 @@ from typing import Generic, TypeVar
 
 from explorer.analysis.methods.matching import BLOCKS, Model
 from explorer.analysis.trials.settings import as_text
-from explorer.reports.figures.style import method_colour
 from explorer.reports.formats import (
     MISSING,
     Format,
     at_least,
     bounds,
-    even_lr,
     fixed,
     for_column,
+    lr,
     setting,
 )
 from explorer.reports.sections import Curve, Landscape, Row, Section
@@ -113,7 +112,7 @@ def landscape_table(section: Section) -> Table:
         Column("horizon", lambda landscape: landscape.horizon_text),
         _measure("width slope", "width_slope", fixed),
         *exponents * (not section.laws),
-        _measure("transfer lr", "transfer_lr", even_lr),
+        _measure("transfer lr", "transfer_lr", lr),
         _plain("transfer regret", "transfer_regret", section.landscapes),
     ]
     return _table(section, section.landscapes, columns, lambda landscape: [landscape])
@@ -129,7 +128,7 @@ def curve_table(section: Section) -> Table:
         ),
         Column("basin", _basin),
         Column("best lr", _best_lr),
-        Column("edge", lambda curve: even_lr(curve.measures["edge_lr"]), _between),
+        Column("edge", lambda curve: lr(curve.measures["edge_lr"]), _between),
         _measure(f"tuned {section.noun}", "best_loss", _losses(section.curves)),
         Column("accuracy", lambda curve: fixed(curve.measures["best_accuracy"], 3)),
     ]
@@ -177,7 +176,7 @@ def _losses(curves: Iterable[Curve]) -> Format:
 
 
 def _between(curve: Curve) -> str:
-    return "between " * bool(curve.around_edge) + " and ".join(map(even_lr, curve.around_edge))
+    return "between " * bool(curve.around_edge) + " and ".join(map(lr, curve.around_edge))
 
 
 def _table(
@@ -196,7 +195,7 @@ def _table(
             [(column.text(row), column.interval(row)) for column in used]
             for row in subjects(landscape)
         ]
-        groups.append(Group(landscape.method, method_colour(landscape.colour_index), rows))
+        groups.append(Group(landscape.method, landscape.look.colour, rows))
     return Table(
         [section.in_own_words(column.heading) for column in used], groups, section.method_heading
     )
@@ -222,19 +221,17 @@ def _basin(curve: Curve) -> str:
     measures = curve.measures
     if not curve.has_basin:
         return MISSING if measures["learned"] is None else "not learned"
-    low = ("≤ " if measures["basin_low_open"] else "") + even_lr(measures["basin_low"])
-    high = ("≥ " if measures["basin_high_open"] else "") + even_lr(measures["basin_high"])
+    low = ("≤ " if measures["basin_low_open"] else "") + lr(measures["basin_low"])
+    high = ("≥ " if measures["basin_high_open"] else "") + lr(measures["basin_high"])
     return f"{low} to {high}"
 
 
 def _best_lr(curve: Curve) -> str:
-    return even_lr(curve.advised_lr) + " †" * bool(
-        curve.advised_lr and curve.measures["best_at_end"]
-    )
+    return lr(curve.advised_lr) + " †" * bool(curve.advised_lr and curve.measures["best_at_end"])
 
 
 def _range(low: float | None, high: float | None) -> str:
-    return even_lr(low) if low == high else f"{even_lr(low)} to {even_lr(high)}"
+    return lr(low) if low == high else f"{lr(low)} to {lr(high)}"
 
 
 def _tuned(curve: Curve) -> str:

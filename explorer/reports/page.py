@@ -4,7 +4,7 @@ import inspect
 import json
 import logging
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import altair as alt
@@ -20,9 +20,9 @@ from explorer.reports import formats, provenance
 from explorer.reports.answer import answer, overview
 from explorer.reports.cautions import cautions, unfinished, without_results
 from explorer.reports.embedding import VEGA_LITE, compressed, compressed_chart
-from explorer.reports.figures import MOST_PANELS, basins, figures, training
+from explorer.reports.figures import MOST_PANELS, figures, progress, training
 from explorer.reports.findings import findings, stricter_ranking
-from explorer.reports.histories import MOST_SEEDS, training_curves
+from explorer.reports.histories import training_curves
 from explorer.reports.images import file_stem
 from explorer.reports.laws import law_table
 from explorer.reports.limits import LimitedTask, within_limits
@@ -30,6 +30,7 @@ from explorer.reports.measure_tables import curve_table, landscape_table, rankin
 from explorer.reports.pairs import pair_choices
 from explorer.reports.phrases import as_html
 from explorer.reports.quantities import TOPICS
+from explorer.reports.results import results
 from explorer.reports.sections import Section, sections
 from explorer.reports.verdict_tables import matrix_of_sweep
 from explorer.text.words import counted, duration
@@ -53,6 +54,11 @@ class Report:
             for name, chart in charts.items()
         }
 
+    @cached_property
+    def results(self) -> dict[str, str]:
+        """The table of results for a paper, by the name of its file."""
+        return results(self._tables, [task.whole for task in self._tasks])
+
     def page(self, title: str) -> str:
         """Return the page's HTML. It is not ASCII, so write it as UTF-8."""
         tables = self._tables
@@ -68,17 +74,18 @@ class Report:
             omissions=unfinished(tables) + self._omissions,
             matrix=matrix_of_sweep(tables),
             overview=overview(tables, [task.whole for task in self._tasks]),
-            most_basins=basins.MOST_METHODS,
             most_panels=MOST_PANELS,
+            most_memories=progress.MOST_MEMORIES,
             tasks=[
                 self._task(section, histories.filter(section=index).drop("section"))
                 for index, section in enumerate(self._tasks)
             ],
             training={scale: compressed_chart(training.draw(scale)) for scale in training.SCALES},
-            most_seeds=MOST_SEEDS,
             sources=provenance.sources(tables),
             report_command=provenance.report_command(tables),
-            downloads=provenance.downloads(tables),
+            downloads=provenance.downloads(
+                tables, [task.whole for task in self._tasks], self.results
+            ),
             vega=_vega_bundle(),
         )
 
@@ -122,7 +129,7 @@ def _facts(section: Section) -> Iterator[str]:
     memories = {landscape.measures.get("memory") for landscape in section.landscapes} - {None}
     if len(memories) == 1:  # only with --against does a landscape have one memory
         noun = axis_name([section.curves[0].measures], "memory")
-        yield f"{noun} {formats.setting(memories.pop())}"
+        yield f"{noun} {section.setting(memories.pop())}"
     yield section.steps_text
     if not section.distinct("import_bins"):
         counts = (

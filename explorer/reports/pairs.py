@@ -35,7 +35,7 @@ def pair_choices(tables: Tables, section: Section, tasks: int) -> dict[str, Any]
         own = [
             [
                 curve.width_text(2),
-                formats.even_lr(curve.advised_lr),
+                formats.lr(curve.advised_lr),
                 loss(curve.measures["best_loss"]),
             ]
             for curve in (a, b)

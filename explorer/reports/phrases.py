@@ -4,11 +4,12 @@ import re
 
 from markupsafe import Markup, escape
 
-from explorer.reports import formats
 from explorer.reports.sections import MARK, Landscape, Section
 
 # A long list names this many items, and counts the rest.
 NAMED = 4
+# In a sentence, these characters enclose a formula, and an exponent within it.
+FORMULA, RAISED = "\x1e", "\x1d"
 _CODE = (
     r"`(explorer \w+|refine: true|seeds: \{.*?\}|verdicts|target_loss"
     r"|hidden|parameters|layers|convolution|feed_forward)`"
@@ -27,17 +28,13 @@ def names(landscapes: list[Landscape]) -> str:
     return listed([name(landscape) for landscape in landscapes])
 
 
-def axis_values(axis: str, values: list[float | None]) -> str:
+def axis_values(section: Section, values: list[float | None]) -> str:
     """Return "memory 2, 8 and 32"."""
-    return (
-        axis
-        + " "
-        + listed(["none" if value is None else formats.setting(value) for value in values])
-    )
+    return f"{section.axis} {listed([section.setting(value) for value in values])}"
 
 
 def at_text(at: float | None, section: Section) -> str:
-    return "" if at is None and section.is_flat else f" at {axis_values(section.axis, [at])}"
+    return "" if at is None and section.is_flat else f" at {axis_values(section, [at])}"
 
 
 def listed(texts: list[str]) -> str:
@@ -61,5 +58,7 @@ def _method(text: str) -> Markup:
 
 def _words(text: str) -> Markup:
     html = re.sub(_CODE, r"<code>\1</code>", str(escape(text)))
+    html = re.sub(f"{FORMULA}(.*?){FORMULA}", r'<span class="formula">\1</span>', html)
+    html = re.sub(f"{RAISED}(.*?){RAISED}", r"<sup>\1</sup>", html)
     # A browser would break the line inside 1e-3.
     return Markup(re.sub(r"[\d.]+e-\d+", r'<span class="whole">\g<0></span>', html))

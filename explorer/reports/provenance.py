@@ -1,15 +1,17 @@
 """A report's provenance: the commands that reproduce it, and its tables as downloads."""
 
+import re
 import shlex
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
+import polars.selectors as cs
 import yaml
 
 from explorer.analysis import Tables
 from explorer.reports.embedding import compressed
-from explorer.reports.sections import MOST_LAWS
+from explorer.reports.sections import MOST_LAWS, Section
 from explorer.store import Manifest
 from explorer.text.spreadsheets import as_csv
 
@@ -47,8 +49,10 @@ def report_command(tables: Tables) -> str:
     )
 
 
-def downloads(tables: Tables) -> tuple[dict[str, str], list[str]]:
-    """Return compressed CSV for each table that fits on the page, and the other tables' names."""
+def downloads(
+    tables: Tables, sections: list[Section], results: dict[str, str]
+) -> tuple[dict[str, str], list[str]]:
+    """Return each file that fits on the page, compressed, and the names of the other tables."""
     curves = tables.sensitivity
     methods = curves.group_by("task_label", "memory", pl.col(tables.axis).alias("at")).len()["len"]
     # These tables are slow to build when they are large, so their rows are counted first.
@@ -59,17 +63,51 @@ def downloads(tables: Tables) -> tuple[dict[str, str], list[str]]:
     expected_rows |= dict.fromkeys(
         ["laws", "optima"], tables.scaling.height * _MOST_ROWS // MOST_LAWS
     )
-    kept, too_large, room = {}, [], _MOST_BYTES
+    kept = {name: compressed(text.encode()) for name, text in results.items()}
+    too_large, room = [], _MOST_BYTES - sum(map(len, kept.values()))
+    words = _imported_words(sections)
     for name in (*_TABLES, *expected_rows):
         if expected_rows.get(name, 0) > _MOST_ROWS:
             too_large.append(name)
             continue
         frame = _shareable(tables).collect() if name == "trials" else getattr(tables, name)
-        if 0 < frame.height <= _MOST_ROWS and len(data := compressed(as_csv(frame))) <= room:
-            kept[name], room = data, room - len(data)
-        elif frame.height:
+        if not frame.height:
+            continue
+        is_short = frame.height <= _MOST_ROWS
+        if is_short and len(data := compressed(as_csv(_as_shown(frame, tables, words)))) <= room:
+            kept[f"{name}.csv"], room = data, room - len(data)
+        else:
             too_large.append(name)
     return kept, too_large
+
+
+def _as_shown(frame: pl.DataFrame, tables: Tables, words: dict[str, str]) -> pl.DataFrame:
+    """A table as the page has it: an lr only if advised, no empty column, and an import's names."""
+    if "advised_lr" in frame:
+        is_advised = pl.col("advised_lr").is_not_null()
+        frame = frame.with_columns(
+            pl.when(is_advised).then(cs.matches("^best_lr(_lower|_upper)?$"))
+        )
+    is_blank = [column.is_null().all() or column.unique().to_list() == [""] for column in frame]
+    frame = frame[[name for name, blank in zip(frame.columns, is_blank, strict=True) if not blank]]
+    names, settings = frame.columns, set(tables.curves.columns) - {"memory"}
+    for index, name in enumerate(frame.columns):
+        own = re.sub("[^_]+", lambda word: words.get(word[0], word[0]), name)
+        if name not in settings and own not in names:
+            names[index] = own
+    return frame.rename(dict(zip(frame.columns, names, strict=True)))
+
+
+def _imported_words(sections: list[Section]) -> dict[str, str]:
+    """What the source calls the memory, the loss and the lr, as far as all tasks agree."""
+    names: dict[str, set[str]] = {"memory": set(), "loss": set(), "lr": set()}
+    for section in sections:
+        if not all(curve.measures.get("import_name") for curve in section.curves):
+            return {}
+        names["memory"] |= set(section.distinct("import_memory"))
+        names["loss"].add(section.metric)
+        names["lr"].add(section.lr_name)
+    return {word: own.pop() for word, own in names.items() if len(own) == 1}
 
 
 def _shareable(tables: Tables) -> pl.LazyFrame:

@@ -83,3 +83,4 @@ TOPICS = [
         ],
     ),
 ]
+BY_PART = [own.name for topic in TOPICS for own in topic.quantities if own.lines == "part"]

@@ -4,7 +4,9 @@ A section is one task. It has a landscape for each method, and a landscape has a
 curve for each memory.
 """
 
+import math
 import re
+import statistics
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -20,6 +22,9 @@ from explorer.analysis.landscapes.law_points import memory_name
 from explorer.analysis.trials.labels import axis_name, grows_harder, is_choice
 from explorer.analysis.trials.settings import as_text
 from explorer.reports import formats
+from explorer.reports.looks import Look, looks
+from explorer.reports.quantities import BY_PART
+from explorer.text.numbers import size_texts
 
 Row = dict[str, Any]
 Item = TypeVar("Item")
@@ -43,15 +48,16 @@ class Curve:
     # The curve's memory (or its value of the --against setting), as a number and as text.
     at: float | None
     name: str
-    # A method has the same colour everywhere on the page.
     method: str
-    colour_index: int
+    look: Look
     # The curve's row of the table `sensitivity`, and its rows of `points` in order of lr.
     measures: Row
     points: list[Row]
     # The curve's rows of `probe_curves`, by quantity.
     probes: dict[str, list[Row]]
     is_headlined: bool = False
+    # The memory and the sizes that it shares with the curves that it is compared with.
+    contest: tuple[Any, ...] = ()
 
     @property
     def has_basin(self) -> bool:
@@ -76,6 +82,18 @@ class Curve:
         after = bisect(lrs, edge or 0)
         return lrs[after - 1 : after + 1] if edge and after else []
 
+    def has_blown_up(self, loss: float | None) -> bool:
+        """Whether a finite loss is past the limit that defines the edge."""
+        limit, sign = self.measures["blow_up_limit"], _sign(self.measures)
+        return loss is not None and limit is not None and sign * limit < sign * loss < math.inf
+
+    @property
+    def sound_costs(self) -> list[float]:
+        """The median losses that neither diverged nor blew up. A score is negated."""
+        losses = (point["loss"] for point in self.points if point["loss"] is not None)
+        sound = (loss for loss in losses if math.isfinite(loss) and not self.has_blown_up(loss))
+        return [_sign(self.measures) * loss for loss in sound]
+
     def width_text(self, decimals: int) -> str:
         return formats.at_least(formats.fixed(self.measures["basin_width"], decimals), self.is_open)
 
@@ -88,7 +106,7 @@ class Curve:
 class Landscape:
     # The method's name: its architecture, its optimizer and any other setting that varies.
     method: str
-    colour_index: int
+    look: Look
     curves: list[Curve]
     # The landscape's rows of the tables `scaling`, `ranking` and `fits`.
     measures: Row = field(default_factory=dict)
@@ -114,7 +132,8 @@ class Landscape:
     def horizon_text(self) -> str:
         if not self.grows_harder:
             return formats.MISSING
-        horizon = formats.setting(self.measures["horizon"])
+        names = {curve.at: curve.name for curve in self.curves if curve.at is not None}
+        horizon = names.get(self.measures["horizon"]) or formats.setting(self.measures["horizon"])
         return formats.at_least(horizon, self.measures["horizon_open"])
 
     @property
@@ -145,6 +164,40 @@ class Section:
     # Its rows of the tables `laws` and `optima`, if a size or a tuned setting has a law.
     laws: list[Row] = field(default_factory=list)
     optima: list[Row] = field(default_factory=list)
+    # The short text of each large size, which sets it apart from the others on the page.
+    size_texts: dict[float, str] = field(default_factory=dict)
+    # These stay whole where a chart draws only some methods, so that colours keep their meaning:
+    # the names of the task's memories in order, and the page's probed layers and tensors.
+    memories: list[str] = field(default_factory=list)
+    parts: list[str] = field(default_factory=list)
+
+    def setting(self, value: Any) -> str:
+        """Write a memory or a size."""
+        if not isinstance(value, int | float):
+            return as_text(value)
+        return self.size_texts.get(value) or formats.setting(value)
+
+    @cached_property
+    def usual_excess(self) -> float:
+        """How far above its curve's lowest loss a loss typically lies, or 0 if none does."""
+        excesses = [
+            cost - lowest
+            for costs in (curve.sound_costs for curve in self.curves)
+            for lowest in [min(costs, default=0)]
+            for cost in costs
+            if cost > lowest
+        ]
+        return statistics.median_low(excesses or [0])
+
+    @cached_property
+    def _digits(self) -> int:
+        lowest = [abs(min(costs)) for curve in self.curves if (costs := curve.sound_costs)]
+        ratio = statistics.median_low(lowest) / self.usual_excess if self.usual_excess else 1
+        return 3 + (ratio > 5) + (ratio > 50)
+
+    def loss_text(self, loss: float | None) -> str:
+        """Write a loss with more digits where the curves are shallow, as language models' are."""
+        return formats.number(loss, self._digits)
 
     def in_own_words(self, sentence: str) -> str:
         """Use an import's names for the lr and a method. Methods' own names stay as they are."""
@@ -159,6 +212,21 @@ class Section:
     @property
     def has_targets(self) -> bool:
         return bool(self.distinct("target_loss"))
+
+    @cached_property
+    def has_seeds(self) -> bool:
+        return any(point["completed"] + point["diverged"] > 1 for point in self.points)
+
+    @cached_property
+    def has_intervals(self) -> bool:
+        return bool(self.distinct("best_loss_lower") or self.distinct("basin_width_lower"))
+
+    @cached_property
+    def has_blow_ups(self) -> bool:
+        """Whether the median at some lr blew up but stayed finite."""
+        return any(
+            curve.has_blown_up(point["loss"]) for curve in self.curves for point in curve.points
+        )
 
     @cached_property
     def curves(self) -> list[Curve]:
@@ -182,9 +250,7 @@ class Section:
 
         def name(place: tuple[tuple[str, Any], ...]) -> str:
             return ", ".join(
-                f"{noun} {formats.setting(at) if isinstance(at, int | float) else as_text(at)}"
-                for noun, at in place
-                if (noun, at) not in shared
+                f"{noun} {self.setting(at)}" for noun, at in place if (noun, at) not in shared
             )
 
         order = sorted(groups, key=lambda place: [(at is not None, at) for _, at in place])
@@ -255,11 +321,11 @@ class Section:
     @cached_property
     def sign(self) -> int:
         """−1 for a score, so that sign × value is always better when lower."""
-        return -1 if self.distinct("task_metric_direction") == ["maximize"] else 1
+        return max(_sign(curve.measures) for curve in self.curves)
 
     @cached_property
     def metric(self) -> str:
-        return next(iter(self.distinct("task_metric")), "loss")
+        return formats.label(next(iter(self.distinct("task_metric")), "loss"))
 
     @property
     def noun(self) -> str:
@@ -281,7 +347,7 @@ class Section:
             for curve in landscape.curves:
                 panels[curve.at].append(replace(curve, at=2.0**-index, name=curve.method))
         landscapes = [
-            Landscape("" if at is None else f"{self.axis} {formats.setting(at)}", 0, panels[at])
+            Landscape("" if at is None else f"{self.axis} {self.setting(at)}", Look(), panels[at])
             for at in ascending(panels)
         ]
         return replace(self, axis=self.method_heading, landscapes=landscapes, is_transposed=True)
@@ -316,34 +382,39 @@ def sections(tables: Tables) -> list[Section]:
         members = curves[landscape["landscape_id"]]
         return min(order.get(curve["curve_id"], len(order)) for curve in members)
 
-    def curve_of(row: Row, method: str, colour_index: int) -> Curve:
+    columns = dict.fromkeys([*tables.place, *tables.sizes])
+    sizes = size_texts(value for name in columns for value in tables.curves[name].unique())
+    parts = (
+        tables.probe_curves.filter(pl.col("quantity").is_in(BY_PART))["part"].fill_null("").unique()
+    )
+
+    def curve_of(row: Row, method: str) -> Curve:
         key, at = row["curve_id"], row[axis]
         by_quantity = grouped(probes[key], itemgetter("quantity"))
         name = "none" if at is None and axis != "memory" else formats.setting(at)
         return Curve(
-            at, name, method, colour_index, row, points[key], by_quantity, key in headlined
+            *(at, sizes.get(at, name), method, look_of[method], row, points[key], by_quantity),
+            is_headlined=key in headlined,
+            contest=tuple(row[column] for column in tables.place),
         )
 
     scaling = sorted(tables.scaling.iter_rows(named=True), key=declared_position)
-    has_memories = axis != "memory" and len({row["memory"] for row in scaling}) > 1
-    colour_indices: dict[str, int] = {}
+    methods = _methods(scaling, axis, sizes)
+    components = itemgetter("architecture_label", "optimizer_label")
+    look_of = looks({methods[row["landscape_id"]]: components(row) for row in scaling})
     found = []
     for task, rows in grouped(scaling, itemgetter("task_label")).items():
         landscapes: dict[str, Landscape] = {}
         for row in rows:
-            key, method = row["landscape_id"], _method(row, has_memories)
-            # Labels are free text, so two different methods can end up with the same name.
-            if method in landscapes:
-                method += f" [{key[:8]}]"
-            colour_index = colour_indices.setdefault(method, len(colour_indices))
-            members = [curve_of(curve, method, colour_index) for curve in curves[key]]
+            key, method = row["landscape_id"], methods[row["landscape_id"]]
+            members = [curve_of(curve, method) for curve in curves[key]]
             is_clear = {claim["claim"]: claim["is_clear"] for claim in claims[key]}
             if row["curves_learned"] == 0:  # the least bad of the lrs that all fail is no finding
                 row = row | {name: None for name in row if name.startswith("best_lr_exponent")}
                 fits[key] = [fit for fit in fits[key] if fit["measure"] != "best_lr"]
             landscapes[method] = Landscape(
                 method,
-                colour_index,
+                look_of[method],
                 members,
                 row | {"holdout_regret": checks.get(key)},
                 ranking.get(key, {}),
@@ -351,9 +422,12 @@ def sections(tables: Tables) -> list[Section]:
                 is_clear,
                 grows_harder(axis, row.get("import_memory")),
                 is_choice(axis, row.get("import_memory")),
-                tuple((axis_name([row], name), row[name]) for name in shared),
+                tuple((formats.label(axis_name([row], name)), row[name]) for name in shared),
             )
-        section = Section(task, axis_name(rows, axis), list(landscapes.values()))
+        section = Section(task, formats.label(axis_name(rows, axis)), list(landscapes.values()))
+        names = {curve.at: curve.name for curve in section.curves}
+        memories = [names[at] for at in ascending(names)]
+        section = replace(section, size_texts=sizes, memories=memories, parts=parts.to_list())
         is_size = not (section.grows_harder or section.is_choice)
         has_sizes = is_size or any(name != axis for name in tables.sizes)
         if has_sizes or {law["quantity"] for law in laws_of[task]} - {"lr", "edge_lr"}:
@@ -383,19 +457,37 @@ def _with_imported_names(section: Section, tables: Tables) -> Section:
         if manifest.kind == "import" and manifest.name in names
     ]
     lrs = {flag["lr"] for flag in flags}
-    columns = {", ".join(name for name in flag["by"] if name != flag["task"]) for flag in flags}
+    columns = {
+        ", ".join(name for name in flag["by"] if name not in (flag["task"], tables.axis))
+        for flag in flags
+    }
     return replace(
         section,
-        lr_name=lrs.pop() if len(lrs) == 1 else "lr",
-        method_heading=(len(columns) == len(names) == 1 and columns.pop()) or "method",
+        lr_name=formats.label(lrs.pop()) if len(lrs) == 1 else "lr",
+        method_heading=(len(columns) == len(names) == 1 and formats.label(columns.pop()))
+        or "method",
     )
 
 
-def _method(row: Row, has_memories: bool) -> str:
-    parts = [row["method_label"]]
-    if has_memories and row["memory"] is not None:
-        parts.append(f"{axis_name([row], 'memory')}={formats.setting(row['memory'])}")
-    return " · ".join(filter(None, parts))
+def _methods(scaling: list[Row], axis: str, sizes: dict[float, str]) -> dict[str, str]:
+    """The name of each landscape's method, by its `landscape_id`."""
+    has_memories = axis != "memory" and len({row["memory"] for row in scaling}) > 1
+    names, taken = {}, set()
+    for row in scaling:
+        key, parts = row["landscape_id"], [row["method_label"]]
+        if has_memories and (memory := row["memory"]) is not None:
+            parts.append(
+                f"{axis_name([row], 'memory')}={sizes.get(memory, formats.setting(memory))}"
+            )
+        name = formats.label(" · ".join(filter(None, parts)))
+        # Labels are free text, so two different methods can end up with the same name.
+        names[key] = name + f" [{key[:8]}]" * ((row["task_label"], name) in taken)
+        taken.add((row["task_label"], name))
+    return names
+
+
+def _sign(measures: Row) -> int:
+    return -1 if measures.get("task_metric_direction") == "maximize" else 1
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Any, list[Item]]:

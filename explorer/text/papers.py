@@ -1,9 +1,11 @@
 """Tables for a paper, as LaTeX or Markdown. An estimate shares a cell with its interval."""
 
+import itertools
 import math
 import re
 from collections.abc import Callable
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -26,25 +28,22 @@ _PLAIN_LATEX = re.compile(
     r"|[gln]eq|approx|infty|pm|times|cdot|rightarrow|ell|alpha|beta|(var)?epsilon|z?eta|iota|kappa"
     r"|[mn]u|rho|tau|varphi|chi|(?i:gamma|delta|theta|lambda|xi|pi|sigma|phi|psi|omega|upsilon)"
 )
-_SYMBOLS = {"|": r"{\textbar}"}
+_SYMBOLS = {"|": r"{\textbar}", "−": "$-$", "†": r"$^\dagger$"}
+_PAGE_COLUMNS, _PAGE_ROWS = 3, 24
+# The two lines over a column of results, such as its task and its memory.
+Heading = tuple[str, str]
+
+
+class Entry(NamedTuple):
+    """A cell of a table of results."""
+
+    value: str = _MISSING
+    interval: str = ""
+    is_bold: bool = False
 
 
 def as_latex(frame: pl.DataFrame) -> str:
     """A `tabular` that needs no package."""
-    from pylatexenc.latexencode import unicode_to_latex
-
-    def character(letter: str) -> str:
-        written = unicode_to_latex(
-            letter, replacement_latex_protection="braces-all", unknown_char_warning=False
-        )
-        commands = re.findall(r"\\([a-zA-Z]+)", written)
-        is_known = written.isascii() and all(map(_PLAIN_LATEX.fullmatch, commands))
-        return _SYMBOLS.get(letter) or (written if is_known else f"U+{ord(letter):04X}")
-
-    def text(words: str) -> str:
-        escaped = "".join(map(character, words))
-        # Two hyphens would become a dash, and a bracket or a star would join the row before.
-        return re.sub(r"^(?=[\[*])|(?<=-)(?=-)|(?<=[!?])(?=`)", "{}", escaped)
 
     def number(digits: str) -> str:
         written = re.sub(r"e(-?\d+)", r"{\\times}10^{\1}", digits)
@@ -54,21 +53,93 @@ def as_latex(frame: pl.DataFrame) -> str:
             + "$"
         )
 
-    aligned, (header, *body) = _cells(frame, text, number)
-    lines = [" & ".join(row) + r" \\" for row in (header, *body)]
-    start = rf"\begin{{tabular}}{{{aligned}}}"
-    return "\n".join(
-        [start, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}", ""]
-    )
+    aligned, (header, *body) = _cells(frame, _latex_text, number)
+    return _tabular(aligned, [header], body)
 
 
 def as_markdown(frame: pl.DataFrame) -> str:
-    def text(words: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", words)
+    aligned, (header, *body) = _cells(frame, _markdown_text, lambda text: re.sub("^-", "−", text))
+    return _pipe_table(aligned, header, body)
 
-    aligned, (header, *body) = _cells(frame, text, lambda text: re.sub("^-", "−", text))
+
+def results_as_latex(caption: str, columns: list[Heading], rows: dict[str, list[Entry]]) -> str:
+    """Floats that need no package. Each has as many rows and columns as fit an article's page."""
+
+    def cell(entry: Entry) -> str:
+        value = _latex_text(entry.value)
+        value = rf"\textbf{{{value}}}" if entry.is_bold else value
+        return value + rf"\newline{{\scriptsize {_latex_text(entry.interval)}}}" * bool(
+            entry.interval
+        )
+
+    floats: list[str] = []
+    for left, top in itertools.product(
+        range(0, len(columns), _PAGE_COLUMNS), range(0, len(rows), _PAGE_ROWS)
+    ):
+        shown = slice(left, left + _PAGE_COLUMNS)
+        tasks, places = zip(*columns[shown], strict=True)
+        spans = (
+            rf"\multicolumn{{{count}}}{{p{{{0.22 * count:.2f}\linewidth}}}}{{{_latex_text(task)}}}"
+            for task, own in itertools.groupby(tasks)
+            for count in [len(list(own))]
+        )
+        header = [["method", *spans], ["", *map(_latex_text, places)]]
+        body = [
+            [rf"\raggedright {_latex_text(name)}", *map(cell, entries[shown])]
+            for name, entries in list(rows.items())[top : top + _PAGE_ROWS]
+        ]
+        aligned = r"p{0.27\linewidth}" + r"p{0.22\linewidth}" * len(columns[shown])
+        floats.append(
+            "\\begin{table}[htbp]\n\\centering\\footnotesize\\setlength{\\tabcolsep}{3pt}\n"
+            f"\\caption{{{'Results, continued.' if floats else _latex_text(caption)}}}\n"
+            + _tabular(aligned, [line for line in header if any(line)], body)
+            + "\\end{table}\n"
+        )
+    return "\n".join(floats)
+
+
+def results_as_markdown(caption: str, columns: list[Heading], rows: dict[str, list[Entry]]) -> str:
+    def cell(entry: Entry) -> str:
+        value = f"**{entry.value}**" if entry.is_bold else entry.value
+        return value + f" ({entry.interval})" * bool(entry.interval)
+
+    header = [_markdown_text(", ".join(filter(None, heading))) for heading in columns]
+    body = [[_markdown_text(name), *map(cell, entries)] for name, entries in rows.items()]
+    table = _pipe_table("l" + "r" * len(columns), ["method", *header], body)
+    return f"{table}\n{_markdown_text(caption)}\n"
+
+
+def _tabular(aligned: str, header: list[list[str]], body: list[list[str]]) -> str:
+    head, rest = ([" & ".join(row) + r" \\" for row in rows] for rows in (header, body))
+    start = rf"\begin{{tabular}}{{{aligned}}}"
+    return "\n".join([start, r"\hline", *head, r"\hline", *rest, r"\hline", r"\end{tabular}", ""])
+
+
+def _pipe_table(aligned: str, header: list[str], body: list[list[str]]) -> str:
     rule = ["--:" if side == "r" else "---" for side in aligned]
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *body))
+
+
+def _latex_text(words: str) -> str:
+    escaped = "".join(map(_latex_character, printable(words)))
+    # Two hyphens would become a dash, and a bracket or a star would join the row before.
+    return re.sub(r"^(?=[\[*])|(?<=-)(?=-)|(?<=[!?])(?=`)", "{}", escaped)
+
+
+@cache
+def _latex_character(letter: str) -> str:
+    from pylatexenc.latexencode import unicode_to_latex
+
+    written = unicode_to_latex(
+        letter, replacement_latex_protection="braces-all", unknown_char_warning=False
+    )
+    commands = re.findall(r"\\([a-zA-Z]+)", written)
+    is_known = written.isascii() and all(map(_PLAIN_LATEX.fullmatch, commands))
+    return _SYMBOLS.get(letter) or (written if is_known else f"U+{ord(letter):04X}")
+
+
+def _markdown_text(words: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", printable(words))
 
 
 def _cells(
@@ -106,7 +177,7 @@ def _cells(
 
     rows = [list(row) for row in zip(*map(column, names), strict=True)]
     aligned = "".join("r" if name in numeric else "l" for name in names)
-    return aligned, [[text(printable(name.replace("_", " "))) for name in names], *rows]
+    return aligned, [[text(name.replace("_", " ")) for name in names], *rows]
 
 
 def _format(values: pl.Series, is_estimate: bool) -> Callable[[float], str]:
@@ -122,4 +193,4 @@ def _words(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     value = value.to_list() if isinstance(value, pl.Series) else value
-    return _MISSING if value is None else printable(str(value))
+    return _MISSING if value is None else str(value)

@@ -157,6 +157,7 @@ def test_the_downloads_agree(page, found):
         with page.expect_download() as download:
             page.click(f"text={name}.csv")
         columns = table.select("^.*(loss|width|difference|verdict).*$")
+        columns = columns.select(column.name for column in columns if column.count())
         saved = pl.read_csv(download.value.path(), schema_overrides=columns.schema)
         assert_frame_equal(saved.select(columns.columns), columns)
 

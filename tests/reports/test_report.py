@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import explorer
-from explorer.reports import Report, formats, limits
+from explorer.reports import Report, formats, limits, looks
 from explorer.reports.figures import axes, bands, basin_width, heat_map, loss_curves, style
 from explorer.reports.measure_tables import curve_table, landscape_table
 from explorer.reports.sections import sections
@@ -136,9 +136,9 @@ def test_open_basins_and_horizons_are_lower_bounds(tmp_path):
     assert (point["mark"], point["basin_width"]) == (basin_width.OPEN, pytest.approx(2.5))
     [section] = sections(found)
     [_, curve], [landscape] = records(curve_table(section)), records(landscape_table(section))
-    assert (curve["basin width"], curve["basin"]) == ("≥ 2.50", "3.2e-3 to ≥ 1.0e0")
-    assert (curve["best lr"], curve["tuned loss"]) == ("1.0e0 †", "0.100")
-    assert curve["over lrs"] == "1.0e-4 to 1.0e0"
+    assert (curve["basin width"], curve["basin"]) == ("≥ 2.50", "3.16e-3 to ≥ 1")
+    assert (curve["best lr"], curve["tuned loss"]) == ("1 †", "0.100")
+    assert curve["over lrs"] == "1e-4 to 1"
     assert landscape["horizon"] == "≥ 8"
 
 
@@ -173,6 +173,7 @@ def test_charts_are_valid_and_display_above_altairs_row_limit(tmp_path):
         "heat_map",
         "loss_curves",
         "basin_width",
+        "tuned_loss",
         "scaling",
         "basins",
     ]
@@ -187,7 +188,8 @@ def test_charts_are_valid_and_display_above_altairs_row_limit(tmp_path):
         (formats.number(-1234.5), "−1230"),
         (formats.number(math.inf), "∞"),
         (formats.number(None), "–"),
-        (formats.lr(0.0999), "1e-1"),
+        (formats.lr(0.09999), "1e-1"),
+        (formats.lr(0.001953), formats.lr(0.00195)),
         (formats.fixed(-0.001), "0.00"),
         (formats.setting(16384.0), "16384"),
         (formats.extent([1000, 300, None], "step"), "300 to 1,000 steps"),
@@ -232,7 +234,8 @@ def test_a_large_store_keeps_its_best_methods_and_says_so(tmp_path, monkeypatch)
 def test_figures_are_written_as_files(tmp_path, form, start):
     store = plant(tmp_path / "store", cursed, lr=LRS, task={"name": "copy", "label": "../a/b"})
     explorer.report(store, tmp_path / "page.html", figures=tmp_path / "out", figure_format=form)
-    files = sorted((tmp_path / "out").iterdir())
+    *files, markdown, latex = sorted((tmp_path / "out").iterdir())
+    assert (markdown.name, latex.name) == ("results.md", "results.tex")
     assert [file.stem for file in files] == [
         "a-b-basins",
         "a-b-heat_map",
@@ -254,6 +257,6 @@ def test_losses_of_any_finite_size_can_be_drawn(tmp_path):
 
 
 def test_no_two_methods_have_nearly_the_same_colour():
-    colours = [bytes.fromhex(style.method_colour(index)[1:]) for index in range(12)]
+    colours = [bytes.fromhex(colour[1:]) for colour in looks.COLOURS]
     assert min(math.dist(*pair) for pair in itertools.combinations(colours, 2)) > 60
     assert sum(blue > 1.5 * red and blue > green > red for red, green, blue in colours) == 1

@@ -82,7 +82,7 @@ def test_the_page_shows_every_cell_and_says_what_made_it(show, tmp_path):
         assert all(box["width"] > 20 and box["height"] > 20 for box in boxes)
         # This cell's centre lies under the mark of the best lr.
         cells_of(page).nth(3).hover(force=True)
-        assert "1 completed" in page.inner_text("#vg-tooltip-element")
+        assert "1 completed" in page.inner_text("#tooltip")
         with page.expect_download() as download:
             page.click("text=sensitivity.csv")
         saved = pl.read_csv(download.value.path())
@@ -100,7 +100,7 @@ def test_a_click_shows_that_cells_training_curves(show, tmp_path):
         assert panel.is_hidden()
         cells_of(page).nth(4).click(force=True)
         page.wait_for_selector("#training .mark-line path")
-        assert panel.locator("b").inner_text() == "linear_rnn · sgd, memory 4, lr 0.01"
+        assert panel.locator("b").inner_text() == "linear_rnn · sgd, memory 4, lr 1e-2"
         assert panel.locator(".role-mark.mark-line path").count() == 3
         dots = panel.locator(".role-mark.mark-symbol path")
         shown = dots.evaluate_all("dots => dots.map(dot => dot.__data__.datum.final)")

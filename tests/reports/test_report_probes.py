@@ -8,6 +8,7 @@ import pytest
 
 from explorer.reports import Report
 from explorer.reports.figures import probes, style
+from explorer.reports.looks import COLOURS
 from explorer.reports.quantities import TOPICS
 from explorer.reports.sections import sections
 from explorer.store import Store, stamped
@@ -89,7 +90,7 @@ def test_the_predicted_edge_stands_beside_the_measured_one_in_its_methods_colour
     measured = rows(chart, probes.MEASURED_EDGE)
     assert [row["y"] for row in measured] == pytest.approx([0.1, 0.1])
     line = chart.to_dict()["spec"]["layer"][0]
-    assert line["encoding"]["color"]["scale"]["range"] == [style.method_colour(1)]
+    assert line["encoding"]["color"]["scale"]["range"] == [COLOURS[1]]
 
 
 def test_values_with_no_place_on_a_log_scale_are_marked_at_its_ends(tmp_path):

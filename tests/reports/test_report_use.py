@@ -61,7 +61,7 @@ def test_the_first_screen_has_the_answer_and_all_text_is_legible(show, field, wi
         loss, width, advice = page.locator(".said p").all_inner_texts()
         assert loss.startswith("At memory 200, in tuned loss, lru · sgd is better than rnn · sgd")
         assert width.startswith("In basin width, lru · sgd is wider than")
-        assert "use learning rate (lr) 0.01" in advice
+        assert "use learning rate (lr) 1e-2" in advice
         assert "The basin collapses for gru · sgd" in page.inner_text("#tasks")
         picture = page.locator("[data-name$=basins] svg").bounding_box()
         assert picture["y"] + picture["height"] < 844
@@ -101,7 +101,7 @@ def test_a_method_that_learned_nothing_is_offered_no_lr(show, field):
         ranking = page.locator("#task-1-ranking ~ .scrolls table").first
         column = ranking.locator("thead th").all_inner_texts().index("best lr")
         lrs = ranking.locator(f"tbody tr > :nth-child({column + 1})").all_inner_texts()
-        assert lrs == ["1.0e-2", "–", "–"]
+        assert lrs == ["1e-2", "–", "–"]
         assert "rnn" not in page.inner_text("dt:text('Which lr') + dd")
         assert "basin collapses by 200" in page.text_content("[data-name$=heat_map]")
 
@@ -134,7 +134,7 @@ def test_a_line_has_a_tooltip_nearby_and_its_legend_picks_it_out(show, field):
         chart.scroll_into_view_if_needed()
         box = chart.locator(".role-mark.mark-symbol path").last.bounding_box()
         page.mouse.move(box["x"] - 35, box["y"] + 8)
-        assert "lru · sgd" in page.inner_text("#vg-tooltip-element.visible")
+        assert "lru · sgd" in page.inner_text("#tooltip:visible")
         chart.locator(".role-legend-label >> text=gru").click()
         shown = """all => all.filter(it => getComputedStyle(it).opacity > 0.5)
             .map(it => it.__data__.datum.method)"""
@@ -159,7 +159,7 @@ def test_the_address_keeps_the_task_and_the_old_tasks_curves_go(show, trained):
         page.locator("[data-name$=heat_map]:visible path[tabindex='0']").focus()
         for key in "ArrowRight", "ArrowUp", "Enter":
             page.keyboard.press(key)
-        page.wait_for_selector("#training b:text('gru · sgd, memory 4, lr 0.01')")
+        page.wait_for_selector("#training b:text('gru · sgd, memory 4, lr 1e-2')")
         choose(page, "#task", "1")
         assert page.is_hidden("#training")
         page.click(".contents:visible >> text=Ranking")
@@ -201,7 +201,7 @@ def test_an_import_of_sizes_and_tokens_says_how_the_best_lr_scales(show, tmp_pat
             "all => all.map(it => it.__data__.datum.band)"
         )
         assert cells.count() == 24 and "not run" not in bands
-        assert "5.7e-6between 4.0e-6 and 8.0e-6" in page.locator("table").last.text_content()
+        assert "5.66e-6between 4e-6 and 8e-6" in page.locator("table").last.text_content()
         assert_drawn(visit)
 
 

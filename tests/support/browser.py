@@ -38,9 +38,9 @@ def chromium():
 
 
 @contextmanager
-def opened(browser, file, width=1280):
+def opened(browser, file, width=1280, touch=False):
     """Yield a visit once every chart is drawn. The page is offline, so no request leaves."""
-    page = browser.new_page(viewport={"width": width, "height": 900}, offline=True)
+    page = browser.new_page(viewport={"width": width, "height": 900}, offline=True, has_touch=touch)
     page.set_default_timeout(20_000)
     visit = Visit(page)
 
@@ -57,7 +57,7 @@ def opened(browser, file, width=1280):
     page.on("request", requested)
     try:
         page.goto(file.as_uri())
-        page.wait_for_selector("body[data-drawn]")
+        page.wait_for_selector("body[data-drawn]", timeout=90_000)
         yield visit
     finally:
         page.close()

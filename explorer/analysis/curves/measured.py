@@ -160,12 +160,13 @@ class Curves:
             *measures.COLUMNS,
             *("fitted_lr", "share_learned"),
             *points.REFERENCES,
-            *(*points.SIZES, "seeds", "lrs", *_COUNTS, "blown_up"),
+            *(*points.SIZES, "seeds", "lrs", *_COUNTS, "blown_up", "blow_up_limit"),
             *measures.BOUNDS,
             *("interval_note", "best_setting", "relative_sensitivity", "sign"),
         )
         bounds = "best_loss_lower", "best_loss_upper"
-        return points.with_original_signs(shown, bounds, also=("best_loss", *points.REFERENCES))
+        losses = "best_loss", "blow_up_limit", *points.REFERENCES
+        return points.with_original_signs(shown, bounds, also=losses)
 
     def shown_points(self) -> pl.DataFrame:
         basins = self.frame.select("curve_id", "basin_low", "basin_high", "sign")

@@ -10,7 +10,7 @@ from explorer.analysis.curves.measures import IS_OPEN, Measures
 from explorer.analysis.methods.comparison import VERDICTS, from_both_sides
 from explorer.analysis.stats.intervals import Spread, interval
 
-_AT_LONGEST = ("best_lr", "best_loss", "best_accuracy", "parameters", "state_size")
+_AT_LONGEST = ("best_lr", "advised_lr", "best_loss", "best_accuracy", "parameters", "state_size")
 COLUMNS = (
     *("loss_rank", "rank", "mean_basin_width", "mean_basin_width_lower", "mean_basin_width_upper"),
     *("basin_open", "lead_is_clear", "lead_p", "horizon", "horizon_open", "strict_rank"),

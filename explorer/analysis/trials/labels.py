@@ -11,11 +11,14 @@ from explorer.analysis.trials.sizes import is_size
 from explorer.catalog import CATALOG
 from explorer.catalog.inert import SCRIPTS
 from explorer.store import Manifest
+from explorer.text.numbers import size_texts
 
 LABELS = (*(f"{kind}_label" for kind in CATALOG), "method_label")
 _LENGTH = re.compile("memory|len(gth)?$|context|delay|horizon|depth|layers", re.IGNORECASE)
 _PREFIXES = tuple(f"{kind}_" for kind in CATALOG)
 _NOT_OPTIONS = frozenset({"curve_id", "landscape_id", *NAMES, "memory", *LABELS, *COSMETIC})
+# For each column that is a size, the short text of each large value.
+Sizes = dict[str, dict[Any, str]]
 
 
 def with_labels(keys: pl.DataFrame, manifests: list[Manifest], axes: list[str]) -> pl.DataFrame:
@@ -30,6 +33,7 @@ def _labels(keys: pl.DataFrame, manifests: list[Manifest], axes: list[str]) -> p
     options = [name for name in keys.columns if name not in _NOT_OPTIONS and name not in axes]
     is_tuned = keys.get_column("optimizer_tuning", default=None)
     config = _config_columns(keys, options)
+    sizes = {name: size_texts(keys[name]) for name in options if is_size(name)}
     found = {}
     for kind in CATALOG:
         columns = [name for name in options if name.startswith(f"{kind}_")]
@@ -39,24 +43,24 @@ def _labels(keys: pl.DataFrame, manifests: list[Manifest], axes: list[str]) -> p
             [pl.Series("", names, pl.String), *map(readable.get_column, columns)]
         ).rows()
         stems = {row: row[0] for row in rows}
+        if kind == "architecture" and "architecture_pattern" in columns:
+            stems = _with_patterns(stems, 1 + columns.index("architecture_pattern"))
         for row, landscape_id in zip(rows, keys["landscape_id"], strict=True):
             stems[row] = getattr(given.get(landscape_id), kind, None) or stems[row]
         if kind == "optimizer" and is_tuned is not None:
             tuned = {row for row, plan in zip(rows, is_tuned, strict=True) if plan}
             stems |= {row: f"tuned {stems[row]}".strip() for row in tuned}
-        if kind == "architecture" and "architecture_pattern" in columns:
-            stems = _with_patterns(stems, 1 + columns.index("architecture_pattern"))
-        labels = _distinct_labels(stems, [kind, *(name.partition("_")[2] for name in columns)])
+        labels = _distinct_labels(stems, [kind, *columns], sizes)
         found[f"{kind}_label"] = [labels[row] for row in rows]
     imported = [name for name in options if not (name.startswith(_PREFIXES) or name in config)]
-    found["method_label"] = _method_labels(keys, list(found.values()), imported)
+    found["method_label"] = _method_labels(keys, list(found.values()), imported, sizes)
     return pl.DataFrame(found, dict.fromkeys(found, pl.String)).with_columns(keys["landscape_id"])
 
 
 def _with_patterns(stems: dict[Any, str], place: int) -> dict[Any, str]:
     """A hybrid that has no label of its own goes by its pattern."""
     return {
-        row: f"{stem} {row[place]}" if stem == row[0] == "hybrid" and row[place] else stem
+        row: f"{stem} {row[place]}" if stem == "hybrid" and row[place] else stem
         for row, stem in stems.items()
     }
 
@@ -70,7 +74,7 @@ def _config_columns(keys: pl.DataFrame, options: list[str]) -> list[str]:
 
 
 def _method_labels(
-    keys: pl.DataFrame, components: list[list[str]], columns: list[str]
+    keys: pl.DataFrame, components: list[list[str]], columns: list[str], sizes: Sizes
 ) -> list[str]:
     """Join the components' labels, an import's --by columns and its other options that differ.
 
@@ -89,7 +93,7 @@ def _method_labels(
         imported = (
             value
             if isinstance(value, str) and (name == "import_name" or not name.startswith("import_"))
-            else f"{name.removeprefix('import_')}={as_text(value)}"
+            else f"{name.removeprefix('import_')}={_text(name, value, sizes)}"
             for name, value in zip(shown, row, strict=True)
             if value is not None
         )
@@ -97,7 +101,11 @@ def _method_labels(
 
     def spelled_out(parts: tuple[str, ...], row: tuple[Any, ...]) -> str:
         named = zip([*CATALOG, *shown][1:], (*parts[1:], *row), strict=True)
-        given = [f"{name}={as_text(value)}" for name, value in named if value not in (None, "")]
+        given = [
+            f"{name}={_text(name, value, sizes)}"
+            for name, value in named
+            if value not in (None, "")
+        ]
         return " · ".join(given) or parts[0]
 
     # Without its column's name, a word beside a blank could be that of either column.
@@ -120,7 +128,14 @@ def _with_file_names(keys: pl.DataFrame) -> pl.DataFrame:
     return named.with_columns(task_content=pl.when(shared).then(hashed).otherwise("file"))
 
 
-def _distinct_labels(stems: dict[tuple[Any, ...], str], names: list[str]) -> dict[Any, str]:
+def _text(column: str, value: Any, sizes: Sizes) -> str:
+    return sizes.get(column, {}).get(value) or as_text(value)
+
+
+def _distinct_labels(
+    stems: dict[tuple[Any, ...], str], columns: list[str], sizes: Sizes
+) -> dict[Any, str]:
+    names = [column.partition("_")[2] or column for column in columns]
     families = defaultdict(list)
     for setting, stem in stems.items():
         families[stem].append(setting)
@@ -129,9 +144,10 @@ def _distinct_labels(stems: dict[tuple[Any, ...], str], names: list[str]) -> dic
         differing = [i for i in range(len(names)) if len({setting[i] for setting in family}) > 1]
         # A missing value and the text "none" would otherwise read alike.
         is_clear = len({tuple(map(as_text, setting)) for setting in family}) == len(family)
-        spelled = as_text if is_clear else repr
         for setting in family:
-            details = ", ".join(f"{names[i]}={spelled(setting[i])}" for i in differing)
+            texts = [_text(*pair, sizes) for pair in zip(columns, setting, strict=True)]
+            spelled = texts if is_clear else list(map(repr, setting))
+            details = ", ".join(f"{names[i]}={spelled[i]}" for i in differing)
             labels[setting] = f"{stem} ({details})" if stem and details else stem or details
     return labels
 

@@ -13,9 +13,11 @@ from explorer.reports.figures import (
     laws,
     loss_curves,
     probes,
+    progress,
     scaling,
     sizes,
 )
+from explorer.reports.histories import at_best_lrs
 from explorer.reports.limits import evenly_spaced
 from explorer.reports.sections import Landscape, Section, grouped
 
@@ -30,6 +32,7 @@ def figures(section: Section, tables: Tables) -> dict[str, alt.TopLevelMixin]:
             "heat_map": heat_map.draw(section),
             "loss_curves": loss_curves.draw(section),
             "basin_width": basin_width.draw(section),
+            "tuned_loss": basin_width.draw_loss(section),
         }
         if section.distinct("best_accuracy"):
             drawn["accuracy"] = basin_width.draw_accuracy(section)
@@ -39,6 +42,8 @@ def figures(section: Section, tables: Tables) -> dict[str, alt.TopLevelMixin]:
             panels = replace(panels, landscapes=evenly_spaced(panels.landscapes, MOST_PANELS))
             title = f"{name} at {memory}" if memory else name
             drawn[f"side_by_side/{title}"] = loss_curves.draw(panels)
+    if lines := at_best_lrs(tables, section):
+        drawn["training_curves"] = progress.draw(section, lines)
     if section.laws:
         drawn["scaling"] = laws.draw(section)
     elif any(landscape.fits for landscape in section.landscapes):
@@ -46,10 +51,9 @@ def figures(section: Section, tables: Tables) -> dict[str, alt.TopLevelMixin]:
     if rows := importance.rows_of(section, tables):
         drawn["importance"] = importance.draw(section, rows)
     if any(curve.has_basin for curve in section.curves):
-        shown = section.headlined
-        drawn["basins"] = basins.draw(
-            shown, [landscape for landscape, _ in shown.contenders] or shown.ranked
-        )
+        shown = section if section.is_one_method else section.headlined
+        by_loss = [landscape for landscape, _ in shown.contenders] or shown.ranked
+        drawn["basins"] = basins.draw(shown, shown.landscapes if section.is_one_method else by_loss)
     return drawn | sizes.draw_all(section) | probes.draw_all(section)
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import altair as alt
 
 from explorer.reports import formats
-from explorer.reports.figures.style import method_colour, scale_of, top_legend
+from explorer.reports.figures.style import scale_of, top_legend
+from explorer.reports.looks import Look
 from explorer.reports.sections import Section, ascending
 
 # The ratio between neighbouring values that is assumed when an axis has only one value.
@@ -80,7 +81,7 @@ def lr_axis(section: Section) -> LogAxis:
     if len(lrs) <= 3 or len(ticks) < 2:
         ticks = list(edges)
     title = "learning rate" if section.lr_name == "lr" else section.lr_name
-    return LogAxis(title, low, high, {tick: formats.lr(tick, 3) for tick in ticks})
+    return LogAxis(title, low, high, {tick: formats.lr(tick) for tick in ticks})
 
 
 def positions(section: Section) -> dict[float | None, float]:
@@ -110,16 +111,27 @@ def curve_colour(section: Section, symbol: str = "stroke") -> alt.Color:
     """Colour rows by the field `at`: a memory, or a method if the section is transposed."""
     look: dict[str, Any] = {"symbolType": symbol, "symbolStrokeWidth": 3, "symbolOpacity": 1}
     if section.is_transposed:
-        curves = sorted(section.curves, key=lambda curve: -(curve.at or 0))
-        colours = {curve.name: method_colour(curve.colour_index) for curve in curves}
+        colours = {method: own.colour for method, own in _method_looks(section).items()}
         columns = max(120 // (max(map(len, colours)) + 6), 1)
         scale = scale_of(colours)
-        legend = top_legend(**look, columns=columns, labelLimit=900)
+        legend = top_legend(**look, columns=columns, labelLimit=900, symbolSize=400)
     else:
-        names = {curve.at: curve.name for curve in section.curves}
-        memories = [names[at] for at in positions(section)]
-        scale = alt.Scale(domain=memories, scheme=alt.SchemeParams("plasma", extent=[0.95, -0.1]))
-        legend = top_legend(section.axis, **look, titleOrient="left", columns=16)
-        if memories == [formats.MISSING]:
+        scheme = alt.SchemeParams("plasma", extent=[0.95, -0.1])
+        scale = alt.Scale(domain=section.memories, scheme=scheme)
+        names = {curve.name for curve in section.curves}
+        drawn = [name for name in section.memories if name in names]
+        legend = top_legend(section.axis, **look, titleOrient="left", columns=16, values=drawn)
+        if drawn == [formats.MISSING]:
             return alt.Color("at:O", scale=scale, legend=None)
     return alt.Color("at:O", scale=scale, legend=legend)
+
+
+def curve_dash(section: Section) -> alt.StrokeDash:
+    """The methods' dashes in a transposed section. They share the legend of `curve_colour`."""
+    dashes = {method: list(own.dash) for method, own in _method_looks(section).items()}
+    return alt.StrokeDash("at:O", scale=scale_of(dashes), legend=curve_colour(section)["legend"])
+
+
+def _method_looks(section: Section) -> dict[str, Look]:
+    curves = sorted(section.curves, key=lambda curve: -(curve.at or 0))
+    return {curve.name: curve.look for curve in curves}

@@ -3,21 +3,20 @@
 import math
 
 from explorer.analysis.curves.relative import WORST_SHARE
-from explorer.analysis.stats.basin import BLOW_UP
 from explorer.reports import formats
-from explorer.reports.sections import Curve, Section
+from explorer.reports.sections import Curve, Section, grouped
 
 ABOVE_TARGET = "misses target"
 ABOVE_BASELINE = "above baseline"
 BLOWN_UP = "blown up"
 DIVERGED = "diverged"
-WORSE = "worse"
+WORSE = "more"
 FAILED = "failed"
 NOT_RUN = "not run"
 
 _BLUES = "#0b3c7c", "#1d64ad", "#3f8fcb", "#7db8e0"
-_WARM = "#faefd2", "#f3d9a8", "#eaa662"
-_NO_LOSS = {DIVERGED: "#c4622d", FAILED: "#9aa0a6", NOT_RUN: "#ffffff"}
+_WARM = "#faefd2", "#f3d9a8", "#efc083"
+OUTCOMES = {BLOWN_UP: "#e39250", DIVERGED: "#b8531f", FAILED: "#9aa0a6", NOT_RUN: "#ffffff"}
 # The blues reach down to this share of the target, so that one tiny loss does not use them all.
 _LOWEST_SHARE = 1e-4
 
@@ -34,11 +33,13 @@ class Bands:
             curve.measures["target_loss"] is not None or curve.measures["best_loss"] is None
             for curve in section.curves
         )
-        return _ByTarget(section) if has_targets else _ByTask(section)
+        return _ByTarget(section) if has_targets else _ByRivals(section)
 
     def of(self, curve: Curve, loss: float | None) -> str:
         if loss is None:
             return FAILED
+        if curve.has_blown_up(loss):
+            return BLOWN_UP
         return DIVERGED if math.isinf(loss) else self._of_finite(curve, loss)
 
     def _of_finite(self, curve: Curve, loss: float) -> str:
@@ -65,24 +66,21 @@ class _ByTarget(Bands):
         target = "target" if self._relative else f"{formats.number(targets[0])} (target)"
         self._met = f"{within} {target}"
         learned = [*self._cuts, self._met]
-        missed = dict(zip((ABOVE_TARGET, ABOVE_BASELINE, BLOWN_UP), _WARM, strict=True))
+        missed = dict(zip((ABOVE_TARGET, ABOVE_BASELINE), _WARM, strict=False))
         if not section.distinct("baseline_loss"):
             del missed[ABOVE_BASELINE]
-        self.title = f"median {section.noun}"
-        self.colours = dict(zip(learned, _BLUES[-len(learned) :], strict=True)) | missed | _NO_LOSS
+        self.title = "median " * section.has_seeds + section.noun
+        self.colours = dict(zip(learned, _BLUES[-len(learned) :], strict=True)) | missed | OUTCOMES
 
     def _of_finite(self, curve: Curve, loss: float) -> str:
-        target, baseline, initial = (
+        target, baseline = (
             None if (value := curve.measures[name]) is None else self._sign * value
-            for name in ("target_loss", "baseline_loss", "initial_loss")
+            for name in ("target_loss", "baseline_loss")
         )
         cost = self._sign * loss
         if target is not None and cost <= target:
             level = self._level(curve, loss)
             return next((name for name, cut in self._cuts.items() if level <= cut), self._met)
-        start = max((value for value in (baseline, initial) if value is not None), default=None)
-        if start is not None and cost > start + (BLOW_UP - 1) * abs(start):
-            return BLOWN_UP
         return ABOVE_BASELINE if baseline is not None and cost > baseline else ABOVE_TARGET
 
     def _level(self, curve: Curve, loss: float) -> float:
@@ -92,26 +90,35 @@ class _ByTarget(Bands):
         return loss / target if target > 0 else 1.0
 
 
-class _ByTask(Bands):
-    """With no target, a loss is placed between the task's best and a poor one."""
+class _ByRivals(Bands):
+    """With no target, a loss is measured from the best of any method at its memory and size.
+
+    The task's best would not do: a larger model's lead would hide the shape of every other curve.
+    """
 
     def __init__(self, section: Section) -> None:
-        self._sign, losses = section.sign, (point["loss"] for point in section.points)
-        costs = sorted(
-            self._sign * loss for loss in losses if loss is not None and math.isfinite(loss)
-        ) or [0]
-        best, poor = costs[0], costs[math.ceil(WORST_SHARE * (len(costs) - 1))]
-        cuts = [best + share * (poor - best) for share in (0.03, 0.08, 0.18, 0.35, 0.55, 0.8)]
-        digits = 3 + max(round(math.log10((abs(best) or 1) / (poor - best or 1))), 0)
-        within = "≤" if self._sign > 0 else "≥"
-        self._cuts = {f"{within} {formats.number(self._sign * cut, digits)}": cut for cut in cuts}
-        self.title = f"median {section.noun}"
+        self._sign = section.sign
+        contests = grouped(section.curves, lambda curve: curve.contest)
+        costs = {
+            contest: [cost for curve in curves for cost in curve.sound_costs]
+            for contest, curves in contests.items()
+        }
+        self._best = {contest: min(own, default=0) for contest, own in costs.items()}
+        gaps = [cost - self._best[contest] for contest, own in costs.items() for cost in own]
+        gaps = sorted(gap for gap in gaps if 0 < gap < math.inf) or [1]
+        poor = 0.8 * gaps[math.ceil(WORST_SHARE * (len(gaps) - 1))]
+        close = min(gaps[len(gaps) // 5], 0.04 * poor)
+        cuts = (float(f"{close ** (1 - i / 5) * poor ** (i / 5):.2g}") for i in range(6))
+        self._cuts = {f"≤ {formats.number(cut)}": cut for cut in cuts}
+        side = "above" if self._sign > 0 else "below"
+        self.title = f"{'median ' * section.has_seeds}{section.noun} {side} the best"
         self.colours = (
-            dict(zip(self._cuts, _BLUES + _WARM, strict=False)) | {WORSE: _WARM[-1]} | _NO_LOSS
+            dict(zip(self._cuts, _BLUES + _WARM, strict=False)) | {WORSE: _WARM[-1]} | OUTCOMES
         )
 
     def _of_finite(self, curve: Curve, loss: float) -> str:
-        return next((name for name, cut in self._cuts.items() if self._sign * loss <= cut), WORSE)
+        gap = self._sign * loss - self._best[curve.contest]
+        return next((name for name, cut in self._cuts.items() if gap <= cut), WORSE)
 
 
 def _cuts(lowest: float, top: float) -> list[float]:

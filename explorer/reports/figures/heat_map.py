@@ -8,7 +8,7 @@ import altair as alt
 
 from explorer.reports import formats
 from explorer.reports.figures import axes, panels
-from explorer.reports.figures.bands import NOT_RUN, Bands
+from explorer.reports.figures.bands import NOT_RUN, OUTCOMES, Bands
 from explorer.reports.figures.style import CROSS, INK, MUTED, layer, scale_of, top_legend
 from explorer.reports.sections import Curve, Landscape, Row, Section, ascending
 
@@ -18,7 +18,7 @@ OPEN_HIGH = "basin open above"
 BEST = "best lr"
 OPTIMUM = "best of its panel"
 EDGE = "edge, between two lrs"
-SEED_DIVERGED = "a seed diverged"
+SEED_DIVERGED = "a run diverged"
 
 _SHAPES = {
     BASIN: "M-1.6,-0.9H1.6V0.9H-1.6Z",
@@ -37,13 +37,16 @@ def draw(section: Section) -> alt.TopLevelMixin:
     grid = _Grid(section)
     count = grid.most_rows
     height = max(min(_ROW_HEIGHT * count, _TALL_PANEL), _THINNEST_ROW * count)
-    return panels.small_multiples(section, _layers(section, grid), grid.rows, height)
+    rows = {landscape.method: list(grid.rows(landscape)) for landscape in section.landscapes}
+    layers = _layers(section, grid, [row for own in rows.values() for row in own])
+    return panels.small_multiples(section, layers, lambda landscape: rows[landscape.method], height)
 
 
 class _Grid:
     """Places the cells and the marks of a section's panels."""
 
     def __init__(self, section: Section) -> None:
+        self._section = section
         self.bands = Bands.for_section(section)
         self.lr = axes.lr_axis(section)
         self._positions = axes.positions(section)
@@ -57,7 +60,7 @@ class _Grid:
         self._fullest = max(map(_declared, section.curves), key=len)
 
     def rows(self, landscape: Landscape) -> Iterator[Row]:
-        yield {"layer": "caption", "text": _caption(landscape)}
+        yield {"layer": "caption", "text": _caption(landscape, bool(self._section.laws))}
         curves, places = landscape.curves, self._positions
         if self.is_ragged:
             ordered = ascending(curve.at for curve in curves)
@@ -82,11 +85,12 @@ class _Grid:
         }
         for lr, (x, x2) in edges.items():
             if (point := points.get(lr)) is None:
-                yield _not_run(curve.name, x, x2) | {"lr": lr}
+                yield _not_run(curve.name, x, x2) | {"lr": lr, "lr_text": formats.lr(lr)}
                 continue
             cell = {"layer": "cell", "band": self.bands.of(curve, point["loss"]), "x": x, "x2": x2}
             link = {"cell": curve.cell(point), "method": curve.method}
-            yield cell | link | panels.point_facts(curve, point)
+            link |= {"diverged": point["diverged"], "ended": point["diverged"] + point["completed"]}
+            yield cell | link | panels.point_facts(self._section, curve, point)
             if point["diverged"]:
                 yield {"layer": "cross", "x": lr, "faint": math.isinf(point["loss"])}
 
@@ -115,14 +119,16 @@ def _declared(curve: Curve) -> set[float]:
     return set() if curve.measures.get("import_bins") else lrs
 
 
-def _caption(landscape: Landscape) -> str:
+def _caption(landscape: Landscape, has_laws: bool) -> str:
+    """Where there are laws, their exponents are the only ones on the page."""
+    name = "best_lr_exponent" if landscape.is_choice else "edge_exponent"
+    exponent = None if has_laws else landscape.measures.get(name)
     if landscape.is_choice:
-        exponent = landscape.measures["best_lr_exponent"]
         return "" if exponent is None else f"best lr exponent {formats.fixed(exponent)}"
-    exponent, horizon = map(landscape.measures.get, ("edge_exponent", "horizon"))
+    horizon = landscape.measures.get("horizon")
     if landscape.has_closed:
         collapse = f"collapses by {landscape.curves[-1].name}"
-        is_clear = landscape.is_clear.get("edge_exponent")
+        is_clear = landscape.is_clear.get("edge_exponent") and not has_laws
         return (
             f"{collapse} · edge exponent {formats.fixed(exponent)}"
             if is_clear
@@ -136,15 +142,18 @@ def _caption(landscape: Landscape) -> str:
 
 
 def _not_run(at: str, x: float, x2: float) -> Row:
-    facts = {"at": at, "lr": None, "loss": formats.MISSING, "seeds": NOT_RUN}
+    facts = {"at": at, "loss": formats.MISSING, "seeds": NOT_RUN}
     return {"layer": "cell", "band": NOT_RUN, "x": x, "x2": x2} | facts
 
 
-def _layers(section: Section, grid: _Grid) -> list[alt.Chart]:
+def _layers(section: Section, grid: _Grid, rows: list[Row]) -> list[alt.Chart]:
+    """The legends explain only what the `rows` hold."""
+    absent = OUTCOMES.keys() - {row.get("band") for row in rows}
+    colours = {band: colour for band, colour in grid.bands.colours.items() if band not in absent}
     x, y = grid.lr.x("x"), grid.memory.y("y")
     fill = alt.Fill(
         "band:N",
-        scale=scale_of(grid.bands.colours),
+        scale=scale_of(colours),
         legend=top_legend(
             grid.bands.title,
             titleOrient="left",
@@ -177,7 +186,7 @@ def _layers(section: Section, grid: _Grid) -> list[alt.Chart]:
         .mark_rect(aria=False, fill=None, stroke=INK, strokeWidth=1.5)
         .encode(x, y, x2="x2:Q", y2="y2:Q"),
         layer("edge").mark_line(aria=False, color=INK, strokeWidth=1.5).encode(x, y, order="y:Q"),
-        _marks(section).encode(x, y),
+        _marks(rows).encode(x, y),
         *[
             layer("row")
             .mark_text(align="right", dx=-5, color=INK)
@@ -198,13 +207,12 @@ def _layers(section: Section, grid: _Grid) -> list[alt.Chart]:
     ]
 
 
-def _marks(section: Section) -> alt.Chart:
+def _marks(rows: list[Row]) -> alt.Chart:
     """Draw the point marks, with a legend that also explains the outline and the crosses."""
-    marks = [BASIN, BEST, *[OPTIMUM] * section.is_choice, EDGE, SEED_DIVERGED]
-    for mark, flag in (OPEN_LOW, "basin_low_open"), (OPEN_HIGH, "basin_high_open"):
-        if True in section.distinct(flag):
-            marks.append(mark)
-    legend = top_legend(symbolSize=80, columnPadding=16, labelOffset=6)
+    of_layer = {"basin": BASIN, "cross": SEED_DIVERGED}
+    drawn = {of_layer.get(row["layer"], row.get("mark")) for row in rows}
+    marks = [mark for mark in _SHAPES if mark in drawn]
+    legend = top_legend(symbolSize=80, columnPadding=16, labelOffset=6) if marks else None
     shapes = scale_of({mark: _SHAPES[mark] for mark in marks})
     fills = scale_of({mark: {EDGE: INK, OPTIMUM: "#f0e442"}.get(mark, "white") for mark in marks})
     return (

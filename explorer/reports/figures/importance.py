@@ -6,7 +6,7 @@ import altair as alt
 
 from explorer.analysis import Tables
 from explorer.reports import formats
-from explorer.reports.figures import axes, panels
+from explorer.reports.figures import axes, panels, style
 from explorer.reports.sections import Row, Section
 
 _ROW_HEIGHT = 28
@@ -48,7 +48,7 @@ def draw(section: Section, rows: dict[str, list[Row]]) -> alt.TopLevelMixin:
             y,
             color=axes.curve_colour(section, "circle"),
             tooltip=[
-                alt.Tooltip("at:N", title=section.axis),
+                style.tooltip("at:N", section.axis),
                 alt.Tooltip("setting:N"),
                 alt.Tooltip("text:N", title="importance"),
             ],

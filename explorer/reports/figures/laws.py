@@ -23,22 +23,24 @@ _SHAPES = {
 
 def methods_of(section: Section) -> dict[str, str]:
     """The name of each method that has a law and is drawn, by its `landscape_id`."""
-    names = {law["landscape_id"]: law["method_label"] for law in section.laws}
+    names = {law["landscape_id"]: formats.label(law["method_label"]) for law in section.laws}
     return dict(list(names.items())[:_MOST_METHODS])
 
 
 def colours(section: Section) -> list[str]:
     """Each method has the colour of its first landscape."""
-    of_curve = {curve.measures["curve_id"]: curve.colour_index for curve in section.curves}
-    points = grouped(section.optima, itemgetter("landscape_id"))
-    return [
-        style.method_colour(min(of_curve.get(point["curve_id"], index) for point in points[key]))
-        for index, key in enumerate(methods_of(section))
-    ]
+    of_law = {point["curve_id"]: point["landscape_id"] for point in section.optima}
+    curves = reversed(section.curves)
+    first = {of_law.get(curve.measures["curve_id"]): curve.look.colour for curve in curves}
+    return [first.get(key, style.MUTED) for key in methods_of(section)]
+
+
+def option_name(column: str) -> str:
+    return formats.label(axis_name([], column))
 
 
 def quantity_name(quantity: str) -> str:
-    return "edge" if quantity == "edge_lr" else f"best {axis_name([], quantity)}"
+    return "edge" if quantity == "edge_lr" else f"best {option_name(quantity)}"
 
 
 def draw(section: Section) -> alt.TopLevelMixin:
@@ -48,12 +50,12 @@ def draw(section: Section) -> alt.TopLevelMixin:
         itemgetter("landscape_id", "quantity"),
     )
     points = grouped(section.optima, itemgetter("landscape_id", "quantity"))
-    rows = [row for key, own in laws.items() for row in _rows(own, points[key])]
+    rows = [row for key, own in laws.items() for row in _rows(section, own, points[key])]
     named = dict(zip(methods.values(), colours(section), strict=True))
-    legend = style.method_legend() if len(named) > 1 else None
+    legend = style.method_legend(list(named)) if len(named) > 1 else None
     colour = alt.Color("method:N", scale=style.scale_of(named), legend=legend)
     panels = [
-        _panel(own, section.in_own_words(quantity_name(quantity)), axis_name([], axis), colour)
+        _panel(own, section.in_own_words(quantity_name(quantity)), option_name(axis), colour)
         for (quantity, axis), own in grouped(rows, itemgetter("quantity", "axis")).items()
     ]
     count = len({row["axis"] for row in rows})
@@ -65,13 +67,14 @@ def draw(section: Section) -> alt.TopLevelMixin:
     return style.styled(chart)
 
 
-def _rows(laws: list[Row], points: list[Row]) -> Iterator[Row]:
+def _rows(section: Section, laws: list[Row], points: list[Row]) -> Iterator[Row]:
     """Move each point along the law to the middle of the other axes, as a partial residual."""
     middle = {
         law["axis"]: geometric_mean(point["_place"][law["axis"]] for point in points)
         for law in laws
     }
     for law in laws:
+        form = _format(law["quantity"])
         others = [other for other in laws if other is not law and other["exponent"] is not None]
         for point in points:
             place = point["_place"]
@@ -80,7 +83,7 @@ def _rows(laws: list[Row], points: list[Row]) -> Iterator[Row]:
                 for other in others
             )
             yield {
-                "method": law["method_label"],
+                "method": formats.label(law["method_label"]),
                 "quantity": law["quantity"],
                 "axis": law["axis"],
                 "x": place[law["axis"]],
@@ -88,23 +91,35 @@ def _rows(laws: list[Row], points: list[Row]) -> Iterator[Row]:
                 "fit": point["fit"] and point["fit"] * factor,
                 "kind": point["counts_as"],
                 "at": ", ".join(
-                    f"{axis_name([], name)} {formats.setting(place[name])}" for name in middle
+                    f"{option_name(name)} {section.setting(place[name])}" for name in middle
                 ),
-                "measured": formats.number(point["optimum"]),
-                "law": formats.number(point["fit"]),
+                "fitted optimum": form(point["optimum"]),
+                "law": form(point["fit"]),
             }
 
 
+def _format(quantity: str) -> formats.Format:
+    return formats.lr if quantity in ("lr", "edge_lr") else formats.number
+
+
 def _panel(rows: list[Row], quantity: str, axis: str, colour: alt.Color) -> alt.LayerChart:
-    def log_axis(title: str, values: list[float], margin: float) -> axes.LogAxis:
+    def log_axis(
+        title: str, values: list[float], margin: float, form: formats.Format
+    ) -> axes.LogAxis:
         low, high = min(values) / margin, max(values) * margin
-        ticks = {tick: formats.number(tick) for tick in axes.round_ticks(low, high)}
+        ticks = {tick: form(tick) for tick in axes.round_ticks(low, high)}
         return axes.LogAxis(title, low, high, ticks)
 
-    x = log_axis(axis, [row["x"] for row in rows], 1.3).x("x")
-    y = log_axis(quantity, [row["y"] for row in rows], 2)
+    x = log_axis(axis, [row["x"] for row in rows], 1.3, formats.setting).x("x")
+    y = log_axis(quantity, [row["y"] for row in rows], 2, _format(rows[0]["quantity"]))
     shape = alt.Shape("kind:N", scale=style.scale_of(_SHAPES), legend=None)
-    tooltip = ["method:N", "at:N", "measured:N", "law:N", alt.Tooltip("kind:N", title="counts as")]
+    tooltip = [
+        "method:N",
+        "at:N",
+        "fitted optimum:N",
+        "law:N",
+        alt.Tooltip("kind:N", title="counts as"),
+    ]
     layers = [
         alt.Chart().mark_line(aria=False, clip=True).encode(x, y.y("fit"), color=colour),
         alt.Chart()

@@ -6,17 +6,19 @@ from dataclasses import dataclass
 
 import altair as alt
 
-from explorer.analysis.stats.basin import BLOW_UP
 from explorer.reports import formats
 from explorer.reports.figures import axes, panels, style
 from explorer.reports.figures.bands import DIVERGED
 from explorer.reports.figures.style import INK, MUTED, layer
 from explorer.reports.sections import Curve, Landscape, Row, Section
 
-_REFERENCES: dict[str, list[float]] = {"target": [6, 3], "baseline": [1.5, 2.5]}
+# The opacity of each one's line. Dashes stand for methods.
+_REFERENCES = {"target": 1, "baseline": 0.3}
 _HEIGHT = 210
 # The scale runs at most this far above and below the reference losses.
 _MOST_ABOVE, _MOST_BELOW = 10.0, 1e-6
+# With no baseline, it ends this many usual excesses above the worst of the tuned losses.
+_EXCESSES = 5
 # Beyond this, the arithmetic of a scale would overflow.
 _HUGE = 1e100
 # The margin, and the strip on top for diverged points, as fractions of the scale's height.
@@ -54,6 +56,20 @@ class LossScale:
         is_log = floor > 0 and section.sign > 0
         return cls(floor, ceiling, section.metric, is_log, _STRIP * has_diverged)
 
+    @classmethod
+    def around(
+        cls, section: Section, losses: list[float], ends: list[float], title: str
+    ) -> "LossScale":
+        """Hold the `losses`, and the `ends` of their bars as far as those do not flatten them."""
+        shown = [loss for loss in losses if abs(loss) < _HUGE] or [1.0]
+        low, high = min(shown), max(shown)
+        is_log = low > 1 / _HUGE and section.sign > 0
+        room = (high - low) / 2 or abs(high) / 2 or 1
+        lowest, highest = max(low - room, low / 3 if is_log else -math.inf), high + room
+        shown += [min(max(end, lowest), highest) for end in ends]
+        floor, ceiling = (min(shown), max(shown)) if min(shown) < max(shown) else (lowest, highest)
+        return cls(floor, ceiling, title, is_log, strip=0)
+
     def clipped(self, loss: float) -> float:
         return min(max(loss, self.floor), self.ceiling)
 
@@ -65,7 +81,11 @@ class LossScale:
 
     def y(self, field: str) -> alt.Y:
         low, high = self.at(-_MARGIN), self.at(1 + _MARGIN + self.strip)
-        if self.is_log and len(ticks := axes.round_ticks(low, self.ceiling)) > 1:
+        if (
+            self.is_log
+            and self.ceiling > 2 * self.floor
+            and len(ticks := axes.round_ticks(low, self.ceiling)) > 1
+        ):
             labels = {tick: formats.number(tick) for tick in ticks}
             return axes.LogAxis(self.title, low, high, labels).y(field)
         scale = alt.Scale(
@@ -88,10 +108,12 @@ class LossScale:
 def _highest(section: Section, references: list[float]) -> float:
     """Return a top for the scale, so that one run that blew up does not flatten the others."""
     if section.distinct("baseline_loss") and (reference := max(references, default=0)) > 0:
-        start = max([reference, *section.distinct("initial_loss")])
-        return min(_MOST_ABOVE * reference, BLOW_UP * start)
+        limit = max(section.distinct("blow_up_limit"), default=math.inf)
+        return min(_MOST_ABOVE * reference, limit)
     worst = max(references + _finite(section.distinct("best_loss")), default=1.0)
-    return worst + _MOST_ABOVE * (abs(worst) or 1)
+    return worst + min(
+        _MOST_ABOVE * (abs(worst) or 1), _EXCESSES * section.usual_excess or math.inf
+    )
 
 
 def draw(section: Section) -> alt.TopLevelMixin:
@@ -111,14 +133,14 @@ def draw(section: Section) -> alt.TopLevelMixin:
             yield {"layer": "all failed"}
         yield from _reference_rows(landscape, scale)
         for curve in landscape.curves:
-            yield from _point_rows(curve, scale, lanes[curve.at])
+            yield from _point_rows(section, curve, scale, lanes[curve.at])
 
     return panels.small_multiples(section, _layers(section, scale), rows, _HEIGHT)
 
 
-def _point_rows(curve: Curve, scale: LossScale, lane: float) -> Iterator[Row]:
+def _point_rows(section: Section, curve: Curve, scale: LossScale, lane: float) -> Iterator[Row]:
     for point in curve.points:
-        loss, row = point["loss"], {"layer": "point"} | panels.point_facts(curve, point)
+        loss, row = point["loss"], {"layer": "point"} | panels.point_facts(section, curve, point)
         # A row without the field `line` breaks the line.
         if loss is None:
             yield row
@@ -145,16 +167,12 @@ def _reference_rows(landscape: Landscape, scale: LossScale) -> Iterator[Row]:
 def _layers(section: Section, scale: LossScale) -> list[alt.Chart]:
     x, y = axes.lr_axis(section).x("lr"), scale.y("y")
     colour = axes.curve_colour(section)
-    known = {
-        name: reference
-        for name, reference in _REFERENCES.items()
-        if section.distinct(f"{name}_loss")
-    }
-    dash = alt.StrokeDash(
-        "reference:N",
-        scale=style.scale_of(known),
-        legend=style.top_legend(symbolStrokeColor=INK, symbolSize=400) if known else None,
+    known = {name: own for name, own in _REFERENCES.items() if section.distinct(f"{name}_loss")}
+    legend = style.top_legend(symbolType="stroke", symbolStrokeColor=INK, symbolSize=400)
+    strength = alt.Opacity(
+        "reference:O", scale=style.scale_of(known), legend=legend if known else None
     )
+    dash = {"strokeDash": axes.curve_dash(section)} if section.is_transposed else {}
     shape = style.clipped_shapes(**{DIVERGED: style.CROSS})
     size = alt.condition(alt.datum.mark == style.ON_SCALE, alt.value(9), alt.value(30))
     return [
@@ -168,11 +186,11 @@ def _layers(section: Section, scale: LossScale) -> list[alt.Chart]:
         .mark_area(aria=False, opacity=0.13)
         .encode(x, scale.y("low"), y2="high:Q", color=colour),
         style.all_failed(layer("all failed")),
-        layer("reference").mark_rule(color=INK).encode(y, strokeDash=dash),
-        layer("own reference").mark_rule().encode(y, strokeDash=dash, color=colour),
+        layer("reference").mark_rule(color=INK).encode(y, opacity=strength),
+        layer("own reference").mark_rule().encode(y, opacity=strength, color=colour),
         layer("point")
         .mark_line(aria=False, strokeWidth=1.7)
-        .encode(x, scale.y("line"), color=colour),
+        .encode(x, scale.y("line"), color=colour, **dash),
         layer("point")
         .mark_point(opacity=1, strokeWidth=1.4, fill="transparent")
         .encode(x, y, color=colour, shape=shape, size=size, tooltip=panels.point_tooltip(section)),

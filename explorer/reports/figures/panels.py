@@ -1,12 +1,12 @@
 """Small multiples: one panel for each landscape of a section."""
 
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import altair as alt
 
 from explorer.reports import formats
-from explorer.reports.figures.style import INK, inline, styled
+from explorer.reports.figures.style import INK, inline, styled, tooltip
 from explorer.reports.sections import Curve, Landscape, Row, Section, grouped
 
 # A panel's width, by the number of columns.
@@ -23,13 +23,22 @@ def small_multiples(
     height: int,
 ) -> alt.TopLevelMixin:
     landscapes, columns = _arranged(section.landscapes)
+    panels = {landscape.method: rows_of(landscape) for landscape in landscapes}
+    return faceted(panels, layers, height, columns)
+
+
+def faceted(
+    panels: Mapping[str, Iterable[Row]],
+    layers: list[alt.Chart],
+    height: int,
+    columns: int | None = None,
+    parameters: Iterable[alt.Parameter] = (),
+) -> alt.TopLevelMixin:
+    """`panels` has the rows under each title."""
+    columns = columns or _columns(len(panels))
     width = _WIDTHS[columns]
-    titles = [_title_lines(landscape.method, width // _CHARACTER_WIDTH) for landscape in landscapes]
-    rows = [
-        {"panel": panel, **row}
-        for panel, landscape in enumerate(landscapes)
-        for row in rows_of(landscape)
-    ]
+    titles = [_title_lines(title, width // _CHARACTER_WIDTH) for title in panels]
+    rows = [{"panel": panel, **row} for panel, own in enumerate(panels.values()) for row in own]
     # Titles are passed as data, because quotes in a label would break a Vega expression.
     header = alt.Header(
         title=None,
@@ -47,30 +56,34 @@ def small_multiples(
         facet=alt.Facet("panel:O", header=header),
         columns=columns,
         spacing=18,
-        params=[alt.VariableParameter(name="titles", value=titles)],
+        params=[
+            alt.VariableParameter(name="titles", value=titles),
+            *(own.param for own in parameters),
+        ],
         resolve=alt.Resolve(axis=alt.AxisResolveMap(x="independent", y="independent")),
     )
     return styled(chart)
 
 
-def point_facts(curve: Curve, point: Row) -> Row:
+def point_facts(section: Section, curve: Curve, point: Row) -> Row:
     """Return the fields of the tooltip for one lr."""
     outcomes = [
         f"{point[name]} {name}" for name in ("completed", "diverged", "failed") if point[name]
     ]
-    loss = formats.number(point["loss"])
+    loss = section.loss_text(point["loss"])
     if point["lowest_loss"] != point["highest_loss"]:
-        low, high = (formats.number(point[end]) for end in ("lowest_loss", "highest_loss"))
+        low, high = (section.loss_text(point[end]) for end in ("lowest_loss", "highest_loss"))
         loss += f" (from {low} to {high})"
     facts = {"at": curve.name, "lr": point["lr"], "loss": loss, "seeds": ", ".join(outcomes)}
+    facts["lr_text"] = formats.lr(point["lr"])
     return facts if point["accuracy"] is None else facts | {"accuracy": f"{point['accuracy']:.1%}"}
 
 
 def point_tooltip(section: Section) -> list[alt.Tooltip]:
     return [
-        alt.Tooltip("at:N", title=section.axis),
-        alt.Tooltip("lr:Q", title=section.lr_name, format=".3~g"),
-        alt.Tooltip("loss:N", title=f"median {section.metric}"),
+        tooltip("at:N", section.axis),
+        tooltip("lr_text:N", section.lr_name),
+        tooltip("loss:N", "median " * section.has_seeds + section.metric),
         *[alt.Tooltip("accuracy:N")] * bool(section.distinct("best_accuracy")),
         alt.Tooltip("seeds:N", title="runs" if section.distinct("import_name") else "seeds"),
     ]
@@ -84,7 +97,11 @@ def _arranged(landscapes: list[Landscape]) -> tuple[list[Landscape], int]:
         if is_grid and 1 < len(columns) <= _MOST_COLUMNS:
             rows = zip(*columns.values(), strict=True)
             return [landscape for row in rows for landscape in row], len(columns)
-    return landscapes, 2 if len(landscapes) == 4 else min(len(landscapes), _MOST_COLUMNS)
+    return landscapes, _columns(len(landscapes))
+
+
+def _columns(panels: int) -> int:
+    return 2 if panels == 4 else min(panels, _MOST_COLUMNS)
 
 
 def _title_lines(method: str, characters: int) -> list[str]:

@@ -11,6 +11,7 @@ import altair as alt
 
 from explorer.reports import formats
 from explorer.reports.figures import axes, panels, style
+from explorer.reports.looks import part_colour
 from explorer.reports.quantities import TOPICS, Quantity
 from explorer.reports.sections import Landscape, Row, Section, grouped
 
@@ -23,7 +24,7 @@ _LEAST, _MOST = 1e-30, 1e30
 # The share of a scale's height that is left free at each end.
 _MARGIN = 0.06
 # The most parts that get a colour each, and the most entries in a legend.
-_FEW_PARTS, _MOST_ENTRIES = 10, 20
+_FEW_PARTS, _MOST_ENTRIES = 12, 20
 
 
 @dataclass(frozen=True)
@@ -124,11 +125,16 @@ def _rows(landscape: Landscape, quantity: Quantity) -> Iterator[Row]:
         readings = curve.probes.get(quantity.name, [])
         shared = {"method": landscape.method, "at": curve.name, "x": curve.at}
         for reading in readings:
-            row = shared | {name: reading[name] for name in ("stage", "value", "lr", "seeds")}
+            row = shared | {name: reading[name] for name in ("stage", "value", "seeds")}
+            row["lr"] = formats.lr(reading["lr"])
             if quantity.along:
                 yield row | {"x": reading["position"], "position": reading["position"]}
             else:
-                yield row | ({"part": reading["part"]} if quantity.lines == "part" else {})
+                yield row | (
+                    {"part": formats.label(reading["part"] or "")}
+                    if quantity.lines == "part"
+                    else {}
+                )
         if quantity.lines == "edge" and readings:
             yield shared | {"stage": MEASURED_EDGE, "value": readings[0]["edge_lr"]}
 
@@ -152,24 +158,20 @@ def _colour(section: Section, quantity: Quantity, rows: list[Row]) -> alt.Color:
     if quantity.lines == "curve":
         return axes.curve_colour(section)
     if quantity.lines == "part":
-        parts = {row["part"] for row in rows}
+        parts = [formats.label(part) for part in section.parts]
         is_pooled = len(parts) > max(_FEW_PARTS, len(set(map(_kind, parts))))
+        kind_of = {part: _kind(part) if is_pooled else part for part in parts}
         for row in rows:
-            row["kind"] = _kind(row["part"]) if is_pooled else row["part"]
-        kinds = sorted({row["kind"] for row in rows})
-        scheme: Any = "tableau10" if len(kinds) <= _FEW_PARTS else "tableau20"
+            row["kind"] = kind_of[row["part"]]
+        order = sorted(set(kind_of.values()))
+        kinds = {
+            kind: part_colour(order.index(kind)) for kind in sorted({row["kind"] for row in rows})
+        }
         legend = style.top_legend(columns=5, symbolType="stroke", symbolStrokeWidth=3)
-        return alt.Color(
-            "kind:N",
-            scale=alt.Scale(domain=kinds, scheme=scheme),
-            legend=legend if len(kinds) <= _MOST_ENTRIES else None,
-        )
-    methods = {
-        landscape.method: style.method_colour(landscape.colour_index)
-        for landscape in section.landscapes
-    }
-    method_legend = style.method_legend() if quantity.lines == "method" else None
-    return alt.Color("method:N", scale=style.scale_of(methods), legend=method_legend)
+        is_short = len(kinds) <= _MOST_ENTRIES
+        return alt.Color("kind:N", scale=style.scale_of(kinds), legend=legend if is_short else None)
+    colour, _ = style.method_channels(section)
+    return colour if quantity.lines == "method" else colour.legend(None)
 
 
 def _kind(part: str) -> str:
@@ -193,13 +195,13 @@ def _layers(
     shape = style.clipped_shapes()
     tooltip = [
         alt.Tooltip("method:N"),
-        alt.Tooltip("at:N", title=section.axis),
+        style.tooltip("at:N", section.axis),
         *([alt.Tooltip("part:N")] if quantity.lines == "part" else []),
         *([alt.Tooltip("position:Q", title=quantity.along)] if quantity.along else []),
         alt.Tooltip("stage:N"),
         alt.Tooltip("value:N"),
     ]
-    source = [alt.Tooltip("lr:Q", format=".3~g"), alt.Tooltip("seeds:Q")]
+    source = [alt.Tooltip("lr:N"), alt.Tooltip("seeds:Q")]
     size = alt.condition(alt.datum.mark == style.ON_SCALE, alt.value(26), alt.value(70))
     probed = alt.Chart().transform_filter(alt.datum.stage != MEASURED_EDGE)
     layers = [

@@ -42,7 +42,7 @@ def draw(section: Section) -> alt.TopLevelMixin:
         legend=style.top_legend(symbolType="stroke", symbolStrokeColor=style.INK, symbolSize=400),
     )
     tooltip = [
-        alt.Tooltip("at:N", title=section.axis),
+        style.tooltip("at:N", section.axis),
         "measure:N",
         alt.Tooltip("text:N", title="lr"),
     ]
@@ -73,7 +73,7 @@ def draw(section: Section) -> alt.TopLevelMixin:
 def _rows(landscape: Landscape, positions: dict[float | None, float]) -> Iterator[Row]:
     lines = [f"the basin collapses by {landscape.curves[-1].name}"] * landscape.has_closed
     for column, (name, exponent, flag) in _MEASURES.items():
-        shared = {"measure": name, "colour": style.method_colour(landscape.colour_index)}
+        shared = {"measure": name, "colour": landscape.look.colour}
         lines.append(
             f"{name} exponent {formats.estimate(landscape.measures, exponent, formats.fixed)}"
         )
@@ -82,6 +82,7 @@ def _rows(landscape: Landscape, positions: dict[float | None, float]) -> Iterato
             point = "fitted_lr" if column == "best_lr" else column
             if curve.measures[point] is not None and not (flag and curve.measures[flag]):
                 text = formats.estimate(curve.measures, point, formats.lr)
+                text += ", fitted between the lrs that were run" * (column != "basin_high")
                 place = {"x": positions[curve.at], "y": curve.measures[point]}
                 yield shared | place | {"layer": "point", "at": curve.name, "text": text}
         for fit in (fit for fit in landscape.fits if fit["measure"] == column):

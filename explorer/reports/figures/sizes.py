@@ -40,19 +40,14 @@ def _draw(section: Section, size: str) -> alt.TopLevelMixin | None:
     if len(rows) < 2 or not section.grows_harder:
         return None
     low, high = min(row["size"] for row in rows) / 1.5, max(row["size"] for row in rows) * 1.5
-    ticks = {tick: f"{tick:,.10g}" for tick in axes.round_ticks(low, high)}
+    ticks = {tick: formats.setting(tick) for tick in axes.round_ticks(low, high)}
     top = max(1, 1.3 * max(row["width"] for row in rows))
     y = alt.Y(
         "width:Q",
         scale=alt.Scale(domain=[0, top]),
         axis=alt.Axis(title="basin width (decades of lr)", tickCount=5),
     )
-    colours = {
-        landscape.method: style.method_colour(landscape.colour_index) for landscape in methods
-    }
-    colour = alt.Color(
-        "method:N", scale=style.scale_of(colours), legend=style.method_legend("circle")
-    )
+    colour, _ = style.method_channels(section, "circle")
     base = alt.Chart().encode(
         axes.LogAxis(SIZES[size], low, high, ticks).x("size"), y, color=colour
     )
@@ -65,5 +60,6 @@ def _draw(section: Section, size: str) -> alt.TopLevelMixin | None:
         base.mark_rule(aria=False, opacity=0.45, clip=True).encode(y="lower:Q", y2="upper:Q"),
         base.mark_point(filled=True, size=80, opacity=1).encode(tooltip=tooltip),
     ]
+    names = [landscape.method for landscape in section.landscapes]
     chart = alt.layer(*layers, data=style.inline(rows), width=300, height=220)
-    return style.styled(chart.add_params(style.legend_lines(list(colours))))
+    return style.styled(chart.add_params(style.legend_lines(names)))

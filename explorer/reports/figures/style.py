@@ -5,7 +5,8 @@ from typing import Any
 
 import altair as alt
 
-from explorer.reports.sections import Row
+from explorer.reports.looks import COLOURS
+from explorer.reports.sections import Row, Section
 
 INK = "#1b1f24"
 MUTED = "#59636e"
@@ -13,22 +14,7 @@ FONT = "system-ui, 'Segoe UI', Helvetica, Arial, 'Liberation Sans', sans-serif"
 CROSS = "M-1,-1L1,1M-1,1L1,-1"
 ON_SCALE, ABOVE, BELOW = "on the scale", "above the scale", "below the scale"
 
-# Six of the colour-blind-safe set of Okabe and Ito, and six that lie far from those and each other.
-_COLOURS = (
-    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#222222", "#d55e00"),
-    *("#882255", "#999933", "#9340ff", "#888888", "#00d0d0", "#6b4200"),
-)
-_DASHES = [1, 0], [7, 3], [2, 2], [8, 3, 2, 3], [14, 4]
 _LEGEND_CHARACTERS = 70
-
-
-def method_colour(colour_index: int) -> str:
-    return _COLOURS[colour_index % len(_COLOURS)]
-
-
-def method_dash(colour_index: int) -> list[int]:
-    """More than twelve colours cannot be told apart, so they repeat with another dash pattern."""
-    return _DASHES[colour_index // len(_COLOURS) % len(_DASHES)]
 
 
 def inline(rows: list[Row]) -> Any:
@@ -42,6 +28,11 @@ def inline(rows: list[Row]) -> Any:
 def layer(name: str) -> alt.Chart:
     """Select the rows whose `layer` is `name`. A faceted chart has one data set for all layers."""
     return alt.Chart().transform_filter(alt.datum.layer == name)
+
+
+def tooltip(field: str, title: str) -> alt.Tooltip:
+    """Vega-Lite pastes the title into an expression, where a user's backslash would escape."""
+    return alt.Tooltip(field, title=title.replace("\\", "\\\\"))
 
 
 def scale_of(mapping: dict[str, Any]) -> alt.Scale:
@@ -68,8 +59,23 @@ def top_legend(title: str | None = None, **options: Any) -> alt.Legend:
     return alt.Legend(title=title, orient="top", direction="horizontal", **options)
 
 
-def method_legend(symbol: str = "stroke") -> alt.Legend:
-    """Return a legend of methods. The chart must also add the parameter `legend_lines`."""
+def method_channels(section: Section, symbol: str = "stroke") -> tuple[alt.Color, alt.StrokeDash]:
+    """Give each row the look of its `method`. The chart must also add `legend_lines`."""
+    looks = {landscape.method: landscape.look for landscape in section.landscapes}
+    colours = scale_of({method: look.colour for method, look in looks.items()})
+    dashes = scale_of({method: list(look.dash) for method, look in looks.items()})
+    legend = method_legend(list(looks), symbol)
+    return (
+        alt.Color("method:N", scale=colours, legend=legend),
+        alt.StrokeDash("method:N", scale=dashes, legend=legend),
+    )
+
+
+def method_legend(methods: list[str], symbol: str = "stroke") -> alt.Legend:
+    """A long list would be taller than the plot, so it goes above it, in columns."""
+    longest = min(max(map(len, methods)), _LEGEND_CHARACTERS)
+    columns = next((count for count in (6, 3, 2) if count * (longest + 6) <= 170), 1)
+    above: dict[str, Any] = {"orient": "top", "direction": "horizontal", "columns": columns}
     return alt.Legend(
         title=None,
         symbolType=symbol,
@@ -77,6 +83,7 @@ def method_legend(symbol: str = "stroke") -> alt.Legend:
         symbolOpacity=1,
         symbolStrokeWidth=2.5,
         labelExpr="legend_lines[indexof(domain('color'), datum.value)]",
+        **(above if len(methods) > len(COLOURS) else {}),
     )
 
 

@@ -1,6 +1,6 @@
 """The chart of one cell's training curves.
 
-It has no data until a cell is clicked. Then page.js fills in the rows and the ranges of the axes.
+It has no data until a cell is clicked. Then cells.js fills in the rows and the ranges of the axes.
 """
 
 from typing import Literal
@@ -30,8 +30,14 @@ def draw(scale: Scale) -> alt.TopLevelMixin:
             axis=alt.Axis(title="step", tickCount=5, tickMinStep=1, format="d"),
         )
 
-    legend = style.top_legend("seed", titleOrient="left", symbolType="stroke", symbolStrokeWidth=3)
-    seed = alt.Color("seed:O", scale=alt.Scale(scheme="viridis"), legend=legend)
+    legend = style.top_legend(
+        "seed", titleOrient="left", symbolType="stroke", symbolStrokeWidth=3, columns=16
+    )
+    seed = alt.Color(
+        "seed:O",
+        scale=alt.Scale(scheme=alt.SchemeParams("viridis", extent=[0, 0.9])),
+        legend=legend,
+    )
     ends = alt.Chart().transform_calculate(end="peek(datum.step)")
     diverged = alt.Chart().transform_filter(alt.datum.status == "diverged")
     layers = [
@@ -53,11 +59,13 @@ def draw(scale: Scale) -> alt.TopLevelMixin:
             color=seed,
             tooltip=["seed:O", alt.Tooltip("final:Q", title="held-out loss")],
         ),
-        # A seed may diverge before its second logged step, and so have no line.
-        diverged.transform_calculate(start="datum.step[0]", initial="datum.loss[0]")
-        .mark_point(aria=False, size=40, opacity=1)
-        .encode(x("start"), y("initial"), color=seed),
-        diverged.mark_rule(aria=False, strokeDash=[2, 2]).encode(x("diverged_step"), color=seed),
+        # A seed may diverge before its second logged step, and so have no other line.
+        diverged.transform_calculate(
+            end="length(datum.step) ? peek(datum.step) : 0",
+            last="length(datum.step) ? peek(datum.loss) : datum.initial",
+        )
+        .mark_rule(aria=False, strokeWidth=1.5, strokeDash=[3, 2])
+        .encode(x("end"), y("last"), x2="diverged_step:Q", y2=alt.value(0), color=seed),
         diverged.mark_point(shape=style.CROSS, size=70, opacity=1).encode(
             x("diverged_step"),
             y=alt.value(0),
@@ -65,4 +73,4 @@ def draw(scale: Scale) -> alt.TopLevelMixin:
             tooltip=["seed:O", alt.Tooltip("diverged_step:Q", title="diverged at step")],
         ),
     ]
-    return style.styled(alt.layer(*layers, data=style.inline([])).properties(width=360, height=200))
+    return style.styled(alt.layer(*layers, data=style.inline([])).properties(width=560, height=170))

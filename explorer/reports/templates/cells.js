@@ -5,23 +5,21 @@ let trainingChart;
 training.querySelector("button").onclick = () => (training.hidden = true);
 addEventListener("keydown", (event) => event.key === "Escape" && (training.hidden = true));
 
-function addCells(figure, view) {
-  const cells = [...figure.querySelectorAll(".role-mark.mark-rect > path")].filter((it) => it.__data__.datum.cell);
+function addCells(figure) {
+  const cells = [...figure.querySelectorAll(".role-mark.mark-rect > path")].filter((cell) => cell.__data__.datum.cell);
   const { histories: compressed, axis } = figure.dataset;
   let histories;
   for (const cell of cells) {
-    const item = cell.__data__;
     cell.tabIndex = cell === cells[0] ? 0 : -1;
-    if (compressed) asButton(cell, () => showTraining((histories ??= decompressed(compressed).json()), item.datum, axis));
-    cell.addEventListener("blur", (event) => view.tooltip()(null, event));
+    if (compressed) asButton(cell, () => showTraining((histories ??= decompressed(compressed).json()), cell, axis));
+    cell.addEventListener("blur", hideTooltip);
     cell.addEventListener("keydown", (event) => {
       if (!ARROWS[event.key]) return;
       event.preventDefault();
       const next = neighbour(cell, cells, ARROWS[event.key]) ?? cell;
       [cell.tabIndex, next.tabIndex] = [-1, 0];
       next.focus();
-      const [clientX, clientY] = centre(next);
-      view.tooltip()(null, { clientX, clientY }, next.__data__, next.__data__.tooltip);
+      showTooltip(next.__data__.tooltip, centre(next));
     });
   }
 }
@@ -37,7 +35,8 @@ function neighbour(cell, cells, [right, down]) {
   return nearest;
 }
 
-async function showTraining(histories, cell, axis) {
+async function showTraining(histories, node, axis) {
+  const cell = node.__data__.datum;
   const lines = (await histories).filter((line) => line.cell === cell.cell);
   const menu = training.querySelector("select");
   const metrics = [...new Set(lines.map((line) => line.metric))];
@@ -45,26 +44,33 @@ async function showTraining(histories, cell, axis) {
   const named = (name) => name.replace(/^metric_/, "") || "loss";
   menu.replaceChildren(...metrics.map((name) => new Option(named(name), name, false, name === metric)));
   menu.parentElement.hidden = !metrics.some(Boolean);
-  menu.onchange = () => showTraining(histories, cell, axis);
-  // The final loss and its target have no place beside another metric.
-  const hidden = ["", "held-out loss"].includes(metric) ? {} : { final: null, target: null };
+  menu.onchange = () => showTraining(histories, node, axis);
+  // The first and final loss and the target have no place beside another metric.
+  const hidden = ["", "held-out loss"].includes(metric) ? {} : { initial: null, final: null, target: null };
   const trials = lines.filter((line) => line.metric === metric).map((line) => ({ ...line, ...hidden }));
-  const known = trials.flatMap((it) => [...it.loss, it.final, it.target]).filter((it) => it !== null);
+  const known = trials.flatMap((trial) => [...trial.loss, trial.loss[0] ?? trial.initial, trial.final, trial.target]).filter((value) => value !== null);
   const [low, high] = known.length ? [Math.min(...known), Math.max(...known)] : [1, 1];
   const spec = await decompressed(training.dataset[low > 0 ? "log" : "linear"]).json();
   spec.data = { values: trials };
   spec.params = [
     { name: "losses", value: low > 0 ? [low / 1.1, high * 1.1] : [low, high] },
-    { name: "steps", value: [0, Math.max(1, ...trials.flatMap((it) => [...it.step, it.diverged_step ?? 0]))] },
+    { name: "steps", value: [0, Math.max(1, ...trials.flatMap((trial) => [...trial.step, trial.diverged_step ?? 0]))] },
   ];
   for (const { encoding } of spec.layer) if (encoding.y?.axis) encoding.y.axis.title = named(metric);
-  spec.width = Math.min(spec.width, innerWidth - 150);
-  const title = `${cell.method}${axis ? `, ${axis} ${cell.at}` : ""}, lr ${cell.lr < 0.01 ? Number(cell.lr.toPrecision(3)).toExponential() : Number(cell.lr.toPrecision(3))}`;
-  const ends = trials.map((it) => it.diverged_step).filter((it) => it !== null);
-  const steps = [...new Set([Math.min(...ends), Math.max(...ends)])].join(" to ");
-  const outcome = ends.length ? `: ${ends.length} of ${trials.length} seeds diverged, at step ${steps}` : "";
-  training.querySelector("b").textContent = title + (trials.length ? outcome : ": nothing was logged");
+  spec.width = Math.min(spec.width, innerWidth - 110);
+  spec.layer.forEach(({ encoding }) => encoding.color && (encoding.color.legend.columns = Math.floor(spec.width / 45)));
+  const ends = lines.map((line) => line.diverged_step).filter((step) => step !== null);
+  const steps = ends.length ? `, at step ${[...new Set([Math.min(...ends), Math.max(...ends)])].join(" to ")}` : "";
+  const outcome = cell.diverged ? `: ${cell.diverged} of ${cell.ended} seeds diverged${steps}` : trials.length ? "" : ": nothing was logged";
+  training.querySelector("b").textContent = `${cell.method}${axis ? `, ${axis} ${cell.at}` : ""}, lr ${cell.lr_text}${outcome}`;
+  training.querySelector("output").textContent = trials.length < cell.ended ? `${trials.length} of the ${cell.ended} seeds are drawn.` : "";
   trainingChart?.finalize();
+  const figure = node.closest("figure");
+  if (figure.nextElementSibling !== training) figure.after(training);
   training.hidden = false;
   trainingChart = await embed(training.querySelector("div"), spec);
+  // The curves lie under the map. Under one that is taller than the window, they stay at its foot.
+  const room = innerHeight - training.offsetHeight;
+  const uncovered = [figure, node.closest(".role-scope > g"), node].find((part) => part.getBoundingClientRect().height <= room) ?? node;
+  scrollBy(0, Math.max(0, Math.ceil(uncovered.getBoundingClientRect().bottom - room)));
 }

@@ -1,5 +1,5 @@
-// Draws the charts, and lets a reader point at them, pick a method out, and save them.
-const [FULL_WIDTH, AROUND_PANEL, NARROWEST_PANEL, NEARBY] = [1200, 80, 210, 60];
+// Draws the charts, and lets a reader pick a method out, save them and print them.
+const [FULL_WIDTH, AROUND_PANEL, NARROWEST_PANEL, FADED] = [1200, 80, 210, 0.08];
 
 const decompressed = (text) => {
   const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
@@ -8,14 +8,11 @@ const decompressed = (text) => {
 
 const save = (href, download) => Object.assign(document.createElement("a"), { href, download }).click();
 async function embed(element, spec) {
-  const drawn = await vegaEmbed(element, spec, { renderer: "svg", actions: false });
+  const drawn = await vegaEmbed(element, spec, { renderer: "svg", actions: false, tooltip: () => {} });
   for (const empty of element.querySelectorAll(".role-mark:empty")) empty.setAttribute("aria-hidden", true);
+  addChartTooltips(element);
   return drawn;
 }
-const centre = (node) => {
-  const { x, y, width, height } = node.getBoundingClientRect();
-  return [x + width / 2, y + height / 2];
-};
 
 function asButton(node, act) {
   node.setAttribute("role", "button");
@@ -64,23 +61,13 @@ async function draw(chart) {
     button.onclick = async () => save(await view.toImageURL(form, form === "png" ? 2 : 1), `${figure.dataset.name}.${form}`);
   }
   addLegendPicking(chart);
-  if (figure.dataset.name.endsWith("heat_map")) addCells(figure, view);
-  else addNearbyTooltips(chart, view);
+  if (figure.dataset.name.endsWith("heat_map")) addCells(figure);
 }
 
-function addNearbyTooltips(chart, view) {
-  const points = [...chart.querySelectorAll(".role-mark.mark-symbol > path")].filter((it) => it.__data__.tooltip);
-  chart.onpointermove = (event) => {
-    let [nearest, least] = [null, NEARBY];
-    for (const point of points.filter((it) => !it.classList.contains("faded"))) {
-      const [x, y] = centre(point);
-      const distance = Math.hypot(x - event.clientX, y - event.clientY);
-      if (distance < least) [nearest, least] = [point.__data__, distance];
-    }
-    const item = event.target.__data__?.tooltip ? event.target.__data__ : nearest;
-    view.tooltip()(null, event, item, item?.tooltip);
-  };
-  chart.onpointerleave = (event) => view.tooltip()(null, event);
+// A saved image is drawn from Vega's items and not from the page, so both must change.
+function restyle(node, property, attribute, value) {
+  node.__data__[property] = value;
+  node.setAttribute(attribute, value);
 }
 
 function addLegendPicking(chart) {
@@ -88,7 +75,7 @@ function addLegendPicking(chart) {
   const entries = [];
   for (const label of chart.querySelectorAll(".role-legend-label > text")) {
     const { value } = label.__data__.datum;
-    const field = ["method", "at", "band", "kind"].find((name) => marks.some((it) => it.__data__?.datum?.[name] === value));
+    const field = ["method", "at", "band", "kind"].find((name) => marks.some((mark) => mark.__data__?.datum?.[name] === value));
     if (!field) continue;
     const entry = label.parentElement.parentElement;
     entries.push(entry);
@@ -99,10 +86,15 @@ function addLegendPicking(chart) {
     entry.closest("[aria-hidden]")?.removeAttribute("aria-hidden");
     asButton(entry, () => {
       const isPicked = entry.getAttribute("aria-pressed") !== "true";
-      for (const other of entries) other.setAttribute("aria-pressed", isPicked && other === entry);
-      for (const mark of marks) {
-        const own = mark.__data__?.datum?.[field];
-        mark.classList.toggle("faded", isPicked && own !== undefined && own !== value);
+      for (const other of entries) {
+        other.setAttribute("aria-pressed", isPicked && other === entry);
+        restyle(other.querySelector("text"), "fontWeight", "font-weight", isPicked && other === entry ? 700 : 400);
+      }
+      for (const mark of marks.filter((mark) => mark.__data__?.datum)) {
+        const item = mark.__data__;
+        item.fullOpacity ??= item.opacity ?? 1;
+        item.isFaded = isPicked && item.datum[field] !== undefined && item.datum[field] !== value;
+        restyle(mark, "opacity", "opacity", item.fullOpacity * (item.isFaded ? FADED : 1));
       }
     });
   }
@@ -110,14 +102,15 @@ function addLegendPicking(chart) {
   for (const legend of chart.querySelectorAll(".role-legend:has(.entry)")) legend.setAttribute("role", "group");
 }
 
-// Only visible charts are drawn, one at a time, so that the top of a long page appears first.
+// Only the shown task's charts are drawn, one at a time, so that the top of a long page appears first.
 const waiting = new Set(document.querySelectorAll(".chart"));
 let isDrawing = false;
 async function drawShown() {
   if (isDrawing) return;
   isDrawing = true;
   delete document.body.dataset.drawn;
-  for (let chart; (chart = [...waiting].find((it) => !it.closest("[hidden]"))); ) {
+  const firstOutside = (selector) => [...waiting].find((chart) => !chart.closest(selector));
+  for (let chart; (chart = firstOutside("[hidden], .unchosen") ?? firstOutside("[hidden]")); ) {
     waiting.delete(chart);
     try {
       await draw(chart);
@@ -131,6 +124,35 @@ async function drawShown() {
   isDrawing = false;
   document.body.dataset.drawn = "true";
 }
+
+// A browser would cut a tall chart anywhere, so each row of panels is printed as a picture of its own.
+function rowsOf(svg) {
+  const PANELS = ".role-frame > g > g > .role-scope > g";
+  const { top, height } = svg.getBoundingClientRect();
+  const whole = svg.viewBox.baseVal;
+  const spans = [...svg.querySelectorAll(PANELS)]
+    .map((panel) => panel.getBoundingClientRect())
+    .map((box) => [box.top, box.bottom].map((y) => ((y - top) * whole.height) / height));
+  const starts = spans.map(([start]) => start).filter((y) => spans.some(([, end]) => end <= y) && !spans.some(([start, end]) => start < y && y < end));
+  const cuts = [0, ...[...new Set(starts)].sort((a, b) => a - b), whole.height];
+  return cuts.slice(1).map((to, row) => {
+    const [from, part] = [cuts[row], svg.cloneNode(true)];
+    part.querySelectorAll(PANELS).forEach((panel, index) => (spans[index][0] < from || spans[index][0] >= to) && panel.remove());
+    part.setAttribute("viewBox", `0 ${from} ${whole.width} ${to - from}`);
+    part.setAttribute("height", to - from);
+    return part;
+  });
+}
+
+addEventListener("beforeprint", () => {
+  for (const folded of document.querySelectorAll("section > details")) folded.open = true;
+  for (const svg of document.querySelectorAll(".chart > svg:has(.cell, [class*=concat_])")) {
+    if (svg.closest("[hidden]")) continue;
+    const [chart, rows] = [svg.parentElement, rowsOf(svg)];
+    svg.replaceWith(...rows);
+    addEventListener("afterprint", () => chart.replaceChildren(svg), { once: true });
+  }
+});
 
 // A window that has become much narrower or wider gets its charts laid out again.
 let [drawnWidth, resizing] = [document.body.clientWidth];
