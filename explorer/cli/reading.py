@@ -1,12 +1,12 @@
 """`explorer query`, `explorer predict` and `explorer report`."""
 
-import re
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import explorer
 from explorer.cli import options as shared
+from explorer.text.numbers import read_size
 
 if TYPE_CHECKING:
     import polars as pl
@@ -107,14 +107,11 @@ def predict(
 
 
 def _number(text: str) -> float:
-    """Read 4096, 7e9 or 7B."""
-    digits, unit = re.findall(r"^(.*?)([kmbt]?)$", text.strip(), re.IGNORECASE | re.DOTALL)[0]
-    try:
-        return float(digits) * 1000 ** ("", *"kmbt").index(unit.lower())
-    except ValueError:
+    if (number := read_size(text)) is None:
         raise explorer.InputError(
             f"--at needs a number such as 4096, 7e9 or 7B, and {text!r} is not one."
-        ) from None
+        )
+    return number
 
 
 def _for_people(advice: "pl.DataFrame", check: bool) -> "pl.DataFrame":

@@ -40,7 +40,8 @@ def number(value: float | None, digits: int = 3) -> str:
 
 def lr(value: float | None) -> str:
     """The one way to write an lr. With two digits, 0.00195 and 0.001953 would round apart."""
-    return brief(value) if value and value < 1 else number(value)
+    # A half is rounded up, as people round 0.03125.
+    return brief(value * (1 + 1e-12)) if value and value < 1 else number(value)
 
 
 def for_column(values: Iterable[float | None]) -> Format:

@@ -24,7 +24,7 @@ from explorer.analysis.trials.settings import as_text
 from explorer.reports import formats
 from explorer.reports.looks import Look, looks
 from explorer.reports.quantities import BY_PART
-from explorer.text.numbers import size_texts
+from explorer.text.numbers import read_size, size_texts
 
 Row = dict[str, Any]
 Item = TypeVar("Item")
@@ -253,7 +253,7 @@ class Section:
                 f"{noun} {self.setting(at)}" for noun, at in place if (noun, at) not in shared
             )
 
-        order = sorted(groups, key=lambda place: [(at is not None, at) for _, at in place])
+        order = sorted(groups, key=lambda place: [_in_order(at) for _, at in place])
         return {name(place): replace(self, landscapes=groups[place]) for place in order}
 
     @property
@@ -378,9 +378,12 @@ def sections(tables: Tables) -> list[Section]:
 
     headlined = set(tables.headlined["curve_id"])
 
-    def declared_position(landscape: Row) -> int:
+    written_sizes = [name for name in tables.sizes if name not in tables.numeric]
+
+    def declared_position(landscape: Row) -> tuple[Any, ...]:
         members = curves[landscape["landscape_id"]]
-        return min(order.get(curve["curve_id"], len(order)) for curve in members)
+        first = min(order.get(curve["curve_id"], len(order)) for curve in members)
+        return first, *(_in_order(landscape[name]) for name in written_sizes)
 
     columns = dict.fromkeys([*tables.place, *tables.sizes])
     sizes = size_texts(value for name in columns for value in tables.curves[name].unique())
@@ -484,6 +487,11 @@ def _methods(scaling: list[Row], axis: str, sizes: dict[float, str]) -> dict[str
         names[key] = name + f" [{key[:8]}]" * ((row["task_label"], name) in taken)
         taken.add((row["task_label"], name))
     return names
+
+
+def _in_order(size: Any) -> tuple[Any, ...]:
+    """A key that puts 70M before 1B, although an import holds both as text."""
+    return size is not None, isinstance(size, str) and (read_size(size) or 0), size
 
 
 def _sign(measures: Row) -> int:

@@ -1,6 +1,7 @@
-"""One format for a whole column of numbers, so that its rows can be compared by eye."""
+"""Numbers as text: one format for a whole column, and short forms of large sizes."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -40,10 +41,19 @@ def setting_text(value: float) -> str:
     )
 
 
+def read_size(text: str) -> float | None:
+    """Read 4096, 7e9 or 7B."""
+    digits, unit = re.findall(r"^(.*?)([kmbt]?)$", text.strip(), re.IGNORECASE | re.DOTALL)[0]
+    try:
+        return float(digits) * 1000.0 ** ("", *"kmbt").index(unit.lower())
+    except ValueError:
+        return None
+
+
 def size_texts(values: Iterable[Any]) -> dict[Any, str]:
     """Round each large number among these to the fewest digits that tell it from the others."""
     left = {size for size in values if isinstance(size, int | float) and _LARGE <= size < math.inf}
-    texts = {}
+    texts: dict[Any, str] = {}
     for digits in range(_DIGITS, 18):
         uses = Counter(brief(size, digits) for size in left)
         texts |= {size: text for size in left if uses[text := brief(size, digits)] == 1}

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from explorer.reports.sections import sections
 from explorer.text.numbers import size_texts
 from tests.reports.test_report import LRS
 from tests.reports.test_report_page import assert_drawn
@@ -106,3 +107,13 @@ def test_labels_and_cautions_have_short_sizes_in_order(tmp_path):
     found = imported(tmp_path, rows, ["N", "D", "lr", "val"], lr="lr", loss="val", by=["N", "D"])
     assert found.scaling["method_label"].to_list() == ["D=4e9", "D=2.27e10", "D=1e11"]
     assert "(D=4e9 at N 6e7; D=4e9 at N 2.15e8; …)" in found.cautions[0]
+
+
+def test_sizes_that_are_written_with_units_are_in_order(tmp_path):
+    sizes = ["70M", "410M", "1B", "1.4B"]
+    rows = [(size, lr, 3 + math.log10(lr) / 9) for size in sizes for lr in LRS]
+    [section] = sections(
+        imported(tmp_path, rows, ["size", "lr", "val"], lr="lr", loss="val", by="size")
+    )
+    assert [landscape.method for landscape in section.landscapes] == sizes
+    assert list(section.by_place) == [f"size {size}" for size in sizes]

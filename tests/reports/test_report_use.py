@@ -191,9 +191,8 @@ def test_an_import_of_sizes_and_tokens_says_how_the_best_lr_scales(show, tmp_pat
     flags = {"lr": "peak", "loss": "val", "by": "size", "memory": "tokens"}
     with show(imported(tmp_path, rows, ["size", "tokens", "peak", "val"], **flags)) as visit:
         page = visit.page
-        *_, best, scaling = page.locator(".said p").all_inner_texts()
-        assert best.startswith("The best val measured is 1.96, for size=10")
-        assert "best peak’s power-law exponent in tokens is 0.50" in scaling
+        assert page.inner_text(".said p").startswith("The best peak follows 1e-6 · size")
+        assert page.locator(".said sup").all_inner_texts() == ["0.000", "0.500"]
         assert "memory" not in page.inner_text("#tasks")
         assert page.locator("table th").first.inner_text() == "size"
         cells = page.locator("[data-name$=heat_map] .role-mark.mark-rect").first.locator("path")

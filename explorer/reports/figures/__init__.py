@@ -1,5 +1,6 @@
 """The charts of a task, by name. A chart with nothing to show is left out."""
 
+import math
 from dataclasses import replace
 
 import altair as alt
@@ -32,8 +33,9 @@ def figures(section: Section, tables: Tables) -> dict[str, alt.TopLevelMixin]:
             "heat_map": heat_map.draw(section),
             "loss_curves": loss_curves.draw(section),
             "basin_width": basin_width.draw(section),
-            "tuned_loss": basin_width.draw_loss(section),
         }
+        if any(map(math.isfinite, section.distinct("best_loss"))):
+            drawn["tuned_loss"] = basin_width.draw_loss(section)
         if section.distinct("best_accuracy"):
             drawn["accuracy"] = basin_width.draw_accuracy(section)
     for memory, ranked_together in section.by_place.items():

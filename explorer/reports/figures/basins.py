@@ -80,7 +80,10 @@ def draw(section: Section, methods: list[Landscape]) -> alt.TopLevelMixin:
     width, data = _COLUMN_WIDTH if has_columns else _WIDTH, style.inline(rows)
     plot = alt.LayerChart(layer=layers, width=width, height=max(top, _ROW))
     if has_columns:
-        facet = alt.Facet("column:O", header=alt.Header(title=None, labels=False))
+        facet = alt.Facet(
+            "column:O",
+            header=alt.Header(title=None, labelExpr="''", labelFontSize=0, labelPadding=0),
+        )
         chart = alt.FacetChart(data=data, spec=plot, facet=facet, columns=_COLUMNS, spacing=10)
         return style.styled(chart.resolve_axis(x="independent"))
     return style.styled(plot.properties(data=data))

@@ -71,8 +71,8 @@ def point_facts(section: Section, curve: Curve, point: Row) -> Row:
         f"{point[name]} {name}" for name in ("completed", "diverged", "failed") if point[name]
     ]
     loss = section.loss_text(point["loss"])
-    if point["lowest_loss"] != point["highest_loss"]:
-        low, high = (section.loss_text(point[end]) for end in ("lowest_loss", "highest_loss"))
+    low, high = (section.loss_text(point[end]) for end in ("lowest_loss", "highest_loss"))
+    if low != high:
         loss += f" (from {low} to {high})"
     facts = {"at": curve.name, "lr": point["lr"], "loss": loss, "seeds": ", ".join(outcomes)}
     facts["lr_text"] = formats.lr(point["lr"])

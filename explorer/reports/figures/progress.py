@@ -10,7 +10,7 @@ from explorer.reports.figures.loss_curves import LossScale
 from explorer.reports.limits import evenly_spaced
 from explorer.reports.sections import Row, Section, ascending
 
-_HEIGHT, MOST_MEMORIES, _MOST_STEPS = 190, 6, 40
+_HEIGHT, MOST_MEMORIES, _MOST_STEPS = 230, 6, 40
 
 
 def draw(section: Section, lines: dict[str, list[Row]]) -> alt.TopLevelMixin:
@@ -34,7 +34,9 @@ def draw(section: Section, lines: dict[str, list[Row]]) -> alt.TopLevelMixin:
                     | {"text": section.loss_text(step["loss"])}
                 )
     colour, dash = style.method_channels(section)
-    x = alt.X("step:Q", scale=alt.Scale(nice=False), axis=alt.Axis(tickCount=5, tickMinStep=1))
+    x = alt.X(
+        "step:Q", scale=alt.Scale(nice=False, zero=True), axis=alt.Axis(tickCount=5, tickMinStep=1)
+    )
     base = alt.Chart().encode(x, scale.y("loss"), color=colour)
     tooltip = ["method:N", "lr:N", "step:Q", style.tooltip("text:N", scale.title)]
     layers = [
