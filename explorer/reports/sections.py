@@ -22,7 +22,7 @@ from explorer.analysis.landscapes.law_points import memory_name
 from explorer.analysis.trials.labels import axis_name, grows_harder, is_choice
 from explorer.analysis.trials.settings import as_text
 from explorer.reports import formats
-from explorer.reports.looks import Look, looks
+from explorer.reports.looks import COLOURS, Look, looks
 from explorer.reports.quantities import BY_PART
 from explorer.text.numbers import read_size, size_texts
 
@@ -176,6 +176,10 @@ class Section:
         if not isinstance(value, int | float):
             return as_text(value)
         return self.size_texts.get(value) or formats.setting(value)
+
+    def panel_of(self, look: Look) -> str:
+        """The title of a method's panel in a chart of lines, or "" if all fit in one."""
+        return look.panel * (len(self.landscapes) > len(COLOURS))
 
     @cached_property
     def usual_excess(self) -> float:

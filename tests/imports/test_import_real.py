@@ -31,7 +31,7 @@ def test_nested_json_with_bare_nan(tmp_path):
     expected = [1e-3, 0.02278, 1e-6, 10**-1.25]
     assert [bound[name] for name in names[:4]] == pytest.approx(expected, rel=2e-3)
     assert bound["basin_low_open"]
-    assert "3.2e-5 to 3.2e-2" in page_of(store, target=0.2)
+    assert "3.16e-5 to 3.16e-2" in page_of(store, target=0.2)
 
 
 @pytest.mark.slow

@@ -145,6 +145,13 @@ def test_each_of_24_methods_has_its_own_look_in_every_chart(show, atlas):
         assert picture["y"] + picture["height"] < 900
 
 
+def test_a_task_with_few_of_the_pages_methods_keeps_them_in_one_plot(tmp_path):
+    plant(tmp_path, narrowing, task="copy", **ATLAS | {"lr": [0.01], "memory": 16, "seeds": 1})
+    plant(tmp_path, narrowing, architecture="gru", optimizer=["adamw", "sgd"], memory=[16, 64])
+    chart = Report(tables(tmp_path)).charts()["teacher_student/tuned_loss"]
+    assert len(chart.data["values"]) == 4 and "facet" not in chart.to_dict()
+
+
 def test_methods_that_form_no_grid_never_share_a_colour():
     found = looks.looks({str(index): ("gru", str(index)) for index in range(100)})
     assert len({look.colour for look in found.values()}) == 100

@@ -194,7 +194,7 @@ def test_an_import_of_sizes_and_tokens_says_how_the_best_lr_scales(show, tmp_pat
         assert page.inner_text(".said p").startswith("The best peak follows 1e-6 · size")
         assert page.locator(".said sup").all_inner_texts() == ["0.000", "0.500"]
         assert "memory" not in page.inner_text("#tasks")
-        assert page.locator("table th").first.inner_text() == "size"
+        assert page.locator("table").last.locator("th").first.inner_text() == "size"
         cells = page.locator("[data-name$=heat_map] .role-mark.mark-rect").first.locator("path")
         bands = page.locator("[data-name$=heat_map] .role-mark.mark-rect path").evaluate_all(
             "all => all.map(it => it.__data__.datum.band)"

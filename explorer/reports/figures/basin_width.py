@@ -59,7 +59,7 @@ def _draw(
     form: formats.Format,
     clipped: Callable[[float], float] = float,
 ) -> alt.TopLevelMixin:
-    groups = grouped(section.landscapes, lambda landscape: landscape.look.panel)
+    groups = grouped(section.landscapes, lambda landscape: section.panel_of(landscape.look))
     rows = {name: list(_rows(section, own, measure, form, clipped)) for name, own in groups.items()}
     colour, dash = style.method_channels(section)
     base = alt.Chart().encode(axes.memory_axis(section).x("x"), y, color=colour)

@@ -28,12 +28,12 @@ def draw(section: Section, lines: dict[str, list[Row]]) -> alt.TopLevelMixin:
         for curve in (curve for curve in section.curves if curve.at == at):
             place = f"{section.axis} {curve.name}" * (at is not None or not section.is_flat)
             for step in evenly_spaced(lines.get(curve.measures["curve_id"], []), _MOST_STEPS):
-                rows[" · ".join(filter(None, [place, curve.look.panel]))].append(
+                rows[" · ".join(filter(None, [place, section.panel_of(curve.look)]))].append(
                     {"method": curve.method, "step": step["step"], "lr": formats.lr(step["lr"])}
                     | {end: scale.clipped(step[end]) for end in ("loss", "lowest", "highest")}
                     | {"text": section.loss_text(step["loss"])}
                 )
-    colour, dash = style.method_channels(section)
+    colour, dash = style.method_channels(section, has_panels=len(rows) > 1)
     x = alt.X(
         "step:Q", scale=alt.Scale(nice=False, zero=True), axis=alt.Axis(tickCount=5, tickMinStep=1)
     )

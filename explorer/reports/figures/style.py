@@ -59,20 +59,24 @@ def top_legend(title: str | None = None, **options: Any) -> alt.Legend:
     return alt.Legend(title=title, orient="top", direction="horizontal", **options)
 
 
-def method_channels(section: Section, symbol: str = "stroke") -> tuple[alt.Color, alt.StrokeDash]:
+def method_channels(
+    section: Section, symbol: str = "stroke", has_panels: bool = False
+) -> tuple[alt.Color, alt.StrokeDash]:
     """Give each row the look of its `method`. The chart must also add `legend_lines`."""
     looks = {landscape.method: landscape.look for landscape in section.landscapes}
     colours = scale_of({method: look.colour for method, look in looks.items()})
     dashes = scale_of({method: list(look.dash) for method, look in looks.items()})
-    legend = method_legend(list(looks), symbol)
+    legend = method_legend(list(looks), symbol, has_panels)
     return (
         alt.Color("method:N", scale=colours, legend=legend),
         alt.StrokeDash("method:N", scale=dashes, legend=legend),
     )
 
 
-def method_legend(methods: list[str], symbol: str = "stroke") -> alt.Legend:
-    """A long list would be taller than the plot, so it goes above it, in columns."""
+def method_legend(
+    methods: list[str], symbol: str = "stroke", has_panels: bool = False
+) -> alt.Legend:
+    """It goes above the plot, in columns, if it is long or if panels take the page's width."""
     longest = min(max(map(len, methods)), _LEGEND_CHARACTERS)
     columns = next((count for count in (6, 3, 2) if count * (longest + 6) <= 170), 1)
     above: dict[str, Any] = {"orient": "top", "direction": "horizontal", "columns": columns}
@@ -83,7 +87,7 @@ def method_legend(methods: list[str], symbol: str = "stroke") -> alt.Legend:
         symbolOpacity=1,
         symbolStrokeWidth=2.5,
         labelExpr="legend_lines[indexof(domain('color'), datum.value)]",
-        **(above if len(methods) > len(COLOURS) else {}),
+        **(above if has_panels or len(methods) > len(COLOURS) else {}),
     )
 
 
