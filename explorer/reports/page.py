@@ -30,8 +30,9 @@ from explorer.reports.measure_tables import curve_table, landscape_table, rankin
 from explorer.reports.pairs import pair_choices
 from explorer.reports.phrases import as_html
 from explorer.reports.quantities import TOPICS
+from explorer.reports.regrouping import sections
 from explorer.reports.results import results
-from explorer.reports.sections import Section, sections
+from explorer.reports.sections import Section
 from explorer.reports.verdict_tables import matrix_of_sweep
 from explorer.text.words import counted, duration
 

@@ -11,7 +11,8 @@ import yaml
 
 from explorer.analysis import Tables
 from explorer.reports.embedding import compressed
-from explorer.reports.sections import MOST_LAWS, Section
+from explorer.reports.regrouping import MOST_LAWS
+from explorer.reports.sections import Section
 from explorer.store import Manifest
 from explorer.text.spreadsheets import as_csv
 

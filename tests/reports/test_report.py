@@ -12,7 +12,7 @@ import explorer
 from explorer.reports import Report, formats, limits, looks
 from explorer.reports.figures import axes, bands, basin_width, heat_map, loss_curves, style
 from explorer.reports.measure_tables import curve_table, landscape_table
-from explorer.reports.sections import sections
+from explorer.reports.regrouping import sections
 from tests.support.planted import plant, tables
 
 LRS = [1e-4, 1e-3, 1e-2, 1e-1, 1.0]

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from explorer.reports.sections import sections
+from explorer.reports.regrouping import sections
 from explorer.text.numbers import size_texts
 from tests.reports.test_report import LRS
 from tests.reports.test_report_page import assert_drawn

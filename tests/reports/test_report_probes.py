@@ -10,7 +10,7 @@ from explorer.reports import Report
 from explorer.reports.figures import probes, style
 from explorer.reports.looks import COLOURS
 from explorer.reports.quantities import TOPICS
-from explorer.reports.sections import sections
+from explorer.reports.regrouping import sections
 from explorer.store import Store, stamped
 from explorer.store.schema import PROBES
 from tests.support.browser import chromium, opened

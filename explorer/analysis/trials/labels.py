@@ -18,7 +18,7 @@ _LENGTH = re.compile("memory|len(gth)?$|context|delay|horizon|depth|layers", re.
 _PREFIXES = tuple(f"{kind}_" for kind in CATALOG)
 _NOT_OPTIONS = frozenset({"curve_id", "landscape_id", *NAMES, "memory", *LABELS, *COSMETIC})
 # For each column that is a size, the short text of each large value.
-Sizes = dict[str, dict[Any, str]]
+SizeTexts = dict[str, dict[Any, str]]
 
 
 def with_labels(keys: pl.DataFrame, manifests: list[Manifest], axes: list[str]) -> pl.DataFrame:
@@ -74,7 +74,7 @@ def _config_columns(keys: pl.DataFrame, options: list[str]) -> list[str]:
 
 
 def _method_labels(
-    keys: pl.DataFrame, components: list[list[str]], columns: list[str], sizes: Sizes
+    keys: pl.DataFrame, components: list[list[str]], columns: list[str], sizes: SizeTexts
 ) -> list[str]:
     """Join the components' labels, an import's --by columns and its other options that differ.
 
@@ -128,18 +128,21 @@ def _with_file_names(keys: pl.DataFrame) -> pl.DataFrame:
     return named.with_columns(task_content=pl.when(shared).then(hashed).otherwise("file"))
 
 
-def _text(column: str, value: Any, sizes: Sizes) -> str:
+def _text(column: str, value: Any, sizes: SizeTexts) -> str:
     return sizes.get(column, {}).get(value) or as_text(value)
 
 
 def _distinct_labels(
-    stems: dict[tuple[Any, ...], str], columns: list[str], sizes: Sizes
+    stems: dict[tuple[Any, ...], str], columns: list[str], sizes: SizeTexts
 ) -> dict[Any, str]:
     names = [column.partition("_")[2] or column for column in columns]
     families = defaultdict(list)
-    for setting, stem in stems.items():
-        families[stem].append(setting)
     labels = {}
+    for setting, stem in stems.items():
+        if stem or any(value is not None for value in setting[1:]):
+            families[stem].append(setting)
+        else:  # an import has no such component, so it differs from no sweep in it
+            labels[setting] = ""
     for stem, family in families.items():
         differing = [i for i in range(len(names)) if len({setting[i] for setting in family}) > 1]
         # A missing value and the text "none" would otherwise read alike.

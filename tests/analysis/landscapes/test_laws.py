@@ -279,3 +279,4 @@ def test_a_setting_of_tune_gets_a_law_beside_an_import(tmp_path):
     store = imported(tmp_path, grid(["N"], np.random.default_rng(7), 0, batches=[64]), ["N"])
     found = {axis: law["exponent"] for axis, law in exponents(store).items()}
     assert found == approx({"memory": -1, "N": -0.7}, abs=0.05)
+    assert {law["method_label"] for law in exponents(store).values()} == {"grid", "lru · tuned sgd"}

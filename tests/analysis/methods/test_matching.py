@@ -11,7 +11,7 @@ import yaml
 import explorer
 from explorer.reports.findings import findings
 from explorer.reports.measure_tables import ranking_table
-from explorer.reports.sections import sections
+from explorer.reports.regrouping import sections
 from explorer.store import Manifest, Store, stamped
 from tests.models.test_sizes import OwnBlocks
 from tests.support.building import space_of, trials_of

@@ -9,7 +9,7 @@ from explorer.reports import Report
 from explorer.reports.cautions import cautions, unfinished
 from explorer.reports.findings import findings, stricter_ranking
 from explorer.reports.phrases import as_html
-from explorer.reports.sections import sections
+from explorer.reports.regrouping import sections
 from explorer.store import Manifest, Store
 from tests.support.building import space_of
 from tests.support.planted import plant, tables

@@ -11,7 +11,7 @@ from pytest import approx
 
 import explorer
 from explorer.reports.answer import answer
-from explorer.reports.sections import sections
+from explorer.reports.regrouping import sections
 from tests.support.building import SPACE
 from tests.support.planted import plant, tables
 from tests.support.sweeps import sweep_planted
