@@ -25,6 +25,6 @@ optimizer:
   - {name: adamw, clip: 1}
   - {name: muon, clip: 1}
   - {name: sgd, momentum: 0.9, clip: 1}
-# Every lr gets 3 seeds, and those near the ends of a basin get 5.
-seeds: {min: 3, max: 5, decide: width, stop_early: false}
+# Every lr gets 3 seeds. Those near the best one and near the ends of a basin get 5.
+seeds: {min: 3, max: 5, stop_early: false}
 training: {steps: 1000, batch_size: 16, warmup: 50, eval_every: 500, log_every: 50}

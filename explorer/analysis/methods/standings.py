@@ -4,7 +4,13 @@ from collections.abc import Callable
 
 import polars as pl
 
-from explorer.analysis.methods.comparison import NO_RESULT, UNCLEAR, VERDICTS, from_both_sides
+from explorer.analysis.methods.comparison import (
+    NO_RESULT,
+    UNCLEAR,
+    UNKNOWN,
+    VERDICTS,
+    from_both_sides,
+)
 from explorer.analysis.stats.differences import LOSS_MARGIN, WIDTH_MARGIN
 from explorer.analysis.stats.intervals import with_bounds
 from explorer.text.words import joined
@@ -104,8 +110,7 @@ def headlines(
     """A sentence on tuned loss and one on basin width, for the curves of one task and memory.
 
     `pairs` and `curves` have their rows of the tables `comparison` and `sensitivity`. Of the
-    methods that none clearly beats, the one with the most clear leads is named. Ties go by the
-    estimate.
+    methods that none clearly beats, the best estimate that has a clear lead is named.
     """
     both, sentences = from_both_sides(pairs), []
     is_score = "maximize" in curves.get_column("task_metric_direction", default=pl.Series([""]))
@@ -122,12 +127,13 @@ def headlines(
             continue
         verdict, (leads, trails, equal) = pl.col(f"{measure}_verdict"), VERDICTS[measure]
         records = both.group_by(curve_id="curve_id_a").agg(
-            _is_beaten=(verdict == trails).any(), _leads=-(verdict == leads).sum().cast(pl.Int64)
+            _is_beaten=(verdict == trails).any(),
+            _has_no_lead=(verdict != leads).all(),
         )
         ordered = ordered.join(records, on="curve_id", how="left", maintain_order="left")
-        leader = ordered.sort("_is_beaten", "_leads", nulls_last=True, maintain_order=True).row(
-            0, named=True
-        )
+        leader = ordered.sort(
+            "_is_beaten", "_has_no_lead", nulls_last=True, maintain_order=True
+        ).row(0, named=True)
         own = both.filter(curve_id_a=leader["curve_id"]).sort(pl.col(f"{measure}_difference").abs())
         topic = f"tuned {noun}" if measure == "best_loss" else "basin width"
         parts = []
@@ -135,12 +141,13 @@ def headlines(
             (leads, f"{_WORDS[measure][0]} than"),
             (equal, f"within {_MARGINS[measure]} of"),
             (UNCLEAR, "not clearly different from"),
+            (UNKNOWN, "untested, for lack of seeds, against"),
         ):
             rivals = [name(rival) for rival in own.filter(verdict == kind)["method_label_b"]]
             if len(rivals) > _MOST_NAMED:
                 every = "any of the " if kind == UNCLEAR else "all "
                 rivals = [f"{every * (len(rivals) == own.height)}{len(rivals)} others"]
-            if rivals:
+            if rivals and (parts or kind != UNKNOWN):
                 parts.append(f"{phrase} {joined(rivals)}")
         if parts:
             sentences.append(f"In {topic}, {name(leader['method_label'])} is {'; '.join(parts)}.")

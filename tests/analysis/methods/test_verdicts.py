@@ -194,7 +194,8 @@ def test_a_sweep_of_one_lr_is_told_to_try_more(tmp_path):
 def test_the_headline_names_a_clear_lead_over_a_lucky_estimate(tmp_path):
     losses = {"lucky": [0.1], "steady": [0.2] * 5, "poor": [3] * 5}
     imported(tmp_path, [(name, 0.1, *run) for name in losses for run in enumerate(losses[name])])
-    assert tables(tmp_path / "store").summary()[0].endswith("steady is better than poor.")
+    said = "steady is better than poor; untested, for lack of seeds, against lucky."
+    assert tables(tmp_path / "store").summary()[0].endswith(said)
 
 
 def test_a_noisy_loss_is_told_from_one_a_thousand_times_lower(tmp_path):
@@ -238,3 +239,11 @@ def test_a_method_with_no_loss_at_all_is_shown_and_its_failures_can_go_stale(tmp
         "b": 1,
     }
     assert "keeps 1 trial from an earlier import" in imported(tmp_path, rows[:1]).notes[-1]
+
+
+def test_the_headline_names_the_best_estimate_though_a_steadier_one_has_more_leads(tmp_path):
+    losses = {"noisy": [0.02, 0.1, 0.2, 0.5, 0.9], "steady": [0.4] * 5, "fair": [0.45] * 5}
+    losses["poor"] = [30] * 5
+    imported(tmp_path, [(name, 0.1, *run) for name in losses for run in enumerate(losses[name])])
+    found = tables(tmp_path / "store")
+    assert "In tuned loss, noisy is better than poor;" in found.summary()[0]
