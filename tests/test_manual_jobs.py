@@ -120,7 +120,8 @@ def test_the_atlas_runs_on_a_cluster():
     opening = (DOCS / "clusters.md").read_text("utf-8").partition("\n## ")[0]
     cluster = Cluster()
     try:
-        cluster.start_head(cpus=0)
+        # No node is to be found dead here, so a busy machine must not pass for one.
+        cluster.start_head(cpus=0, RAY_health_check_period_ms="30000")
         cluster.add("worker", cpus=1, gpus=0)
         for _, *words in commands_of(opening):
             if words[0] == "sweep":
