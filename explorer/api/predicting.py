@@ -33,12 +33,8 @@ def predicted(tables: Tables, asked: Asked, check: bool) -> pl.DataFrame:
     at = {_column(tables, name, imported_as): value for name, value in asked.items()}
     if len(at) < len(asked):
         raise InputError("--at names one axis twice. Give each one value.")
-    if fixed := [
-        name
-        for name in at
-        if len(at) > 1 or name != tables.axis
-        if tables.curves[name].n_unique() < 2
-    ]:
+    fixed = [name for name in at if tables.curves[name].n_unique() < 2]
+    if fixed and list(at) != [tables.axis]:
         raise InputError(f"Every run has the same {fixed[0]}, so it has no law. Sweep it too.")
     found = tables.prediction(at)
     if not found["fitted_curves"].count():

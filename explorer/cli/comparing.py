@@ -61,6 +61,7 @@ def compare(
         from explorer.store import Store
         from explorer.store.compacting import has_sweeps_of
 
+        print("Checking the newcomer, and timing a few of its steps.", file=sys.stderr)
         entry = entered(mixer, cell, architecture, optimizer, options, suite)
         is_copied = entry.shipped and has_sweeps_of(Store(entry.shipped), Store(store))
         shipped = None if is_copied else entry.shipped

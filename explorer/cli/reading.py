@@ -62,8 +62,8 @@ def predict(
     at: Annotated[
         list[str],
         Option(
-            "--at",
             "--memory",
+            "--at",
             metavar="[NAME=]NUMBER",
             help="The memory, or value of --against, to predict for. With a NAME, any numeric "
             "option or imported column; repeat it for several.",

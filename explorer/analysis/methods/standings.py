@@ -151,4 +151,7 @@ def headlines(
                 parts.append(f"{phrase} {joined(rivals)}")
         if parts:
             sentences.append(f"In {topic}, {name(leader['method_label'])} is {'; '.join(parts)}.")
+            best = ordered.row(0, named=True)
+            if own.filter(verdict == UNCLEAR, curve_id_b=best["curve_id"]).height:
+                sentences[-1] += f" The best estimate is that of {name(best['method_label'])}."
     return sentences

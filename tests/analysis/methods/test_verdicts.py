@@ -247,3 +247,10 @@ def test_the_headline_names_the_best_estimate_though_a_steadier_one_has_more_lea
     imported(tmp_path, [(name, 0.1, *run) for name in losses for run in enumerate(losses[name])])
     found = tables(tmp_path / "store")
     assert "In tuned loss, noisy is better than poor;" in found.summary()[0]
+
+
+def test_the_headline_names_a_best_estimate_that_has_no_clear_lead(tmp_path):
+    losses = {"noisy": [0.02, 0.1, 0.2, 0.5, 0.9], "steady": [0.4] * 5, "fair": [0.45] * 5}
+    imported(tmp_path, [(name, 0.1, *run) for name in losses for run in enumerate(losses[name])])
+    said = tables(tmp_path / "store").summary()[0]
+    assert "steady is better than fair" in said and said.endswith("estimate is that of noisy.")

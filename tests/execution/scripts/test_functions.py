@@ -233,7 +233,7 @@ def test_a_pytorch_script_on_ray_is_killed_resumed_refined_and_reported(tmp_path
     assert explorer.status(tmp_path / "runs/my")["may_add"].item() > 0
     result = commands.run(tmp_path, "sweep", "my.yaml")
     assert result.returncode == 0, result.stderr
-    assert "train (width=64)" in (tmp_path / "reports/my.html").read_text("utf-8")
+    assert "Scaling with width" in (tmp_path / "reports/my.html").read_text("utf-8")
     rows = explorer.query(tmp_path / "runs/my", "SELECT * FROM trials")
     assert rows.height == explorer.status(tmp_path / "runs/my")["planned"].item()
     assert {"grid", "refine"} == set(rows["role"]) and "diverged" in rows["status"]
