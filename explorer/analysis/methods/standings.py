@@ -136,7 +136,7 @@ def headlines(
         ).row(0, named=True)
         own = both.filter(curve_id_a=leader["curve_id"]).sort(pl.col(f"{measure}_difference").abs())
         topic = f"tuned {noun}" if measure == "best_loss" else "basin width"
-        parts = []
+        parts: list[str] = []
         for kind, phrase in (
             (leads, f"{_WORDS[measure][0]} than"),
             (equal, f"within {_MARGINS[measure]} of"),
