@@ -72,7 +72,7 @@ def test_a_layer_and_an_optimizer_are_tested():
 
     with planting(loss_of):
         _, plan, layer, optimizer, speedups = followed("comparing.md")
-    assert "to run" in plan and "ForgetGate 3:1" in layer and speedups.count("lstm") == 18
+    assert "to run" in plan and "ForgetGate 3:1" in layer and speedups.count("lstm") == 2 * 3 * 4
     for answer in layer, optimizer:
         assert answer.startswith("In tuned loss,") and "worse" in answer
     assert len(list(Path("reports").glob("compare-*.html"))) == 2
