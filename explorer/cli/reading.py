@@ -117,6 +117,8 @@ def _number(text: str) -> float:
 def _for_people(advice: "pl.DataFrame", check: bool) -> "pl.DataFrame":
     import polars as pl
 
+    from explorer.analysis.landscapes.law_points import memory_name
+
     # After the names come the memory, the other axes, the lr and the tuned settings.
     columns = advice.columns[advice.columns.index("memory") : advice.columns.index("basin_low")]
     checks = ["check_learned", "check_loss"] * check
@@ -128,9 +130,8 @@ def _for_people(advice: "pl.DataFrame", check: bool) -> "pl.DataFrame":
         note=notes.fill_null(""),
     )
     shown = shown.select(column for column in shown if column.count() or column.name == "lr")
-    names = set(advice.get_column("import_memory", default=pl.Series([None])))
-    name = names.pop() if len(names) == 1 else None
-    return shown.rename({"memory": name}, strict=False) if name and name not in shown else shown
+    name = memory_name(advice)
+    return shown if name in shown else shown.rename({"memory": name}, strict=False)
 
 
 def report(

@@ -42,15 +42,13 @@ def by_method(
         (kept,) = np.nonzero((places[:, used] > 0).all(1))  # zero has no logarithm
         rows, x = own[kept].rows(named=True), np.log10(places[kept][:, used])
         blank = np.full((len(rows), len(OPTIMUM)), np.nan)
-        values = {LR: blank.copy()}
+        values = defaultdict(blank.copy, {LR: blank.copy()})
         for index, row in enumerate(rows):
             for quantity, *numbers in of_curve[row["curve_id"]]:
-                values.setdefault(quantity, blank.copy())[index] = numbers
+                values[quantity][index] = numbers
         has_target = bool(own["target_loss"].count())
-        yield (
-            key,
-            Laws([names[axis] for axis in used], is_harder[used] & has_target, rows, x, values),
-        )
+        own_names = [names[axis] for axis in used]
+        yield key, Laws(own_names, is_harder[used] & has_target, rows, x, dict(values))
 
 
 def memory_name(curves: pl.DataFrame) -> str:

@@ -86,20 +86,18 @@ def _shown(laws: Laws) -> list[str]:
 
 
 def _exponents(laws: Laws) -> Iterator[Row]:
-    for axis, name in enumerate(laws.axes):
-        if not laws.fits or not np.ptp(laws.x[:, axis]):
-            continue
+    # An axis that this method was run at one value of is part of the coefficient.
+    varied = np.flatnonzero(np.ptp(laws.x, axis=0)).tolist() if laws.fits else []
+    for axis in varied:
         check = laws.check(axis)._asdict() if LR in laws.fits else {}
         for quantity in _shown(laws):
             (law, wild), sides = laws.fits[quantity], laws.optima[quantity][:, 2]
             ends = with_ends(*law.exponent(axis))
             places = [float(f"{10**x:.10g}") for x in laws.x[sides == 0, axis]]
-            # An axis that this method was run at one value of is part of the coefficient.
-            varied = np.flatnonzero(np.ptp(laws.x, axis=0)).tolist()
             is_whole = not any(math.isnan(law.exponent(other)[0]) for other in varied)
             yield {
                 "quantity": quantity,
-                "axis": name,
+                "axis": laws.axes[axis],
                 **dict(zip(with_bounds("exponent"), ends, strict=True)),
                 "coefficient": 10 ** law.at(0 * law.centre).clip(-300, 300) if is_whole else None,
                 "scatter": math.sqrt(law.scatter),
