@@ -80,9 +80,11 @@ def test_a_layer_and_an_optimizer_are_tested():
 
 @pytest.mark.slow
 def test_a_script_is_swept():
-    followed("own-training.md")
+    header, _, *rows = followed("own-training.md")[0].splitlines()[:4]
     curves = explorer.query("runs/script", "SELECT * FROM sensitivity ORDER BY config_momentum")
     assert (curves["completed"] + curves["diverged"]).sum() == 30
+    assert header.split()[-3] == "best_lr"
+    assert [float(row.split()[-3]) for row in rows] == approx(curves["best_lr"].to_list())
     # On w², descent is stable below an lr of 1 + momentum. At 1 it neither grows nor falls.
     assert curves["edge_lr"].is_between(0.3, 3.2).all() and (curves["best_loss"] < 0.01).all()
 

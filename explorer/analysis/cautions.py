@@ -27,7 +27,9 @@ def cautions(curves: pl.DataFrame, axis: str, is_refined: bool = False) -> list[
         if is_refined
         else ("Try lower lrs, or add `refine: true`", "Try higher lrs, or add `refine: true`")
     )
-    more = "Add seeds, or let `seeds: {min: 5, max: 25}` add them where a comparison is open"
+    more = "Add seeds"
+    if curves["method_label"].n_unique() > 1:
+        more += ", or let `seeds: {min: 5, max: 25}` add them where a comparison is open"
     if "import_name" in curves.columns and not curves["import_name"].null_count():
         lower, higher, more = "Try lower lrs", "Try higher lrs", "Add seeds"
     kinds = [

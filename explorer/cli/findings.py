@@ -60,7 +60,9 @@ def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame, axis: str) ->
 def print_best_lrs(curves: pl.DataFrame, axis: str) -> None:
     """One row for each curve. An lr is offered only where it can be advised."""
     labels = ["task_label"] * (curves["task_label"].n_unique() > 1) + ["method_label"]
-    shown = curves.select(
+    context = dict.fromkeys(["memory", axis, "target_loss", "learned"])
+    unset = [name for name in context if not curves[name].count()]
+    shown = curves.head(MAX_ROWS).select(
         *labels,
         *dict.fromkeys(["memory", axis]),
         pl.col("best_loss", "target_loss"),
@@ -68,7 +70,9 @@ def print_best_lrs(curves: pl.DataFrame, axis: str) -> None:
         pl.col("advised_lr").round_sig_figs(2).alias("best_lr"),
         pl.col("basin_low", "basin_high").round_sig_figs(2),
     )
-    print(as_table(shown.rename(lambda name: name.removesuffix("_label")), "–"), end="")
+    print(as_table(shown.drop(unset).rename(lambda name: name.removesuffix("_label")), "–"), end="")
+    if curves.height > MAX_ROWS:
+        print(f"… and {curves.height - MAX_ROWS:,} more, in the table `sensitivity`.")
 
 
 def _trend(landscape: dict[str, Any], axis: str) -> list[str]:

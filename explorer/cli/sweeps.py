@@ -136,7 +136,7 @@ def _print_result(result: "SweepResult", with_lrs: bool) -> None:
 
     if not result.ran:
         print(f"All {result.planned:,} trials are already in {result.store}.", file=sys.stderr)
-    if with_lrs:
+    if with_lrs or result.sensitivity[result.against].n_unique() == 1:  # there is no trend to show
         print_best_lrs(result.sensitivity, result.against)
     else:
         print_findings(result.sensitivity, result.scaling, result.against)

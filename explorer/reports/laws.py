@@ -12,9 +12,8 @@ from explorer.reports.sections import Row, Section, grouped
 def law_sentences(section: Section) -> list[str]:
     """The laws of the method with the best tuned loss, and their check."""
     methods = methods_of(section)
-    leaders = [curve.measures["curve_id"] for _, curve in section.contenders]
-    of_curve = {point["curve_id"]: point["landscape_id"] for point in section.optima}
-    key = next((of_curve[curve] for curve in leaders if curve in of_curve), next(iter(methods), ""))
+    leaders = (section.law_of(curve) for _, curve in section.contenders)
+    key = next(filter(None, [*leaders, *methods]), "")
     own = (law for law in section.laws if law["landscape_id"] == key)
     quantities = grouped(own, itemgetter("quantity"))
     if not (of_lr := quantities.get("lr")):

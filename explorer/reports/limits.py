@@ -9,6 +9,7 @@ MOST_METHODS = 48
 MOST_CURVES = 48
 MOST_LRS = 150
 MOST_PLACES = 12
+MOST_METHODS_WITH_LAWS = 12
 # The most heat-map cells for one task, and for the whole page.
 TASK_CELLS, PAGE_CELLS = 6_000, 24_000
 
@@ -51,8 +52,22 @@ def _limited(section: Section, cells: int) -> LimitedTask:
         section,
         landscapes=[landscape for landscape in section.landscapes if landscape.method in kept],
     )
-    drawn = replace(section, landscapes=[kept[landscape.method] for landscape in whole.landscapes])
+    ranked = (section.law_of(curve) for landscape in section.ranked for curve in landscape.curves)
+    lawful = list(
+        dict.fromkeys([*filter(None, ranked), *(law["landscape_id"] for law in section.laws)])
+    )
+    drawn = replace(
+        section,
+        landscapes=[kept[landscape.method] for landscape in whole.landscapes],
+        laws=[
+            law for law in section.laws if law["landscape_id"] in lawful[:MOST_METHODS_WITH_LAWS]
+        ],
+    )
     parts = []
+    if len(lawful) > MOST_METHODS_WITH_LAWS:
+        parts.append(
+            f"the laws of the {MOST_METHODS_WITH_LAWS} best-ranked of {len(lawful):,} methods"
+        )
     if len(kept) < len(section.landscapes):
         parts.append(f"the {len(kept)} best-ranked of {len(section.landscapes):,} methods")
     if len(drawn.curves) < len(whole.curves):

@@ -30,7 +30,7 @@ from explorer.reports.measure_tables import curve_table, landscape_table, rankin
 from explorer.reports.pairs import pair_choices
 from explorer.reports.phrases import as_html
 from explorer.reports.quantities import TOPICS
-from explorer.reports.regrouping import sections
+from explorer.reports.regrouping import omitted_laws, sections
 from explorer.reports.results import results
 from explorer.reports.sections import Section
 from explorer.reports.verdict_tables import matrix_of_sweep
@@ -43,6 +43,7 @@ class Report:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         self._tasks, self._omissions = within_limits(sections(tables))
+        self._omissions += omitted_laws(tables)
         self._charts = {task.drawn.task: figures(task.drawn, tables) for task in self._tasks}
 
     def charts(self) -> dict[str, alt.TopLevelMixin]:

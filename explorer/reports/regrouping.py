@@ -114,6 +114,12 @@ def sections(tables: Tables) -> list[Section]:
     return found
 
 
+def omitted_laws(tables: Tables) -> list[str]:
+    """A sentence, if the page would show laws but for the number of landscapes."""
+    note = f"A page of over {MOST_LAWS:,} landscapes shows no laws. Query `laws`, or use --where."
+    return [note] * (tables.scaling.height > MOST_LAWS and bool(tables.sizes))
+
+
 def _laws(tables: Tables) -> tuple[list[Row], list[Row]]:
     """The rows of `laws`, and those of `optima` with their `_place` along the laws' axes."""
     if tables.scaling.height > MOST_LAWS:

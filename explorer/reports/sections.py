@@ -299,6 +299,14 @@ class Section:
     def is_choice(self) -> bool:
         return self.landscapes[0].is_choice
 
+    def law_of(self, curve: Curve) -> str | None:
+        """The `landscape_id` of the laws that this curve is a point of."""
+        return self._laws_by_curve.get(curve.measures["curve_id"])
+
+    @cached_property
+    def _laws_by_curve(self) -> dict[str, str]:
+        return {point["curve_id"]: point["landscape_id"] for point in self.optima}
+
     @property
     def is_one_method(self) -> bool:
         """Whether the landscapes are only sizes of one method, which are not ranked."""

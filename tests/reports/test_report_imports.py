@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from explorer.reports import Report, regrouping
 from explorer.reports.regrouping import sections
 from explorer.text.numbers import size_texts
 from tests.reports.test_report import LRS
@@ -117,3 +118,20 @@ def test_sizes_that_are_written_with_units_are_in_order(tmp_path):
     )
     assert [landscape.method for landscape in section.landscapes] == sizes
     assert list(section.by_place) == [f"size {size}" for size in sizes]
+
+
+@pytest.mark.slow
+def test_the_laws_of_many_methods_keep_the_best_and_say_what_is_left_out(tmp_path, monkeypatch):
+    runs = scaling_grids.grid(["N"], np.random.default_rng(0), batches=[256])
+    runs = pl.concat(
+        runs.with_columns(pl.col("loss") - index / 10, method=pl.lit(f"m{index:02}"))
+        for index in range(14)
+    )
+    found = tables(scaling_grids.imported(tmp_path, runs, ["method", "N"]))
+    page = Report(found).page("many")
+    laws = page[page.index("Each optimum is fitted") : page.index("Each panel shows one axis")]
+    assert set(re.findall(r"\bm\d\d\b", laws)) == {f"m{index:02}" for index in range(2, 14)}
+    assert "the laws of the 12 best-ranked of 14 methods" in page and "shows no laws" not in page
+    monkeypatch.setattr(regrouping, "MOST_LAWS", 13)
+    page = Report(found).page("many")
+    assert "over 13 landscapes shows no laws" in page and "Each optimum is fitted" not in page

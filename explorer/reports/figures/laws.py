@@ -12,7 +12,7 @@ from explorer.reports import formats
 from explorer.reports.figures import axes, style
 from explorer.reports.sections import Row, Section, grouped
 
-_MOST_METHODS, _MOST_COLUMNS = 12, 3
+_MOST_COLUMNS = 3
 _SHAPES = {
     "point": "circle",
     "lower bound": "triangle-up",
@@ -22,16 +22,13 @@ _SHAPES = {
 
 
 def methods_of(section: Section) -> dict[str, str]:
-    """The name of each method that has a law and is drawn, by its `landscape_id`."""
-    names = {law["landscape_id"]: formats.label(law["method_label"]) for law in section.laws}
-    return dict(list(names.items())[:_MOST_METHODS])
+    """The name of each method that has a law, by its `landscape_id`."""
+    return {law["landscape_id"]: formats.label(law["method_label"]) for law in section.laws}
 
 
 def colours(section: Section) -> list[str]:
     """Each method has the colour of its first landscape."""
-    of_law = {point["curve_id"]: point["landscape_id"] for point in section.optima}
-    curves = reversed(section.curves)
-    first = {of_law.get(curve.measures["curve_id"]): curve.look.colour for curve in curves}
+    first = {section.law_of(curve): curve.look.colour for curve in reversed(section.curves)}
     return [first.get(key, style.MUTED) for key in methods_of(section)]
 
 
@@ -45,10 +42,7 @@ def quantity_name(quantity: str) -> str:
 
 def draw(section: Section) -> alt.TopLevelMixin:
     methods = methods_of(section)
-    laws = grouped(
-        (law for law in section.laws if law["landscape_id"] in methods),
-        itemgetter("landscape_id", "quantity"),
-    )
+    laws = grouped(section.laws, itemgetter("landscape_id", "quantity"))
     points = grouped(section.optima, itemgetter("landscape_id", "quantity"))
     rows = [row for key, own in laws.items() for row in _rows(section, own, points[key])]
     named = dict(zip(methods.values(), colours(section), strict=True))

@@ -203,5 +203,7 @@ def test_shares_of_seeds_and_warnings_name_the_change(tmp_path):
     assert found.sensitivity["basin_width_upper"].item() is None
     at_end, is_open, disagree = found.cautions
     assert "lru · sgd at memory 8" in at_end and "Try lower lrs" in at_end
-    assert "open below" in is_open and "Add seeds, or let `seeds: {min" in disagree
-    assert disagree.partition("`")[0] in Report(found).page("warned")
+    assert "open below" in is_open and disagree.endswith("Add seeds.")
+    assert disagree in Report(found).page("warned")
+    rivals = plant(tmp_path / "rivals", loss_of, lr=LRS, seeds=3, architecture=["lru", "gru"])
+    assert "Add seeds, or let `seeds: {min" in tables(rivals).cautions[2]
