@@ -225,10 +225,10 @@ def write_report(
     drawn = Report(tables)
     write_output(page, drawn.page(title).encode())
     if figures is not None:
-        for name, image in images(drawn.charts(), form):
-            write_output(figures / name, image)
         for name, text in drawn.results.items():
             write_output(figures / name, text.encode())
+        for name, image in images(drawn.charts(), form):
+            write_output(figures / name, image)
 
 
 def open_stores(stores: Stores) -> list[Store]:

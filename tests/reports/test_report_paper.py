@@ -6,12 +6,13 @@ import shutil
 import subprocess
 from collections import defaultdict
 
+import altair as alt
 import polars as pl
 import pytest
 from markdown_it import MarkdownIt
 
 import explorer
-from explorer.reports import Report, looks
+from explorer.reports import Report, images, looks
 from tests.cli.test_papers import LABELS
 from tests.reports.atlas import ATLAS, STEPS, narrowing, on_the_way, plant_with_history
 from tests.reports.test_report import LRS, rows
@@ -184,3 +185,12 @@ def test_a_hybrid_may_be_labelled_hybrid(tmp_path):
     hybrid = {"name": "hybrid", "pattern": ["gla", "attention"], "label": "hybrid"}
     found = tables(plant(tmp_path, lambda trial: 0.1, architecture=[hybrid, "gla"]))
     assert set(found.sensitivity["architecture_label"]) == {"hybrid", "gla"}
+
+
+@pytest.mark.slow
+def test_a_chart_that_vega_cannot_draw_is_an_error_and_not_a_blank_file():
+    sound = alt.Chart(alt.Data(values=[{"a": 1}])).mark_point().encode(x="a:Q")
+    drawn = images({"broken": sound.transform_calculate(a="datum.b.c"), "sound": sound}, "png")
+    assert next(drawn)[0] == "sound.png"
+    with pytest.raises(explorer.ExplorerError, match="could not draw broken"):
+        next(drawn)
