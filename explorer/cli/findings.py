@@ -30,7 +30,7 @@ def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame, axis: str) ->
     memories = curves[axis].unique().sort().to_list()
     by_landscape = curves.partition_by("landscape_id", as_dict=True)
     losses, widths = [], []
-    for landscape in landscapes.head(MAX_ROWS).iter_rows(named=True):
+    for landscape in landscapes.filter(_is_leading("landscape_id", curves, axis)).rows(named=True):
         own = {
             curve[axis]: curve
             for curve in by_landscape[landscape["landscape_id"],].rows(named=True)
@@ -54,7 +54,9 @@ def print_findings(curves: pl.DataFrame, landscapes: pl.DataFrame, axis: str) ->
     print(f"Basin width in decades of lr, at each {place} (≥: the basin runs past the lrs tried)")
     print(table_text([*header, *trend], widths, numeric), end="")
     if landscapes.height > MAX_ROWS:
-        print(f"… and {landscapes.height - MAX_ROWS:,} more, in the table `scaling`.")
+        print(
+            f"… and {landscapes.height - MAX_ROWS:,} that rank no higher, in the table `scaling`."
+        )
 
 
 def print_best_lrs(curves: pl.DataFrame, axis: str) -> None:
@@ -62,7 +64,7 @@ def print_best_lrs(curves: pl.DataFrame, axis: str) -> None:
     labels = ["task_label"] * (curves["task_label"].n_unique() > 1) + ["method_label"]
     context = dict.fromkeys(["memory", axis, "target_loss", "learned"])
     unset = [name for name in context if not curves[name].count()]
-    shown = curves.head(MAX_ROWS).select(
+    shown = curves.filter(_is_leading("curve_id", curves, axis)).select(
         *labels,
         *dict.fromkeys(["memory", axis]),
         pl.col("best_loss", "target_loss"),
@@ -72,7 +74,17 @@ def print_best_lrs(curves: pl.DataFrame, axis: str) -> None:
     )
     print(as_table(shown.drop(unset).rename(lambda name: name.removesuffix("_label")), "–"), end="")
     if curves.height > MAX_ROWS:
-        print(f"… and {curves.height - MAX_ROWS:,} more, in the table `sensitivity`.")
+        print(
+            f"… and {curves.height - MAX_ROWS:,} that rank no higher, in the table `sensitivity`."
+        )
+
+
+def _is_leading(key: str, curves: pl.DataFrame, axis: str) -> pl.Expr:
+    """Choose the ids whose tuned losses have the best mean rank among their rivals."""
+    contest = dict.fromkeys(["task_label", "memory", axis])
+    rank = pl.col("best_loss").fill_null(math.inf).rank().over(*contest)
+    ranks = curves.with_columns(_rank=rank).group_by(key, maintain_order=True).agg(pl.mean("_rank"))
+    return pl.col(key).is_in(ranks.sort("_rank", maintain_order=True)[key][:MAX_ROWS].implode())
 
 
 def _trend(landscape: dict[str, Any], axis: str) -> list[str]:

@@ -44,8 +44,8 @@ def lr(value: float | None) -> str:
     return brief(value * (1 + 1e-12)) if value and value < 1 else number(value)
 
 
-def for_column(values: Iterable[float | None]) -> Format:
-    form = column_format(values)
+def for_column(values: Iterable[float | None], extra_digits: int = 0) -> Format:
+    form = column_format(values, extra_digits)
     return lambda value: (
         _signed(form(value)) if value is not None and math.isfinite(value) else number(value)
     )

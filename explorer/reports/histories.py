@@ -1,15 +1,13 @@
-"""Training curves: each seed's behind a cell of a heat map, and their medians at the best lrs."""
+"""Training curves: each seed's, behind the cells of the heat maps."""
 
-import math
 import re
 
 import polars as pl
 
 from explorer.analysis import Tables
-from explorer.analysis.curves.points import median
 from explorer.catalog.inert import is_script
 from explorer.reports.limits import evenly_spaced
-from explorer.reports.sections import Row, Section, grouped
+from explorer.reports.sections import Section
 
 _MOST_SEEDS, MOST_METRICS = 7, 12
 _LIKE_A_KEY = re.compile(r"[^_]{20}|(?=[^_]*\d)[^_]{12}")
@@ -73,52 +71,6 @@ def training_curves(tables: Tables, sections: list[Section]) -> pl.DataFrame:
         )
         .collect()
     )
-
-
-def at_best_lrs(tables: Tables, section: Section) -> dict[str, list[Row]]:
-    """For each `curve_id`, the median, lowest and highest loss over seeds at each logged step.
-
-    A curve with no best lr is shown at the lr with its lowest loss. A seed that has diverged counts
-    as the worst from then on, and the line ends where most have.
-    """
-    best = [
-        (curve.measures["curve_id"], min(points, key=lambda own: section.sign * own["loss"])["lr"])
-        for curve in section.curves
-        if (points := [point for point in curve.points if point["loss"] is not None])
-    ]
-    chosen = pl.LazyFrame(best, {"curve_id": pl.String, "lr": pl.Float64}, orient="row")
-    trials = (
-        tables.trials.filter(pl.col("status") != "failed", pl.col("role") != "import")
-        .select("trial_id", "written_at", "curve_id", "lr", "diverged_step")
-        .join(chosen, on=["curve_id", "lr"])
-        .collect()
-        .lazy()
-    )
-    is_training = pl.col("train_loss").count().over("curve_id") > 0
-    logged = (
-        tables.history_of(trials)
-        .join(trials.select("trial_id", "curve_id"), on="trial_id")
-        .select(
-            *("curve_id", "trial_id", "step"),
-            loss=pl.when(is_training).then("train_loss").otherwise("loss").cast(pl.Float64),
-            is_training=is_training,
-        )
-        .filter(pl.col("loss").is_finite())
-    )
-    is_lost = pl.col("loss").is_null() & (pl.col("step") >= pl.col("diverged_step"))
-    worst = pl.when("is_training").then(math.inf).otherwise(section.sign * math.inf)
-    loss = pl.when(is_lost).then(worst).otherwise("loss")
-    steps = (
-        logged.select("curve_id", "step", "is_training")
-        .unique()
-        .join(trials, on="curve_id")
-        .join(logged.drop("is_training"), on=["curve_id", "trial_id", "step"], how="left")
-        .group_by("curve_id", "lr", "step", "is_training")
-        .agg(loss=median(loss), lowest=loss.min(), highest=loss.max())
-        .filter(pl.col("loss").is_finite())
-        .sort("curve_id", "step")
-    )
-    return dict(grouped(steps.collect().iter_rows(named=True), lambda row: row["curve_id"]))
 
 
 def _lines_of_scripts(tables: Tables, trials: pl.DataFrame, most: int) -> pl.LazyFrame:

@@ -42,7 +42,8 @@ class Report:
 
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
-        self._tasks, self._omissions = within_limits(sections(tables))
+        self._sections = sections(tables)
+        self._tasks, self._omissions = within_limits(self._sections)
         self._omissions += omitted_laws(tables)
         self._charts = {task.drawn.task: figures(task.drawn, tables) for task in self._tasks}
 
@@ -59,7 +60,7 @@ class Report:
     @cached_property
     def results(self) -> dict[str, str]:
         """The table of results for a paper, by the name of its file."""
-        return results(self._tables, [task.whole for task in self._tasks])
+        return results(self._tables, self._sections)
 
     def page(self, title: str) -> str:
         """Return the page's HTML. It is not ASCII, so write it as UTF-8."""

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 _DIGITS = 3
@@ -11,14 +12,15 @@ _DIGITS = 3
 _LARGE = 1e6
 
 
-def column_format(values: Iterable[float | None]) -> Callable[[float], str]:
+def column_format(values: Iterable[float | None], extra_digits: int = 0) -> Callable[[float], str]:
     """Fixed decimals if they show every value to two digits or more, and otherwise exponents."""
     sizes = {abs(value) for value in values if value and math.isfinite(value)} or {1.0}
     if min(sizes) < 0.01 or max(sizes) >= 1e5:
-        return scientific
+        return partial(scientific, digits=_DIGITS + extra_digits)
     decimals = min(max(_DIGITS - 1 - math.floor(math.log10(min(sizes))), 0), _DIGITS)
     # Language models' losses often differ only in their fourth digit.
     decimals += decimals < _DIGITS and len({round(size, decimals) for size in sizes}) < len(sizes)
+    decimals += extra_digits
     return lambda value: f"{round(value, decimals) + 0:.{decimals}f}"
 
 

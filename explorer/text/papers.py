@@ -28,7 +28,7 @@ _PLAIN_LATEX = re.compile(
     r"|[gln]eq|approx|infty|pm|times|cdot|rightarrow|ell|alpha|beta|(var)?epsilon|z?eta|iota|kappa"
     r"|[mn]u|rho|tau|varphi|chi|(?i:gamma|delta|theta|lambda|xi|pi|sigma|phi|psi|omega|upsilon)"
 )
-_SYMBOLS = {"|": r"{\textbar}", "−": "$-$", "†": r"$^\dagger$"}
+_SYMBOLS = {"|": r"{\textbar}", "−": "$-$", "†": r"$^\dagger$", "‡": r"$^\ddagger$"}
 _PAGE_COLUMNS, _PAGE_ROWS = 3, 24
 # The two lines over a column of results, such as its task and its memory.
 Heading = tuple[str, str]
@@ -79,13 +79,13 @@ def results_as_latex(caption: str, columns: list[Heading], rows: dict[str, list[
         shown = slice(left, left + _PAGE_COLUMNS)
         tasks, places = zip(*columns[shown], strict=True)
         spans = (
-            rf"\multicolumn{{{count}}}{{p{{{0.22 * count:.2f}\linewidth}}}}{{{_latex_text(task)}}}"
+            rf"\multicolumn{{{count}}}{{p{{{0.22 * count:.2f}\linewidth}}}}{{{_latex_name(task)}}}"
             for task, own in itertools.groupby(tasks)
             for count in [len(list(own))]
         )
         header = [["method", *spans], ["", *map(_latex_text, places)]]
         body = [
-            [rf"\raggedright {_latex_text(name)}", *map(cell, entries[shown])]
+            [_latex_name(name), *map(cell, entries[shown])]
             for name, entries in list(rows.items())[top : top + _PAGE_ROWS]
         ]
         aligned = r"p{0.27\linewidth}" + r"p{0.22\linewidth}" * len(columns[shown])
@@ -118,6 +118,13 @@ def _tabular(aligned: str, header: list[list[str]], body: list[list[str]]) -> st
 def _pipe_table(aligned: str, header: list[str], body: list[list[str]]) -> str:
     rule = ["--:" if side == "r" else "---" for side in aligned]
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *body))
+
+
+def _latex_name(words: str) -> str:
+    """A name in a narrow column. It may break after `_`, `/` or `=`, and inside a long word."""
+    pieces = re.findall(r"(?!$).*?(?:[_/=]|[^\s_/=]{16}|$)", words, re.DOTALL)
+    # \raggedright would also redefine the \\ that ends a row.
+    return r"\rightskip=0pt plus 1fil\relax " + r"\allowbreak{}".join(map(_latex_text, pieces))
 
 
 def _latex_text(words: str) -> str:

@@ -1,7 +1,9 @@
 """What goes into a paper: two charts, the table of results, and one look for each method."""
 
+import itertools
 import math
 import os
+import re
 import shutil
 import subprocess
 from collections import defaultdict
@@ -18,6 +20,7 @@ from tests.reports.atlas import ATLAS, STEPS, narrowing, on_the_way, plant_with_
 from tests.reports.test_report import LRS, rows
 from tests.reports.test_report_page import assert_drawn
 from tests.reports.test_report_probes import plant_probes
+from tests.reports.test_report_use import imported
 from tests.support.planted import plant, tables
 
 # The colour of every mark that stands for a method, a memory or a tensor, with its dashes.
@@ -25,6 +28,7 @@ LOOKS = """field => [...document.querySelectorAll(".role-mark:is(.mark-line, .ma
     .map(mark => [mark.closest("figure").dataset.name, mark.__data__])
     .filter(([, item]) => item.datum[field] !== undefined)
     .map(([chart, item]) => [chart, item.datum[field], item.stroke, `${item.strokeDash ?? ""}`])"""
+PLAIN = {"lr": "lr", "loss": "loss", "by": ["m"]}
 FLOORS = {"gru": 0.1, "lstm": 0.101, "lru": 0.3, "rnn": 0.9}
 
 
@@ -76,6 +80,22 @@ def test_the_results_mark_the_best_and_those_not_clearly_worse(tmp_path, seeds, 
 
 
 @pytest.mark.slow
+def test_the_results_say_what_was_tested_and_keep_short_intervals_and_every_task(tmp_path):
+    methods = {"a": (2.85, 9), "b": (2.93, 9), "c": (2.86, 1)}
+    runs = [
+        (name, f"task{task:02}", 0.1, seed, loss + (seed - seeds // 2) / 2000)
+        for name, (loss, seeds) in methods.items()
+        for task, seed in itertools.product(range(26), range(seeds))
+    ]
+    found = imported(tmp_path, runs, ["m", "t", "lr", "s", "loss"], **PLAIN, task="t", seed="s")
+    markdown = Report(found).results["results.md"]
+    header, a, b, c = table_of(markdown)
+    assert len(header) == 27 and "clearly worse" in markdown and "‡ There are too few" in markdown
+    assert re.fullmatch(r"2\.850 \(2\.84\d to 2\.85\d\)", a[-1][0]) and a[-1][1]
+    assert b[-1][0].startswith("2.930 (") and not b[-1][1] and c[-1] == ("2.860‡", False)
+
+
+@pytest.mark.slow
 def test_the_results_fit_a_page_of_latex_and_labels_stay_text(tmp_path, atlas):
     if not shutil.which("pdflatex"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no pdflatex on PATH.")
@@ -89,7 +109,10 @@ def test_the_results_fit_a_page_of_latex_and_labels_stay_text(tmp_path, atlas):
     results = [Report(tables(store)).results for store in (atlas, odd)]
     _, *body = table_of(results[1]["results.md"])
     assert [row[0][0] for row in body] == [f"{label.strip()} · sgd" for label in LABELS]
-    floats = "".join(own["results.tex"] for own in results)
+    long_names = ["transformer_large_rope_qknorm_variant_0", "x" * 50]
+    runs = [(name, name, 0.1, 1.0) for name in long_names]
+    found = imported(tmp_path, runs, ["m", "t", "lr", "loss"], **PLAIN, task="t")
+    floats = "".join(own["results.tex"] for own in [*results, Report(found).results])
     (tmp_path / "paper.tex").write_text(
         rf"\documentclass{{article}}\begin{{document}}{floats}\end{{document}}", "ascii"
     )
@@ -128,6 +151,60 @@ def test_the_training_curves_are_those_of_the_best_lr_and_a_diverged_seed_is_the
             [on_the_way(final, step) for step in STEPS]
         )
     assert all(row["highest"] >= 2 for row in drawn)
+
+
+SCRIPT = """
+import explorer
+
+def train(config):
+    seed, kind = config["seed"], config["kind"]
+    first, last = seed * (kind == "offset"), [30, 50, 100][seed] if kind == "early" else 100
+    for step in range(first, first + last + 1, 10):
+        held_out = 5 + seed - step / 100
+        explorer.log(step, loss=held_out, **{} if kind == "held_out" else {"train_loss": 1.0})
+    return held_out
+"""
+
+
+@pytest.mark.slow
+def test_seeds_that_log_differently_share_one_line_and_methods_one_kind_of_loss(tmp_path):
+    (tmp_path / "logs.py").write_text(SCRIPT)
+    space = {
+        "train": f"{tmp_path / 'logs.py'}:train",
+        "config": {"kind": ["offset", "early", "held_out"]},
+        "lr": [0.1],
+        "seeds": 3,
+    }
+    explorer.sweep(space, store=tmp_path / "store", executor="local", report=False)
+    drawn = pl.DataFrame(rows(tables(tmp_path / "store"), "training_curves", task="train"))
+    assert drawn["method"].n_unique() == 3
+    for line in drawn.filter(pl.col("step") > 0).partition_by("method"):
+        assert line["loss"].to_list() == pytest.approx(list(6 - line["step"] / 100), abs=1e-5)
+        assert (line["lowest"] < line["loss"]).all() and (line["highest"] > line["loss"]).all()
+    assert drawn.filter(pl.col("method").str.contains("early"))["step"].max() == 50
+
+
+def test_each_size_has_its_own_panel_and_its_own_block_of_results(tmp_path):
+    architectures = [{"name": name, "hidden": [8, 16]} for name in ("gru", "lstm")]
+    found = tables(plant_with_history(tmp_path, close_pair, architecture=architectures, lr=LRS))
+    drawn = pl.DataFrame(rows(found, "training_curves")).select("panel", "method").unique()
+    assert sorted(drawn.select("panel", pl.col("method").str.contains("16")).rows()) == [
+        *[(0, False)] * 2,
+        *[(1, True)] * 2,
+    ]
+    _, *body = table_of(Report(found).results["results.md"])
+    assert ["16" in row[0][0] for row in body] == [False, False, True, True]
+
+
+def test_an_interval_that_is_cut_short_touches_the_frame(tmp_path):
+    def loss_of(trial):
+        return [0.1, 0.2, math.nan][trial.seed]
+
+    found = tables(plant(tmp_path, loss_of, lr=LRS, seeds=3, memory=[2, 4]))
+    assert found.sensitivity["best_loss_upper"].is_infinite().all()
+    chart = Report(found).charts()["teacher_student/tuned_loss"]
+    _, top = chart.to_dict()["layer"][0]["encoding"]["y"]["scale"]["domain"]
+    assert [row["upper"] for row in chart.data["values"]] == [top, top]
 
 
 @pytest.mark.slow

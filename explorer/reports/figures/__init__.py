@@ -6,6 +6,7 @@ from dataclasses import replace
 import altair as alt
 
 from explorer.analysis import Tables
+from explorer.reports.best_histories import at_best_lrs
 from explorer.reports.figures import (
     basin_width,
     basins,
@@ -18,7 +19,6 @@ from explorer.reports.figures import (
     scaling,
     sizes,
 )
-from explorer.reports.histories import at_best_lrs
 from explorer.reports.limits import evenly_spaced
 from explorer.reports.sections import Landscape, Section, grouped
 
@@ -44,8 +44,8 @@ def figures(section: Section, tables: Tables) -> dict[str, alt.TopLevelMixin]:
             panels = replace(panels, landscapes=evenly_spaced(panels.landscapes, MOST_PANELS))
             title = f"{name} at {memory}" if memory else name
             drawn[f"side_by_side/{title}"] = loss_curves.draw(panels)
-    if lines := at_best_lrs(tables, section):
-        drawn["training_curves"] = progress.draw(section, lines)
+    if (histories := at_best_lrs(tables, section)).lines:
+        drawn["training_curves"] = progress.draw(section, histories)
     if section.laws:
         drawn["scaling"] = laws.draw(section)
     elif any(landscape.fits for landscape in section.landscapes):

@@ -41,9 +41,7 @@ def draw_loss(section: Section) -> alt.TopLevelMixin:
     ends = section.distinct("best_loss_lower") + section.distinct("best_loss_upper")
     scale = LossScale.around(section, losses, ends, f"tuned {section.metric}")
     title = f"Tuned {section.metric}"
-    return _draw(
-        section, "best_loss", title, scale.y("best_loss"), section.loss_text, scale.clipped
-    )
+    return _draw(section, "best_loss", title, scale.y("best_loss"), section.loss_text, scale.framed)
 
 
 def _from_zero(measure: str, title: str, top: float) -> alt.Y:

@@ -73,6 +73,10 @@ class LossScale:
     def clipped(self, loss: float) -> float:
         return min(max(loss, self.floor), self.ceiling)
 
+    def framed(self, loss: float) -> float:
+        """For the end of a bar or a band. One that is cut short runs up to the frame."""
+        return min(max(loss, self.at(-_MARGIN)), self.at(1 + _MARGIN))
+
     def at(self, share: float) -> float:
         """The loss at this share of the way from floor to ceiling, or beyond them."""
         if self.is_log:
