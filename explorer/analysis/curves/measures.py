@@ -6,7 +6,7 @@ docs/measures.md defines them. `sensitivity` is from Wortsman et al. 2023 (arXiv
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -220,9 +220,10 @@ def _measure(block: Block, rivals_best: np.ndarray) -> tuple[pl.DataFrame, dict[
     columns = _flags(block, found, scaled["basin_width"], has_best_lr[0], low, high)
     for name, rows in scaled.items():
         spread = Spread.of(rows[1:], seeds[name], block.is_sequential, grid[name])
-        for column, values in zip(
-            with_bounds(name), (rows[0], *interval(rows[0], rows[1:], spread)), strict=True
-        ):
+        lower, upper = interval(rows[0], rows[1:], spread)
+        if name == "best_loss":  # between the lrs it can only be lower
+            _, upper = interval(rows[0], rows[1:], replace(spread, grid_variance=0.0))
+        for column, values in zip(with_bounds(name), (rows[0], lower, upper), strict=True):
             columns[column] = 10**values if name in LRS else values
         columns |= {f"{name}_grid": grid[name], f"{name}_seeds": seeds[name]}
     _clip_bounds(columns, block.lr)

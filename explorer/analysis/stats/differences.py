@@ -116,36 +116,51 @@ def _tested(
     resampled = curves.resamples[:, a] - curves.resamples[:, b]
     seeds = np.minimum(curves.seeds[a], curves.seeds[b])
     is_sequential = curves.is_sequential[a] | curves.is_sequential[b]
-    grid = curves.grid_variance[a] + curves.grid_variance[b]
+    both = curves.grid_variance[a] + curves.grid_variance[b]
+    # Between its lrs a curve can only do better, so its own grid casts no doubt on its lead.
+    for_lower, for_upper = (
+        curves.grid_variance[it] if curves.are_losses else both for it in (a, b)
+    )
+    grid = np.where(difference > 0, for_lower, for_upper)
     # One wild seed among many hardly moves a median, but would swamp the resamples' variance.
     low, high = central_range(resampled)
-    own = Spread.of(resampled.clip(low, high) / _CLIPPED**0.5, seeds, is_sequential, grid)
+    own = Spread.of(resampled.clip(low, high) / _CLIPPED**0.5, seeds, is_sequential)
     chance = np.maximum(*(pool.variance(a, first, second) for pool in pools))
-    pooled = replace(own, variance=chance, freedom=np.inf)
 
-    lower, upper = interval(difference, resampled, own)
-    lower = np.where(curves.is_open[b], -np.inf, np.fmin(lower, difference - pooled.half_length()))
-    upper = np.where(curves.is_open[a], np.inf, np.fmax(upper, difference + pooled.half_length()))
+    def spreads(grid: np.ndarray) -> tuple[Spread, Spread]:
+        spread = replace(own, grid_variance=grid)
+        return spread, replace(spread, variance=chance, freedom=np.inf)
 
-    def p_value(distance: np.ndarray) -> np.ndarray:
-        return np.maximum(own.p_value(distance), pooled.p_value(distance))
+    def bounds(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        spread, pooled = spreads(grid)
+        (lower, upper), half = interval(difference, resampled, spread), pooled.half_length()
+        return np.fmin(lower, difference - half), np.fmax(upper, difference + half)
 
+    def p_value(distance: np.ndarray, grid: np.ndarray) -> np.ndarray:
+        return np.maximum(*(spread.p_value(distance) for spread in spreads(grid)))
+
+    lower = np.where(curves.is_open[b], -np.inf, bounds(for_lower)[0])
+    upper = np.where(curves.is_open[a], np.inf, bounds(for_upper)[1])
     margin = size * LOSS_MARGIN / np.where(is_rooted, 3, 1) if curves.are_losses else WIDTH_MARGIN
     is_test = curves.can_be_tested[a] & curves.can_be_tested[b]
     is_apart = (lower > 0) | (upper < 0)
     is_same_zero = (upper == lower) & (size == 0)
     is_within = (lower > -margin) & (upper < margin) & (size < _HUGE) | is_same_zero
-    settling = _seeds_to_settle(np.maximum(np.abs(difference), margin - np.abs(difference)), own)
+    is_close = np.abs(difference) < margin / 2
+    nearest = replace(own, grid_variance=np.where(is_close, both, grid))
+    settling = _seeds_to_settle(
+        np.where(is_close, margin - abs(difference), abs(difference)), nearest
+    )
     is_open = curves.is_open[a], curves.is_open[b]
-    is_hidden = np.where(difference > 0, is_open[1], is_open[0]) | (np.abs(difference) < margin / 2)
-    is_coarse = np.isinf(settling) & (own.variance < grid / 4)
+    is_hidden = np.where(difference > 0, is_open[1], is_open[0]) | is_close
+    is_coarse = np.isinf(settling) & (own.variance < nearest.grid_variance / 4)
     return Differences(
         lower=np.where(is_test, lower, np.nan),
         upper=np.where(is_test, upper, np.nan),
-        p_value=np.where(is_test, np.where(is_apart, p_value(difference), 1), np.nan),
+        p_value=np.where(is_test, np.where(is_apart, p_value(difference, grid), 1), np.nan),
         equal_p_value=np.where(
             is_test,
-            np.where(is_within, p_value(margin - np.abs(difference)) * (size > 0), 1),
+            np.where(is_within, p_value(margin - np.abs(difference), both) * (size > 0), 1),
             np.nan,
         ),
         seeds=seeds,

@@ -254,3 +254,20 @@ def test_the_headline_names_a_best_estimate_that_has_no_clear_lead(tmp_path):
     imported(tmp_path, [(name, 0.1, *run) for name in losses for run in enumerate(losses[name])])
     said = tables(tmp_path / "store").summary()[0]
     assert "steady is better than fair" in said and said.endswith("estimate is that of noisy.")
+
+
+@pytest.mark.parametrize(("rival", "verdict"), [(2.0, "a is better"), (0.7, "no clear difference")])
+def test_a_loss_that_still_falls_at_the_edge_can_win_but_not_lose_narrowly(
+    tmp_path, rival, verdict
+):
+    """Between its best lr and its edge it may be far lower than 0.9, but not higher."""
+
+    def loss_of(trial):
+        cliff = {1e-3: 2.0, 1e-2: 1.8, 0.1: 0.9, 1.0: math.nan}[trial.lr]
+        return (cliff if trial.curve.architecture.name == "gru" else rival) + trial.seed / 100
+
+    space = {"architecture": ["gru", "lstm"], "lr": [1e-3, 1e-2, 0.1, 1.0], "seeds": 5}
+    found = tables(plant(tmp_path, loss_of, **space))
+    assert found.comparison["best_loss_verdict"].item() == verdict
+    curve = found.sensitivity.filter(architecture="gru").row(0, named=True)
+    assert curve["best_loss_lower"] < 0.5 and 0.92 < curve["best_loss_upper"] < 1

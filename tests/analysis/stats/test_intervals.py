@@ -97,7 +97,8 @@ def test_seeds_that_agree_leave_the_grids_own_interval(tmp_path):
     assert row["edge_lr_lower"] == approx(10 ** (-0.5 - half))
     assert row["best_lr_upper"] == approx(10 ** (-2 + half))
     # The parabola through the first three losses dips to 0.1 − 0.25²/(2·0.7) between the lrs.
-    assert row["best_loss_upper"] == approx(0.1 + stats.norm.isf(0.025) * 0.25**2 / 1.4, rel=0.01)
+    assert 0.1 - row["best_loss_lower"] == approx(stats.norm.isf(0.025) * 0.25**2 / 1.4, rel=0.01)
+    assert row["best_loss_upper"] == approx(0.1)
     assert found.cautions == []
 
 
