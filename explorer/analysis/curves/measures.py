@@ -36,7 +36,7 @@ from explorer.analysis.stats.intervals import (
     with_bounds,
 )
 from explorer.analysis.stats.resampling import RESAMPLES, Block
-from explorer.analysis.stats.vertex import vertices
+from explorer.analysis.stats.vertex import misfit, vertices
 
 ESTIMATES = (
     "best_lr",
@@ -136,9 +136,12 @@ class Measures:
         )
 
     @cached_property
-    def fitted_lrs(self) -> np.ndarray:
-        """(resample, column): the log10 of `fitted_lr`. Fitting is slow, so a few draws repeat."""
-        parts = [np.empty((RESAMPLES, 0))]
+    def fitted_lrs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The log10 of `fitted_lr`, as (resample, column), and each column's `misfit`.
+
+        Fitting is slow, so a few draws repeat.
+        """
+        parts, misfits = [np.empty((RESAMPLES, 0))], [np.empty(0)]
         for block in (block for block in self.blocks if block.is_resampled):
             draws, kinds = np.unique(
                 block.draws[1 : 1 + _FITTED_DRAWS], axis=0, return_inverse=True
@@ -146,9 +149,11 @@ class Measures:
             loss = block.median_losses(draws)
             x = np.broadcast_to(np.log10(block.lr), loss.shape)
             places = vertices(*(values.reshape(-1, x.shape[-1]) for values in (x, loss))).place
-            places = places.reshape(len(draws), -1)[np.resize(kinds, RESAMPLES)]
+            places = places.reshape(len(draws), -1)
+            misfits.append(misfit(x[kinds], loss[kinds], places[kinds]))
+            places = places[np.resize(kinds, RESAMPLES)]
             parts.append(places - (1 - _FITTED_SHRINKAGE) * (places - places.mean(0)))
-        return np.hstack(parts)
+        return np.hstack(parts), np.hstack(misfits)
 
     def excess_at(self, lrs: np.ndarray) -> np.ndarray:
         """The resampled excess at one lr for each column, interpolated in log lr."""

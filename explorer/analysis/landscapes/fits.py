@@ -94,12 +94,15 @@ def lines(curves: pl.DataFrame, measures: Measures, name: str) -> dict[str, Line
     )
     if gathered.is_empty():
         return {}
-    resamples = measures.fitted_lrs if name == "best_lr" else measures.resamples[name]
+    resamples = measures.resamples[name]
+    misfits = np.zeros(resamples.shape[1])
+    if name == "best_lr":
+        resamples, misfits = measures.fitted_lrs
     return {
         key: Line(
             np.array(x),
             np.array(y),
-            np.array(grid),
+            np.array(grid) + (0 if None in columns else misfits[columns]),
             np.empty((0, len(x))) if None in columns else resamples[:, columns],
             *rest,
         )

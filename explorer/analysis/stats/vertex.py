@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from explorer.analysis.stats.basin import taken
+
 # Points count within this many decades of the lowest one, and its two nearest on each side.
 _WINDOW, _NEIGHBORS = 1.0 + 1e-6, 2
 # The vertices to try, as shares of the way from the lowest point to the window's end.
@@ -36,6 +38,21 @@ def vertices(x: np.ndarray, y: np.ndarray) -> Vertices:
     step = max(_VALUES_AT_ONCE // (x.shape[1] * 2 * len(_STEPS)), 1)
     parts = [_fitted(x[i : i + step], y[i : i + step]) for i in range(0, len(x), step)]
     return Vertices(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@np.errstate(all="ignore")
+def misfit(x: np.ndarray, y: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The squared error that a curve's shape gives its vertex, however many seeds there are.
+
+    `x` and `y` are (resample, curve, point), and `places` has their vertices. The parabola through
+    the lowest point and its two neighbours is noisy, but hardly depends on the shape. So this is
+    the square of the mean distance to its vertex, less what the noise explains.
+    """
+    (x0, x1, x2), (y0, y1, y2) = ([taken(v, y.argmin(-1) + i) for i in (-1, 0, 1)] for v in (x, y))
+    left, right = (y1 - y0) / (x1 - x0), (y2 - y1) / (x2 - x1)
+    local = (x0 + x1) / 2 - left / (right - left) * (x2 - x0) / 2
+    distance = np.where(np.isfinite(right - left), np.nan_to_num(places - local), 0)
+    return (distance.mean(0) ** 2 - 4 * distance.var(0)).clip(0)
 
 
 @np.errstate(all="ignore")

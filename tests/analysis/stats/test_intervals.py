@@ -208,3 +208,18 @@ def test_shares_of_seeds_and_warnings_name_the_change(tmp_path):
     assert disagree in Report(found).page("warned")
     rivals = plant(tmp_path / "rivals", loss_of, lr=LRS, seeds=3, architecture=["lru", "gru"])
     assert "Add seeds, or let `seeds: {min" in tables(rivals).cautions[2]
+
+
+def test_a_curve_that_changes_its_shape_around_a_fixed_optimum_has_no_trend(tmp_path):
+    """The seeds agree and the lrs are dense, so the only error is that of the fitted shape."""
+
+    def loss_of(trial):
+        away, skew = math.log10(trial.lr / 0.01), {2: 2, 4: 1, 8: -1, 16: -3}[trial.curve.memory]
+        return 0.1 + 0.05 * (math.exp(skew * away) - skew * away - 1) / skew**2
+
+    lrs = {"min": 1e-4, "max": 1, "per_decade": 6}
+    found = tables(plant(tmp_path, loss_of, lr=lrs, memory=[2, 4, 8, 16], seeds=3))
+    row = found.scaling.row(0, named=True)
+    assert row["best_lr_exponent_lower"] < 0 < row["best_lr_exponent_upper"], row[
+        "best_lr_exponent"
+    ]
