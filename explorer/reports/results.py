@@ -61,30 +61,29 @@ def _column(curves: list[Curve], standings: dict[str, str]) -> dict[str, Entry]:
     rows = {
         curve.method: curve.measures for curve in curves if curve.measures["best_loss"] is not None
     }
-    spread = [row for row in rows.values() if row["best_loss_lower"] != row["best_loss_upper"]]
-    for extra in range(_MOST_EXTRA_DIGITS + 1):  # until no interval is rounded away
-        form = _format([row["best_loss"] for row in rows.values()], extra)
-        if all(formats.bounds(row, "best_loss", form) for row in spread):
-            break
+    # One tiny loss would give all of a column exponents, as in 2.08e0.
+    by_size = grouped(rows.values(), lambda row: abs(row["best_loss"]) < 0.1)
+    forms = {is_small: _format(own) for is_small, own in by_size.items()}
 
     def entry(row: Row) -> Entry:
         if math.isinf(row["best_loss"]):
             return Entry("diverged")
         standing = standings.get(row["curve_id"])
         marks = "†" * (row["learned"] is False) + "‡" * (standing == UNKNOWN)
+        form = forms[abs(row["best_loss"]) < 0.1]
         interval = formats.bounds(row, "best_loss", form)
         return Entry(form(row["best_loss"]) + marks, interval, standing in (_BEST, UNCLEAR, _EQUAL))
 
     return {method: entry(row) for method, row in rows.items()}
 
 
-def _format(losses: list[float], extra_digits: int) -> formats.Format:
-    # One tiny loss would give all of a column exponents, as in 2.08e0.
-    small, large = (
-        formats.for_column((loss for loss in losses if abs(loss) >= least), extra_digits)
-        for least in (0, 0.1)
+def _format(rows: list[Row]) -> formats.Format:
+    """The format with the fewest digits among those that round away the fewest intervals."""
+    losses = [row["best_loss"] for row in rows]
+    return min(
+        (formats.for_column(losses, extra) for extra in range(_MOST_EXTRA_DIGITS + 1)),
+        key=lambda form: sum(not formats.bounds(row, "best_loss", form) for row in rows),
     )
-    return lambda loss: (small if abs(loss or 0) < 0.1 else large)(loss)
 
 
 def _caption(sections: list[Section], entries: list[Entry], is_tested: bool) -> Iterator[str]:
